@@ -1,0 +1,1 @@
+//! The conformance suite. Internal to warpblas.

@@ -1,0 +1,3 @@
+//! The warpblas command.
+
+fn main() {}

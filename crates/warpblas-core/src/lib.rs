@@ -1,0 +1,20 @@
+//! Element types, operands and operations. Internal to warpblas: only what `warpblas` re-exports is stable.
+//!
+//! Every routine becomes one [`Op`] over [`Operand`]s. This crate says what those mean, and knows
+//! nothing of the devices that run them.
+
+mod element;
+mod error;
+mod lower;
+mod op;
+mod operand;
+mod structure;
+
+pub use element::{DType, Element, Field, Real};
+pub use error::{Error, ErrorKind, Result};
+pub use op::{
+    Coefficient, Formula, Givens, Map, MathMode, ModifiedGivens, Op, Product, Reduce, Reduction, Rotate, Rotation,
+    Triangular,
+};
+pub use operand::{Batch, Operand};
+pub use structure::{Mirror, Structure, Triangle};

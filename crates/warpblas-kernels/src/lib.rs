@@ -1,0 +1,1 @@
+//! The GPU kernels and their planner. Internal to warpblas.
