@@ -1,0 +1,220 @@
+//! Hopper's instructions: clusters, mbarriers, TMA and wgmma. [`Instr`] has their exact rules.
+
+use super::memory::Shared;
+use super::recorder::{emit, new_register, with_kernel};
+use super::threads::special;
+use super::value::{Half, Val};
+use crate::ir::{Instr, Operand, Reg, Special, Wgmma, Width};
+
+/// The block's index in its cluster.
+#[track_caller]
+pub fn cluster_rank() -> Val<u32> {
+    special(Special::ClusterRank)
+}
+
+/// Waits for every thread of the cluster.
+#[track_caller]
+pub fn sync_cluster() {
+    emit(Instr::SyncCluster);
+}
+
+/// Holds in one lane of the warp. Unlike a test of the lane index, it tells the compiler so.
+#[track_caller]
+pub fn elect_one() -> Val<bool> {
+    Val::define(|dst| Instr::Elect { dst })
+}
+
+/// Gives up all but `count` registers in each thread of the warpgroup.
+#[track_caller]
+pub fn release_registers(count: u32) {
+    emit(Instr::SetRegisterLimit { count, increase: false });
+}
+
+/// Waits until each thread of the warpgroup can have `count` registers.
+#[track_caller]
+pub fn take_registers(count: u32) {
+    emit(Instr::SetRegisterLimit { count, increase: true });
+}
+
+/// Waits for the kernel ahead in the stream; what comes before this may overlap it.
+#[track_caller]
+pub fn await_previous_grid() {
+    with_kernel(|kernel| kernel.starts_early = true);
+    emit(Instr::AwaitPreviousGrid);
+}
+
+/// Lets the next kernel in the stream run as far as its [`await_previous_grid`].
+#[track_caller]
+pub fn release_next_grid() {
+    emit(Instr::ReleaseNextGrid);
+}
+
+/// Eight bytes of shared memory that count arrivals and copied bytes, phase after phase.
+#[derive(Clone, Copy, Debug)]
+pub struct Mbarrier(pub Shared);
+
+impl Mbarrier {
+    #[track_caller]
+    fn register(self) -> Reg {
+        self.0.address().register()
+    }
+
+    /// Starts phase 0, which ends after `arrivals` arrivals.
+    #[track_caller]
+    pub fn init(self, arrivals: u32) {
+        emit(Instr::BarrierInit { barrier: self.register(), arrivals });
+    }
+
+    /// Arrives.
+    #[track_caller]
+    pub fn arrive(self) {
+        emit(Instr::BarrierArrive { barrier: self.register(), rank: None });
+    }
+
+    /// Arrives at this barrier's twin in the cluster's block `rank`.
+    #[track_caller]
+    pub fn arrive_in(self, rank: Val<u32>) {
+        emit(Instr::BarrierArrive { barrier: self.register(), rank: Some(rank.operand) });
+    }
+
+    /// Arrives, and holds the phase open until copies have delivered `bytes`.
+    #[track_caller]
+    pub fn arrive_expecting(self, bytes: impl Into<Val<u32>>) {
+        emit(Instr::BarrierExpect { barrier: self.register(), bytes: bytes.into().operand });
+    }
+
+    /// Waits while the phase in progress has this parity.
+    #[track_caller]
+    pub fn wait(self, parity: impl Into<Val<u32>>) {
+        emit(Instr::BarrierWait { barrier: self.register(), parity: parity.into().operand });
+    }
+}
+
+/// Publishes this thread's [`Mbarrier::init`] calls at the next [`sync_cluster`].
+#[track_caller]
+pub fn fence_barrier_init() {
+    emit(Instr::FenceBarrierInit);
+}
+
+/// A [`TensorMap`](crate::TensorMap) that the launch supplies.
+#[derive(Clone, Copy, Debug)]
+pub struct Tensor(u32);
+
+impl Tensor {
+    /// The launch's next tensor map.
+    pub fn declare() -> Self {
+        with_kernel(|kernel| {
+            kernel.tensor_maps += 1;
+            Self(kernel.tensor_maps - 1)
+        })
+    }
+
+    /// Brings the map itself into the cache.
+    #[track_caller]
+    pub fn prefetch(self) {
+        emit(Instr::PrefetchTensorMap { map: self.0 });
+    }
+
+    /// Starts copying the box at `coordinates` to `dst`: in this block, or in each rank of `multicast`.
+    #[track_caller]
+    pub fn load(self, coordinates: [Val<u32>; 3], dst: Shared, done: Mbarrier, multicast: Option<u16>) {
+        let (coordinates, dst) = (coordinates.map(Val::register), dst.address().register());
+        emit(Instr::TensorLoad { map: self.0, coordinates, dst, barrier: done.register(), multicast });
+    }
+
+    /// Starts copying `src` to the box at `coordinates`.
+    #[track_caller]
+    pub fn store(self, coordinates: [Val<u32>; 3], src: Shared) {
+        let (coordinates, src) = (coordinates.map(Val::register), src.address().register());
+        emit(Instr::TensorStore { map: self.0, coordinates, src });
+    }
+}
+
+/// Closes this thread's group of [`Tensor::store`] calls.
+#[track_caller]
+pub fn commit_tensor_stores() {
+    emit(Instr::TensorStoreCommit);
+}
+
+/// Waits until all but `pending` of this thread's groups have read their shared memory.
+#[track_caller]
+pub fn wait_tensor_store_reads(pending: u32) {
+    emit(Instr::TensorStoreWait { pending, source_only: true });
+}
+
+/// Waits until all but `pending` of this thread's groups have reached global memory.
+#[track_caller]
+pub fn wait_tensor_stores(pending: u32) {
+    emit(Instr::TensorStoreWait { pending, source_only: false });
+}
+
+/// Lets TMA and wgmma see this thread's earlier stores to shared memory.
+#[track_caller]
+pub fn fence_async_proxy() {
+    emit(Instr::FenceAsyncProxy);
+}
+
+/// Stores four 8x8 matrices of 16-bit elements, as [`Instr::StoreMatrices`] lays them out.
+#[track_caller]
+pub fn store_matrices(row: Shared, pairs: [Val<u32>; 4]) {
+    emit(Instr::StoreMatrices { address: row.address().register(), src: pairs.map(Val::register) });
+}
+
+/// A warpgroup's 64 rows of `f32` sums, spread over its threads as [`Wgmma::accumulator`] says.
+#[derive(Debug)]
+pub struct Accumulator(Vec<Reg>);
+
+impl Accumulator {
+    /// Registers for 64 x `columns` sums, with no value yet.
+    pub fn new(columns: u32) -> Self {
+        assert!(columns.is_multiple_of(8) && (8..=256).contains(&columns), "wgmma has no n = {columns}");
+        Self((0..columns / 2).map(|_| new_register(Width::B32)).collect())
+    }
+
+    /// Sets every sum to zero.
+    #[track_caller]
+    pub fn clear(&self) {
+        for &dst in &self.0 {
+            emit(Instr::Move { dst, src: Operand::Imm(0) });
+        }
+    }
+
+    /// This thread's sum number `index`.
+    #[track_caller]
+    pub fn get(&self, index: u32) -> Val<f32> {
+        Val::define(|dst| Instr::Move { dst, src: Operand::Reg(self.0[index as usize]) })
+    }
+
+    /// Starts a 16-deep product of the tiles that two descriptors name, and adds it to the sums or,
+    /// unless `accumulate`, replaces them. A tile that is `transposed` is not contiguous along k.
+    #[track_caller]
+    pub fn multiply<H: Half>(&self, [a, b]: [Val<u64>; 2], transposed: [bool; 2], accumulate: Val<bool>) {
+        emit(Instr::Wgmma(Box::new(Wgmma {
+            input: H::TY,
+            accumulator: self.0.clone(),
+            a: Operand::Reg(a.register()),
+            b: Operand::Reg(b.register()),
+            accumulate: accumulate.operand,
+            a_transposed: transposed[0],
+            b_transposed: transposed[1],
+        })));
+    }
+}
+
+/// Orders earlier uses of an [`Accumulator`] before later products.
+#[track_caller]
+pub fn wgmma_fence() {
+    emit(Instr::WgmmaFence);
+}
+
+/// Closes the group of products.
+#[track_caller]
+pub fn wgmma_commit() {
+    emit(Instr::WgmmaCommit);
+}
+
+/// Waits until all but `pending` groups of products have finished for this warp.
+#[track_caller]
+pub fn wgmma_wait(pending: u32) {
+    emit(Instr::WgmmaWait { pending });
+}

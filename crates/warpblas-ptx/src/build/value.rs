@@ -1,0 +1,273 @@
+//! Typed values, one for each thread.
+
+use std::marker::PhantomData;
+
+use half::{bf16, f16};
+
+use super::recorder::{emit, new_register};
+use crate::ir::{BinaryOp, Comparison, Instr, Operand, Reg, Ty, UnaryOp};
+
+/// A Rust type that a register can hold.
+pub trait Bits: Copy + 'static {
+    /// Its IR type.
+    const TY: Ty;
+    /// Its bits, zero-extended.
+    fn bits(self) -> u64;
+}
+
+/// Types with `+ - * /` and comparisons.
+pub trait Arithmetic: Bits {}
+/// Types with `& | ^ !`.
+pub trait Logical: Bits {}
+/// Types with `%` and shifts.
+pub trait Integer: Arithmetic + Logical {}
+/// `f32` and `f64`.
+pub trait Float: Arithmetic {}
+/// `f16` and `bf16`, which are only stored and converted.
+pub trait Half: Bits {}
+
+macro_rules! register_types {
+    ($($rust:ty => $ty:ident, $bits:expr $(, $class:ident)*;)*) => {$(
+        impl Bits for $rust {
+            const TY: Ty = Ty::$ty;
+            fn bits(self) -> u64 {
+                u64::from($bits(self))
+            }
+        }
+        $(impl $class for $rust {})*
+    )*};
+}
+
+register_types! {
+    bool => Pred, u8::from, Logical;
+    u16 => U16, u16::from;
+    u32 => U32, u32::from, Arithmetic, Logical, Integer;
+    i32 => S32, i32::cast_unsigned, Arithmetic, Logical, Integer;
+    u64 => U64, u64::from, Arithmetic, Logical, Integer;
+    i64 => S64, i64::cast_unsigned, Arithmetic, Logical, Integer;
+    f16 => F16, f16::to_bits, Half;
+    bf16 => BF16, bf16::to_bits, Half;
+    f32 => F32, f32::to_bits, Arithmetic, Float;
+    f64 => F64, f64::to_bits, Arithmetic, Float;
+}
+
+/// A value on the GPU. It never changes; a [`Var`](super::Var) does.
+#[derive(Clone, Copy, Debug)]
+pub struct Val<T> {
+    pub(super) operand: Operand,
+    ty: PhantomData<T>,
+}
+
+/// A constant.
+pub fn val<T: Bits>(value: T) -> Val<T> {
+    Val::of(Operand::Imm(value.bits()))
+}
+
+impl<T: Bits> From<T> for Val<T> {
+    fn from(value: T) -> Self {
+        val(value)
+    }
+}
+
+impl<T: Bits> Val<T> {
+    pub(super) fn of(operand: Operand) -> Self {
+        Self { operand, ty: PhantomData }
+    }
+
+    /// Emits the instruction that `make` builds around a new register.
+    #[track_caller]
+    pub(super) fn define(make: impl FnOnce(Reg) -> Instr) -> Self {
+        let dst = new_register(T::TY.width());
+        emit(make(dst));
+        Self::of(Operand::Reg(dst))
+    }
+
+    /// For the places where PTX takes no constant.
+    #[track_caller]
+    pub(super) fn register(self) -> Reg {
+        match self.operand {
+            Operand::Reg(reg) => reg,
+            src @ Operand::Imm(_) => Self::define(|dst| Instr::Move { dst, src }).register(),
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn unary(self, op: UnaryOp) -> Self {
+        Self::define(|dst| Instr::Unary { op, ty: T::TY, dst, a: self.operand })
+    }
+
+    #[track_caller]
+    pub(super) fn binary(self, op: BinaryOp, b: Operand) -> Self {
+        // Unrolled code is full of `+ 0` and `* 1`. The driver would drop them, but the emulator would not.
+        let unchanged = match op {
+            BinaryOp::Add | BinaryOp::Sub | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr => {
+                b == Operand::Imm(0)
+            }
+            BinaryOp::Mul | BinaryOp::Div => b == Operand::Imm(1),
+            _ => false,
+        };
+        if unchanged && !T::TY.is_float() {
+            return self;
+        }
+        Self::define(|dst| Instr::Binary { op, ty: T::TY, dst, a: self.operand, b })
+    }
+
+    /// The same bits as another type of the same size.
+    pub fn bitcast<U: Bits>(self) -> Val<U> {
+        assert_eq!(T::TY.width(), U::TY.width(), "a bitcast keeps the width");
+        Val::of(self.operand)
+    }
+
+    /// Rust's `as`, for the pairs of types that [`Instr::Convert`] lists, and from `bf16` to `f32`.
+    #[track_caller]
+    pub fn cast<U: Bits>(self) -> Val<U> {
+        let (from, to) = (T::TY, U::TY);
+        let integers = !from.is_float() && !to.is_float();
+        if from == to || (integers && from.width() == to.width()) {
+            return self.bitcast();
+        }
+        if (from, to) == (Ty::BF16, Ty::F32) {
+            // A bf16 is the top half of an f32, and older GPUs have no conversion for it.
+            return Val::<U>::join(val(0u16), self.bitcast());
+        }
+        let exists = match (from, to) {
+            (Ty::Pred, _) | (_, Ty::Pred) => false,
+            (Ty::F32, Ty::F16 | Ty::BF16 | Ty::F64) | (Ty::F16 | Ty::F64, Ty::F32) => true,
+            _ => integers || (!from.is_float() && matches!(to, Ty::F32 | Ty::F64)),
+        };
+        assert!(exists, "no conversion from {from:?} to {to:?}");
+        let src = self.register();
+        Val::define(|dst| Instr::Convert { to, from, dst, src })
+    }
+
+    /// Two values of half the width, side by side.
+    #[track_caller]
+    pub fn join<H: Bits>(low: Val<H>, high: Val<H>) -> Self {
+        assert_eq!(2 * size_of::<H>(), size_of::<T>(), "a join doubles the width");
+        let (low, high) = (low.register(), high.register());
+        Self::define(|dst| Instr::Join { dst, low, high })
+    }
+
+    /// The low half and the high half.
+    #[track_caller]
+    pub fn split<H: Bits>(self) -> [Val<H>; 2] {
+        assert_eq!(2 * size_of::<H>(), size_of::<T>(), "a split halves the width");
+        let [low, high] = [(); 2].map(|()| new_register(H::TY.width()));
+        emit(Instr::Split { low, high, src: self.register() });
+        [low, high].map(|reg| Val::of(Operand::Reg(reg)))
+    }
+}
+
+impl Val<bool> {
+    /// `a` where this holds and `b` elsewhere. Both have been computed.
+    #[track_caller]
+    pub fn select<T: Bits>(self, a: Val<T>, b: impl Into<Val<T>>) -> Val<T> {
+        let b = b.into();
+        match self.operand {
+            Operand::Imm(0) => b,
+            Operand::Imm(_) => a,
+            _ if T::TY == Ty::Pred => ((self & a.bitcast::<bool>()) | (!self & b.bitcast::<bool>())).bitcast(),
+            condition => Val::define(|dst| Instr::Select { dst, condition, a: a.operand, b: b.operand }),
+        }
+    }
+}
+
+impl<T: Arithmetic> Val<T> {
+    #[track_caller]
+    fn compare(self, op: Comparison, other: Self) -> Val<bool> {
+        Val::define(|dst| Instr::Compare { op, ty: T::TY, dst, a: self.operand, b: other.operand })
+    }
+
+    /// `self == other`.
+    #[track_caller]
+    pub fn eq(self, other: impl Into<Self>) -> Val<bool> {
+        self.compare(Comparison::Eq, other.into())
+    }
+
+    /// `self != other`, which holds of a NaN.
+    #[track_caller]
+    pub fn ne(self, other: impl Into<Self>) -> Val<bool> {
+        self.compare(Comparison::Ne, other.into())
+    }
+
+    /// `self < other`.
+    #[track_caller]
+    pub fn lt(self, other: impl Into<Self>) -> Val<bool> {
+        self.compare(Comparison::Lt, other.into())
+    }
+
+    /// `self <= other`.
+    #[track_caller]
+    pub fn le(self, other: impl Into<Self>) -> Val<bool> {
+        self.compare(Comparison::Le, other.into())
+    }
+
+    /// `self > other`.
+    #[track_caller]
+    pub fn gt(self, other: impl Into<Self>) -> Val<bool> {
+        self.compare(Comparison::Gt, other.into())
+    }
+
+    /// `self >= other`.
+    #[track_caller]
+    pub fn ge(self, other: impl Into<Self>) -> Val<bool> {
+        self.compare(Comparison::Ge, other.into())
+    }
+
+    /// The smaller; a number rather than a NaN.
+    #[track_caller]
+    pub fn min(self, other: impl Into<Self>) -> Self {
+        self.binary(BinaryOp::Min, other.into().operand)
+    }
+
+    /// The larger; a number rather than a NaN.
+    #[track_caller]
+    pub fn max(self, other: impl Into<Self>) -> Self {
+        self.binary(BinaryOp::Max, other.into().operand)
+    }
+}
+
+impl<T: Integer> Val<T> {
+    /// The quotient of two values that are not negative, rounded up.
+    #[track_caller]
+    pub fn div_ceil(self, divisor: impl Into<Self>) -> Self {
+        let divisor = divisor.into();
+        (self + divisor - Self::of(Operand::Imm(1))) / divisor
+    }
+}
+
+impl<T: Float> Val<T> {
+    /// `self * b + c`, rounded once.
+    #[track_caller]
+    pub fn mul_add(self, b: impl Into<Self>, c: impl Into<Self>) -> Self {
+        let (a, b, c) = (self.operand, b.into().operand, c.into().operand);
+        Self::define(|dst| Instr::Fma { ty: T::TY, dst, a, b, c })
+    }
+
+    /// The magnitude.
+    #[track_caller]
+    pub fn abs(self) -> Self {
+        self.unary(UnaryOp::Abs)
+    }
+
+    /// The correctly rounded square root.
+    #[track_caller]
+    pub fn sqrt(self) -> Self {
+        self.unary(UnaryOp::Sqrt)
+    }
+
+    /// Whether this is a NaN.
+    #[track_caller]
+    pub fn is_nan(self) -> Val<bool> {
+        self.ne(self)
+    }
+}
+
+impl Val<u32> {
+    /// Two `f32` rounded to `H`, side by side. Needs sm_80.
+    #[track_caller]
+    pub fn round_pair<H: Half>(low: Val<f32>, high: Val<f32>) -> Self {
+        let (low, high) = (low.register(), high.register());
+        Self::define(|dst| Instr::ConvertPair { to: H::TY, dst, low, high })
+    }
+}

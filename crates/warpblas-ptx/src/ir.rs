@@ -1,0 +1,343 @@
+//! The IR: structured control flow over PTX-level instructions.
+//!
+//! Registers have a width and no type, so that reinterpreting bits is free; each instruction says
+//! how it reads them. A register may be assigned many times. There are no jumps, which lets the
+//! emulator run a warp at a time with a stack of masks.
+
+use std::panic::Location;
+
+/// A whole kernel.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// Its name and launch shape.
+    pub header: Header,
+    /// Size of the parameter struct.
+    pub param_bytes: u32,
+    /// Tensor maps that each launch must supply.
+    pub tensor_maps: u32,
+    /// Shared memory for each block.
+    pub shared_bytes: u32,
+    /// Whether it holds [`Instr::AwaitPreviousGrid`], and so may start before the kernel ahead of it ends.
+    pub starts_early: bool,
+    /// The width of each [`Reg`].
+    pub registers: Vec<Width>,
+    /// What every thread runs.
+    pub body: Vec<Stmt>,
+}
+
+/// What is fixed about a kernel before its body is built.
+#[derive(Clone, Debug)]
+pub struct Header {
+    /// A PTX identifier.
+    pub name: String,
+    /// The oldest architecture that has its instructions.
+    pub target: Target,
+    /// Threads in a block; a multiple of 32.
+    pub threads: u32,
+    /// Blocks in a cluster.
+    pub cluster: u32,
+    /// Blocks that must fit on a multiprocessor, which caps the registers of a thread.
+    pub resident_blocks: u32,
+}
+
+impl Header {
+    /// A kernel with no clusters and the fewest limits on registers.
+    pub fn new(name: impl Into<String>, target: Target, threads: u32) -> Self {
+        Self { name: name.into(), target, threads, cluster: 1, resident_blocks: 1 }
+    }
+}
+
+/// An instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// Turing and everything after it.
+    Sm75,
+    /// Compute capability 9.0 alone: later architectures lack wgmma.
+    Sm90a,
+}
+
+impl Target {
+    /// Whether a GPU of compute capability `major.minor` runs this instruction set.
+    pub fn runs_on(self, major: u32, minor: u32) -> bool {
+        match self {
+            Self::Sm75 => (major, minor) >= (7, 5),
+            Self::Sm90a => (major, minor) == (9, 0),
+        }
+    }
+}
+
+/// A statement, and the line of Rust that made it.
+#[derive(Clone, Debug)]
+pub struct Stmt {
+    /// What it does.
+    pub kind: StmtKind,
+    /// Where the kernel's source asked for it.
+    pub source: &'static Location<'static>,
+}
+
+/// The statements. Threads of a warp that part ways in one meet again at its end.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum StmtKind {
+    /// One instruction.
+    Instr(Instr),
+    /// Runs `then` in the threads where `condition` holds, and `otherwise` in the rest.
+    If { condition: Operand, then: Vec<Stmt>, otherwise: Vec<Stmt> },
+    /// Runs `test`, leaves unless `condition` holds, runs `body`, and starts again.
+    While { test: Vec<Stmt>, condition: Operand, body: Vec<Stmt> },
+}
+
+/// An index into [`Kernel::registers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reg(pub u32);
+
+/// An instruction's input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operand {
+    /// A register.
+    Reg(Reg),
+    /// The bits of a constant, zero-extended. A predicate is 0 or 1.
+    Imm(u64),
+}
+
+/// The size of a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the names are PTX's")]
+pub enum Width {
+    Pred,
+    B16,
+    B32,
+    B64,
+}
+
+/// How an instruction reads its registers. `U16`, `F16` and `BF16` are only moved and converted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the names are PTX's")]
+pub enum Ty {
+    Pred,
+    U16,
+    U32,
+    S32,
+    U64,
+    S64,
+    F16,
+    BF16,
+    F32,
+    F64,
+}
+
+impl Ty {
+    /// The register that holds one.
+    pub const fn width(self) -> Width {
+        match self {
+            Self::Pred => Width::Pred,
+            Self::U16 | Self::F16 | Self::BF16 => Width::B16,
+            Self::U32 | Self::S32 | Self::F32 => Width::B32,
+            Self::U64 | Self::S64 | Self::F64 => Width::B64,
+        }
+    }
+
+    /// Whether it is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+}
+
+impl Width {
+    /// Its size in memory. Predicates are never stored.
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::Pred => 0,
+            Self::B16 => 2,
+            Self::B32 => 4,
+            Self::B64 => 8,
+        }
+    }
+}
+
+/// Operations on one value. `Not` is for predicates and integers, `Sqrt` for floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are PTX's")]
+pub enum UnaryOp {
+    Neg,
+    Abs,
+    Not,
+    Sqrt,
+}
+
+/// Operations on two values.
+///
+/// Integers wrap. Floats round to nearest even, keep subnormals and are never fused. `Min` and `Max`
+/// prefer a number to a NaN. A shift's count is a `U32`, and counts beyond the width are clamped to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are PTX's")]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Shl,
+    Shr,
+}
+
+/// Comparisons, with Rust's meaning: only `Ne` holds of a NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are PTX's")]
+pub enum Comparison {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+/// A `U32` that the hardware supplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Special {
+    /// The thread's index in its block.
+    Thread,
+    /// The block's index in the grid. A cluster's blocks are consecutive.
+    Block,
+    /// Blocks in the grid.
+    Blocks,
+    /// The block's index in its cluster.
+    ClusterRank,
+    /// The address of the block's shared memory, a multiple of 1024 that need not be zero.
+    SharedBase,
+}
+
+/// Global addresses are 64 bits wide, shared ones 32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are PTX's")]
+pub enum Space {
+    Global,
+    Shared,
+}
+
+/// Which lane a shuffle reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShuffleMode {
+    /// The lane named, modulo 32.
+    Index,
+    /// The reader's own lane XOR the value named.
+    Butterfly,
+}
+
+/// A warpgroup's asynchronous `D = A B` or `D += A B`: 64 x `2 * accumulator.len()` x 16, summed in f32.
+#[derive(Clone, Debug)]
+pub struct Wgmma {
+    /// `F16` or `BF16`.
+    pub input: Ty,
+    /// Register `i` of lane `l` in warp `w` holds row `16 w + l / 4 + 8 (i / 2 % 2)`,
+    /// column `8 (i / 4) + 2 (l % 4) + i % 2`.
+    pub accumulator: Vec<Reg>,
+    /// The 64-bit shared-memory descriptor of A.
+    pub a: Operand,
+    /// The descriptor of B.
+    pub b: Operand,
+    /// A predicate: whether to add to D. If not, D is not read.
+    pub accumulate: Operand,
+    /// Whether A is contiguous along m rather than k.
+    pub a_transposed: bool,
+    /// Whether B is contiguous along n rather than k.
+    pub b_transposed: bool,
+}
+
+/// The instructions. Each is one PTX instruction, or a loop around one where it says that it waits.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Instr {
+    /// `dst = src`.
+    Move { dst: Reg, src: Operand },
+    /// `dst = op a`.
+    Unary { op: UnaryOp, ty: Ty, dst: Reg, a: Operand },
+    /// `dst = a op b`.
+    Binary { op: BinaryOp, ty: Ty, dst: Reg, a: Operand, b: Operand },
+    /// `dst = a b + c` on floats, rounded once.
+    Fma { ty: Ty, dst: Reg, a: Operand, b: Operand, c: Operand },
+    /// The predicate `dst = a op b`.
+    Compare { op: Comparison, ty: Ty, dst: Reg, a: Operand, b: Operand },
+    /// `dst = if condition { a } else { b }`; not for predicates.
+    Select { dst: Reg, condition: Operand, a: Operand, b: Operand },
+    /// Rust's `as` between two integer types, from an integer to `F32` or `F64`, between those two,
+    /// between `F32` and `F16`, or from `F32` to `BF16`.
+    Convert { to: Ty, from: Ty, dst: Reg, src: Reg },
+    /// Rounds two `F32` to `to` (`F16` or `BF16`) and joins them in 32 bits.
+    ConvertPair { to: Ty, dst: Reg, low: Reg, high: Reg },
+    /// Joins two registers into one of twice the width.
+    Join { dst: Reg, low: Reg, high: Reg },
+    /// Splits a register into two of half the width.
+    Split { low: Reg, high: Reg, src: Reg },
+    /// Reads a special register.
+    Special { dst: Reg, which: Special },
+    /// Reads the parameter struct at byte `offset`.
+    LoadParam { dst: Reg, offset: u32 },
+    /// Reads 1, 2 or 4 registers of one width, 16 bytes at most, from an address aligned to their total size.
+    Load { space: Space, dst: Vec<Reg>, address: Reg },
+    /// Writes as `Load` reads.
+    Store { space: Space, address: Reg, src: Vec<Reg> },
+    /// Adds to a global `U32` and gives its old value, with acquire and release order across the GPU.
+    AtomicAdd { dst: Reg, address: Reg, value: Operand },
+    /// Waits, with acquire order, until a global `U32` is at least `value`. Only a block that has
+    /// started can be waited for.
+    AwaitCounter { address: Reg, value: Operand },
+    /// Exchanges 32 bits between lanes. The whole warp takes part.
+    Shuffle { mode: ShuffleMode, dst: Reg, src: Reg, lane: Operand },
+    /// Sets the predicate `dst` in one lane, the same each time. The whole warp takes part.
+    Elect { dst: Reg },
+    /// Orders the memory accesses of a whole warp.
+    SyncWarp,
+    /// Waits until `threads` threads, in whole warps, reach barrier `id` (under 16), and orders their accesses.
+    Barrier { id: Operand, threads: u32 },
+    /// The same for every thread of the cluster.
+    SyncCluster,
+    /// Makes the 8 shared bytes at `barrier` an mbarrier whose phases end after `arrivals` arrivals.
+    BarrierInit { barrier: Reg, arrivals: u32 },
+    /// Publishes this thread's `BarrierInit`s to the cluster and the copy engine, at the next `SyncCluster`.
+    FenceBarrierInit,
+    /// Arrives once for each active thread, with release order: in this block, or at the same address
+    /// in the cluster's block `rank`.
+    BarrierArrive { barrier: Reg, rank: Option<Operand> },
+    /// Arrives, and holds the phase open until copies have delivered `bytes` more.
+    BarrierExpect { barrier: Reg, bytes: Operand },
+    /// Waits, with acquire order, while the phase in progress has this `parity` (0 or 1).
+    BarrierWait { barrier: Reg, parity: Operand },
+    /// Starts a TMA copy of the box at `coordinates` (`S32`) to shared memory, counted on `barrier`.
+    /// With `multicast`, a bit for each rank, the box and the count go to those addresses in each of those blocks.
+    TensorLoad { map: u32, coordinates: [Reg; 3], dst: Reg, barrier: Reg, multicast: Option<u16> },
+    /// Starts a TMA copy from shared memory to the box at `coordinates`.
+    TensorStore { map: u32, coordinates: [Reg; 3], src: Reg },
+    /// Closes this thread's group of `TensorStore`s.
+    TensorStoreCommit,
+    /// Waits until at most `pending` of this thread's groups have yet to finish or, with
+    /// `source_only`, to read their source.
+    TensorStoreWait { pending: u32, source_only: bool },
+    /// Hints that a tensor map is about to be used.
+    PrefetchTensorMap { map: u32 },
+    /// Lets TMA and wgmma see this thread's earlier stores to shared memory.
+    FenceAsyncProxy,
+    /// `stmatrix.x4`: stores four 8x8 matrices of 16-bit elements. Lane `l` gives the address of row
+    /// `l % 8` of matrix `l / 8`, and its `src[i]` holds row `l / 4`, columns `2 (l % 4)..`, of matrix `i`.
+    StoreMatrices { address: Reg, src: [Reg; 4] },
+    /// Orders earlier accesses to accumulator registers before later `Wgmma`s.
+    WgmmaFence,
+    /// Starts a tensor-core product.
+    Wgmma(Box<Wgmma>),
+    /// Closes the group of `Wgmma`s.
+    WgmmaCommit,
+    /// Waits until at most `pending` groups are unfinished. It speaks for this warp's 16 rows only.
+    WgmmaWait { pending: u32 },
+    /// Changes the registers of each thread in the warpgroup to `count`, a multiple of 8.
+    SetRegisterLimit { count: u32, increase: bool },
+    /// Waits for the kernel ahead in the stream. A kernel that has one touches no global memory before it.
+    AwaitPreviousGrid,
+    /// Lets the next kernel in the stream start, as far as its `AwaitPreviousGrid`.
+    ReleaseNextGrid,
+}

@@ -1,0 +1,49 @@
+//! What the host gives a kernel when it starts it.
+
+use smallvec::SmallVec;
+
+/// The arguments of one launch. Block size, cluster size and shared memory belong to the kernel.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Launch {
+    /// Blocks in the grid. Grids have one dimension, since the other two stop at 65535.
+    pub blocks: u32,
+    /// The bytes of the kernel's parameter struct.
+    pub params: SmallVec<[u8; 512]>,
+    /// One description for each tensor map that the kernel declared, in order.
+    pub tensor_maps: SmallVec<[TensorMap; 4]>,
+}
+
+impl Launch {
+    /// A launch of `blocks` blocks with no tensor maps.
+    pub fn new<P: bytemuck::Pod>(blocks: u32, params: &P) -> Self {
+        Self { blocks, params: SmallVec::from_slice(bytemuck::bytes_of(params)), tensor_maps: SmallVec::new() }
+    }
+}
+
+/// A three-dimensional array in global memory, and the box in which TMA copies it.
+///
+/// Dimension 0 is contiguous. Loads fill what lies out of range with zeros, and stores skip it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TensorMap {
+    /// The first element; a multiple of 16.
+    pub address: u64,
+    /// 1, 2, 4 or 8.
+    pub element_bytes: u32,
+    /// Elements along each dimension; 1 to 2^32.
+    pub sizes: [u64; 3],
+    /// Bytes from one index to the next in dimensions 1 and 2; multiples of 16 under 2^40.
+    pub strides: [u64; 2],
+    /// Elements that one copy moves along each dimension; 1 to 256.
+    pub box_sizes: [u32; 3],
+    /// How the box is laid out in shared memory.
+    pub swizzle: Swizzle,
+}
+
+/// A permutation of 16-byte chunks in shared memory that spreads a tile's columns over the banks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Swizzle {
+    /// Rows follow one another.
+    None,
+    /// Rows of 128 bytes; address bits 7 to 9 are XORed into bits 4 to 6.
+    Bytes128,
+}

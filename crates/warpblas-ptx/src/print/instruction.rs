@@ -1,0 +1,208 @@
+//! The PTX of each instruction.
+
+use std::fmt::{self, Write};
+
+use super::{Printer, untyped};
+use crate::ir::{BinaryOp, Comparison, Instr, Operand, Reg, ShuffleMode, Space, Special, Ty, UnaryOp, Wgmma};
+
+impl Printer<'_> {
+    pub(super) fn instruction(&mut self, instr: &Instr) -> fmt::Result {
+        let label = self.new_label();
+        let text = self.spell(instr, label);
+        writeln!(self.text, "{text};")
+    }
+
+    fn spell(&self, instr: &Instr, label: u32) -> String {
+        let r = |reg: &Reg| self.reg(*reg);
+        let typed = |operand: &Operand, ty: &Ty| self.operand(*operand, *ty);
+        let raw = |operand: &Operand| self.operand(*operand, Ty::U64);
+        let bits = |reg: &Reg| untyped(self.width(*reg));
+        match instr {
+            Instr::Move { dst, src } => format!("mov.{} {}, {}", bits(dst), r(dst), raw(src)),
+            Instr::Unary { op, ty, dst, a } => format!("{} {}, {}", unary(*op, *ty), r(dst), typed(a, ty)),
+            Instr::Binary { op, ty, dst, a, b } => {
+                let b_ty = if matches!(op, BinaryOp::Shl | BinaryOp::Shr) { &Ty::U32 } else { ty };
+                format!("{} {}, {}, {}", binary(*op, *ty), r(dst), typed(a, ty), typed(b, b_ty))
+            }
+            Instr::Fma { ty, dst, a, b, c } => {
+                format!("fma.rn.{} {}, {}, {}, {}", name(*ty), r(dst), typed(a, ty), typed(b, ty), typed(c, ty))
+            }
+            Instr::Compare { op, ty, dst, a, b } => {
+                format!("setp.{}.{} {}, {}, {}", comparison(*op, *ty), name(*ty), r(dst), typed(a, ty), typed(b, ty))
+            }
+            Instr::Select { dst, condition, a, b } => {
+                format!("selp.{} {}, {}, {}, {}", bits(dst), r(dst), raw(a), raw(b), raw(condition))
+            }
+            Instr::Convert { to, from, dst, src } => {
+                let widens = from.is_float() && to.width().bytes() > from.width().bytes();
+                let rounding = if to.is_float() && !widens { ".rn" } else { "" };
+                format!("cvt{rounding}.{}.{} {}, {}", name(*to), name(*from), r(dst), r(src))
+            }
+            Instr::ConvertPair { to, dst, low, high } => {
+                format!("cvt.rn.{}x2.f32 {}, {}, {}", name(*to), r(dst), r(high), r(low))
+            }
+            Instr::Join { dst, low, high } => format!("mov.{} {}, {}", bits(dst), r(dst), self.list(&[*low, *high])),
+            Instr::Split { low, high, src } => format!("mov.{} {}, {}", bits(src), self.list(&[*low, *high]), r(src)),
+            Instr::Special { dst, which } => format!("mov.u32 {}, {}", r(dst), special(*which)),
+            Instr::LoadParam { dst, offset } => format!("ld.param.{} {}, [params+{offset}]", bits(dst), r(dst)),
+            Instr::Load { space, dst, address } => {
+                format!("ld{} {}, [{}]", self.access(*space, dst), self.list(dst), r(address))
+            }
+            Instr::Store { space, address, src } => {
+                format!("st{} [{}], {}", self.access(*space, src), r(address), self.list(src))
+            }
+            Instr::AtomicAdd { dst, address, value } => {
+                format!("atom.acq_rel.gpu.global.add.u32 {}, [{}], {}", r(dst), r(address), raw(value))
+            }
+            Instr::AwaitCounter { address, value } => format!(
+                "wait{label}:\nld.acquire.gpu.global.u32 %scratch, [{}];\n\
+                 setp.ge.u32 %done, %scratch, {};\n@!%done bra wait{label}",
+                r(address),
+                raw(value)
+            ),
+            Instr::Shuffle { mode, dst, src, lane } => {
+                let mode = if *mode == ShuffleMode::Index { "idx" } else { "bfly" };
+                format!("shfl.sync.{mode}.b32 {}, {}, {}, 31, -1", r(dst), r(src), raw(lane))
+            }
+            Instr::Elect { dst } => format!("elect.sync %scratch|{}, -1", r(dst)),
+            Instr::SyncWarp => "bar.warp.sync -1".into(),
+            Instr::Barrier { id, threads } => format!("bar.sync {}, {threads}", raw(id)),
+            Instr::SyncCluster => "barrier.cluster.arrive;\nbarrier.cluster.wait".into(),
+            Instr::BarrierInit { barrier, arrivals } => {
+                format!("mbarrier.init.shared::cta.b64 [{}], {arrivals}", r(barrier))
+            }
+            Instr::FenceBarrierInit => "fence.mbarrier_init.release.cluster".into(),
+            Instr::BarrierArrive { barrier, rank: None } => {
+                format!("mbarrier.arrive.shared::cta.b64 _, [{}]", r(barrier))
+            }
+            Instr::BarrierArrive { barrier, rank: Some(rank) } => format!(
+                "mapa.shared::cluster.u32 %scratch, {}, {};\nmbarrier.arrive.shared::cluster.b64 _, [%scratch]",
+                r(barrier),
+                raw(rank)
+            ),
+            Instr::BarrierExpect { barrier, bytes } => {
+                format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {}", r(barrier), raw(bytes))
+            }
+            Instr::BarrierWait { barrier, parity } => format!(
+                "wait{label}:\nmbarrier.try_wait.parity.shared::cta.b64 %done, [{}], {};\n@!%done bra wait{label}",
+                r(barrier),
+                raw(parity)
+            ),
+            Instr::TensorLoad { map, coordinates, dst, barrier, multicast } => {
+                let copy = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes";
+                let operands = format!("[{}], [%map{map}, {}], [{}]", r(dst), self.list(coordinates), r(barrier));
+                match multicast {
+                    None => format!("{copy} {operands}"),
+                    Some(ranks) => format!("mov.b16 %ranks, {ranks};\n{copy}.multicast::cluster {operands}, %ranks"),
+                }
+            }
+            Instr::TensorStore { map, coordinates, src } => format!(
+                "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%map{map}, {}], [{}]",
+                self.list(coordinates),
+                r(src)
+            ),
+            Instr::TensorStoreCommit => "cp.async.bulk.commit_group".into(),
+            Instr::TensorStoreWait { pending, source_only } => {
+                format!("cp.async.bulk.wait_group{} {pending}", if *source_only { ".read" } else { "" })
+            }
+            Instr::PrefetchTensorMap { map } => format!("prefetch.tensormap [%map{map}]"),
+            Instr::FenceAsyncProxy => "fence.proxy.async.shared::cta".into(),
+            Instr::StoreMatrices { address, src } => {
+                format!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {}", r(address), self.list(src))
+            }
+            Instr::WgmmaFence => "wgmma.fence.sync.aligned".into(),
+            Instr::Wgmma(wgmma) => self.wgmma(wgmma),
+            Instr::WgmmaCommit => "wgmma.commit_group.sync.aligned".into(),
+            Instr::WgmmaWait { pending } => format!("wgmma.wait_group.sync.aligned {pending}"),
+            Instr::SetRegisterLimit { count, increase } => {
+                format!("setmaxnreg.{}.sync.aligned.u32 {count}", if *increase { "inc" } else { "dec" })
+            }
+            Instr::AwaitPreviousGrid => "griddepcontrol.wait".into(),
+            Instr::ReleaseNextGrid => "griddepcontrol.launch_dependents".into(),
+        }
+    }
+
+    fn access(&self, space: Space, registers: &[Reg]) -> String {
+        let space = if space == Space::Global { "global" } else { "shared" };
+        let vector = if registers.len() > 1 { format!(".v{}", registers.len()) } else { String::new() };
+        format!(".{space}{vector}.{}", untyped(self.width(registers[0])))
+    }
+
+    fn wgmma(&self, wgmma: &Wgmma) -> String {
+        let (columns, input) = (2 * wgmma.accumulator.len(), name(wgmma.input));
+        let [a, b, accumulate] = [wgmma.a, wgmma.b, wgmma.accumulate].map(|operand| self.operand(operand, Ty::U64));
+        format!(
+            "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{input}.{input} {}, {a}, {b}, {accumulate}, 1, 1, {}, {}",
+            self.list(&wgmma.accumulator),
+            u8::from(wgmma.a_transposed),
+            u8::from(wgmma.b_transposed)
+        )
+    }
+}
+
+fn name(ty: Ty) -> &'static str {
+    match ty {
+        Ty::Pred => "pred",
+        Ty::U16 => "u16",
+        Ty::U32 => "u32",
+        Ty::S32 => "s32",
+        Ty::U64 => "u64",
+        Ty::S64 => "s64",
+        Ty::F16 => "f16",
+        Ty::BF16 => "bf16",
+        Ty::F32 => "f32",
+        Ty::F64 => "f64",
+    }
+}
+
+fn unary(op: UnaryOp, ty: Ty) -> String {
+    match op {
+        UnaryOp::Neg => format!("neg.{}", name(ty)),
+        UnaryOp::Abs => format!("abs.{}", name(ty)),
+        UnaryOp::Not => format!("not.{}", untyped(ty.width())),
+        UnaryOp::Sqrt => format!("sqrt.rn.{}", name(ty)),
+    }
+}
+
+fn binary(op: BinaryOp, ty: Ty) -> String {
+    // An explicit rounding mode also forbids the compiler to fuse a multiplication with an addition.
+    let rounding = if ty.is_float() { ".rn" } else { "" };
+    let (typed, bits) = (name(ty), untyped(ty.width()));
+    match op {
+        BinaryOp::Add => format!("add{rounding}.{typed}"),
+        BinaryOp::Sub => format!("sub{rounding}.{typed}"),
+        BinaryOp::Mul if ty.is_float() => format!("mul.rn.{typed}"),
+        BinaryOp::Mul => format!("mul.lo.{typed}"),
+        BinaryOp::Div => format!("div{rounding}.{typed}"),
+        BinaryOp::Rem => format!("rem.{typed}"),
+        BinaryOp::Min => format!("min.{typed}"),
+        BinaryOp::Max => format!("max.{typed}"),
+        BinaryOp::And => format!("and.{bits}"),
+        BinaryOp::Or => format!("or.{bits}"),
+        BinaryOp::Xor => format!("xor.{bits}"),
+        BinaryOp::Shl => format!("shl.{bits}"),
+        BinaryOp::Shr => format!("shr.{typed}"),
+    }
+}
+
+fn comparison(op: Comparison, ty: Ty) -> &'static str {
+    match op {
+        Comparison::Eq => "eq",
+        Comparison::Ne if ty.is_float() => "neu",
+        Comparison::Ne => "ne",
+        Comparison::Lt => "lt",
+        Comparison::Le => "le",
+        Comparison::Gt => "gt",
+        Comparison::Ge => "ge",
+    }
+}
+
+fn special(which: Special) -> &'static str {
+    match which {
+        Special::Thread => "%tid.x",
+        Special::Block => "%ctaid.x",
+        Special::Blocks => "%nctaid.x",
+        Special::ClusterRank => "%cluster_ctarank",
+        Special::SharedBase => "shared_memory",
+    }
+}

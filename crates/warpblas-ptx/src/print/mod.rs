@@ -1,0 +1,147 @@
+//! Prints a kernel as PTX.
+
+mod instruction;
+
+use std::fmt::{self, Display, Write};
+
+use crate::ir::{Kernel, Operand, Reg, Stmt, StmtKind, Target, Ty, Width};
+
+/// The kernel as a PTX module with one entry, which takes the tensor maps and then the parameter struct.
+pub fn print(kernel: &Kernel) -> String {
+    let mut printer = Printer::new(kernel);
+    printer.module().expect("writing to a string cannot fail");
+    printer.text
+}
+
+struct Printer<'a> {
+    kernel: &'a Kernel,
+    /// Each register's number among those of its width.
+    numbers: Vec<u32>,
+    counts: [u32; 4],
+    labels: u32,
+    text: String,
+}
+
+impl<'a> Printer<'a> {
+    fn new(kernel: &'a Kernel) -> Self {
+        let mut counts = [0; 4];
+        let number = |&width: &Width| {
+            counts[width as usize] += 1;
+            counts[width as usize] - 1
+        };
+        let numbers = kernel.registers.iter().map(number).collect();
+        Self { kernel, numbers, counts, labels: 0, text: String::new() }
+    }
+
+    fn module(&mut self) -> fmt::Result {
+        let (kernel, header) = (self.kernel, &self.kernel.header);
+        let target = match header.target {
+            Target::Sm75 => "sm_75",
+            Target::Sm90a => "sm_90a",
+        };
+        // 8.0 is the first version with wgmma, and every driver from CUDA 12.0 on reads it.
+        writeln!(self.text, ".version 8.0\n.target {target}\n.address_size 64")?;
+        writeln!(self.text, ".extern .shared .align 1024 .b8 shared_memory[];")?;
+        writeln!(self.text, ".visible .entry {}(", header.name)?;
+        for map in 0..kernel.tensor_maps {
+            writeln!(self.text, "  .param .align 64 .b8 map{map}[128],")?;
+        }
+        writeln!(self.text, "  .param .align 8 .b8 params[{}])", kernel.param_bytes)?;
+        writeln!(self.text, ".reqntid {}, 1, 1\n.minnctapersm {}", header.threads, header.resident_blocks)?;
+        if header.cluster > 1 {
+            writeln!(self.text, ".reqnctapercluster {}, 1, 1", header.cluster)?;
+        }
+        writeln!(self.text, "{{\n.reg .pred %done;\n.reg .b16 %ranks;\n.reg .b32 %scratch;")?;
+        for width in [Width::Pred, Width::B16, Width::B32, Width::B64] {
+            writeln!(self.text, ".reg .{} {}<{}>;", untyped(width), prefix(width), self.counts[width as usize] + 1)?;
+        }
+        for map in 0..kernel.tensor_maps {
+            writeln!(self.text, ".reg .b64 %map{map};\nmov.u64 %map{map}, map{map};")?;
+            writeln!(self.text, "cvta.param.u64 %map{map}, %map{map};")?;
+        }
+        self.block(&kernel.body)?;
+        writeln!(self.text, "ret;\n}}")
+    }
+
+    fn block(&mut self, statements: &[Stmt]) -> fmt::Result {
+        statements.iter().try_for_each(|statement| match &statement.kind {
+            StmtKind::Instr(instr) => self.instruction(instr),
+            StmtKind::If { condition, then, otherwise } => self.branch(*condition, then, otherwise),
+            StmtKind::While { test, condition, body } => self.repeat(test, *condition, body),
+        })
+    }
+
+    fn branch(&mut self, condition: Operand, then: &[Stmt], otherwise: &[Stmt]) -> fmt::Result {
+        let label = self.new_label();
+        writeln!(self.text, "@!{} bra else{label};", self.operand(condition, Ty::Pred))?;
+        self.block(then)?;
+        if otherwise.is_empty() {
+            return writeln!(self.text, "else{label}:");
+        }
+        writeln!(self.text, "bra end{label};\nelse{label}:")?;
+        self.block(otherwise)?;
+        writeln!(self.text, "end{label}:")
+    }
+
+    /// The test is printed twice, so that each turn of the loop takes one jump and not two.
+    fn repeat(&mut self, test: &[Stmt], condition: Operand, body: &[Stmt]) -> fmt::Result {
+        let (label, condition) = (self.new_label(), self.operand(condition, Ty::Pred));
+        self.block(test)?;
+        writeln!(self.text, "@!{condition} bra end{label};\nloop{label}:\n.pragma \"nounroll\";")?;
+        self.block(body)?;
+        self.block(test)?;
+        writeln!(self.text, "@{condition} bra loop{label};\nend{label}:")
+    }
+
+    fn new_label(&mut self) -> u32 {
+        self.labels += 1;
+        self.labels
+    }
+
+    fn width(&self, reg: Reg) -> Width {
+        self.kernel.registers[reg.0 as usize]
+    }
+
+    fn reg(&self, reg: Reg) -> Token {
+        Token::Register(self.width(reg), self.numbers[reg.0 as usize])
+    }
+
+    fn operand(&self, operand: Operand, ty: Ty) -> Token {
+        match operand {
+            Operand::Reg(reg) => self.reg(reg),
+            Operand::Imm(bits) => Token::Constant(ty, bits),
+        }
+    }
+
+    fn list(&self, registers: &[Reg]) -> String {
+        let names: Vec<String> = registers.iter().map(|&reg| self.reg(reg).to_string()).collect();
+        format!("{{{}}}", names.join(", "))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Token {
+    Register(Width, u32),
+    Constant(Ty, u64),
+}
+
+impl Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Register(width, number) => write!(f, "{}{number}", prefix(width)),
+            Self::Constant(Ty::F32, bits) => write!(f, "0f{bits:08X}"),
+            Self::Constant(Ty::F64, bits) => write!(f, "0d{bits:016X}"),
+            Self::Constant(Ty::S32, bits) => write!(f, "{}", bits as i32),
+            Self::Constant(Ty::S64, bits) => write!(f, "{}", bits as i64),
+            Self::Constant(_, bits) => write!(f, "{bits}"),
+        }
+    }
+}
+
+fn prefix(width: Width) -> &'static str {
+    ["%p", "%h", "%r", "%d"][width as usize]
+}
+
+fn untyped(width: Width) -> &'static str {
+    ["pred", "b16", "b32", "b64"][width as usize]
+}
