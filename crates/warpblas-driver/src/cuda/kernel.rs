@@ -1,0 +1,103 @@
+//! Compiling and launching kernels.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::mem::MaybeUninit;
+
+use warpblas_core::{Error, ErrorKind, Result};
+use warpblas_ptx::ir::Kernel;
+use warpblas_ptx::{Launch, Swizzle, TensorMap};
+
+use super::Cuda;
+use super::api::{self, EncodedTensorMap, LaunchAttribute, LaunchConfig, Opaque};
+use crate::StreamId;
+
+const MOST_TENSOR_MAPS: usize = 8;
+
+/// A loaded kernel, with what each launch needs of its header.
+#[derive(Clone, Copy)]
+pub(super) struct Function {
+    raw: Opaque,
+    threads: u32,
+    shared_bytes: u32,
+    starts_early: bool,
+}
+
+impl Cuda {
+    /// The context must be current.
+    pub(super) fn compile(&self, kernel: &Kernel) -> Result<Function> {
+        assert!(kernel.tensor_maps as usize <= MOST_TENSOR_MAPS, "launches have room for {MOST_TENSOR_MAPS} maps");
+        let (api, activity) = (self.api, format!("compiling {}", kernel.header.name));
+        let c_string = |text: String| CString::new(text).map_err(|error| Error::new(ErrorKind::Device, error));
+        let (ptx, name) = (c_string(warpblas_ptx::print(kernel))?, c_string(kernel.header.name.clone())?);
+        let mut log = [0u8; 1024];
+        let options = [api::JIT_ERROR_LOG, api::JIT_ERROR_LOG_BYTES];
+        let mut values = [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len() - 1)];
+        // SAFETY: the strings end in zero, and the log has the size that the options give.
+        unsafe {
+            let load = |out| (api.cuModuleLoadDataEx)(out, ptx.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr());
+            let module = api.output(&activity, load).map_err(|error| {
+                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+                Error::new(error.kind(), format!("{error} {}", log.replace('\n', "; ")).trim_end())
+            })?;
+            let raw = api.output(&activity, |out| (api.cuModuleGetFunction)(out, module, name.as_ptr()))?;
+            let shared_bytes = kernel.shared_bytes;
+            api.check(
+                &activity,
+                (api.cuFuncSetAttribute)(raw, api::FUNCTION_MAX_DYNAMIC_SHARED, shared_bytes as c_int),
+            )?;
+            Ok(Function { raw, threads: kernel.header.threads, shared_bytes, starts_early: kernel.starts_early })
+        }
+    }
+
+    /// # Safety
+    ///
+    /// That of `Driver::launch`, with the context current.
+    pub(super) unsafe fn start(&self, stream: StreamId, function: Function, launch: &Launch) -> Result<()> {
+        let mut maps = [const { MaybeUninit::<EncodedTensorMap>::uninit() }; MOST_TENSOR_MAPS];
+        let mut arguments = [std::ptr::null::<c_void>(); MOST_TENSOR_MAPS + 1];
+        for ((map, encoded), argument) in launch.tensor_maps.iter().zip(&mut maps).zip(&mut arguments) {
+            self.encode(map, encoded)?;
+            *argument = encoded.as_ptr().cast();
+        }
+        arguments[launch.tensor_maps.len()] = launch.params.as_ptr().cast();
+        let mut early = LaunchAttribute { id: api::LAUNCH_PROGRAMMATIC_SERIALIZATION, padding: 0, value: [0; 16] };
+        early.value[0] = 1;
+        let config = LaunchConfig {
+            grid: [launch.blocks, 1, 1],
+            block: [function.threads, 1, 1],
+            shared_bytes: function.shared_bytes,
+            stream: stream.0,
+            attributes: &raw const early,
+            attribute_count: function.starts_early.into(),
+        };
+        // SAFETY: the driver copies the arguments before it returns; the caller vouches for what they point to.
+        let status =
+            unsafe { (self.api.cuLaunchKernelEx)(&config, function.raw, arguments.as_ptr(), std::ptr::null()) };
+        self.api.check("launching a kernel", status)
+    }
+
+    fn encode(&self, map: &TensorMap, encoded: &mut MaybeUninit<EncodedTensorMap>) -> Result<()> {
+        // Copies only move bits, so the unsigned type of each size serves.
+        let data_type = if map.element_bytes == 8 { 4 } else { map.element_bytes / 2 };
+        let swizzle = if map.swizzle == Swizzle::Bytes128 { api::SWIZZLE_128B } else { 0 };
+        let (element_strides, no_interleave, zero_fill) = ([1; 3], 0, 0);
+        // SAFETY: each array has an entry for each of three dimensions, less one for the strides.
+        let status = unsafe {
+            (self.api.cuTensorMapEncodeTiled)(
+                encoded.as_mut_ptr(),
+                data_type,
+                3,
+                map.address,
+                map.sizes.as_ptr(),
+                map.strides.as_ptr(),
+                map.box_sizes.as_ptr(),
+                element_strides.as_ptr(),
+                no_interleave,
+                swizzle,
+                api::L2_PROMOTION_128B,
+                zero_fill,
+            )
+        };
+        self.api.check("describing a matrix to the copy engine", status)
+    }
+}
