@@ -1,1 +1,12 @@
-//! The GPU kernels and their planner. Internal to warpblas.
+//! The GPU kernels and their planner. Internal to warpblas: nothing here is stable.
+//!
+//! [`plan`] is a pure function from an operation and a GPU to launches. Each launch names a
+//! [`Variant`], which builds its kernel on demand. No variant depends on the size of a problem.
+
+mod gemm;
+mod parts;
+mod plan;
+mod variant;
+
+pub use plan::{COUNTER_BYTES, Gpu, Plan, Resources, Step, plan};
+pub use variant::{FORCEABLE, Variant};

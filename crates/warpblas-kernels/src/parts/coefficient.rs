@@ -1,0 +1,49 @@
+//! An alpha or a beta, wherever it lives.
+
+use bytemuck::{Pod, Zeroable};
+use warpblas_core::{Coefficient, DType};
+use warpblas_ptx::build::*;
+
+use super::{Number, NumberVar, Precision};
+
+/// A [`Coefficient`] as a kernel parameter. One kernel serves both kinds.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub(crate) struct CoefficientArg {
+    re: f64,
+    im: f64,
+    /// Zero if the value is `re` and `im`.
+    address: u64,
+    real: u32,
+    conjugate: u32,
+}
+
+impl From<Coefficient> for CoefficientArg {
+    fn from(coefficient: Coefficient) -> Self {
+        match coefficient {
+            Coefficient::Host(value) => Self { re: value.re, im: value.im, ..Self::zeroed() },
+            Coefficient::Device { address, real, conjugate } => {
+                Self { address, real: real.into(), conjugate: conjugate.into(), ..Self::zeroed() }
+            }
+        }
+    }
+}
+
+impl CoefficientArg {
+    /// Its value, in a kernel whose output has type `dtype`.
+    pub fn read<F: Precision>(arg: Param<Self>, dtype: DType) -> Number<F> {
+        let im = dtype.is_complex().then(|| arg.get(|arg| &arg.im).cast());
+        let value = NumberVar::new(Number { re: arg.get(|arg| &arg.re).cast(), im });
+        let address = arg.get(|arg| &arg.address);
+        when(address.ne(0), || {
+            let at = Global::at(address);
+            let only_real = if dtype.is_complex() { arg.get(|arg| &arg.real).ne(0) } else { val(true) };
+            branch(
+                only_real,
+                || value.set(Number::load(dtype.real(), at)),
+                || value.set(Number::load(dtype, at).conj_if(arg.get(|arg| &arg.conjugate).ne(0))),
+            );
+        });
+        value.get()
+    }
+}

@@ -1,0 +1,158 @@
+//! An operand as a kernel sees it: any strides, structure and storage, chosen at run time.
+
+use bytemuck::{Pod, Zeroable};
+use warpblas_core::{Batch, DType, Mirror, Operand};
+use warpblas_ptx::build::*;
+
+use super::{Number, NumberVar, Precision};
+
+/// An [`Operand`] as a kernel parameter. Strides and curves are in bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub(crate) struct MatrixArg {
+    address: u64,
+    rows: i64,
+    cols: i64,
+    row_stride: i64,
+    col_stride: i64,
+    batch_stride: i64,
+    /// Zero unless the batch is a list.
+    table: u64,
+    below: i64,
+    above: i64,
+    row_curve: i32,
+    col_curve: i32,
+    flags: u32,
+    padding: u32,
+}
+
+const CONJUGATE: u32 = 1;
+const MIRRORED: u32 = 2;
+const HERMITIAN: u32 = 4;
+const UNIT_DIAGONAL: u32 = 8;
+
+impl From<Operand> for MatrixArg {
+    fn from(operand: Operand) -> Self {
+        let (size, structure) = (operand.dtype.bytes(), operand.structure);
+        // The stride of a dimension of one may be anything, and is only ever multiplied by zero.
+        let bytes = |stride: isize| (stride as i64).wrapping_mul(size as i64);
+        let (batch_stride, table) = match operand.batch {
+            Batch::Strided(stride) => (bytes(stride), 0),
+            Batch::List(table) => (0, table),
+        };
+        let flags = [
+            (operand.conjugate, CONJUGATE),
+            (structure.mirror != Mirror::None, MIRRORED),
+            (structure.mirror == Mirror::Hermitian, HERMITIAN),
+            (structure.unit_diagonal, UNIT_DIAGONAL),
+        ];
+        Self {
+            address: operand.address,
+            rows: operand.rows as i64,
+            cols: operand.cols as i64,
+            row_stride: bytes(operand.row_stride),
+            col_stride: bytes(operand.col_stride),
+            batch_stride,
+            table,
+            below: structure.below as i64,
+            above: structure.above as i64,
+            row_curve: i32::from(operand.row_curve) * size as i32,
+            col_curve: i32::from(operand.col_curve) * size as i32,
+            flags: flags.into_iter().map(|(set, flag)| u32::from(set) * flag).sum(),
+            padding: 0,
+        }
+    }
+}
+
+/// One matrix of a [`MatrixArg`]. The driver drops whatever a kernel does not use.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Matrix {
+    pub dtype: DType,
+    pub origin: Global,
+    pub rows: Val<i64>,
+    pub cols: Val<i64>,
+    pub row_stride: Val<i64>,
+    pub col_stride: Val<i64>,
+    pub row_curve: Val<i64>,
+    pub col_curve: Val<i64>,
+    pub below: Val<i64>,
+    pub above: Val<i64>,
+    pub conjugate: Val<bool>,
+    pub mirrored: Val<bool>,
+    pub hermitian: Val<bool>,
+    pub unit_diagonal: Val<bool>,
+}
+
+impl Matrix {
+    /// The operand of an operation that is not batched.
+    pub fn new(arg: Param<MatrixArg>, dtype: DType) -> Self {
+        let flags = arg.get(|arg| &arg.flags);
+        let flag = |flag: u32| (flags & flag).ne(0);
+        let if_complex = |which: u32| if dtype.is_complex() { flag(which) } else { val(false) };
+        Self {
+            dtype,
+            origin: Global::at(arg.get(|arg| &arg.address)),
+            rows: arg.get(|arg| &arg.rows),
+            cols: arg.get(|arg| &arg.cols),
+            row_stride: arg.get(|arg| &arg.row_stride),
+            col_stride: arg.get(|arg| &arg.col_stride),
+            row_curve: arg.get(|arg| &arg.row_curve).cast(),
+            col_curve: arg.get(|arg| &arg.col_curve).cast(),
+            below: arg.get(|arg| &arg.below),
+            above: arg.get(|arg| &arg.above),
+            conjugate: if_complex(CONJUGATE),
+            mirrored: flag(MIRRORED),
+            hermitian: if_complex(HERMITIAN),
+            unit_diagonal: flag(UNIT_DIAGONAL),
+        }
+    }
+
+    /// Matrix number `index` of a batch.
+    pub fn in_batch(arg: Param<MatrixArg>, dtype: DType, index: Val<i64>) -> Self {
+        let (first, table) = (Self::new(arg, dtype), arg.get(|arg| &arg.table));
+        let offset = Var::new(index * arg.get(|arg| &arg.batch_stride));
+        when(table.ne(0), || offset.set(Global::at(table).offset(index * 8).load::<i64>()));
+        Self { origin: first.origin.offset(offset.get()), ..first }
+    }
+
+    /// The address of an element of a matrix that is not packed.
+    pub fn at(&self, row: Val<i64>, col: Val<i64>) -> Global {
+        self.origin.offset(row * self.row_stride + col * self.col_stride)
+    }
+
+    /// The address of an element in any storage.
+    pub fn at_packed(&self, row: Val<i64>, col: Val<i64>) -> Global {
+        let curved = |index: Val<i64>, curve: Val<i64>| ((index * (index + 1)) >> 1) * curve;
+        self.at(row, col).offset(curved(row, self.row_curve) + curved(col, self.col_curve))
+    }
+
+    /// Whether indices that are not negative lie in the matrix.
+    pub fn contains(&self, row: Val<i64>, col: Val<i64>) -> Val<bool> {
+        row.lt(self.rows) & col.lt(self.cols)
+    }
+
+    /// Whether the element lies on a stored diagonal, counting a unit one.
+    pub fn in_band(&self, row: Val<i64>, col: Val<i64>) -> Val<bool> {
+        (row - col).le(self.below) & (col - row).le(self.above)
+    }
+
+    /// The value of an element of a matrix that is not packed, whatever its structure; zero outside it.
+    pub fn element<F: Precision>(&self, row: Val<i64>, col: Val<i64>) -> Number<F> {
+        let reflected = self.mirrored & !self.in_band(row, col);
+        let (i, j) = (reflected.select(col, row), reflected.select(row, col));
+        let (inside, diagonal) = (self.contains(row, col), row.eq(col));
+        let one = inside & diagonal & self.unit_diagonal;
+        let [zero_value, one_value] = [0.0, 1.0].map(|value| Number::constant(self.dtype, value));
+        let value = NumberVar::new(Number::select(one, one_value, zero_value));
+        when(inside & self.in_band(i, j) & !one, || value.set(Number::load(self.dtype, self.at(i, j))));
+        value.get().conj_if(self.conjugate ^ (self.hermitian & reflected)).real_if(self.hermitian & diagonal)
+    }
+
+    /// Replaces the element at `at` with `term + beta * element`. A zero `beta` does not read it.
+    pub fn update<F: Precision>(&self, at: Global, diagonal: Val<bool>, term: Number<F>, beta: Number<F>) {
+        let real = self.hermitian & diagonal;
+        let result = NumberVar::new(term);
+        when(!beta.is_zero(), || result.set(term + beta.scale(Number::load(self.dtype, at).real_if(real))));
+        result.get().real_if(real).store(self.dtype, at);
+    }
+}

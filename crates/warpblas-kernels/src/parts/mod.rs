@@ -1,0 +1,10 @@
+//! Pieces that several kernels share.
+#![allow(dead_code)]
+
+mod coefficient;
+mod matrix;
+mod number;
+
+pub(crate) use coefficient::CoefficientArg;
+pub(crate) use matrix::{Matrix, MatrixArg};
+pub(crate) use number::{Number, NumberVar, Precision};

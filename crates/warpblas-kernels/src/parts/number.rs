@@ -1,0 +1,184 @@
+//! Real and complex arithmetic behind one type, so that no kernel is written twice.
+
+use std::ops::{Add, Mul, Neg, Sub};
+
+use half::{bf16, f16};
+use warpblas_core::DType;
+use warpblas_ptx::build::*;
+
+/// `f32` or `f64`: the type of each part of a [`Number`].
+pub(crate) trait Precision: Float + From<f32> {}
+impl Precision for f32 {}
+impl Precision for f64 {}
+
+/// A number in registers. Whether it has an imaginary part is settled when the kernel is built.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Number<F> {
+    pub re: Val<F>,
+    pub im: Option<Val<F>>,
+}
+
+impl<F: Precision> Number<F> {
+    /// A real constant, with an imaginary part if `dtype` has one.
+    pub fn constant(dtype: DType, value: f32) -> Self {
+        Self { re: val(F::from(value)), im: dtype.is_complex().then(|| val(F::from(0.0))) }
+    }
+
+    /// The real part, and the imaginary part if there is one.
+    pub fn from_parts(parts: &[Val<F>]) -> Self {
+        Self { re: parts[0], im: parts.get(1).copied() }
+    }
+
+    pub fn parts(self) -> Vec<Val<F>> {
+        std::iter::once(self.re).chain(self.im).collect()
+    }
+
+    /// Applies `f` to each part.
+    pub fn map<G>(self, f: impl Fn(Val<F>) -> Val<G>) -> Number<G> {
+        Number { re: f(self.re), im: self.im.map(f) }
+    }
+
+    /// Applies `f` to matching parts of two numbers of one type.
+    pub fn zip(self, other: Self, f: impl Fn(Val<F>, Val<F>) -> Val<F>) -> Self {
+        assert_eq!(self.im.is_some(), other.im.is_some(), "a real and a complex number have no matching parts");
+        Self { re: f(self.re, other.re), im: self.im.zip(other.im).map(|(a, b)| f(a, b)) }
+    }
+
+    /// `a` where `condition` holds and `b` elsewhere.
+    pub fn select(condition: Val<bool>, a: Self, b: Self) -> Self {
+        a.zip(b, |a, b| condition.select(a, b))
+    }
+
+    /// Reads an element. Complex ones are read a part at a time, as they are aligned to one part only.
+    #[track_caller]
+    pub fn load(dtype: DType, at: Global) -> Self {
+        let re = match dtype {
+            DType::F16 => at.load::<f16>().cast::<f32>().cast(),
+            DType::BF16 => at.load::<bf16>().cast::<f32>().cast(),
+            DType::F32 | DType::C32 => at.load::<f32>().cast(),
+            DType::F64 | DType::C64 => at.load::<f64>().cast(),
+        };
+        let im = dtype.is_complex().then(|| Self::load(dtype.real(), at.offset(dtype.real().bytes() as i64)).re);
+        Self { re, im }
+    }
+
+    /// Rounds to `dtype` and writes an element. The 16-bit types are rounded from `f32`.
+    #[track_caller]
+    pub fn store(self, dtype: DType, at: Global) {
+        match dtype {
+            DType::F16 => at.store(self.re.bitcast::<f32>().cast::<f16>()),
+            DType::BF16 => at.store(round_to_bf16(self.re.bitcast())),
+            DType::F32 | DType::C32 => at.store(self.re.cast::<f32>()),
+            DType::F64 | DType::C64 => at.store(self.re.cast::<f64>()),
+        }
+        if dtype.is_complex() {
+            let im = Self { re: self.im.unwrap_or(val(F::from(0.0))), im: None };
+            im.store(dtype.real(), at.offset(dtype.real().bytes() as i64));
+        }
+    }
+
+    pub fn conj(self) -> Self {
+        Self { im: self.im.map(|im| -im), ..self }
+    }
+
+    pub fn conj_if(self, condition: Val<bool>) -> Self {
+        Self { im: self.im.map(|im| condition.select(-im, im)), ..self }
+    }
+
+    /// Without its imaginary part where `condition` holds, as on a Hermitian diagonal.
+    pub fn real_if(self, condition: Val<bool>) -> Self {
+        Self { im: self.im.map(|im| condition.select(val(F::from(0.0)), im)), ..self }
+    }
+
+    pub fn is_zero(self) -> Val<bool> {
+        let zero = F::from(0.0);
+        self.im.map_or(self.re.eq(zero), |im| self.re.eq(zero) & im.eq(zero))
+    }
+
+    /// `self * b + c`, in fused multiply-adds.
+    pub fn mul_add(self, b: Self, c: Self) -> Self {
+        let re = self.re.mul_add(b.re, c.re);
+        match (self.im, b.im, c.im) {
+            (Some(a_im), Some(b_im), Some(c_im)) => {
+                Self { re: (-a_im).mul_add(b_im, re), im: Some(a_im.mul_add(b.re, self.re.mul_add(b_im, c_im))) }
+            }
+            (None, None, None) => Self { re, im: None },
+            _ => unreachable!("a sum of products has one type"),
+        }
+    }
+
+    /// `self * x` for a coefficient: with no imaginary part it keeps an infinite part of `x` out of the other.
+    pub fn scale(self, x: Self) -> Self {
+        let by_real = x.map(|part| self.re * part);
+        self.im.map_or(by_real, |im| Self::select(im.eq(F::from(0.0)), by_real, self * x))
+    }
+}
+
+/// Rounds to nearest even with integers, because sm_75 has no such conversion.
+pub(crate) fn round_to_bf16(x: Val<f32>) -> Val<bf16> {
+    let bits = x.bitcast::<u32>();
+    let rounded = bits + 0x7fff + ((bits >> 16) & 1);
+    x.is_nan().select(val(0x7fff_0000), rounded).split()[1]
+}
+
+impl<F: Precision> Add for Number<F> {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        self.zip(other, |a, b| a + b)
+    }
+}
+
+impl<F: Precision> Sub for Number<F> {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, |a, b| a - b)
+    }
+}
+
+impl<F: Precision> Neg for Number<F> {
+    type Output = Self;
+    fn neg(self) -> Self {
+        self.map(|part| -part)
+    }
+}
+
+impl<F: Precision> Mul for Number<F> {
+    type Output = Self;
+    fn mul(self, other: Self) -> Self {
+        match (self.im, other.im) {
+            (Some(a_im), Some(b_im)) => {
+                Self { re: (-a_im).mul_add(b_im, self.re * other.re), im: Some(a_im.mul_add(other.re, self.re * b_im)) }
+            }
+            (None, _) => other.map(|part| self.re * part),
+            (_, None) => self.map(|part| part * other.re),
+        }
+    }
+}
+
+/// A [`Number`] that can be assigned.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NumberVar<F> {
+    re: Var<F>,
+    im: Option<Var<F>>,
+}
+
+impl<F: Precision> NumberVar<F> {
+    pub fn new(initial: Number<F>) -> Self {
+        Self { re: Var::new(initial.re), im: initial.im.map(Var::new) }
+    }
+
+    pub fn zero(dtype: DType) -> Self {
+        Self::new(Number::constant(dtype, 0.0))
+    }
+
+    pub fn get(self) -> Number<F> {
+        Number { re: self.re.get(), im: self.im.map(Var::get) }
+    }
+
+    pub fn set(self, value: Number<F>) {
+        self.re.set(value.re);
+        if let Some(im) = self.im {
+            im.set(value.im.unwrap_or(val(F::from(0.0))));
+        }
+    }
+}

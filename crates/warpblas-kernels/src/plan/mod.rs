@@ -1,0 +1,129 @@
+//! From an operation to launches.
+
+mod gemm;
+
+use smallvec::SmallVec;
+use warpblas_core::{Error, ErrorKind, Op, Product, Result};
+use warpblas_ptx::Launch;
+
+use crate::Variant;
+
+/// The size of [`Resources::counters`].
+pub const COUNTER_BYTES: usize = 1 << 16;
+
+/// What the planner needs to know of a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// The compute capability, major and minor.
+    pub capability: (u32, u32),
+    /// Streaming multiprocessors.
+    pub multiprocessors: u32,
+}
+
+/// What a plan may use besides its operands.
+///
+/// Their addresses decide nothing, so a caller plans once with zeros to learn what is needed, and
+/// again with real memory if anything is.
+#[derive(Clone, Copy, Debug)]
+pub struct Resources<'a> {
+    /// Memory with no defined contents, aligned to 256 bytes.
+    pub scratch: u64,
+    /// The most scratch to use. The limit never changes a result's bits; a plan that cannot keep
+    /// to it asks for the least that it can do with.
+    pub scratch_limit: usize,
+    /// `u32` counters through which blocks meet. Each kernel finds them zero and leaves them zero.
+    pub counters: u64,
+    /// For tests and tuning: of the kernels that can run a step, prefer one whose name contains this.
+    pub forced: Option<&'a str>,
+}
+
+impl Default for Resources<'_> {
+    fn default() -> Self {
+        Self { scratch: 0, scratch_limit: 256 << 20, counters: 0, forced: None }
+    }
+}
+
+/// One launch of one kernel.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the types say it")]
+pub struct Step {
+    pub variant: Variant,
+    pub launch: Launch,
+}
+
+/// The launches that carry out an operation, in stream order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// The launches.
+    pub steps: SmallVec<[Step; 1]>,
+    /// How much of [`Resources::scratch`] they use.
+    pub scratch_bytes: usize,
+    /// Whether they use [`Resources::counters`].
+    pub uses_counters: bool,
+}
+
+/// Plans `op`. It touches no memory, and the same arguments give the same plan.
+pub fn plan(op: &Op, gpu: Gpu, resources: Resources<'_>) -> Result<Plan> {
+    let mut planner = Planner { gpu, resources, scratch_held: 0, plan: Plan::default() };
+    planner.op(*op)?;
+    Ok(planner.plan)
+}
+
+/// A plan in the making. Each family adds its methods in a file of its own.
+struct Planner<'a> {
+    gpu: Gpu,
+    resources: Resources<'a>,
+    scratch_held: usize,
+    plan: Plan,
+}
+
+#[allow(dead_code)]
+impl Planner<'_> {
+    /// Appends the steps of `op`, which may be a part of a larger one.
+    fn op(&mut self, op: Op) -> Result<()> {
+        match op.simplified() {
+            None => Ok(()),
+            Some(Op::Product(product)) => product.terms().try_for_each(|term| self.product(term)),
+            Some(op) => Err(Error::new(ErrorKind::Unsupported, format_args!("no kernel runs {op:?}"))),
+        }
+    }
+
+    fn product(&mut self, product: Product) -> Result<()> {
+        self.gemm(product)
+    }
+
+    fn push(&mut self, variant: impl Into<Variant>, launch: Launch) {
+        self.plan.steps.push(Step { variant: variant.into(), launch });
+    }
+
+    /// The forced one of `best` and `others`, all of which can run the step, or else `best`.
+    fn choose<F: Copy + Into<Variant>>(&self, best: F, others: impl IntoIterator<Item = F>) -> F {
+        std::iter::once(best).chain(others).find(|&member| self.is_forced(member)).unwrap_or(best)
+    }
+
+    fn is_forced(&self, variant: impl Into<Variant>) -> bool {
+        self.resources.forced.is_some_and(|part| variant.into().name().contains(part))
+    }
+
+    /// Lends `bytes` of scratch to the steps that `body` appends. Later steps reuse it.
+    fn with_scratch(&mut self, bytes: usize, body: impl FnOnce(&mut Self, u64) -> Result<()>) -> Result<()> {
+        let start = self.scratch_held;
+        self.scratch_held = (bytes.checked_next_multiple_of(256))
+            .and_then(|bytes| start.checked_add(bytes))
+            .ok_or_else(|| Error::new(ErrorKind::TooLarge, "the workspace does not fit in 64 bits"))?;
+        self.plan.scratch_bytes = self.plan.scratch_bytes.max(self.scratch_held);
+        body(self, self.resources.scratch.wrapping_add(start as u64))?;
+        self.scratch_held = start;
+        Ok(())
+    }
+
+    /// Scratch that is still within the limit.
+    fn scratch_left(&self) -> usize {
+        self.resources.scratch_limit.saturating_sub(self.scratch_held)
+    }
+
+    fn counters(&mut self) -> u64 {
+        self.plan.uses_counters = true;
+        self.resources.counters
+    }
+}

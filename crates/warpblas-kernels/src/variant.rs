@@ -1,0 +1,72 @@
+//! Every kernel that the planner can choose.
+
+use warpblas_ptx::ir::Kernel;
+
+use crate::gemm::portable::Portable;
+
+/// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
+pub const FORCEABLE: &[&str] = &["portable_large", "portable_small"];
+
+/// What a family's description of one kernel can do.
+pub(crate) trait Family: Copy {
+    /// Every kernel of the family that the planner can choose.
+    fn all() -> Vec<Self>;
+    /// A PTX identifier that no other kernel has.
+    fn name(self) -> String;
+    fn build(self) -> Kernel;
+    /// Whether speed depends on its keeping everything in registers.
+    fn is_tuned(self) -> bool {
+        true
+    }
+}
+
+/// One compiled kernel: a family, specialised by type, layout and tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variant(Kind);
+
+macro_rules! families {
+    ($($family:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        enum Kind {
+            $($family($family),)*
+        }
+
+        $(impl From<$family> for Variant {
+            fn from(member: $family) -> Self {
+                Self(Kind::$family(member))
+            }
+        })*
+
+        impl Variant {
+            /// Every kernel that the planner can choose, on any GPU.
+            pub fn all() -> Vec<Self> {
+                std::iter::empty()$(.chain($family::all().into_iter().map(Self::from)))*.collect()
+            }
+
+            /// The name that `--explain` and profilers show.
+            pub fn name(self) -> String {
+                match self.0 {
+                    $(Kind::$family(member) => member.name(),)*
+                }
+            }
+
+            /// Its IR.
+            pub fn build(self) -> Kernel {
+                match self.0 {
+                    $(Kind::$family(member) => member.build(),)*
+                }
+            }
+
+            /// Whether a spilled register in it is a fault.
+            pub fn is_tuned(self) -> bool {
+                match self.0 {
+                    $(Kind::$family(member) => member.is_tuned(),)*
+                }
+            }
+        }
+    };
+}
+
+families! {
+    Portable,
+}

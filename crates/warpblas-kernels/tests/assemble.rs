@@ -1,0 +1,60 @@
+//! Assembles every kernel with NVIDIA's ptxas, which needs no GPU.
+//!
+//! `PTXAS` names the program, and `KERNELS`, if set, a part of the names to try.
+
+use std::collections::HashSet;
+use std::process::Command;
+
+use rayon::prelude::*;
+use warpblas_kernels::Variant;
+use warpblas_ptx::ir::Target;
+
+/// The oldest architecture that a kernel is for, and those that it is tuned or tested on.
+fn architectures(target: Target) -> &'static [&'static str] {
+    match target {
+        Target::Sm75 => &["sm_75", "sm_80", "sm_90"],
+        Target::Sm90a => &["sm_90a"],
+    }
+}
+
+fn faults(variant: Variant, ptxas: &str) -> Vec<String> {
+    let (kernel, folder) = (variant.build(), tempfile::tempdir().unwrap());
+    let source = folder.path().join("kernel.ptx");
+    std::fs::write(&source, warpblas_ptx::print(&kernel)).unwrap();
+    let fault = |architecture: &&str| {
+        let mut command = Command::new(ptxas);
+        command.args(["-v", "-arch", architecture, "-o"]).arg(folder.path().join("kernel.cubin")).arg(&source);
+        let output = command.output().expect("PTXAS names a program");
+        let report = String::from_utf8_lossy(&output.stderr);
+        println!("{architecture} {}: {}", variant.name(), report.lines().find(|l| l.contains("Used")).unwrap_or(""));
+        let spills = variant.is_tuned() && !report.contains(" 0 bytes spill stores");
+        // The C75xx notes say that wgmma was serialised or that setmaxnreg was ignored.
+        let slowed = report.contains("(C75") || report.contains("Performance Loss");
+        (!output.status.success() || spills || slowed)
+            .then(|| format!("{} on {architecture}:\n{report}", variant.name()))
+    };
+    architectures(kernel.header.target).iter().filter_map(fault).collect()
+}
+
+#[test]
+#[ignore = "needs ptxas; scripts/test.sh installs it and runs this"]
+fn every_kernel_assembles_without_spills_or_serialised_wgmma() {
+    let ptxas = std::env::var("PTXAS").expect("PTXAS names NVIDIA's assembler");
+    let part = std::env::var("KERNELS").unwrap_or_default();
+    let variants: Vec<_> = Variant::all().into_iter().filter(|variant| variant.name().contains(&part)).collect();
+    assert!(!variants.is_empty(), "no kernel's name contains {part}");
+    let faults: Vec<String> = variants.into_par_iter().flat_map(|variant| faults(variant, &ptxas)).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn every_kernel_has_a_name_of_its_own_and_fits_the_shared_memory_of_its_oldest_gpu() {
+    let mut names = HashSet::new();
+    for variant in Variant::all() {
+        let kernel = variant.build();
+        assert_eq!(kernel.header.name, variant.name());
+        assert!(names.insert(variant.name()), "two kernels are named {}", variant.name());
+        let kibibytes = if kernel.header.target == Target::Sm75 { 64 } else { 227 };
+        assert!(kernel.shared_bytes <= kibibytes << 10, "{} takes {} bytes", variant.name(), kernel.shared_bytes);
+    }
+}
