@@ -4,6 +4,8 @@
 //! and so runs unchanged on the emulator.
 
 pub mod cuda;
+#[cfg(feature = "emulator")]
+pub mod emulated;
 mod interface;
 pub mod library;
 

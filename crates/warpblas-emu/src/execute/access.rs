@@ -1,0 +1,170 @@
+//! Threads' loads, stores and atomics.
+
+use warpblas_ptx::ir::{Operand, Reg, Space, Width};
+
+use super::{Executor, Then};
+use crate::clock::{Agent, Stamp};
+use crate::fault::{Checked, FaultKind, check_aligned, trap};
+use crate::registers::{LANES, lanes, map, width_of};
+use crate::shared::Accessor;
+use crate::simd::vectorised;
+
+/// The bytes that each lane moves, from the start of its packet.
+type Packets = [[u32; 4]; LANES];
+
+impl Executor<'_> {
+    pub(super) fn load(&mut self, space: Space, dst: &[Reg], address: Reg) -> Checked {
+        vectorised(
+            #[inline(always)]
+            || {
+                let (width, mut packets) = (width_of(dst[0]), [[0; 4]; LANES]);
+                match width.bytes() as usize * dst.len() {
+                    2 => self.gather::<2>(space, address, &mut packets),
+                    4 => self.gather::<4>(space, address, &mut packets),
+                    8 => self.gather::<8>(space, address, &mut packets),
+                    _ => self.gather::<16>(space, address, &mut packets),
+                }?;
+                let (registers, mask) = (&mut self.warp.registers, self.warp.mask);
+                for (i, &reg) in dst.iter().enumerate() {
+                    match width {
+                        Width::B64 => {
+                            let value = |packet| bytemuck::cast::<[u32; 4], [u64; 2]>(packet)[i % 2];
+                            registers.write(reg, mask, &map(&packets, value));
+                        }
+                        Width::B32 => registers.write(reg, mask, &map(&packets, |packet| packet[i % 4])),
+                        _ => {
+                            let value = |packet: [u32; 4]| packet[i / 2 % 2] >> (16 * (i % 2)) & 0xFFFF;
+                            registers.write(reg, mask, &map(&packets, value));
+                        }
+                    }
+                }
+                Ok(())
+            },
+        )
+    }
+
+    pub(super) fn store(&mut self, space: Space, address: Reg, src: &[Reg]) -> Checked {
+        vectorised(
+            #[inline(always)]
+            || {
+                let (width, mut packets): (_, Packets) = (width_of(src[0]), [[0; 4]; LANES]);
+                for (i, &reg) in src.iter().enumerate() {
+                    for (packet, bits) in packets.iter_mut().zip(self.warp.registers.read_bits(reg)) {
+                        match width {
+                            Width::B64 => [packet[i % 2 * 2], packet[i % 2 * 2 + 1]] = bytemuck::cast(bits),
+                            Width::B32 => packet[i % 4] = bits as u32,
+                            _ => packet[i / 2 % 2] |= u32::from(bits as u16) << (16 * (i % 2)),
+                        }
+                    }
+                }
+                match width.bytes() as usize * src.len() {
+                    2 => self.scatter::<2>(space, address, &packets),
+                    4 => self.scatter::<4>(space, address, &packets),
+                    8 => self.scatter::<8>(space, address, &packets),
+                    _ => self.scatter::<16>(space, address, &packets),
+                }
+            },
+        )
+    }
+
+    /// Each row counts as written by the lane that gives its address.
+    pub(super) fn store_matrices(&mut self, address: Reg, src: [Reg; 4]) -> Checked {
+        let matrices = src.map(|reg| *self.warp.registers.get::<u32>(reg));
+        self.scatter::<16>(Space::Shared, address, &bytemuck::cast(matrices))
+    }
+
+    #[inline(always)]
+    fn gather<const BYTES: usize>(&mut self, space: Space, address: Reg, packets: &mut Packets) -> Checked {
+        if space == Space::Global {
+            self.check_previous_grid_awaited(self.warp.mask)?;
+            let addresses = self.warp.registers.get::<u64>(address);
+            for lane in lanes(self.warp.mask) {
+                check_aligned("the global address", addresses[lane], BYTES as u64)
+                    .map_err(|trap| trap.in_lane(lane))?;
+                let data = self.memory.load(addresses[lane], BYTES).map_err(|trap| trap.in_lane(lane))?;
+                bytemuck::bytes_of_mut(&mut packets[lane])[..BYTES].copy_from_slice(data);
+            }
+            return Ok(());
+        }
+        let (shared, knowledge) = (&mut self.blocks[self.warp.rank].shared, &self.warp.knowledge);
+        let (reader, addresses) =
+            (shared.reader(knowledge.agent, knowledge.time, false), self.warp.registers.get(address));
+        for lane in lanes(self.warp.mask) {
+            let offset = shared.offset(addresses[lane], BYTES, BYTES).map_err(|trap| trap.in_lane(lane))?;
+            let by = Accessor { knowledge, lane, timeline: self.timeline };
+            shared.read::<BYTES>(offset, reader, by).map_err(|trap| trap.in_lane(lane))?;
+            bytemuck::bytes_of_mut(&mut packets[lane])[..BYTES].copy_from_slice(&shared.data[offset..][..BYTES]);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn scatter<const BYTES: usize>(&mut self, space: Space, address: Reg, packets: &Packets) -> Checked {
+        if space == Space::Global {
+            self.check_previous_grid_awaited(self.warp.mask)?;
+            let addresses = self.warp.registers.get::<u64>(address);
+            for lane in lanes(self.warp.mask) {
+                check_aligned("the global address", addresses[lane], BYTES as u64)
+                    .map_err(|trap| trap.in_lane(lane))?;
+                let data = self.memory.store(addresses[lane], BYTES).map_err(|trap| trap.in_lane(lane))?;
+                data.copy_from_slice(&bytemuck::bytes_of(&packets[lane])[..BYTES]);
+            }
+            return Ok(());
+        }
+        let (shared, knowledge) = (&mut self.blocks[self.warp.rank].shared, &self.warp.knowledge);
+        shared.prepare_writes(knowledge, self.warp.mask);
+        let addresses = self.warp.registers.get(address);
+        for lane in lanes(self.warp.mask) {
+            let offset = shared.offset(addresses[lane], BYTES, BYTES).map_err(|trap| trap.in_lane(lane))?;
+            let (data, by) =
+                (&bytemuck::bytes_of(&packets[lane])[..BYTES], Accessor { knowledge, lane, timeline: self.timeline });
+            let record = (knowledge.agent, Stamp::new(knowledge.time, lane));
+            shared.write(offset, data, record, by).map_err(|trap| trap.in_lane(lane))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn atomic_add(&mut self, dst: Reg, address: Reg, value: Operand) -> Checked<Then> {
+        let values = self.warp.registers.read::<u32>(value);
+        self.each_lane(|this, lane| {
+            let (address, old) = this.counter(address, lane)?;
+            this.memory.store(address, 4)?.copy_from_slice(&old.wrapping_add(values[lane]).to_le_bytes());
+            this.warp.registers.get_mut(dst)[lane] = old;
+            Ok(())
+        })?;
+        Ok(Then::Yield)
+    }
+
+    pub(super) fn await_counter(&mut self, address: Reg, value: Operand) -> Checked<Then> {
+        let (values, mut then) = (self.warp.registers.read::<u32>(value), Then::Proceed);
+        self.each_lane(|this, lane| {
+            if this.counter(address, lane)?.1 < values[lane] {
+                then = Then::Retry;
+            }
+            Ok(())
+        })?;
+        Ok(then)
+    }
+
+    /// A lane's address of a counter, and its value.
+    fn counter(&mut self, address: Reg, lane: usize) -> Checked<(u64, u32)> {
+        self.check_previous_grid_awaited(1 << lane)?;
+        let address = self.warp.registers.get::<u64>(address)[lane];
+        check_aligned("the global address", address, 4)?;
+        Ok((address, bytemuck::pod_read_unaligned(self.memory.load(address, 4)?)))
+    }
+
+    pub(super) fn check_previous_grid_awaited(&self, mask: u32) -> Checked {
+        let knowledge = &self.warp.knowledge;
+        if !self.program.kernel.starts_early || knowledge.common.of(Agent::PREVIOUS_GRID).all > 0 {
+            return Ok(());
+        }
+        match lanes(mask).find(|lane| knowledge.clock(1 << lane).of(Agent::PREVIOUS_GRID).all == 0) {
+            None => Ok(()),
+            Some(lane) => {
+                trap(FaultKind::EarlyAccess, "it touches global memory before the wait for the previous grid")
+                    .map_err(|trap| trap.in_lane(lane))
+            }
+        }
+    }
+}
