@@ -1,0 +1,228 @@
+//! Evenly spaced elements, and the loops over them that everything but faer's products is made of.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use warpblas_core::Operand;
+
+use crate::number::{Number, Stored, load, store};
+
+/// Elements that a contiguous loop takes at once. It loads them all before it stores any, which lets
+/// the compiler vectorise although an input may be the output.
+const CHUNK: usize = 8;
+
+/// Part of a column. It is raw addresses, since the memory around and between may not be ours.
+#[derive(Clone, Copy)]
+pub struct Line<T> {
+    address: u64,
+    stride: isize,
+    pub len: usize,
+    conjugate: bool,
+    element: PhantomData<T>,
+}
+
+impl<T: Stored> Line<T> {
+    /// These `rows` of a column, which must be evenly spaced if there are several.
+    #[inline(always)]
+    pub fn of(a: &Operand, rows: Range<usize>, col: usize) -> Self {
+        debug_assert!(a.dtype == T::DTYPE && (a.row_curve == 0 || rows.len() <= 1));
+        let (address, len) = (address_of(a, rows.start, col), rows.len());
+        Self { address, stride: a.row_stride, len, conjugate: a.conjugate, element: PhantomData }
+    }
+
+    /// The first column, whole.
+    #[inline(always)]
+    pub fn vector(x: &Operand) -> Self {
+        Self::of(x, 0..x.rows, 0)
+    }
+
+    #[inline(always)]
+    pub fn contiguous(address: u64, len: usize) -> Self {
+        Self { address, stride: 1, len, conjugate: false, element: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn part(self, range: Range<usize>) -> Self {
+        Self { address: self.address_at(range.start), len: range.len(), ..self }
+    }
+
+    #[inline(always)]
+    fn address_at(self, index: usize) -> u64 {
+        let bytes = self.stride.wrapping_mul(size_of::<T>() as isize).wrapping_mul(index as isize);
+        self.address.wrapping_add_signed(bytes as i64)
+    }
+
+    /// What a stored element stands for.
+    #[inline(always)]
+    pub fn value(self, stored: T) -> T::Wide {
+        stored.widen().conj_if(self.conjugate)
+    }
+
+    #[inline(always)]
+    pub unsafe fn load(self, index: usize) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { load(self.address_at(index)) }
+    }
+
+    #[inline(always)]
+    pub unsafe fn get(self, index: usize) -> T::Wide {
+        // SAFETY: the caller's promise.
+        self.value(unsafe { self.load(index) })
+    }
+
+    #[inline(always)]
+    pub unsafe fn set(self, index: usize, value: T) {
+        // SAFETY: the caller's promise.
+        unsafe { store(self.address_at(index), value) }
+    }
+
+    #[inline(always)]
+    pub unsafe fn fill(self, value: T) {
+        // SAFETY: every index is below the length.
+        unsafe {
+            if self.stride == 1 {
+                (0..self.len).for_each(|index| store(self.packed_at(index), value));
+            } else {
+                (0..self.len).for_each(|index| self.set(index, value));
+            }
+        }
+    }
+
+    /// The address of an element of a contiguous line, in a form that the compiler can follow.
+    #[inline(always)]
+    fn packed_at(self, index: usize) -> u64 {
+        self.address.wrapping_add(index.wrapping_mul(size_of::<T>()) as u64)
+    }
+}
+
+#[inline(always)]
+pub fn address_of(a: &Operand, row: usize, col: usize) -> u64 {
+    if a.is_packed() {
+        return a.address_at(a.offset(row, col));
+    }
+    a.address_at((row as isize).wrapping_mul(a.row_stride).wrapping_add((col as isize).wrapping_mul(a.col_stride)))
+}
+
+/// The value of one stored element.
+#[inline(always)]
+pub unsafe fn element<T: Stored>(a: &Operand, row: usize, col: usize) -> T::Wide {
+    // SAFETY: the caller's promise.
+    unsafe { load::<T>(address_of(a, row, col)) }.widen().conj_if(a.conjugate)
+}
+
+#[inline(always)]
+pub fn intersection(a: Range<usize>, b: Range<usize>) -> Range<usize> {
+    let start = a.start.max(b.start);
+    start..a.end.min(b.end).max(start)
+}
+
+/// The part of `rows` before `diagonal`, and the part after it.
+#[inline(always)]
+pub fn around(rows: Range<usize>, diagonal: usize) -> [Range<usize>; 2] {
+    [intersection(rows.clone(), 0..diagonal), intersection(rows, diagonal + 1..usize::MAX)]
+}
+
+/// Runs `body` compiled for the processor's wide vectors. Nothing is fused or reordered, so the bits
+/// are those of the baseline code.
+#[inline(always)]
+pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { with_avx2(body) };
+    }
+    body()
+}
+
+/// `out = f(x, y)`, where either input may be `out`.
+#[inline(always)]
+pub unsafe fn zip<O: Stored, X: Stored, Y: Stored>(out: Line<O>, x: Line<X>, y: Line<Y>, f: impl Fn(X, Y) -> O) {
+    let chunks = if (out.stride, x.stride, y.stride) == (1, 1, 1) { out.len / CHUNK } else { 0 };
+    // SAFETY: every index is below the length, which the caller promises for all three.
+    unsafe {
+        for chunk in 0..chunks {
+            let at = chunk.wrapping_mul(CHUNK);
+            let (xs, ys): ([X; CHUNK], [Y; CHUNK]) = (load(x.packed_at(at)), load(y.packed_at(at)));
+            let mut results = [O::default(); CHUNK];
+            for lane in 0..CHUNK {
+                results[lane] = f(xs[lane], ys[lane]);
+            }
+            store(out.packed_at(at), results);
+        }
+        for index in chunks * CHUNK..out.len {
+            out.set(index, f(x.load(index), y.load(index)));
+        }
+    }
+}
+
+/// `(x, y) = f(x, y)`.
+#[inline(always)]
+pub unsafe fn exchange<T: Stored>(x: Line<T>, y: Line<T>, f: impl Fn(T, T) -> (T, T)) {
+    let chunks = if (x.stride, y.stride) == (1, 1) { x.len / CHUNK } else { 0 };
+    // SAFETY: every index is below the length, which the caller promises for both.
+    unsafe {
+        for chunk in 0..chunks {
+            let at = chunk.wrapping_mul(CHUNK);
+            let (mut xs, mut ys): ([T; CHUNK], [T; CHUNK]) = (load(x.packed_at(at)), load(y.packed_at(at)));
+            for lane in 0..CHUNK {
+                (xs[lane], ys[lane]) = f(xs[lane], ys[lane]);
+            }
+            store(x.packed_at(at), xs);
+            store(y.packed_at(at), ys);
+        }
+        for index in chunks * CHUNK..x.len {
+            let (new_x, new_y) = f(x.load(index), y.load(index));
+            x.set(index, new_x);
+            y.set(index, new_y);
+        }
+    }
+}
+
+/// Merges `term(x, y)` of every pair, in `LANES` independent runs where the lines are contiguous.
+#[inline(always)]
+pub unsafe fn fold<const LANES: usize, X: Stored, Y: Stored, A: Copy>(
+    (x, y): (Line<X>, Line<Y>),
+    identity: A,
+    term: impl Fn(X, Y) -> A,
+    merge: impl Fn(A, A) -> A,
+) -> A {
+    let chunks = if (x.stride, y.stride) == (1, 1) { x.len / LANES } else { 0 };
+    let mut total = identity;
+    // SAFETY: every index is below the length, which the caller promises for both.
+    unsafe {
+        if chunks > 0 {
+            let mut lanes = [identity; LANES];
+            for chunk in 0..chunks {
+                let at = chunk.wrapping_mul(LANES);
+                let (xs, ys): ([X; LANES], [Y; LANES]) = (load(x.packed_at(at)), load(y.packed_at(at)));
+                for lane in 0..LANES {
+                    lanes[lane] = merge(lanes[lane], term(xs[lane], ys[lane]));
+                }
+            }
+            // Left in view, this last step makes the compiler pair up lanes across vectors in the loop.
+            total = std::hint::black_box(lanes).into_iter().fold(identity, &merge);
+        }
+        for index in chunks * LANES..x.len {
+            total = merge(total, term(x.load(index), y.load(index)));
+        }
+    }
+    total
+}
+
+/// The sum of `x y`.
+#[inline(always)]
+pub unsafe fn dot<T: Stored>(x: Line<T>, y: Line<T>) -> T::Wide {
+    // SAFETY: the caller's promise.
+    unsafe { fold::<16, _, _, _>((x, y), T::Wide::ZERO, |a, b| x.value(a) * y.value(b), |a, b| a + b) }
+}
+
+/// `sum += x factor`.
+#[inline(always)]
+pub unsafe fn add_multiple<T: Stored>(sum: Line<T::Wide>, x: Line<T>, factor: T::Wide) {
+    // SAFETY: the caller's promise.
+    unsafe { zip(sum, x, sum, |a, sum| sum + x.value(a) * factor) }
+}

@@ -1,0 +1,119 @@
+//! Products that read each element of a matrix once: matrix times vector, and rank-one updates.
+
+use std::ops::Range;
+
+use warpblas_core::{Element, Mirror, Operand, Result};
+
+use crate::line::{Line, add_multiple, around, dot, element, intersection, vectorized, zip};
+use crate::number::{Factor, Number, Stored};
+use crate::pool::{self, Threads};
+use crate::{map, scratch};
+
+/// `y = alpha a x + beta y`, for any structure and storage of `a`.
+pub unsafe fn product<T: Stored>(
+    y: &Operand,
+    alpha: Factor<T::Wide>,
+    [a, x]: [&Operand; 2],
+    beta: Factor<T::Wide>,
+    threads: Threads,
+) -> Result<()> {
+    let band = (a.structure.below + 1).saturating_add(a.structure.above);
+    let workers = threads.worth(a.rows.saturating_mul(a.cols.min(band)));
+    let x = Line::<T>::vector(x);
+    // Each block of rows is summed in the wide type, by one thread.
+    pool::for_ranges(workers, a.rows, |rows| {
+        scratch::with_bytes(scratch::STACK_BYTES, &mut |address| {
+            pool::pieces(rows.clone(), scratch::STACK_BYTES / size_of::<T::Wide>()).try_for_each(|rows| {
+                let sums = Operand::contiguous(address, T::Wide::DTYPE, rows.len(), 1);
+                // SAFETY: the caller's promise; the scratch holds these rows, which no other task has.
+                unsafe {
+                    sum_rows(Line::contiguous(address, rows.len()), a, rows.clone(), x);
+                    map::finish::<T>(&y.block(rows, 0..1), alpha, &sums, beta)
+                }
+            })
+        })
+    })
+}
+
+/// Sets `sums` to these rows of `a x`.
+unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usize>, x: Line<T>) {
+    let mirror = a.structure.mirror;
+    let diagonal_apart = a.structure.unit_diagonal || mirror != Mirror::None;
+    // SAFETY: the caller's promise. A diagonal that is read here is stored.
+    unsafe {
+        sums.fill(T::Wide::ZERO);
+        if diagonal_apart {
+            for i in intersection(rows.clone(), 0..a.cols) {
+                let term = match (a.structure.unit_diagonal, mirror) {
+                    (true, _) => x.get(i),
+                    (false, Mirror::Hermitian) => x.get(i).scaled(element::<T>(a, i, i).re()),
+                    (false, _) => x.get(i) * element::<T>(a, i, i),
+                };
+                sums.set(i - rows.start, term);
+            }
+        }
+        add_stored(sums, a, rows.clone(), x, diagonal_apart);
+        if mirror != Mirror::None {
+            add_stored(sums, &crate::product::mirror_image(a), rows, x, true);
+        }
+    }
+}
+
+/// Adds the terms of `a x` that come from stored elements in these rows.
+unsafe fn add_stored<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usize>, x: Line<T>, skip_diagonal: bool) {
+    let parts = |stored: Range<usize>, diagonal| {
+        let parts = if skip_diagonal { around(stored, diagonal) } else { [stored, 0..0] };
+        parts.into_iter().filter(|part| !part.is_empty())
+    };
+    vectorized(
+        #[inline(always)]
+        // SAFETY: the caller's promise, and only stored elements are read.
+        || unsafe {
+            if a.runs_down_columns() {
+                let reached = rows.start.saturating_sub(a.structure.below)..a.cols.min(rows.end + a.structure.above);
+                for col in reached {
+                    for part in parts(intersection(a.structure.rows_of(col, a.rows), rows.clone()), col) {
+                        let sums = sums.part(part.start - rows.start..part.end - rows.start);
+                        add_multiple(sums, Line::<T>::of(a, part, col), x.get(col));
+                    }
+                }
+            } else {
+                let across = a.t();
+                for (index, row) in rows.clone().enumerate() {
+                    for part in parts(across.structure.rows_of(row, a.cols), row) {
+                        sums.set(index, sums.get(index) + dot(Line::of(&across, part.clone(), row), x.part(part)));
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// `c = alpha x y + beta c` for a column `x` and a row `y`, on the stored part of `c`.
+pub unsafe fn rank_one<S: Number>(
+    c: &Operand,
+    alpha: Factor<S>,
+    [x, y]: [&Operand; 2],
+    beta: Factor<S>,
+    threads: Threads,
+) -> Result<()> {
+    if !c.runs_down_columns() {
+        // SAFETY: the same elements.
+        return unsafe { rank_one(&c.t(), alpha, [&y.t(), &x.t()], beta, threads) };
+    }
+    map::for_lines([c, c, c], threads, &|_, rows, col| {
+        let (c, x) = (Line::<S>::of(c, rows.clone(), col), Line::<S>::of(x, rows, 0));
+        vectorized(
+            #[inline(always)]
+            // SAFETY: the caller's promise, and these rows are stored.
+            move || unsafe {
+                let y = element::<S>(y, 0, col);
+                if beta.is_zero() {
+                    zip(c, x, x, |stored, _| alpha.times(x.value(stored) * y));
+                } else {
+                    zip(c, x, c, |stored, c| alpha.times(x.value(stored) * y) + beta.times(c));
+                }
+            },
+        );
+    })
+}
