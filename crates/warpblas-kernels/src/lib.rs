@@ -4,6 +4,7 @@
 //! [`Variant`], which builds its kernel on demand. No variant depends on the size of a problem.
 
 mod gemm;
+mod map;
 mod parts;
 mod plan;
 mod variant;

@@ -3,6 +3,7 @@
 use warpblas_ptx::ir::Kernel;
 
 use crate::gemm::portable::Portable;
+use crate::map::Elementwise;
 
 /// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
 pub const FORCEABLE: &[&str] = &["portable_large", "portable_small"];
@@ -68,5 +69,6 @@ macro_rules! families {
 }
 
 families! {
+    Elementwise,
     Portable,
 }

@@ -1,6 +1,8 @@
 //! From an operation to launches.
 
 mod gemm;
+mod map;
+mod update;
 
 use smallvec::SmallVec;
 use warpblas_core::{Error, ErrorKind, Op, Product, Result};
@@ -83,6 +85,9 @@ impl Planner<'_> {
     fn op(&mut self, op: Op) -> Result<()> {
         match op.simplified() {
             None => Ok(()),
+            Some(Op::Map(map)) => self.map(map),
+            Some(Op::Rotate(rotate)) => self.rotate(rotate),
+            Some(Op::Product(product)) if update::is_update(&product) => self.update(product),
             Some(Op::Product(product)) => product.terms().try_for_each(|term| self.product(term)),
             Some(op) => Err(Error::new(ErrorKind::Unsupported, format_args!("no kernel runs {op:?}"))),
         }

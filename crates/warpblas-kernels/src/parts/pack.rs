@@ -1,0 +1,170 @@
+//! Neighbouring elements as the bits that memory holds, so that they move in wide accesses and copy exactly.
+
+use half::{bf16, f16};
+use warpblas_core::DType;
+use warpblas_ptx::build::*;
+
+use super::number::round_to_bf16;
+use super::{Number, Precision};
+
+/// The widest access.
+pub(crate) const WIDE_BYTES: usize = 16;
+
+/// `len` elements in 32-bit words. A lone 16-bit element is the low half of its word.
+#[derive(Clone, Debug)]
+pub(crate) struct Pack {
+    pub dtype: DType,
+    pub len: usize,
+    pub words: Vec<Val<u32>>,
+}
+
+impl Pack {
+    /// The elements that fill the widest access.
+    pub fn wide_len(dtype: DType) -> usize {
+        WIDE_BYTES / dtype.bytes()
+    }
+
+    /// The alignment that every element of `dtype` has.
+    pub fn least_alignment(dtype: DType) -> usize {
+        if dtype.is_complex() { dtype.bytes() / 2 } else { dtype.bytes() }
+    }
+
+    pub fn zeros(dtype: DType, len: usize) -> Self {
+        Self { dtype, len, words: vec![val(0); (len * dtype.bytes()).div_ceil(4)] }
+    }
+
+    /// Reads in accesses of `alignment` bytes, or in one if the pack is smaller.
+    #[track_caller]
+    pub fn load(dtype: DType, len: usize, at: Global, alignment: usize) -> Self {
+        let (bytes, mut words) = (len * dtype.bytes(), Vec::new());
+        if bytes == 2 {
+            return Self { dtype, len, words: vec![at.load::<u16>().cast()] };
+        }
+        for start in (0..bytes).step_by(alignment) {
+            words.extend(at.offset(start as i64).load_vector::<u32>(alignment.min(bytes) / 4));
+        }
+        Self { dtype, len, words }
+    }
+
+    /// Writes as [`Self::load`] reads.
+    #[track_caller]
+    pub fn store(&self, at: Global, alignment: usize) {
+        if self.len * self.dtype.bytes() == 2 {
+            return at.store(self.words[0].cast::<u16>());
+        }
+        for (index, words) in self.words.chunks(alignment / 4).enumerate() {
+            at.offset((index * alignment) as i64).store_vector(words);
+        }
+    }
+
+    /// Lone elements, side by side.
+    pub fn gather(elements: &[Self]) -> Self {
+        let (dtype, words) = (elements[0].dtype, elements.iter().flat_map(|element| element.words.iter().copied()));
+        let words: Vec<_> = words.collect();
+        Self { dtype, len: elements.len(), words: if dtype.is_half() { pair_up(&words) } else { words } }
+    }
+
+    /// The values of the elements. `F` is at least as precise as they are.
+    pub fn numbers<F: Precision>(&self) -> Vec<Number<F>> {
+        let halves = || self.words.iter().flat_map(|word| word.split::<u16>()).take(self.len);
+        let parts: Vec<Val<F>> = match self.dtype {
+            DType::F16 => halves().map(|bits| bits.bitcast::<f16>().cast::<f32>().cast()).collect(),
+            DType::BF16 => halves().map(|bits| bits.bitcast::<bf16>().cast::<f32>().cast()).collect(),
+            DType::F32 | DType::C32 => from_words::<f32>(&self.words).into_iter().map(Val::cast).collect(),
+            DType::F64 | DType::C64 => from_words::<f64>(&self.words).into_iter().map(Val::cast).collect(),
+        };
+        parts.chunks(parts.len() / self.len).map(Number::from_parts).collect()
+    }
+
+    /// `numbers`, each rounded once to `dtype`. Real ones may become complex.
+    pub fn rounded<F: Precision>(dtype: DType, numbers: &[Number<F>]) -> Self {
+        let zero = dtype.is_complex().then(|| val(F::from(0.0)));
+        let parts = numbers.iter().flat_map(|number| Number { im: number.im.or(zero), ..*number }.parts());
+        let halves = |round: fn(Val<f32>) -> Val<u16>| {
+            pair_up(&parts.clone().map(|part| round(round_to_odd(part)).cast()).collect::<Vec<_>>())
+        };
+        let words = match dtype {
+            DType::F16 => halves(|part| part.cast::<f16>().bitcast()),
+            DType::BF16 => halves(|part| round_to_bf16(part).bitcast()),
+            DType::F32 | DType::C32 => to_words(&parts.map(Val::cast::<f32>).collect::<Vec<_>>()),
+            DType::F64 | DType::C64 => to_words(&parts.map(Val::cast::<f64>).collect::<Vec<_>>()),
+        };
+        Self { dtype, len: numbers.len(), words }
+    }
+
+    /// The conjugates where `condition` holds. Only sign bits change, even in a NaN.
+    pub fn conj_if(mut self, condition: Val<bool>) -> Self {
+        if self.dtype.is_complex() {
+            let (sign, each) = (condition.select(val(1 << 31), 0), self.dtype.bytes() / 4);
+            self.words.chunks_mut(each).for_each(|element| element[each - 1] = element[each - 1] ^ sign);
+        }
+        self
+    }
+
+    /// Without the imaginary part of each element whose index satisfies `condition`.
+    pub fn real_if(mut self, condition: impl Fn(usize) -> Val<bool>) -> Self {
+        if self.dtype.is_complex() {
+            let each = self.dtype.bytes() / 4;
+            for (index, element) in self.words.chunks_mut(each).enumerate() {
+                let real = condition(index);
+                element[each / 2..].iter_mut().for_each(|word| *word = real.select(val(0), *word));
+            }
+        }
+        self
+    }
+}
+
+/// Joins the low halves of each two words.
+fn pair_up(halves: &[Val<u32>]) -> Vec<Val<u32>> {
+    let join = |pair: &[Val<u32>]| match *pair {
+        [low, high] => Val::join(low.cast::<u16>(), high.cast::<u16>()),
+        _ => pair[0],
+    };
+    halves.chunks(2).map(join).collect()
+}
+
+/// Narrows so that a second rounding, to 16 bits, gives what one rounding would have.
+fn round_to_odd<F: Precision>(value: Val<F>) -> Val<f32> {
+    let nearest = value.cast::<f32>();
+    if size_of::<F>() == 4 {
+        return nearest;
+    }
+    let (back, bits) = (nearest.cast::<F>(), nearest.bitcast::<u32>());
+    let toward_zero = back.abs().gt(value.abs()).select(bits - 1, bits);
+    back.ne(value).select(toward_zero | 1, bits).bitcast()
+}
+
+/// The bits of 32-bit or 64-bit values.
+pub(crate) fn to_words<T: Bits>(values: &[Val<T>]) -> Vec<Val<u32>> {
+    let words = |value: &Val<T>| if size_of::<T>() == 8 { value.split().to_vec() } else { vec![value.bitcast()] };
+    values.iter().flat_map(words).collect()
+}
+
+/// The inverse of [`to_words`].
+pub(crate) fn from_words<T: Bits>(words: &[Val<u32>]) -> Vec<Val<T>> {
+    let value = |words: &[Val<u32>]| if let [low, high] = *words { Val::join(low, high) } else { words[0].bitcast() };
+    words.chunks(size_of::<T>() / 4).map(value).collect()
+}
+
+/// A [`Pack`] that can be assigned.
+#[derive(Clone, Debug)]
+pub(crate) struct PackVar {
+    dtype: DType,
+    len: usize,
+    words: Vec<Var<u32>>,
+}
+
+impl PackVar {
+    pub fn new(initial: &Pack) -> Self {
+        Self { dtype: initial.dtype, len: initial.len, words: initial.words.iter().copied().map(Var::new).collect() }
+    }
+
+    pub fn get(&self) -> Pack {
+        Pack { dtype: self.dtype, len: self.len, words: self.words.iter().map(|word| word.get()).collect() }
+    }
+
+    pub fn set(&self, value: &Pack) {
+        assert_eq!((self.dtype, self.len), (value.dtype, value.len), "a pack keeps its type and length");
+        self.words.iter().zip(&value.words).for_each(|(word, &value)| word.set(value));
+    }
+}
