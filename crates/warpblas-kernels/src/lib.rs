@@ -5,8 +5,10 @@
 
 mod gemm;
 mod map;
+mod matvec;
 mod parts;
 mod plan;
+mod solve;
 mod variant;
 
 pub use plan::{COUNTER_BYTES, Gpu, Plan, Resources, Step, plan};

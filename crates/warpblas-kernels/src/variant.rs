@@ -4,9 +4,11 @@ use warpblas_ptx::ir::Kernel;
 
 use crate::gemm::portable::Portable;
 use crate::map::Elementwise;
+use crate::matvec::Matvec;
+use crate::solve::Solver;
 
 /// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
-pub const FORCEABLE: &[&str] = &["portable_large", "portable_small"];
+pub const FORCEABLE: &[&str] = &["portable_large", "portable_small", "solve_chain"];
 
 /// What a family's description of one kernel can do.
 pub(crate) trait Family: Copy {
@@ -71,4 +73,6 @@ macro_rules! families {
 families! {
     Elementwise,
     Portable,
+    Matvec,
+    Solver,
 }

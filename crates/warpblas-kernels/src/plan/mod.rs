@@ -2,6 +2,8 @@
 
 mod gemm;
 mod map;
+mod matvec;
+mod triangular;
 mod update;
 
 use smallvec::SmallVec;
@@ -89,12 +91,17 @@ impl Planner<'_> {
             Some(Op::Rotate(rotate)) => self.rotate(rotate),
             Some(Op::Product(product)) if update::is_update(&product) => self.update(product),
             Some(Op::Product(product)) => product.terms().try_for_each(|term| self.product(term)),
+            Some(Op::TriangularProduct(product)) => self.triangular_product(product),
+            Some(Op::Solve(system)) => self.solve(system),
             Some(op) => Err(Error::new(ErrorKind::Unsupported, format_args!("no kernel runs {op:?}"))),
         }
     }
 
     fn product(&mut self, product: Product) -> Result<()> {
-        self.gemm(product)
+        match matvec::as_matvec(product) {
+            Some(product) => self.matvec(product),
+            None => self.gemm(product),
+        }
     }
 
     fn push(&mut self, variant: impl Into<Variant>, launch: Launch) {

@@ -1,0 +1,203 @@
+//! Which kernel a matrix-vector product gets, and how it is divided to fill the GPU.
+
+use warpblas_core::{Batch, Error, ErrorKind, Operand, Product, Result};
+
+use super::Planner;
+use crate::matvec::{
+    Band, Direct, Form, Gather, Matvec, Method, Partials, Split, THREADS, Tiling, patch_cols, patch_rows,
+};
+
+/// The longest side that gets a thread for each output, alone and in a batch that fills the GPU.
+const TINY: usize = 16;
+const TINY_IN_BATCH: usize = 64;
+/// Blocks for each multiprocessor that keep the memory busy, so that sums need not be split.
+const ENOUGH_BLOCKS: usize = 3;
+/// Blocks for each multiprocessor once they are split: enough that the last ones to end matter little.
+const SPLIT_BLOCKS: usize = 8;
+/// Steps of a block that pay for its partial sums.
+const LEAST_STEPS: usize = 2;
+/// The threads down a column that a team has if the shape allows: runs of 512 bytes.
+const TEAM_HEIGHT: usize = 32;
+
+/// All that decides the order of a product's sums. It holds for any part of the batch that it was made for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Division {
+    Direct,
+    Band(Band),
+    Split(Form, Split),
+    Tiles(Tiling),
+}
+
+impl Division {
+    fn method(self) -> Method {
+        match self {
+            Self::Direct => Method::Direct,
+            Self::Band(_) => Method::Band,
+            Self::Split(form, _) => Method::Patches(form),
+            Self::Tiles(_) => Method::Patches(Form::Mirrored),
+        }
+    }
+
+    fn slots(self) -> usize {
+        match self {
+            Self::Split(_, split) if split.chunks > 1 => split.chunks as usize,
+            Self::Tiles(tiling) => tiling.slots(),
+            _ => 0,
+        }
+    }
+
+    /// The scratch that one product with the output `y` needs.
+    pub fn scratch_bytes(self, y: &Operand) -> usize {
+        y.rows.saturating_mul(self.slots() * y.dtype.scalar().bytes())
+    }
+}
+
+/// `product` or its transpose, if either has a matrix times one plain column.
+pub(super) fn as_matvec(product: Product) -> Option<Product> {
+    let fits = |Product { b, c, .. }: &Product| c.cols == 1 && b.is_general() && (c.is_general() || c.rows == 1);
+    [product, product.t()].into_iter().find(fits)
+}
+
+/// How many problems of `blocks` blocks each fit in one grid.
+pub(super) fn per_grid(blocks: usize) -> Result<usize> {
+    match i32::MAX as usize / blocks {
+        0 => Err(Error::new(ErrorKind::TooLarge, "the output has more parts than a GPU has blocks")),
+        problems => Ok(problems),
+    }
+}
+
+impl Planner<'_> {
+    /// A product that [`as_matvec`] gave.
+    pub(super) fn matvec(&mut self, product: Product) -> Result<()> {
+        self.divided_matvec(product, self.divide_matvec(&product))
+    }
+
+    pub(super) fn divide_matvec(&self, product: &Product) -> Division {
+        let (stored, form) = Form::of(product.a);
+        let (count, multiprocessors) = (product.count, self.gpu.multiprocessors as usize);
+        let outputs = product.c.rows.saturating_mul(count);
+        let side = stored.rows.max(stored.cols);
+        let kernel = |method| Matvec { dtype: stored.dtype, method };
+
+        let height = (outputs / (SPLIT_BLOCKS * multiprocessors)).max(THREADS as usize / 4);
+        let band = Band::new(stored, form, height);
+        let tiny = side <= TINY || (side <= TINY_IN_BATCH && outputs >= THREADS as usize * multiprocessors);
+        let able = [(side <= Direct::LIMIT).then_some(Method::Direct), band.map(|_| Method::Band)];
+        let best = if tiny { Method::Direct } else { able[1].unwrap_or(Method::Patches(form)) };
+        let others = able.into_iter().flatten().chain([Method::Patches(form)]).map(kernel);
+
+        let aligned = is_aligned(&stored, count) && (form != Form::Columns || is_aligned(&product.b, count));
+        let blocks = |each: usize| (each * multiprocessors).div_ceil(count);
+        match (self.choose(kernel(best), others).method, band) {
+            (Method::Direct, _) => Division::Direct,
+            (Method::Band, Some(band)) => Division::Band(band),
+            _ if form == Form::Mirrored => Division::Tiles(tiling(&stored, aligned, blocks(SPLIT_BLOCKS))),
+            _ => Division::Split(form, split(&stored, form, aligned, [ENOUGH_BLOCKS, SPLIT_BLOCKS].map(blocks))),
+        }
+    }
+
+    /// Runs as much of the batch at once as the grid and the scratch allow.
+    pub(super) fn divided_matvec(&mut self, product: Product, division: Division) -> Result<()> {
+        let (stored, slots) = (Form::of(product.a).0, division.slots());
+        let (blocks, tiling) = match division {
+            // Its limit is on threads, of which it has one for each output.
+            Division::Direct => (product.c.rows, None),
+            Division::Band(band) => (band.blocks(), None),
+            Division::Split(_, split) => (split.strips as usize * split.chunks as usize, None),
+            Division::Tiles(tiling) => (tiling.blocks(), Some(tiling)),
+        };
+        let gather = (slots > 0).then(|| Gather::new(product.c.rows, slots, tiling));
+        let bytes = division.scratch_bytes(&product.c);
+        let in_scratch = (self.scratch_left() / 256 * 256).checked_div(bytes).unwrap_or(usize::MAX).max(1);
+        let at_once = per_grid(blocks.max(gather.map_or(0, Gather::blocks)))?.min(in_scratch).min(product.count);
+        let kernel = |method| Matvec { dtype: stored.dtype, method };
+
+        self.with_scratch(bytes * at_once, |planner, address| {
+            let partials = Partials { address, slots: slots as u64 };
+            for first in (0..product.count).step_by(at_once) {
+                let [stored, a, b, c] = [stored, product.a, product.b, product.c].map(|all| all.skip_batch(first));
+                let part = Product { a, b, c, count: at_once.min(product.count - first), ..product };
+                let launch = match division {
+                    Division::Direct => Direct::launch(&part),
+                    Division::Band(band) => band.launch(&part, stored),
+                    Division::Split(_, split) => split.launch(&part, stored, partials),
+                    Division::Tiles(tiling) => tiling.launch(&part, stored, partials),
+                };
+                planner.push(kernel(division.method()), launch);
+                if let Some(gather) = gather {
+                    planner.push(kernel(Method::Gather), gather.launch(&part, partials));
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Whether every column of `count` matrices is contiguous and starts at a multiple of 16 bytes.
+fn is_aligned(operand: &Operand, count: usize) -> bool {
+    let whole = |stride: isize, size: usize| size == 1 || stride % patch_rows(operand.dtype) as isize == 0;
+    let batch = matches!(operand.batch, Batch::Strided(stride) if whole(stride, count));
+    let columns = operand.row_stride == 1 && !operand.is_packed() && whole(operand.col_stride, operand.cols);
+    operand.address.is_multiple_of(16) && columns && batch
+}
+
+/// A count for a kernel's parameters. One too large for them is too large for a grid too, and is refused there.
+fn saturated(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}
+
+/// Strips and chunks that make `enough` blocks without splitting sums, or else about `wanted`.
+fn split(stored: &Operand, form: Form, aligned: bool, [enough, wanted]: [usize; 2]) -> Split {
+    let (dtype, threads) = (stored.dtype, THREADS as usize);
+    let (rows, cols) = (patch_rows(dtype) as usize, patch_cols(dtype) as usize);
+    let band = stored.structure.below.min(stored.rows) + stored.structure.above.min(stored.cols);
+    // Half of a triangle's blocks are empty.
+    let is_triangle = stored.structure.triangle().is_some() && band >= stored.rows.max(stored.cols) / 2;
+    let [enough, wanted] = [enough, wanted].map(|blocks| blocks << usize::from(is_triangle));
+
+    // For a team of some height: its strips, the most terms that one of them has, and the terms in a step.
+    let shape = |height: usize| {
+        let (down, across) = (height * rows, threads / height * cols);
+        if form == Form::Rows {
+            (stored.rows.div_ceil(down), stored.cols.min(band + down), across)
+        } else {
+            (stored.cols.div_ceil(across), stored.rows.min(band + cols + Split::column_start(dtype) as usize), down)
+        }
+    };
+    let tallest = stored.rows.min(band + 1).div_ceil(rows).next_power_of_two().min(threads);
+    let mut height = tallest.min(TEAM_HEIGHT);
+    if form == Form::Rows && band < stored.cols {
+        // A strip spans its own height more columns than the band has, and most of those patches are partial.
+        height = height.min((tallest / 4).max(8));
+    }
+    // A taller team is a narrower one: for few columns, or to have more strips of them.
+    let too_wide = |height: usize| threads / height * cols >= 2 * stored.cols;
+    let too_few = |height: usize| form == Form::Columns && shape(height).0 < enough;
+    while height < tallest && (too_wide(height) || too_few(height)) {
+        height *= 2;
+    }
+
+    let (strips, terms, step) = shape(height);
+    let chunks = if strips >= enough { 1 } else { (wanted / strips).max(2) };
+    let chunk = terms.div_ceil(chunks).next_multiple_of(step).max(LEAST_STEPS * step);
+    Split {
+        chunk: chunk as u64,
+        chunks: terms.div_ceil(chunk) as u32,
+        strips: saturated(strips),
+        height_log: height.ilog2(),
+        aligned: aligned.into(),
+    }
+}
+
+/// The largest tiles, and so the fewest partial sums, that make `wanted` blocks with work to do.
+fn tiling(stored: &Operand, aligned: bool, wanted: usize) -> Tiling {
+    let band = stored.structure.below + stored.structure.above;
+    let with_side = |side_log: u32| {
+        let tiles = stored.rows.div_ceil(1 << side_log);
+        let reach = band.div_ceil(1 << side_log).min(tiles - 1);
+        Tiling { side_log, tiles: saturated(tiles), reach: saturated(reach), aligned: aligned.into() }
+    };
+    let side_logs = Tiling::side_logs(stored.dtype);
+    let smallest = with_side(*side_logs.start());
+    side_logs.rev().map(with_side).find(|tiling| tiling.blocks() / 2 >= wanted).unwrap_or(smallest)
+}

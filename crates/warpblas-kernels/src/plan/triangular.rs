@@ -1,0 +1,150 @@
+//! Products and solves in place with a triangular matrix.
+
+use warpblas_core::{Coefficient, Error, ErrorKind, Op, Product, Result, Triangle, Triangular};
+
+use super::Planner;
+use super::matvec::per_grid;
+use crate::solve::{Chain, Direct, Panel, Solver};
+
+/// The largest triangle that gets a thread for each right-hand side even if there are few.
+const TINY: usize = 12;
+/// The most right-hand sides that chains solve sooner than a recursion into products does.
+const FEW_COLUMNS: usize = 32;
+/// A panel of a product is a multiple of this many columns if it can be, which suits every tile.
+const PANEL_COLUMNS: usize = 256;
+
+impl Planner<'_> {
+    /// Multiplies a copy of `b` back into it, as much at a time as the scratch holds.
+    pub(super) fn triangular_product(&mut self, whole: Triangular) -> Result<()> {
+        let b = whole.b;
+        // The order of the sums is settled for the whole, so that panels cannot change it.
+        let division = (b.cols == 1).then(|| self.divide_matvec(&whole.product_through(0).1));
+        let column_bytes = b.rows * b.dtype.bytes();
+        let partial_bytes = division.map_or(0, |division| division.scratch_bytes(&b));
+        // Each of the two is rounded up to 256 bytes.
+        let room = (self.scratch_left() / 256).saturating_sub(usize::from(partial_bytes > 0)) * 256;
+        let columns = (room / column_bytes.saturating_add(partial_bytes)).max(1);
+        let count = (columns / b.cols).clamp(1, whole.count);
+        let cols = match columns {
+            _ if columns >= b.cols => b.cols,
+            ..PANEL_COLUMNS => columns,
+            _ => columns - columns % PANEL_COLUMNS,
+        };
+
+        self.with_scratch(column_bytes * cols * count, |planner, scratch| {
+            for part in parts_of_batch(whole, count) {
+                for left in (0..b.cols).step_by(cols) {
+                    let b = part.b.block(0..b.rows, left..b.cols.min(left + cols));
+                    let (copy, product) = Triangular { b, ..part }.product_through(scratch);
+                    planner.op(Op::Map(copy))?;
+                    match division {
+                        Some(division) => planner.divided_matvec(product, division)?,
+                        None => planner.gemm(product)?,
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn solve(&mut self, system: Triangular) -> Result<()> {
+        let (dtype, order, cols) = (system.b.dtype, system.b.rows, system.b.cols);
+        if order > Chain::ORDER {
+            let text = format_args!("a has order {order}; a GPU solves up to {}", Chain::ORDER);
+            return Err(Error::new(ErrorKind::TooLarge, text));
+        }
+        let (chain, panel) = (Chain { dtype, several: cols > 1 }, panel_for(&system));
+        let thin_batch = cols < 8 && cols.saturating_mul(system.count) >= 64 * self.gpu.multiprocessors as usize;
+        let plain = !system.a.is_packed() && !system.a.structure.is_banded();
+        // Each kernel, whether it can solve this, and whether it should; the first that should is the best.
+        let kernels = [
+            (
+                Solver::Direct(Direct { dtype }),
+                order <= Direct::ORDER && cols <= i32::MAX as usize,
+                order <= TINY || thin_batch,
+            ),
+            (
+                Solver::Chain(chain),
+                chain.shape(&system)[0] <= Chain::MOST_LINKED,
+                cols == 1 || (cols <= FEW_COLUMNS && order > panel.order()),
+            ),
+            (Solver::Panel(panel), plain, true),
+        ];
+        let able = || kernels.into_iter().filter(|&(_, can, _)| can);
+        let best = able().find(|&(_, _, should)| should).map_or(Solver::Chain(chain), |(kernel, ..)| kernel);
+
+        match self.choose(best, able().map(|(kernel, ..)| kernel)) {
+            kernel @ Solver::Direct(direct) => {
+                parts_of_batch(system, per_grid(cols)?).for_each(|part| self.push(kernel, direct.launch(&part)));
+                Ok(())
+            }
+            Solver::Chain(chain) => self.chains(system, chain),
+            Solver::Panel(_) if order > panel.order() && matches!(system.alpha, Coefficient::Device { .. }) => self
+                .with_scratch(Panel::GATE_BYTES, |planner, gates| {
+                    planner.halves(system, Panel::gates(gates), Some(gates))
+                }),
+            Solver::Panel(_) => self.halves(system, [1.0, -1.0].map(Coefficient::real), None),
+        }
+    }
+
+    fn chains(&mut self, system: Triangular, chain: Chain) -> Result<()> {
+        let [groups, links] = chain.shape(&system);
+        let (counters, most) = if links > 1 { (self.counters(), Chain::MOST_LINKED / groups) } else { (0, usize::MAX) };
+        for part in parts_of_batch(system, per_grid(groups * links)?.min(most)) {
+            self.push(Solver::Chain(chain), chain.launch(&part, counters));
+        }
+        Ok(())
+    }
+
+    /// Solves one half, subtracts its product from the other, and solves that. Each row meets alpha
+    /// in the first step that touches it, and `signs` after that. The first launch writes `gates`.
+    fn halves(&mut self, system: Triangular, signs: [Coefficient; 2], gates: Option<u64>) -> Result<()> {
+        let Triangular { alpha, a, b, count, math } = system;
+        let panel = panel_for(&system);
+        if a.rows <= panel.order() {
+            for part in parts_of_batch(system, per_grid(Panel::blocks(&system))?) {
+                self.push(Solver::Panel(panel), panel.launch(&part, gates));
+            }
+            return Ok(());
+        }
+        // Only the last block is short, so all of them stay as aligned as the operands are.
+        let middle = a.rows.div_ceil(panel.order()).div_ceil(2) * panel.order();
+        let (mut first, mut second) = (0..middle, middle..a.rows);
+        if a.structure.triangle() == Some(Triangle::Upper) {
+            (first, second) = (second, first);
+        }
+        let between = a.block(second.clone(), first.clone());
+        let [first, second] = [first, second].map(|rows| Triangular {
+            a: a.block(rows.clone(), rows.clone()),
+            b: b.block(rows, 0..b.cols),
+            ..system
+        });
+        let [one, minus_one] = signs;
+        self.halves(first, signs, gates)?;
+        let (b, c) = (first.b, second.b);
+        self.op(Op::Product(Product {
+            alpha: minus_one,
+            a: between,
+            b,
+            beta: alpha,
+            c,
+            symmetrized: false,
+            count,
+            math,
+        }))?;
+        self.halves(Triangular { alpha: one, ..second }, signs, None)
+    }
+}
+
+fn panel_for(system: &Triangular) -> Panel {
+    let small = Panel { dtype: system.b.dtype, large: false };
+    Panel { large: system.a.rows > small.order(), ..small }
+}
+
+/// The batch, `at_once` systems at a time.
+fn parts_of_batch(whole: Triangular, at_once: usize) -> impl Iterator<Item = Triangular> {
+    (0..whole.count).step_by(at_once).map(move |first| {
+        let (a, b) = (whole.a.skip_batch(first), whole.b.skip_batch(first));
+        Triangular { a, b, count: at_once.min(whole.count - first), ..whole }
+    })
+}
