@@ -1,0 +1,134 @@
+//! Small kernels that show whether a GPU does what the emulator says it does.
+//!
+//! Each exercises one instruction, or one family of them, on fixed data.
+
+mod case;
+mod copies;
+mod products;
+mod scalars;
+mod sheet;
+mod warps;
+
+use warpblas_ptx::ir::{Header, Kernel, Target};
+
+use self::case::Case;
+use crate::emulated::{Architecture, Config, Emulated};
+use crate::{Driver, Properties};
+
+/// How many differences an error spells out.
+const DIFFERENCES_SHOWN: usize = 6;
+
+/// One kernel and its data.
+pub struct Probe {
+    header: Header,
+    case: Box<dyn Fn(Header) -> Case + Send + Sync>,
+}
+
+/// Every probe. Their kernels are built only when they are asked for.
+pub fn all() -> Vec<Probe> {
+    [scalars::probes(), warps::probes(), products::probes(), copies::probes()].into_iter().flatten().collect()
+}
+
+impl Probe {
+    fn new(name: &str, target: Target, threads: u32, case: impl Fn(Header) -> Case + Send + Sync + 'static) -> Self {
+        Self { header: Header::new(format!("probe_{name}"), target, threads), case: Box::new(case) }
+    }
+
+    /// Its name, which is also its kernel's.
+    pub fn name(&self) -> &str {
+        &self.header.name
+    }
+
+    /// Whether this GPU has its instructions.
+    pub fn runs_on(&self, properties: &Properties) -> bool {
+        self.header.target.runs_on(properties.capability.0, properties.capability.1)
+    }
+
+    /// Its kernel.
+    pub fn kernel(&self) -> Kernel {
+        self.case().kernel
+    }
+
+    /// Runs it on `driver` and on a fresh emulator, and says how well they agree.
+    ///
+    /// They must agree bit for bit, NaN payloads aside, except in tensor-core sums that are not exact.
+    /// Those must lie within the documented rounding of the true sum.
+    ///
+    /// # Errors
+    ///
+    /// The first few values that break that rule, with their inputs; or the failure of either driver.
+    pub fn compare(&self, driver: &dyn Driver) -> Result<String, String> {
+        let case = self.case();
+        let model = case.run(&emulator()).map_err(|error| format!("on the emulator: {error}"))?;
+        let actual = case.run(driver).map_err(|error| error.to_string())?;
+        judge(&case, &actual, &model)
+    }
+
+    fn case(&self) -> Case {
+        (self.case)(self.header.clone())
+    }
+}
+
+impl std::fmt::Debug for Probe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Probe").field(&self.name()).finish()
+    }
+}
+
+fn judge(case: &Case, actual: &[u64], model: &[u64]) -> Result<String, String> {
+    let different: Vec<usize> = (0..model.len()).filter(|&i| !case.expected[i].is_same(actual[i], model[i])).collect();
+    let is_wrong = |&i: &usize| case.expected[i].rounding.is_none() || !case.expected[i].admits(actual[i]);
+    let wrong: Vec<usize> = different.iter().copied().filter(is_wrong).collect();
+    let explain = |&i: &usize| {
+        let (expected, about) = (&case.expected[i], (case.describe)(i, actual));
+        let (actual, model) = (expected.show(actual[i]), expected.show(model[i]));
+        format!("\n  device {actual}, emulator {model}, expected {expected}: {about}")
+    };
+    let summary = format!("{} of {} values bit-identical", model.len() - different.len(), model.len());
+    if !wrong.is_empty() {
+        let examples: String = wrong.iter().take(DIFFERENCES_SHOWN).map(explain).collect();
+        return Err(format!("{summary}, and {} wrong; the first are{examples}", wrong.len()));
+    }
+    Ok(match different.first() {
+        None => summary,
+        Some(first) => format!("{summary}, and the rest within rounding; the first is{}", explain(first)),
+    })
+}
+
+fn emulator() -> Emulated {
+    Emulated::new(Config { architecture: Architecture::Sm90, multiprocessors: 2, memory_bytes: 16 << 20, seed: 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_emulator_gives_what_plain_rust_does() {
+        for probe in all() {
+            let case = probe.case();
+            let values = case.run(&emulator()).unwrap_or_else(|error| panic!("{error}"));
+            assert!(!values.is_empty());
+            for (i, (expected, &value)) in case.expected.iter().zip(&values).enumerate() {
+                let about = || (case.describe)(i, &values);
+                assert!(expected.admits(value), "{probe:?}: {} for {expected}: {}", expected.show(value), about());
+            }
+        }
+    }
+
+    #[test]
+    fn a_last_bit_may_differ_only_where_sums_are_rounded() {
+        let judge_with = |name: &str, flipped: u64| {
+            let case = all().iter().find(|probe| probe.name() == name).unwrap().case();
+            let model = case.run(&emulator()).unwrap();
+            let mut actual = model.clone();
+            actual[5] ^= flipped;
+            judge(&case, &actual, &model)
+        };
+        let exact = judge_with("probe_wgmma_f16_k_k_n24", 1).unwrap_err();
+        assert!(exact.contains("1 wrong") && exact.contains("row 0, column 5"), "{exact}");
+        let rounded = judge_with("probe_wgmma_f16_cancelling", 1).unwrap();
+        assert!(rounded.starts_with("16383 of 16384 values bit-identical, and the rest within"), "{rounded}");
+        assert!(judge_with("probe_wgmma_f16_random", 1 << 12).is_err());
+    }
+}

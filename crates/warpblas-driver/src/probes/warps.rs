@@ -1,0 +1,56 @@
+//! Instructions in which the lanes of a warp work together.
+
+use warpblas_ptx::build::{Shared, elect_one, lane_index, store_matrices, sync_warp, thread_index, val};
+use warpblas_ptx::ir::Target;
+
+use super::Probe;
+use super::sheet::Sheet;
+
+/// Two warps, so that a lane's index differs from its thread's.
+const THREADS: u32 = 64;
+
+pub(super) fn probes() -> Vec<Probe> {
+    let probe = |name, target, fill: fn(&mut Sheet)| Probe::new(name, target, THREADS, move |h| Sheet::case(h, fill));
+    vec![
+        probe("shuffle", Target::Sm75, shuffles),
+        probe("elect", Target::Sm90a, elections),
+        probe("stmatrix", Target::Sm90a, matrices),
+    ]
+}
+
+fn shuffles(sheet: &mut Sheet) {
+    let (value_of, lane_of) = (|thread: usize| (thread as u64 + 1) * 0x1_0000_0101, |thread: usize| thread * 7 + 3);
+    let (wide, lane) = (sheet.input("value", &value_of), sheet.input("lane", &|thread| lane_of(thread) as u32));
+    let from = |thread: usize, lane: usize| value_of(thread / 32 * 32 + lane % 32);
+    let word = wide.cast::<u32>();
+    sheet.column("shuffle(5)", word.shuffle(5), &|t| from(t, 5) as u32);
+    sheet.column("shuffle(lane)", word.shuffle(lane), &|t| from(t, lane_of(t)) as u32);
+    sheet.column("shuffle(lane) of 64 bits", wide.shuffle(lane), &|t| from(t, lane_of(t)));
+    sheet.column("shuffle_xor(lane % 32)", word.shuffle_xor(lane & 31), &|t| from(t, t ^ lane_of(t)) as u32);
+    for mask in [1, 2, 4, 8, 16, 31] {
+        sheet.column(&format!("shuffle_xor({mask})"), wide.shuffle_xor(mask as u32), &|t| from(t, t ^ mask));
+    }
+}
+
+/// PTX does not say which lane wins, so neither does this.
+fn elections(sheet: &mut Sheet) {
+    let [first, second] = [elect_one(), elect_one()].map(|elected| elected.select(val(1u32), 0));
+    let winners = [1, 2, 4, 8, 16].iter().fold(first, |sum, &mask| sum + sum.shuffle_xor(mask));
+    sheet.column("lanes elected", winners, &|_| 1);
+    sheet.condition("the same lane wins twice", first.eq(second), &|_| true);
+}
+
+fn matrices(sheet: &mut Sheet) {
+    let pair_of = |thread: usize, matrix: usize| (matrix << 8 | thread) as u32 * 0x1_0001 + 0x8000_0000;
+    let pairs = [0, 1, 2, 3].map(|matrix| sheet.input(&format!("pair {matrix}"), &|thread| pair_of(thread, matrix)));
+    let rows = Shared::allocate(16 * THREADS, 16).offset(thread_index() / 32 * 512);
+    // Rows go in reverse, to show that each lane's own address counts.
+    store_matrices(rows.offset((lane_index() ^ 31) * 16), pairs);
+    sync_warp();
+    for (word, value) in rows.offset(lane_index() * 16).load_vector::<u32>(4).into_iter().enumerate() {
+        sheet.column(&format!("word {word} of the row at the lane's index"), value, &|thread| {
+            let row = 31 - thread % 32;
+            pair_of(thread / 32 * 32 + row % 8 * 4 + word, row / 8)
+        });
+    }
+}
