@@ -118,13 +118,15 @@ impl Cluster {
                 warp,
             };
             let before = (executor.warp.next, executor.warp.arrived_in);
-            let turns = executor.run(random.random_range(1..=LONGEST_GO)).map_err(|trap| {
+            let is_overdue = self.loop_turns > program.gpu.loop_budget || executor.timeline.now > Stamp::LAST_TIME;
+            // With no turns left, a warp stops at the end of the loop that it is in.
+            let most_turns = if is_overdue { 0 } else { random.random_range(1..=LONGEST_GO) };
+            let turns = executor.run(most_turns).map_err(|trap| {
                 let (block, thread, op) = executor.place(trap.lane);
                 trap.into_fault(Some(program.name()), Some(Place { block, thread, source: program.sources[op] }))
             })?;
             advanced |= turns > 0 || before != (executor.warp.next, executor.warp.arrived_in);
             self.loop_turns += turns;
-            let is_overdue = self.loop_turns > program.gpu.loop_budget || executor.timeline.now > Stamp::LAST_TIME;
             if is_overdue && let Some(Op::Repeat { .. }) = program.ops.get(executor.warp.next) {
                 let detail = format!("a loop has not ended after {} turns of the cluster's loops", self.loop_turns);
                 return Err(grid.fault(FaultKind::Deadlock, self.place(self.running[position]), &detail));

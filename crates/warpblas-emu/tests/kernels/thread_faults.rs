@@ -150,6 +150,10 @@ fn deadlocks() {
         blame(kit.zeros.await_counter(kit.either(64, 65)));
     });
     assert_caught(Deadlock, [1, 32], |kit| blame(for_range(0u32, val(100), kit.either(1, 0), |_| ())));
+    // This one never runs for long at a time, as each atomic lets the other warps in.
+    assert_caught(Deadlock, [1, 32], |kit| {
+        blame(while_loop(|| kit.zeros.atomic_add(kit.either(1, 0)).lt(99), || ()));
+    });
 }
 
 #[test]
