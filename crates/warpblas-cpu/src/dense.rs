@@ -1,20 +1,70 @@
 //! Products of general matrices on one thread: the only place that calls faer.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use faer::linalg::matmul::matmul_with_conj;
 use faer::{Accum, Conj, MatMut, MatRef, Par};
 use warpblas_core::{Operand, Result};
 
 use crate::number::{Factor, Number};
-use crate::pool::Threads;
+use crate::pool::{self, Threads};
 use crate::{map, matvec, scratch};
 
 /// Up to this many multiply-adds, faer packs nothing.
 const UNPACKED: usize = 16 * 16 * 16;
+/// The rows and columns of a panel of `b`. faer is a tenth faster on these than on a large matrix whole.
+const PANEL: [usize; 2] = [256, 1024];
 
 /// `c = alpha a b + beta c`.
 pub unsafe fn multiply<S: Number>(c: &Operand, alpha: Factor<S>, [a, b]: [&Operand; 2], beta: Factor<S>) -> Result<()> {
+    // SAFETY: the caller's promise, for blocks of the same operands.
+    unsafe {
+        if c.rows.min(c.cols) == 1 {
+            multiply_panel(c, alpha, [a, b], beta)
+        } else if !c.runs_down_columns() {
+            multiply(&c.t(), alpha, [&b.t(), &a.t()], beta)
+        } else {
+            for_panels::<S>(b, c.rows, |panel, along, cols| {
+                let beta = if along.start == 0 { beta } else { Factor::ONE };
+                multiply_panel(&c.block(0..c.rows, cols), alpha, [&a.block(0..a.rows, along), panel], beta)
+            })
+        }
+    }
+}
+
+/// Visits `b` in panels, with their rows and columns. faer packs only its left operand, and crawls if
+/// the columns of its right one are not contiguous, so a panel that serves enough `uses` is copied.
+#[inline]
+pub unsafe fn for_panels<S: Number>(
+    b: &Operand,
+    uses: usize,
+    mut visit: impl FnMut(&Operand, Range<usize>, Range<usize>) -> Result<()>,
+) -> Result<()> {
+    let [depth, width] = [b.rows.min(PANEL[0]), b.cols.min(PANEL[1])];
+    let mut panels = pool::pieces(0..b.cols, width)
+        .flat_map(|cols| pool::pieces(0..b.rows, depth).map(move |along| (along, cols.clone())));
+    if b.row_stride.unsigned_abs() <= 1 || uses < 96 || depth < 64 {
+        return panels.try_for_each(|(along, cols)| visit(&b.block(along.clone(), cols.clone()), along, cols));
+    }
+    // A gap keeps neighbouring columns out of the same sets of the cache.
+    let lead = depth + 8;
+    scratch::with_bytes(lead * width * size_of::<S>(), &mut |address| {
+        panels.try_for_each(|(along, cols)| {
+            let copy = Operand::strided(address, S::DTYPE, [along.len(), cols.len()], [1, lead as isize]);
+            // SAFETY: the caller's promise, and the scratch holds the largest panel.
+            unsafe { map::copy::<S>(&copy, &b.block(along.clone(), cols.clone()), Threads::Caller) }?;
+            visit(&copy, along, cols)
+        })
+    })
+}
+
+unsafe fn multiply_panel<S: Number>(
+    c: &Operand,
+    alpha: Factor<S>,
+    [a, b]: [&Operand; 2],
+    beta: Factor<S>,
+) -> Result<()> {
     let conj = |a: &Operand| if a.conjugate { Conj::Yes } else { Conj::No };
     // SAFETY: the caller's promise. faer's views are pointers and strides, and it reads nothing between.
     unsafe {
@@ -25,11 +75,16 @@ pub unsafe fn multiply<S: Number>(c: &Operand, alpha: Factor<S>, [a, b]: [&Opera
             return matvec::product::<S>(&c.t(), alpha, [&b.t(), &a.t()], beta, Threads::Caller);
         } else if a.cols == 1 {
             return matvec::rank_one(c, alpha, [a, b], beta, Threads::Caller);
-        } else if !c.runs_down_columns() {
-            return multiply(&c.t(), alpha, [&b.t(), &a.t()], beta);
         }
-        if c.rows.saturating_mul(c.cols).saturating_mul(a.cols) > UNPACKED {
-            check_room_for_packing()?;
+        let packs = c.rows.saturating_mul(c.cols).saturating_mul(a.cols) > UNPACKED;
+        match PACKING.get() {
+            Packing::Unused if packs => check_room_for_packing()?,
+            Packing::Freed if packs => {
+                return (0..c.cols).try_for_each(|j| {
+                    multiply_panel(&c.block(0..c.rows, j..j + 1), alpha, [a, &b.block(0..b.rows, j..j + 1)], beta)
+                });
+            }
+            _ => {}
         }
         let accumulate = if beta.is_zero() {
             Accum::Replace
@@ -41,24 +96,42 @@ pub unsafe fn multiply<S: Number>(c: &Operand, alpha: Factor<S>, [a, b]: [&Opera
             |a: &Operand| MatRef::from_raw_parts(a.address as *const S, a.rows, a.cols, a.row_stride, a.col_stride);
         let out = MatMut::from_raw_parts_mut(c.address as *mut S, c.rows, c.cols, c.row_stride, c.col_stride);
         matmul_with_conj(out, accumulate, view(a), conj(a), view(b), conj(b), alpha.value, Par::Seq);
+        if packs && PACKING.replace(Packing::Reserved) == Packing::Unused {
+            WATCH.with(|_| ());
+        }
     }
     Ok(())
 }
 
-/// A thread's first packed product makes faer reserve twice the last-level cache, and abort if it
-/// cannot. Reserving as much just before turns that into an error.
+/// The state of the buffer that faer keeps for each thread. It aborts if it cannot reserve it, and
+/// panics if it is called once that is freed, as from an `atexit` handler.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Packing {
+    Unused,
+    Reserved,
+    Freed,
+}
+
+/// Made just after faer's buffer, and so dropped just before it.
+struct Watch;
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        PACKING.set(Packing::Freed);
+    }
+}
+
+thread_local! {
+    static PACKING: Cell<Packing> = const { Cell::new(Packing::Unused) };
+    static WATCH: Watch = const { Watch };
+}
+
+/// faer's buffer is twice the last-level cache. Reserving as much just before makes a lack of room an error.
 fn check_room_for_packing() -> Result<()> {
-    thread_local! {
-        static CHECKED: Cell<bool> = const { Cell::new(false) };
-    }
-    if !CHECKED.get() {
-        scratch::with_bytes(2 * last_level_cache() + (1 << 20), &mut |address| {
-            std::hint::black_box(address);
-            Ok(())
-        })?;
-        CHECKED.set(true);
-    }
-    Ok(())
+    scratch::with_bytes(2 * last_level_cache() + (1 << 20), &mut |address| {
+        std::hint::black_box(address);
+        Ok(())
+    })
 }
 
 fn last_level_cache() -> usize {

@@ -9,7 +9,7 @@ pub unsafe fn plane<S: Number>(op: &Givens) {
     // SAFETY: the caller promises a scalar at each address, a real one at `c`.
     unsafe {
         let (a, b) = (load::<S>(op.a).to_c64(), load::<S>(op.b).to_c64());
-        let (r, c, s) = if S::DTYPE.is_complex() {
+        let (r, c, s) = if S::COMPLEX {
             complex_rotation(a, b)
         } else {
             let [r, z, c, s] = real_rotation(a.re, b.re, |c| S::from_c64(c.into()) == S::ZERO);

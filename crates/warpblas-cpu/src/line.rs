@@ -145,7 +145,7 @@ pub unsafe fn zip<O: Stored, X: Stored, Y: Stored>(out: Line<O>, x: Line<X>, y: 
     // SAFETY: every index is below the length, which the caller promises for all three.
     unsafe {
         for chunk in 0..chunks {
-            let at = chunk.wrapping_mul(CHUNK);
+            let at = opaque(chunk).wrapping_mul(CHUNK);
             let (xs, ys): ([X; CHUNK], [Y; CHUNK]) = (load(x.packed_at(at)), load(y.packed_at(at)));
             let mut results = [O::default(); CHUNK];
             for lane in 0..CHUNK {
@@ -166,7 +166,7 @@ pub unsafe fn exchange<T: Stored>(x: Line<T>, y: Line<T>, f: impl Fn(T, T) -> (T
     // SAFETY: every index is below the length, which the caller promises for both.
     unsafe {
         for chunk in 0..chunks {
-            let at = chunk.wrapping_mul(CHUNK);
+            let at = opaque(chunk).wrapping_mul(CHUNK);
             let (mut xs, mut ys): ([T; CHUNK], [T; CHUNK]) = (load(x.packed_at(at)), load(y.packed_at(at)));
             for lane in 0..CHUNK {
                 (xs[lane], ys[lane]) = f(xs[lane], ys[lane]);
@@ -182,47 +182,105 @@ pub unsafe fn exchange<T: Stored>(x: Line<T>, y: Line<T>, f: impl Fn(T, T) -> (T
     }
 }
 
-/// Merges `term(x, y)` of every pair, in `LANES` independent runs where the lines are contiguous.
+/// For each of `xs`, merges `term(x, y)` of every pair, in `LANES` independent runs where the lines are
+/// contiguous. Several `xs`, which must have one stride, share the loads of `y`.
 #[inline(always)]
-pub unsafe fn fold<const LANES: usize, X: Stored, Y: Stored, A: Copy>(
-    (x, y): (Line<X>, Line<Y>),
+pub unsafe fn fold<const LINES: usize, const LANES: usize, T: Stored, A: Copy>(
+    (xs, y): ([Line<T>; LINES], Line<T>),
     identity: A,
-    term: impl Fn(X, Y) -> A,
+    term: impl Fn(T, T) -> A,
     merge: impl Fn(A, A) -> A,
-) -> A {
-    let chunks = if (x.stride, y.stride) == (1, 1) { x.len / LANES } else { 0 };
-    let mut total = identity;
-    // SAFETY: every index is below the length, which the caller promises for both.
+) -> [A; LINES] {
+    let chunks = if (xs[0].stride, y.stride) == (1, 1) { y.len / LANES } else { 0 };
+    let mut totals = [identity; LINES];
+    // SAFETY: every index is below the length, which the caller promises for all the lines.
     unsafe {
         if chunks > 0 {
-            let mut lanes = [identity; LANES];
+            let mut runs = [[identity; LANES]; LINES];
             for chunk in 0..chunks {
-                let at = chunk.wrapping_mul(LANES);
-                let (xs, ys): ([X; LANES], [Y; LANES]) = (load(x.packed_at(at)), load(y.packed_at(at)));
-                for lane in 0..LANES {
-                    lanes[lane] = merge(lanes[lane], term(xs[lane], ys[lane]));
+                let at = opaque(chunk).wrapping_mul(LANES);
+                let y: [T; LANES] = load(y.packed_at(at));
+                for line in 0..LINES {
+                    let x: [T; LANES] = load(xs[line].packed_at(at));
+                    for lane in 0..LANES {
+                        runs[line][lane] = merge(runs[line][lane], term(x[lane], y[lane]));
+                    }
                 }
             }
             // Left in view, this last step makes the compiler pair up lanes across vectors in the loop.
-            total = std::hint::black_box(lanes).into_iter().fold(identity, &merge);
+            for (total, mut lanes) in totals.iter_mut().zip(std::hint::black_box(runs)) {
+                for half in (0..LANES.ilog2()).rev().map(|level| 1 << level) {
+                    (0..half).for_each(|lane| lanes[lane] = merge(lanes[lane], lanes[lane + half]));
+                }
+                *total = lanes[0];
+            }
         }
-        for index in chunks * LANES..x.len {
-            total = merge(total, term(x.load(index), y.load(index)));
+        for index in chunks * LANES..y.len {
+            for line in 0..LINES {
+                totals[line] = merge(totals[line], term(xs[line].load(index), y.load(index)));
+            }
         }
     }
-    total
+    totals
 }
 
 /// The sum of `x y`.
 #[inline(always)]
 pub unsafe fn dot<T: Stored>(x: Line<T>, y: Line<T>) -> T::Wide {
     // SAFETY: the caller's promise.
-    unsafe { fold::<16, _, _, _>((x, y), T::Wide::ZERO, |a, b| x.value(a) * y.value(b), |a, b| a + b) }
+    unsafe { fold::<1, 16, _, _>(([x], y), T::Wide::ZERO, |a, b| x.value(a) * y.value(b), |a, b| a + b)[0] }
 }
 
-/// `sum += x factor`.
+/// [`dot`] for several lines of one matrix.
 #[inline(always)]
-pub unsafe fn add_multiple<T: Stored>(sum: Line<T::Wide>, x: Line<T>, factor: T::Wide) {
+pub unsafe fn dots<const LINES: usize, T: Stored>(xs: [Line<T>; LINES], y: Line<T>) -> [T::Wide; LINES] {
+    let term = |a, b| xs[0].value(a) * y.value(b);
     // SAFETY: the caller's promise.
-    unsafe { zip(sum, x, sum, |a, sum| sum + x.value(a) * factor) }
+    unsafe {
+        // As many lanes as keep the sums in registers.
+        match size_of::<T::Wide>() {
+            ..=8 => fold::<LINES, 8, _, _>((xs, y), T::Wide::ZERO, term, |a, b| a + b),
+            _ => fold::<LINES, 2, _, _>((xs, y), T::Wide::ZERO, term, |a, b| a + b),
+        }
+    }
+}
+
+/// `sum += x factor`, for each of several lines of one matrix.
+#[inline(always)]
+pub unsafe fn add_multiples<const LINES: usize, T: Stored>(
+    sum: Line<T::Wide>,
+    xs: [Line<T>; LINES],
+    factors: [T::Wide; LINES],
+) {
+    let chunks = if (sum.stride, xs[0].stride) == (1, 1) { sum.len / CHUNK } else { 0 };
+    // SAFETY: every index is below the length, which the caller promises for all the lines.
+    unsafe {
+        for chunk in 0..chunks {
+            let at = opaque(chunk).wrapping_mul(CHUNK);
+            let mut sums: [T::Wide; CHUNK] = load(sum.packed_at(at));
+            for line in 0..LINES {
+                let x: [T; CHUNK] = load(xs[line].packed_at(at));
+                for lane in 0..CHUNK {
+                    sums[lane] = sums[lane] + xs[0].value(x[lane]) * factors[line];
+                }
+            }
+            store(sum.packed_at(at), sums);
+        }
+        for index in chunks * CHUNK..sum.len {
+            let terms = (0..LINES).map(|line| xs[line].get(index) * factors[line]);
+            sum.set(index, terms.fold(sum.load(index), |sum, term| sum + term));
+        }
+    }
+}
+
+/// The number of a chunk, hidden from the compiler: it would vectorise across chunks, by gathering,
+/// instead of within them.
+#[inline(always)]
+fn opaque(mut chunk: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) chunk, options(pure, nomem, nostack, preserves_flags));
+    }
+    chunk
 }

@@ -37,7 +37,7 @@ pub unsafe fn copy<T: Stored>(out: &Operand, x: &Operand, threads: Threads) -> R
     // SAFETY: the caller's promise, and each source type is the one that `x` names.
     unsafe {
         match x.dtype {
-            same if same == T::DTYPE && x.conjugate && T::DTYPE.is_complex() => {
+            same if same == T::DTYPE && x.conjugate && T::COMPLEX => {
                 apply::<T, T, T>([out, x, x], threads, |x, _| T::narrow(x.widen().conj_if(true)))
             }
             same if same == T::DTYPE => apply::<T, T, T>([out, x, x], threads, |x, _| x),
@@ -45,8 +45,8 @@ pub unsafe fn copy<T: Stored>(out: &Operand, x: &Operand, threads: Threads) -> R
             DType::BF16 => convert::<T, bf16>(out, x, threads),
             DType::F32 => convert::<T, f32>(out, x, threads),
             DType::F64 => convert::<T, f64>(out, x, threads),
-            DType::C32 if T::DTYPE.is_complex() => convert::<T, Complex32>(out, x, threads),
-            DType::C64 if T::DTYPE.is_complex() => convert::<T, Complex64>(out, x, threads),
+            DType::C32 if T::COMPLEX => convert::<T, Complex32>(out, x, threads),
+            DType::C64 if T::COMPLEX => convert::<T, Complex64>(out, x, threads),
             DType::C32 | DType::C64 => unreachable!("complex never becomes real"),
         }
     }
@@ -58,7 +58,11 @@ unsafe fn convert<T: Stored, X: Stored>(out: &Operand, x: &Operand, threads: Thr
     let converted = move |x: X, _| {
         let exact = x.widen().conj_if(conjugate).to_c64();
         // By way of `f32`, an `f64` would be rounded twice.
-        if X::DTYPE.real() == DType::F64 { T::from_c64(exact) } else { T::narrow(T::Wide::from_c64(exact)) }
+        if const { matches!(X::DTYPE.real(), DType::F64) } {
+            T::from_c64(exact)
+        } else {
+            T::narrow(T::Wide::from_c64(exact))
+        }
     };
     // SAFETY: the caller's promise.
     unsafe { apply::<T, X, X>([out, x, x], threads, converted) }
@@ -125,7 +129,7 @@ pub unsafe fn finish<T: Stored>(
 
 /// Zeroes the imaginary parts on the diagonal, if `c` is Hermitian.
 pub unsafe fn make_diagonal_real<T: Stored>(c: &Operand) {
-    if T::DTYPE.is_complex() && c.structure.mirror == Mirror::Hermitian {
+    if T::COMPLEX && c.structure.mirror == Mirror::Hermitian {
         for address in (0..c.rows).map(|i| address_of(c, i, i)) {
             // SAFETY: the diagonal of an output is stored.
             unsafe { store(address, T::narrow(load::<T>(address).widen().real_part())) };

@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use warpblas_core::{Element, Mirror, Operand, Result};
 
-use crate::line::{Line, add_multiple, around, dot, element, intersection, vectorized, zip};
+use crate::line::{Line, add_multiples, around, dot, dots, element, intersection, vectorized, zip};
 use crate::number::{Factor, Number, Stored};
 use crate::pool::{self, Threads};
 use crate::{map, scratch};
+
+/// Lines of the matrix that are read together.
+const GROUP: usize = 4;
 
 /// `y = alpha a x + beta y`, for any structure and storage of `a`.
 pub unsafe fn product<T: Stored>(
@@ -61,32 +64,80 @@ unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usiz
 
 /// Adds the terms of `a x` that come from stored elements in these rows.
 unsafe fn add_stored<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usize>, x: Line<T>, skip_diagonal: bool) {
-    let parts = |stored: Range<usize>, diagonal| {
-        let parts = if skip_diagonal { around(stored, diagonal) } else { [stored, 0..0] };
-        parts.into_iter().filter(|part| !part.is_empty())
-    };
+    let first = rows.start;
     vectorized(
         #[inline(always)]
         // SAFETY: the caller's promise, and only stored elements are read.
         || unsafe {
             if a.runs_down_columns() {
-                let reached = rows.start.saturating_sub(a.structure.below)..a.cols.min(rows.end + a.structure.above);
-                for col in reached {
-                    for part in parts(intersection(a.structure.rows_of(col, a.rows), rows.clone()), col) {
-                        let sums = sums.part(part.start - rows.start..part.end - rows.start);
-                        add_multiple(sums, Line::<T>::of(a, part, col), x.get(col));
-                    }
-                }
+                let reached = first.saturating_sub(a.structure.below)..a.cols.min(rows.end + a.structure.above);
+                let sums = |part: &Range<usize>| sums.part(part.start - first..part.end - first);
+                for_groups(
+                    a,
+                    [rows, reached],
+                    skip_diagonal,
+                    #[inline(always)]
+                    |part, col| {
+                        let lines: [_; GROUP] = std::array::from_fn(|i| Line::<T>::of(a, part.clone(), col + i));
+                        add_multiples(sums(&part), lines, std::array::from_fn(|i| x.get(col + i)));
+                    },
+                    #[inline(always)]
+                    |part, col| add_multiples(sums(&part), [Line::<T>::of(a, part, col)], [x.get(col)]),
+                );
             } else {
                 let across = a.t();
-                for (index, row) in rows.clone().enumerate() {
-                    for part in parts(across.structure.rows_of(row, a.cols), row) {
-                        sums.set(index, sums.get(index) + dot(Line::of(&across, part.clone(), row), x.part(part)));
-                    }
-                }
+                let add = |row: usize, term| sums.set(row - first, sums.load(row - first) + term);
+                for_groups(
+                    &across,
+                    [0..a.cols, rows],
+                    skip_diagonal,
+                    #[inline(always)]
+                    |part, row| {
+                        let lines: [_; GROUP] = std::array::from_fn(|i| Line::of(&across, part.clone(), row + i));
+                        dots(lines, x.part(part)).into_iter().enumerate().for_each(|(i, term)| add(row + i, term));
+                    },
+                    #[inline(always)]
+                    |part, row| add(row, dot(Line::of(&across, part.clone(), row), x.part(part))),
+                );
             }
         },
     );
+}
+
+/// Visits the stored elements of a block once: the rows that [`GROUP`] neighbouring columns have in
+/// common by `group`, with the first of them, and what is left over by `single`.
+#[inline(always)]
+fn for_groups(
+    a: &Operand,
+    [rows, cols]: [Range<usize>; 2],
+    skip_diagonal: bool,
+    group: impl Fn(Range<usize>, usize),
+    single: impl Fn(Range<usize>, usize),
+) {
+    let stored = |col| intersection(a.structure.rows_of(col, a.rows), rows.clone());
+    for cols in pool::pieces(cols, GROUP) {
+        let mut common =
+            if cols.len() == GROUP { intersection(stored(cols.start), stored(cols.end - 1)) } else { 0..0 };
+        if skip_diagonal {
+            let [above, below] = [intersection(common.clone(), 0..cols.start), intersection(common, cols.end..a.rows)];
+            common = if above.is_empty() { below } else { above };
+        }
+        if !common.is_empty() {
+            group(common.clone(), cols.start);
+        }
+        if common == rows {
+            continue;
+        }
+        for col in cols {
+            for rest in [intersection(stored(col), 0..common.start), intersection(stored(col), common.end..a.rows)] {
+                for part in if skip_diagonal { around(rest, col) } else { [rest, 0..0] } {
+                    if !part.is_empty() {
+                        single(part, col);
+                    }
+                }
+            }
+        }
+    }
 }
 
 /// `c = alpha x y + beta c` for a column `x` and a row `y`, on the stored part of `c`.

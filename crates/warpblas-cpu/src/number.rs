@@ -10,6 +10,7 @@ use warpblas_core::{Coefficient, Element};
 pub trait Stored: Element {
     /// The type that arithmetic on it is done in.
     type Wide: Number;
+    const COMPLEX: bool = Self::DTYPE.is_complex();
 
     fn widen(self) -> Self::Wide;
     fn narrow(value: Self::Wide) -> Self;
@@ -28,6 +29,8 @@ pub trait Number:
     fn re(self) -> Self::Part;
     fn im(self) -> Self::Part;
     fn conj_if(self, conjugate: bool) -> Self;
+    /// Itself, or else positive zero. It masks bits, as a branch would keep loops from vectorising.
+    fn kept_if(self, keep: bool) -> Self;
     /// `|re| + |im|`.
     fn magnitude(self) -> Self::Part;
     /// A true quotient, which overflows only if the result does.
@@ -95,6 +98,8 @@ macro_rules! numbers {
             #[inline(always)]
             fn conj_if(self, _: bool) -> Self { self }
             #[inline(always)]
+            fn kept_if(self, keep: bool) -> Self { Self::from_bits(self.to_bits() & if keep { !0 } else { 0 }) }
+            #[inline(always)]
             fn magnitude(self) -> Self { self.abs() }
             #[inline(always)]
             fn over(self, divisor: Self) -> Self { self / divisor }
@@ -116,6 +121,8 @@ macro_rules! numbers {
                 let sign = <$real>::to_bits(if conjugate { -0.0 } else { 0.0 });
                 Self::new(self.re, <$real>::from_bits(self.im.to_bits() ^ sign))
             }
+            #[inline(always)]
+            fn kept_if(self, keep: bool) -> Self { Self::new(self.re.kept_if(keep), self.im.kept_if(keep)) }
             #[inline(always)]
             fn magnitude(self) -> $real { self.re.abs() + self.im.abs() }
             #[inline(always)]
@@ -190,7 +197,9 @@ impl<S: Number> Factor<S> {
     /// A real factor keeps the parts of `x` apart, so that an Inf in one puts no NaN in the other.
     #[inline(always)]
     pub fn times(self, x: S) -> S {
-        if self.value.im() == S::Part::ZERO { x.scaled(self.value.re()) } else { self.value * x }
+        let (re, im) = (self.value.re(), self.value.im());
+        let crossed = S::from_parts(x.im() * im, x.re() * (S::Part::ZERO - im));
+        if S::COMPLEX { x.scaled(re) - crossed.kept_if(im != S::Part::ZERO) } else { x.scaled(re) }
     }
 }
 

@@ -71,12 +71,12 @@ pub unsafe fn run<T: Stored>(op: &Product, threads: Threads) -> Result<()> {
                 let (alpha, beta) = factors(&term);
                 matvec::rank_one(c, alpha, [&term.a, &term.b], beta, threads)
             }),
-            _ if !b.is_general() => run::<T>(&op.t(), threads),
+            _ if !b.is_general() || !(c.is_general() || c.runs_down_columns()) => run::<T>(&op.t(), threads),
             Method::Tiles => op.terms().try_for_each(|term| {
                 let (alpha, beta) = factors(&term);
                 tiled(c, alpha, [&term.a, &term.b], beta, threads)
             }),
-            Method::WidenedTiles if T::DTYPE.is_half() => {
+            Method::WidenedTiles if const { T::DTYPE.is_half() } => {
                 for_tiles(c, a.cols, WIDENED, threads, &|rows, cols| widened_tile::<T>(op, rows, cols))
             }
             Method::WidenedTiles => unreachable!("only 16-bit types are widened"),
@@ -100,7 +100,11 @@ pub unsafe fn tiled<S: Number>(
             let (c, b) = (c.block(rows.clone(), cols.clone()), b.block(0..b.rows, cols));
             multiply_rows(&c, alpha, (a, rows), &b, beta)
         } else {
-            triangle_tile(c, (rows, cols), alpha, [a, b], beta)
+            dense::for_panels::<S>(&b.block(0..b.rows, cols.clone()), rows.len(), |panel, along, part| {
+                let beta = if along.start == 0 { beta } else { Factor::ONE };
+                let tile = (rows.clone(), cols.start + part.start..cols.start + part.end);
+                triangle_tile(c, tile, alpha, [&a.block(rows.clone(), along), panel], beta)
+            })
         }
     })
 }
@@ -223,7 +227,7 @@ unsafe fn add_block<S: Number>(c: &Operand, alpha: Factor<S>, a: &Operand, b: &O
     }
 }
 
-/// `c = alpha a b + beta c` on what a triangle `c` stores of a tile.
+/// `alpha a b + beta tile` into what a triangle `c` stores of a tile.
 unsafe fn triangle_tile<S: Number>(
     c: &Operand,
     (rows, cols): (Range<usize>, Range<usize>),
@@ -231,23 +235,23 @@ unsafe fn triangle_tile<S: Number>(
     [a, b]: [&Operand; 2],
     beta: Factor<S>,
 ) -> Result<()> {
-    let inputs = [&a.block(rows.clone(), 0..a.cols), &b.block(0..b.rows, cols.clone())];
     let tile = general_block(c, rows.clone(), cols.clone());
+    let within = |whole: &Range<usize>, part: &Range<usize>| whole.start + part.start..whole.start + part.end;
     // SAFETY: the caller's promise, for blocks of the same operands.
     unsafe {
         match stored_corners(c, &rows, &cols) {
             0 => Ok(()),
-            2 => dense::multiply(&tile, alpha, inputs, beta),
+            2 => dense::multiply(&tile, alpha, [a, b], beta),
             _ if rows.len().max(cols.len()) <= DIAGONAL => scratch::with_matrix(S::DTYPE, &tile, |sum| {
-                dense::multiply::<S>(&sum, Factor::ONE, inputs, Factor::ZERO)?;
+                dense::multiply::<S>(&sum, Factor::ONE, [a, b], Factor::ZERO)?;
                 finish_tile::<S>(c, (rows.clone(), cols.clone()), alpha, &sum, beta)
             }),
-            _ if rows.len() > cols.len() => halves(rows, DIAGONAL)
-                .into_iter()
-                .try_for_each(|rows| triangle_tile(c, (rows, cols.clone()), alpha, [a, b], beta)),
-            _ => halves(cols, DIAGONAL)
-                .into_iter()
-                .try_for_each(|cols| triangle_tile(c, (rows.clone(), cols), alpha, [a, b], beta)),
+            _ if rows.len() > cols.len() => halves(0..rows.len(), DIAGONAL).into_iter().try_for_each(|part| {
+                triangle_tile(c, (within(&rows, &part), cols.clone()), alpha, [&a.block(part, 0..a.cols), b], beta)
+            }),
+            _ => halves(0..cols.len(), DIAGONAL).into_iter().try_for_each(|part| {
+                triangle_tile(c, (rows.clone(), within(&cols, &part)), alpha, [a, &b.block(0..b.rows, part)], beta)
+            }),
         }
     }
 }

@@ -75,7 +75,7 @@ unsafe fn leaf_total<T: Stored, S: Number>(x: Line<T>, y: Line<T>, term: impl Fn
     vectorized(
         #[inline(always)]
         // SAFETY: the caller's promise.
-        move || unsafe { fold::<16, _, _, _>((x, y), S::ZERO, term, |a, b| a + b) },
+        move || unsafe { fold::<1, 16, _, _>(([x], y), S::ZERO, term, |a, b| a + b)[0] },
     )
 }
 
@@ -93,7 +93,7 @@ unsafe fn norm<T: Stored>(x: Line<T>) -> Result<f64> {
         let squares = |scale: f64| {
             let square = move |x: T, _| {
                 let z = x.widen().to_c64() * scale;
-                if T::DTYPE.is_complex() { z.norm_sqr() } else { z.re * z.re }
+                if T::COMPLEX { z.norm_sqr() } else { z.re * z.re }
             };
             // SAFETY: the caller's promise.
             unsafe { leaf_total(x, x, square) }
@@ -126,7 +126,7 @@ unsafe fn first_extreme<T: Stored>(x: Line<T>, flip: i64) -> Result<usize> {
         let best = vectorized(
             #[inline(always)]
             // SAFETY: the caller's promise.
-            move || unsafe { fold::<16, _, _, _>((x, x), i64::MIN, |x, _| rank(x), i64::max) },
+            move || unsafe { fold::<1, 16, _, _>(([x], x), i64::MIN, |x, _| rank(x), i64::max)[0] },
         );
         (best, start)
     };

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use warpblas_core::{Operand, Result, Triangle, Triangular};
 
-use crate::line::{Line, add_multiple, around, dot, element, vectorized};
+use crate::line::{Line, add_multiples, around, dot, element, vectorized};
 use crate::number::{Factor, Number};
 use crate::pool::{self, Threads};
 use crate::product::{general_block, halves};
@@ -87,7 +87,7 @@ unsafe fn on_vector<S: Number>(a: &Operand, x: Line<S>, action: Action) {
                 let new = if by_columns {
                     let (rows, new) = (off_diagonal(a, i), diagonal(old));
                     let factor = if action == Action::Solve { S::ZERO - new } else { old };
-                    add_multiple(x.part(rows.clone()), Line::<S>::of(a, rows, i), factor);
+                    add_multiples(x.part(rows.clone()), [Line::<S>::of(a, rows, i)], [factor]);
                     new
                 } else {
                     let cols = off_diagonal(&across, i);
