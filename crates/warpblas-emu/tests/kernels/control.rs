@@ -51,7 +51,7 @@ fn idle_lanes_may_hold_anything() {
     let kernel = on_words(32, |word| {
         let (lane, mut unset_elsewhere) = (lane_index(), None);
         let signed = lane.cast::<i32>() - 1;
-        let quotient = val(60) / lane + (val(i32::MIN) / signed + val(i32::MIN) % signed).cast::<u32>() * 0;
+        let quotient = val(60) / lane + (val(i32::MIN) / signed + val(i32::MIN) % signed).cast::<u32>();
         when(lane.eq(3), || unset_elsewhere = Some(word(lane - 3).load::<u32>() + quotient));
         let chosen = lane.eq(3).select(unset_elsewhere.unwrap(), 0);
         let from_three = chosen.shuffle(3);
@@ -60,7 +60,7 @@ fn idle_lanes_may_hold_anything() {
     let mut bench = Bench::new(0);
     let word = bench.upload(&[100u32]);
     bench.run(kernel, &Launch::new(1, &word)).unwrap();
-    assert_eq!(bench.download::<u32>(word, 1), [120]);
+    assert_eq!(bench.download::<u32>(word, 1), [100 + 20 + (i32::MIN / 2).cast_unsigned()]);
 }
 
 /// Each block takes a ticket, notes it, and waits for `awaited(ticket)` blocks to have done so.

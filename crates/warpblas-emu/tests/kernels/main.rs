@@ -1,5 +1,7 @@
 //! Kernels on the emulator: right ones give right results, and wrong ones are caught.
 
+#![allow(clippy::unit_arg, reason = "`blame` wraps the statement whose line it marks")]
+
 mod bench;
 mod control;
 mod copy_faults;
