@@ -1,1 +1,47 @@
-//! A safe, complete BLAS for NVIDIA GPUs and CPUs, with kernels written in Rust.
+//! A safe, complete BLAS for NVIDIA GPUs and CPUs. Its kernels are written in Rust and need only the driver.
+//!
+//! ```
+//! use warpblas::{Device, Handle, Matrix};
+//!
+//! let blas = Handle::new(&Device::best()?)?; // a GPU if there is one, else the CPU
+//! let a = Matrix::from_row_major(&blas, 2, 3, &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+//! let mut c = Matrix::zeros(&blas, 2, 2)?;
+//!
+//! blas.gemm(1.0, &a, a.t(), 0.0, &mut c)?; // sizes, strides and transposes come from the views
+//! assert_eq!(c.to_row_major(&blas)?, [14.0, 32.0, 32.0, 77.0]);
+//! # Ok::<(), warpblas::Error>(())
+//! ```
+//!
+//! - A [`Device`] is a GPU or the CPU. A [`Handle`] queues work on one of its [`Stream`]s, and has
+//!   the routines as methods. Search for a BLAS name, such as `dsyrk`, to find one.
+//! - [`Matrix`], [`Vector`] and [`DeviceScalar`] own memory. Routines take views of it
+//!   ([`MatrixRef`], [`MatrixMut`], [`VectorRef`], [`VectorMut`]), which are free to transpose and slice.
+//! - Calls on a GPU return once the work is queued. Whatever touches a buffer later waits for it, on
+//!   any stream or thread, and a buffer can be dropped at any time.
+
+mod device;
+mod engine;
+mod handle;
+#[doc(hidden)]
+pub mod internal;
+mod memory;
+mod owned;
+mod routines;
+mod stream;
+mod view;
+
+pub use half::{bf16, f16};
+pub use num_complex::Complex;
+pub use warpblas_core::{Element, Error, ErrorKind, Field, MathMode, Real, Result, Triangle};
+pub use warpblas_driver::MemoryKind;
+
+pub use crate::device::Device;
+pub use crate::engine::Engine;
+pub use crate::handle::{Graph, Handle, Retained, default_math_mode, set_default_math_mode};
+pub use crate::memory::{HostMut, HostRef, MemoryUsage};
+pub use crate::owned::{DeviceScalar, Matrix, Vector};
+pub use crate::routines::{Givens, ModifiedGivens, Side};
+pub use crate::stream::{Completion, Event, Stream};
+pub use crate::view::{
+    BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Scalar, ScalarMut, VectorMut, VectorRef, structure,
+};

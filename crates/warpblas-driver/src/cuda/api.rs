@@ -115,6 +115,7 @@ symbol_table! {
         fn cuEventQuery(Opaque);
         fn cuEventElapsedTime(*mut f32, Opaque, Opaque);
         fn cuModuleLoadDataEx(*mut Opaque, *const c_char, c_uint, *const c_int, *mut *mut c_void);
+        fn cuModuleUnload(Opaque);
         fn cuModuleGetFunction(*mut Opaque, Opaque, *const c_char);
         fn cuFuncSetAttribute(Opaque, c_int, c_int);
         fn cuLaunchKernelEx(*const LaunchConfig, Opaque, *const *const c_void, *const *const c_void);

@@ -16,6 +16,7 @@ const MOST_TENSOR_MAPS: usize = 8;
 /// A loaded kernel, with what each launch needs of its header.
 #[derive(Clone, Copy)]
 pub(super) struct Function {
+    pub module: Opaque,
     raw: Opaque,
     threads: u32,
     shared_bytes: u32,
@@ -45,7 +46,13 @@ impl Cuda {
                 &activity,
                 (api.cuFuncSetAttribute)(raw, api::FUNCTION_MAX_DYNAMIC_SHARED, shared_bytes as c_int),
             )?;
-            Ok(Function { raw, threads: kernel.header.threads, shared_bytes, starts_early: kernel.starts_early })
+            Ok(Function {
+                module,
+                raw,
+                threads: kernel.header.threads,
+                shared_bytes,
+                starts_early: kernel.starts_early,
+            })
         }
     }
 

@@ -4,6 +4,7 @@ mod api;
 mod calls;
 mod kernel;
 
+use std::any::Any;
 use std::ffi::{CStr, c_int};
 
 use warpblas_core::{Error, ErrorKind, Result};
@@ -77,13 +78,14 @@ pub struct Cuda {
     ordinal: usize,
     properties: Properties,
     functions: parking_lot::RwLock<Vec<kernel::Function>>,
+    _owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Cuda {
     /// # Safety
     ///
-    /// The context outlives every use of the result.
-    pub unsafe fn new(context: Context) -> Result<Self> {
+    /// The context outlives the result, which keeps its `owner`, if it has one, alive.
+    pub unsafe fn new(context: Context, owner: Option<Box<dyn Any + Send + Sync>>) -> Result<Self> {
         const ACTIVITY: &str = "describing a GPU";
         let api = Api::get()?;
         let _bound = Bound::new(api, context.raw)?;
@@ -103,7 +105,14 @@ impl Cuda {
                 memory_bytes: api.output(ACTIVITY, |out| (api.cuDeviceTotalMem_v2)(out, device))?,
                 concurrent_unified: attribute(api::ATTRIBUTE_CONCURRENT_MANAGED)? != 0,
             };
-            Ok(Self { api, context, ordinal: device as usize, properties, functions: Default::default() })
+            Ok(Self {
+                api,
+                context,
+                ordinal: device as usize,
+                properties,
+                functions: Default::default(),
+                _owner: owner,
+            })
         }
     }
 
@@ -133,6 +142,16 @@ impl Cuda {
         let result = action();
         swap();
         result
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        let _bound = self.bind();
+        for function in self.functions.get_mut() {
+            // SAFETY: the module is this driver's own, and unloading waits for its kernels.
+            unsafe { (self.api.cuModuleUnload)(function.module) };
+        }
     }
 }
 

@@ -1,0 +1,193 @@
+//! From an operation to its backend.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use warpblas_core::{Map, Op, Operand, Reduce, Rotate};
+use warpblas_kernels::{COUNTER_BYTES, Plan, Resources};
+
+use super::call::{Access, Accesses};
+use super::{Handle, Mode};
+use crate::device::Gpu;
+use crate::engine::Program;
+use crate::engine::cublas::CublasProgram;
+use crate::memory::{Buffer, Claim, Claimant, Request};
+use crate::view::Source;
+use crate::{Engine, ErrorKind, MemoryKind, Result};
+
+impl Handle {
+    pub(super) fn run(&self, routine: &'static str, op: Op, accesses: &[Access<'_>]) -> Result<()> {
+        let gpu = self.device().gpu();
+        let on_host = |access: &Access<'_>| matches!(access.source, Source::Host);
+        let staged = self.stages_host_memory
+            && gpu.is_some()
+            && accesses.iter().all(|access| access.is_operand == on_host(access));
+        for access in accesses.iter().filter(|access| !(staged && access.is_operand)) {
+            self.device().require_same(access.name, access.source.device())?;
+        }
+        let Some(simplified) = op.simplified() else {
+            trace(routine, &op, self, Vec::new);
+            return Ok(());
+        };
+        match gpu {
+            None => self.run_on_cpu(routine, &simplified, accesses),
+            Some(gpu) if staged => self.run_staged(routine, simplified, gpu, accesses),
+            Some(gpu) => self.run_on_gpu(routine, &simplified, gpu, accesses),
+        }
+    }
+
+    fn run_on_cpu(&self, routine: &'static str, op: &Op, accesses: &[Access<'_>]) -> Result<()> {
+        trace(routine, op, self, || warpblas_cpu::explain(op));
+        match &self.mode {
+            Mode::Plan(dry_run) => {
+                dry_run.names.lock().extend(warpblas_cpu::explain(op));
+                Ok(())
+            }
+            Mode::Record(recorder) => recorder.record_op(*op, accesses),
+            Mode::Run => {
+                let buffers = accesses.iter().filter_map(|access| Some((access.source.buffer()?, access.writes)));
+                let claims = buffers.map(|(buffer, writes)| buffer.claim(Claimant::Borrower, writes));
+                let _claims: SmallVec<[Claim<'_>; 4]> = claims.collect::<Result<_>>()?;
+                // SAFETY: the views behind the op are borrowed for this call, and the claims keep graphs away.
+                unsafe { warpblas_cpu::run(op) }
+            }
+        }
+    }
+
+    pub(super) fn run_on_gpu(&self, routine: &'static str, op: &Op, gpu: &Gpu, accesses: &[Access<'_>]) -> Result<()> {
+        match self.engine {
+            Engine::Cublas => self.run_program::<CublasProgram>(routine, op, gpu, accesses),
+            _ => self.run_program::<Plan>(routine, op, gpu, accesses),
+        }
+    }
+
+    pub(super) fn run_program<P: Program>(
+        &self,
+        routine: &'static str,
+        op: &Op,
+        gpu: &Gpu,
+        accesses: &[Access<'_>],
+    ) -> Result<()> {
+        let mut resources = Resources { forced: self.forced, ..Resources::default() };
+        let mut program = P::plan(op, gpu, resources)?;
+        if let Mode::Plan(dry_run) = &self.mode {
+            dry_run.names.lock().extend(program.names());
+            return if dry_run.compiles { program.prepare(gpu) } else { Ok(()) };
+        }
+
+        let counters = program.uses_counters().then(|| self.counters()).transpose()?;
+        let mut insistent = true;
+        let scratch = loop {
+            let wanted = program.scratch_bytes();
+            match (wanted > 0).then(|| self.scratch(wanted, insistent)).transpose() {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    (resources.scratch_limit, insistent) = (wanted / 2, false);
+                    program = P::plan(op, gpu, resources)?;
+                    if program.scratch_bytes() >= wanted {
+                        return Err(error.during("making workspace"));
+                    }
+                }
+                scratch => break scratch?,
+            }
+        };
+        let mut accesses = Accesses::from_slice(accesses);
+        if scratch.is_some() || counters.is_some() {
+            [resources.scratch, resources.counters] =
+                [&scratch, &counters].map(|buffer| buffer.as_ref().map_or(0, |b| b.address()));
+            accesses.extend(scratch.iter().chain(&counters).map(|buffer| Access::workspace(buffer, true)));
+            program = P::plan(op, gpu, resources)?;
+        }
+
+        program.prepare(gpu)?;
+        trace(routine, op, self, || program.names());
+        // SAFETY: `submit` orders the work against every other use of its memory.
+        self.submit(&accesses, |stream| unsafe { program.enqueue(gpu, stream) })
+    }
+
+    /// A buffer with no defined contents, to be written first by this handle.
+    pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Arc<Buffer>> {
+        Buffer::allocate(self.device(), self.request(kind, bytes))
+    }
+
+    fn request(&self, kind: MemoryKind, bytes: usize) -> Request<'_> {
+        // A graph may run on any stream, or under someone else's control, so it gets memory that is at rest.
+        let timeline = self.stream.timeline().filter(|_| !matches!(self.mode, Mode::Record(_)));
+        Request { kind, bytes, timeline, insistent: true }
+    }
+
+    pub(super) fn scratch(&self, bytes: usize, insistent: bool) -> Result<Arc<Buffer>> {
+        let allocate =
+            || Buffer::allocate(self.device(), Request { insistent, ..self.request(MemoryKind::Device, bytes) });
+        match &self.mode {
+            Mode::Record(recorder) => recorder.scratch(bytes, allocate),
+            _ => allocate(),
+        }
+    }
+
+    fn counters(&self) -> Result<Arc<Buffer>> {
+        let slot = if let Mode::Record(recorder) = &self.mode { &recorder.counters } else { self.stream.counters() };
+        if let Some(counters) = &*slot.lock() {
+            return Ok(Arc::clone(counters));
+        }
+        let counters = self.allocate(MemoryKind::Device, COUNTER_BYTES)?;
+        self.clear(&counters, COUNTER_BYTES)?;
+        *slot.lock() = Some(Arc::clone(&counters));
+        Ok(counters)
+    }
+
+    /// A buffer of zeros. In a capture it is cleared now, and again by each replay.
+    pub(crate) fn allocate_zeros(&self, kind: MemoryKind, bytes: usize) -> Result<Arc<Buffer>> {
+        let buffer = self.allocate(kind, bytes)?;
+        if let Mode::Record(recorder) = &self.mode {
+            recorder.outside.clear(&buffer, bytes)?;
+            recorder.outside.synchronize()?;
+        }
+        self.for_real().clear(&buffer, bytes)?;
+        Ok(buffer)
+    }
+
+    /// Zeroes the first `bytes`, an even number, of a new buffer.
+    fn clear(&self, buffer: &Arc<Buffer>, bytes: usize) -> Result<()> {
+        let accesses = [Access::workspace(buffer, true)];
+        match (self.device().gpu(), &self.mode) {
+            _ if bytes == 0 => Ok(()),
+            // SAFETY: the buffer has that many bytes, and `submit` orders the work.
+            (Some(gpu), _) => {
+                self.submit(&accesses, |stream| unsafe { gpu.driver.zero(stream, buffer.address(), bytes) })
+            }
+            (None, Mode::Record(recorder)) => {
+                let all = Operand::contiguous(buffer.address(), warpblas_core::DType::F16, bytes / 2, 1);
+                recorder.record_op(Op::Map(Map::rescale(all, warpblas_core::Coefficient::ZERO, 1)), &accesses)
+            }
+            // The CPU's pool gives zeros.
+            (None, _) => Ok(()),
+        }
+    }
+}
+
+/// One `tracing` event for each call. The names are worked out only if someone listens.
+#[inline]
+fn trace(routine: &'static str, op: &Op, handle: &Handle, kernels: impl FnOnce() -> Vec<String>) {
+    tracing::debug!(
+        target: "warpblas",
+        routine,
+        device = %handle.device(),
+        shapes = shapes(op),
+        kernels = kernels().join(", "),
+    );
+}
+
+fn shapes(op: &Op) -> String {
+    let (operands, count): (&[&Operand], usize) = match op {
+        Op::Map(Map { out, count, .. }) => (&[out], *count),
+        Op::Rotate(Rotate { x, .. }) | Op::Reduce(Reduce { x, .. }) => (&[x], 1),
+        Op::Product(product) => (&[&product.a, &product.b, &product.c], product.count),
+        Op::TriangularProduct(triangular) | Op::Solve(triangular) => {
+            (&[&triangular.a, &triangular.b], triangular.count)
+        }
+        Op::Givens(_) | Op::ModifiedGivens(_) => return "scalars".into(),
+    };
+    let sizes: Vec<String> = operands.iter().map(|operand| format!("{}x{}", operand.rows, operand.cols)).collect();
+    let batch = if count == 1 { String::new() } else { format!(", {count} times") };
+    format!("{} {}{batch}", operands[0].dtype, sizes.join(" "))
+}

@@ -1,0 +1,161 @@
+//! Handles, and the way of a call from a routine to a stream.
+
+mod call;
+mod defaults;
+mod dry_run;
+mod execute;
+mod graph;
+mod staging;
+mod submit;
+mod transfer;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use self::call::{Access, Call};
+pub use self::defaults::{default_math_mode, set_default_math_mode};
+use self::dry_run::DryRun;
+use self::graph::Recorder;
+pub use self::graph::{Graph, Retained};
+use crate::{Completion, Device, Engine, Error, ErrorKind, Event, MathMode, Result, Stream};
+
+/// A stream and the settings for the routines that are called on it.
+///
+/// Handles are cheap, and may be cloned, sent and shared between threads; a clone uses the same
+/// stream. All handles of a device share its compiled kernels and its memory pool.
+///
+/// # Errors
+///
+/// A routine first checks its arguments, and a call that is refused changes nothing: operands must fit
+/// together ([`ShapeMismatch`](ErrorKind::ShapeMismatch)) and be on the handle's device
+/// ([`DeviceMismatch`](ErrorKind::DeviceMismatch)). It may then run [out of memory](ErrorKind::OutOfMemory)
+/// for its workspace, which also changes nothing. A [failure of the device](ErrorKind::Device) may show
+/// only in a later call that waits.
+#[derive(Clone)]
+pub struct Handle {
+    stream: Stream,
+    /// Never `Auto`.
+    engine: Engine,
+    /// `None` follows the process's default.
+    math: Option<MathMode>,
+    mode: Mode,
+    pub(crate) forced: Option<&'static str>,
+    pub(crate) stages_host_memory: bool,
+}
+
+/// What becomes of a call.
+#[derive(Clone)]
+enum Mode {
+    Run,
+    Plan(Arc<DryRun>),
+    Record(Arc<Recorder>),
+}
+
+impl Handle {
+    /// A handle with a new stream of its own, and [`Engine::Auto`].
+    pub fn new(device: &Device) -> Result<Self> {
+        Self::on_stream(Stream::new(device)?, Engine::Auto)
+    }
+
+    /// A handle that queues its work on `stream`, with this engine.
+    ///
+    /// # Errors
+    ///
+    /// [`Engine::Cublas`] needs a real GPU and cuBLAS.
+    pub fn on_stream(stream: Stream, engine: Engine) -> Result<Self> {
+        let engine = engine.resolve(stream.device())?;
+        Ok(Self { stream, engine, math: None, mode: Mode::Run, forced: None, stages_host_memory: false })
+    }
+
+    /// A handle like this one on another stream of the same device.
+    pub fn with_stream(&self, stream: Stream) -> Result<Self> {
+        let mut handle = self.clone();
+        handle.set_stream(stream)?;
+        Ok(handle)
+    }
+
+    /// Queues later work on another stream of the same device.
+    pub fn set_stream(&mut self, stream: Stream) -> Result<()> {
+        self.device().require_same("the stream", stream.device())?;
+        self.require_not_recording("a change of stream")?;
+        self.stream = stream;
+        Ok(())
+    }
+
+    /// A handle like this one, on the same stream, with another engine.
+    pub fn with_engine(&self, engine: Engine) -> Result<Self> {
+        Ok(Self { engine: engine.resolve(self.device())?, ..self.clone() })
+    }
+
+    /// A handle like this one, on the same stream, with another math mode. It is cheap enough for one call:
+    /// `blas.with_math_mode(MathMode::Fast).gemm(..)`.
+    pub fn with_math_mode(&self, mode: MathMode) -> Self {
+        Self { math: Some(mode), ..self.clone() }
+    }
+
+    /// Sets the math mode of this handle's later calls.
+    pub fn set_math_mode(&mut self, mode: MathMode) {
+        self.math = Some(mode);
+    }
+
+    /// The handle's own math mode, or else [the process's](default_math_mode).
+    pub fn math_mode(&self) -> MathMode {
+        self.math.unwrap_or_else(default_math_mode)
+    }
+
+    /// The engine in use: never [`Engine::Auto`].
+    pub fn engine(&self) -> Engine {
+        self.engine
+    }
+
+    /// Its device.
+    pub fn device(&self) -> &Device {
+        self.stream.device()
+    }
+
+    /// Its stream.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Waits for all work on its stream, and reports any failure of that work.
+    pub fn synchronize(&self) -> Result<()> {
+        self.require_not_recording("a wait")?;
+        self.stream.synchronize()
+    }
+
+    /// An event that is reached when the work queued so far has run.
+    pub fn record(&self) -> Result<Event> {
+        self.require_not_recording("an event")?;
+        self.stream.record()
+    }
+
+    /// A future that is ready when the work queued so far has run. It needs no particular runtime.
+    pub fn completion(&self) -> Completion {
+        Completion::new(self.record())
+    }
+
+    pub(crate) fn require_not_recording(&self, what: &str) -> Result<()> {
+        match self.mode {
+            Mode::Record(_) => Err(Error::new(ErrorKind::Capture, format_args!("{what} cannot be part of a graph"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// This handle without its dry run, for making and reading buffers, which happens even in one.
+    pub(crate) fn for_real(&self) -> Self {
+        let mode = if let Mode::Plan(_) = self.mode { Mode::Run } else { self.mode.clone() };
+        Self { mode, ..self.clone() }
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Handle");
+        fields
+            .field("stream", &self.stream)
+            .field("engine", &self.engine)
+            .field("math_mode", &self.math_mode())
+            .finish()
+    }
+}

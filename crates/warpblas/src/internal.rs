@@ -1,0 +1,47 @@
+//! What warpblas's own command, libraries and tests need beyond the API. Nothing here is stable.
+
+use std::sync::Arc;
+
+#[cfg(feature = "emulator")]
+use warpblas_driver::emulated::{Config, Emulated};
+pub use {warpblas_driver as driver, warpblas_kernels as kernels};
+
+use crate::{Device, Handle, Result};
+
+/// A handle that takes views of host memory on a GPU: each call copies them in and its outputs back.
+pub fn accepting_host_memory(mut handle: Handle) -> Handle {
+    handle.stages_host_memory = true;
+    handle
+}
+
+/// A handle that, of the kernels able to run a step, prefers one whose name contains `part`.
+pub fn forcing(mut handle: Handle, part: &'static str) -> Handle {
+    handle.forced = Some(part);
+    handle
+}
+
+/// The driver behind a GPU.
+pub fn driver_of(device: &Device) -> Option<Arc<dyn driver::Driver>> {
+    device.gpu().map(|gpu| Arc::clone(&gpu.driver))
+}
+
+/// How many kernels the device has compiled.
+pub fn compiled_kernels(device: &Device) -> usize {
+    device.gpu().map_or(0, |gpu| gpu.compiled_kernels())
+}
+
+/// The threads of the CPU backend.
+pub fn cpu_threads() -> usize {
+    warpblas_cpu::threads()
+}
+
+/// The version of the cuBLAS that the cuBLAS engine would use. Asking loads it.
+pub fn cublas_version() -> Result<String> {
+    crate::engine::cublas::version()
+}
+
+/// A new emulated GPU that shares nothing with any other, and the controls of its driver.
+#[cfg(feature = "emulator")]
+pub fn emulated_device(config: Config) -> (Device, Arc<Emulated>) {
+    Device::emulated(config)
+}

@@ -1,0 +1,285 @@
+//! A device's memory pool. The driver's allocator takes tens of microseconds and its free waits for
+//! the whole GPU, so dropped buffers are kept by size and reused in stream order.
+
+use std::alloc::Layout;
+use std::cell::Cell;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use warpblas_driver::Driver;
+
+use super::history::History;
+use crate::stream::Timeline;
+use crate::{Error, ErrorKind, MemoryKind, Result};
+
+/// With this many blocks of a size waiting on other streams, one is reused although its new stream must then wait.
+const BACKLOG: usize = 4;
+const HOST_ALIGNMENT: usize = 64;
+
+/// What warpblas holds of a device's memory, in bytes, of every [kind](MemoryKind) together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// Live buffers, and the workspace of graphs and streams.
+    pub in_use: usize,
+    /// Dropped buffers that are kept for reuse.
+    pub cached: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub kind: MemoryKind,
+    pub bytes: usize,
+    /// The stream that will write the memory first. With `None`, no queued work may still be using it.
+    pub timeline: Option<&'a Arc<Timeline>>,
+    /// Whether running out is worth calling the user's hook.
+    pub insistent: bool,
+}
+
+/// One allocation of the driver's.
+pub(crate) struct Block {
+    pub kind: MemoryKind,
+    pub address: u64,
+    pub bytes: usize,
+    pub history: History,
+}
+
+type Hook = Arc<dyn Fn(usize) + Send + Sync>;
+
+pub(crate) struct Pool {
+    /// `None` on the CPU, whose own allocator needs no cache.
+    driver: Option<Arc<dyn Driver>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Oldest first.
+    cache: FxHashMap<(MemoryKind, usize), Vec<Block>>,
+    usage: MemoryUsage,
+    limit: usize,
+    cache_limit: usize,
+    hook: Option<Hook>,
+}
+
+impl Pool {
+    pub fn new(driver: Option<Arc<dyn Driver>>) -> Self {
+        let cache_limit = driver.as_ref().map_or(0, |driver| driver.properties().memory_bytes / 8);
+        let state = State {
+            cache: FxHashMap::default(),
+            usage: MemoryUsage::default(),
+            limit: usize::MAX,
+            cache_limit,
+            hook: None,
+        };
+        Self { driver, state: Mutex::new(state) }
+    }
+
+    pub fn usage(&self) -> MemoryUsage {
+        self.state.lock().usage
+    }
+
+    pub fn set_limit(&self, bytes: usize) {
+        self.state.lock().limit = bytes;
+        self.shrink();
+    }
+
+    pub fn set_cache_limit(&self, bytes: usize) {
+        self.state.lock().cache_limit = if self.driver.is_some() { bytes } else { 0 };
+        self.shrink();
+    }
+
+    pub fn set_hook(&self, hook: Hook) {
+        // The old hook may own buffers, so it is dropped after the lock.
+        let _old = self.state.lock().hook.replace(hook);
+    }
+
+    /// Memory with no defined contents on a GPU, and zeros on the CPU.
+    pub fn take(&self, request: Request<'_>) -> Result<Block> {
+        let Request { kind, bytes, .. } = request;
+        if bytes > isize::MAX as usize / 2 {
+            return Err(Error::new(ErrorKind::TooLarge, format_args!("{bytes} bytes are more than any memory holds")));
+        }
+        if kind == MemoryKind::Unified
+            && self.driver.as_ref().is_some_and(|driver| !driver.properties().concurrent_unified)
+        {
+            let text = "unified memory is not safe here, as the host may not touch it while any kernel runs";
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+        let exact = bytes.max(1);
+        let mut state = self.state.lock();
+        let size = if size_class(exact) <= state.cache_limit { size_class(exact) } else { exact };
+        if let Some(block) = state.reuse(kind, size, request.timeline) {
+            return Ok(block);
+        }
+        drop(state);
+
+        let is_out = |block: &Result<Block>| block.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory);
+        let remedies: [&dyn Fn(); 3] = [&|| self.release(|_| true, false), &|| self.trim(), &|| {
+            if request.insistent {
+                self.call_hook(exact);
+                self.trim();
+            }
+        }];
+        let mut block = self.allocate(kind, size);
+        for remedy in remedies {
+            if is_out(&block) {
+                remedy();
+                block = self.allocate(kind, exact);
+            }
+        }
+        if is_out(&block) { Err(self.out_of_memory(kind, exact)) } else { block }
+    }
+
+    pub fn give_back(&self, block: Block) {
+        let mut state = self.state.lock();
+        state.usage.in_use -= block.bytes;
+        if self.driver.is_none() {
+            drop(state);
+            return self.free(&block);
+        }
+        state.store(block);
+        let overfull = state.is_overfull();
+        drop(state);
+        if overfull {
+            self.shrink();
+        }
+    }
+
+    /// Frees the whole cache, waiting for its work.
+    pub fn trim(&self) {
+        self.release(|_| true, true);
+    }
+
+    /// Frees idle blocks until the cache is within its limits, and waits for busy ones only if it is far over.
+    fn shrink(&self) {
+        const FAR_OVER: usize = 256 << 20;
+        self.release(State::is_overfull, false);
+        self.release(|state| state.usage.cached > state.cache_limit.saturating_mul(2).max(FAR_OVER), true);
+    }
+
+    /// Frees cached blocks, the largest first, for as long as `wanted` holds.
+    fn release(&self, wanted: impl Fn(&State) -> bool, wait: bool) {
+        let mut state = self.state.lock();
+        let mut released = Vec::new();
+        let mut classes: Vec<_> = if wanted(&state) { state.cache.keys().copied().collect() } else { return };
+        classes.sort_unstable_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
+        for class in classes {
+            for block in state.cache.remove(&class).unwrap_or_default() {
+                if wanted(&state) && (wait || block.history.is_free_for(None)) {
+                    state.usage.cached -= block.bytes;
+                    released.push(block);
+                } else {
+                    state.cache.entry(class).or_default().push(block);
+                }
+            }
+        }
+        drop(state);
+        for block in released {
+            match block.history.wait(true) {
+                // Its stream cannot be waited for now. Any other failure has stopped the work.
+                Err(error) if error.kind() == ErrorKind::Capture => self.state.lock().store(block),
+                _ => self.free(&block),
+            }
+        }
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Block> {
+        let out_of_memory = || Error::new(ErrorKind::OutOfMemory, "out of memory");
+        let mut state = self.state.lock();
+        if (state.usage.in_use + state.usage.cached).saturating_add(bytes) > state.limit {
+            return Err(out_of_memory());
+        }
+        // Counted before the lock is let go, so that two threads cannot both squeeze under the limit.
+        state.usage.in_use += bytes;
+        drop(state);
+        let address = match &self.driver {
+            Some(driver) => driver.allocate(kind, bytes),
+            // SAFETY: the size is not zero.
+            None => match unsafe { std::alloc::alloc_zeroed(host_layout(bytes)) } as u64 {
+                0 => Err(out_of_memory()),
+                address => Ok(address),
+            },
+        };
+        let address = address.inspect_err(|_| self.state.lock().usage.in_use -= bytes)?;
+        Ok(Block { kind, address, bytes, history: History::default() })
+    }
+
+    fn free(&self, block: &Block) {
+        // SAFETY: the block came from `allocate` and no work uses it any more.
+        unsafe {
+            match &self.driver {
+                // It fails only in a dead context, whose memory is gone anyway.
+                Some(driver) => drop(driver.free(block.kind, block.address)),
+                None => std::alloc::dealloc(block.address as *mut u8, host_layout(block.bytes)),
+            }
+        }
+    }
+
+    fn call_hook(&self, bytes: usize) {
+        thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
+        struct Leave;
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                INSIDE.set(false);
+            }
+        }
+        let hook = self.state.lock().hook.clone();
+        if let Some(hook) = hook.filter(|_| !INSIDE.replace(true)) {
+            let _leave = Leave;
+            hook(bytes);
+        }
+    }
+
+    fn out_of_memory(&self, kind: MemoryKind, bytes: usize) -> Error {
+        let state = self.state.lock();
+        let (in_use, limit) = (state.usage.in_use, state.limit);
+        drop(state);
+        let mut text = format!("out of memory: {bytes} bytes are needed, and {in_use} are in use by warpblas");
+        if limit != usize::MAX {
+            text += &format!(" under a limit of {limit}");
+        }
+        if let Some(Ok(free)) =
+            self.driver.as_ref().filter(|_| kind != MemoryKind::Pinned).map(|driver| driver.free_bytes())
+        {
+            text += &format!("; the device has {free} free");
+        }
+        Error::new(ErrorKind::OutOfMemory, text)
+    }
+}
+
+impl State {
+    fn is_overfull(&self) -> bool {
+        self.usage.cached > self.cache_limit || self.usage.in_use + self.usage.cached > self.limit
+    }
+
+    fn store(&mut self, block: Block) {
+        self.usage.cached += block.bytes;
+        self.cache.entry((block.kind, block.bytes)).or_default().push(block);
+    }
+
+    fn reuse(&mut self, kind: MemoryKind, bytes: usize, timeline: Option<&Arc<Timeline>>) -> Option<Block> {
+        let blocks = self.cache.get_mut(&(kind, bytes)).filter(|_| self.cache_limit > 0)?;
+        let candidates = (0..blocks.len()).rev().take(BACKLOG).chain((blocks.len() > BACKLOG).then_some(0));
+        let ready = candidates.into_iter().find(|&index| blocks[index].history.is_free_for(timeline));
+        let block = blocks.remove(ready.or((timeline.is_some() && blocks.len() >= BACKLOG).then_some(0))?);
+        self.usage.cached -= bytes;
+        self.usage.in_use += bytes;
+        Some(block)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.trim();
+    }
+}
+
+/// Four sizes to each doubling, so that shapes that vary share few sizes. Blocks over 64 MiB waste less than 16.
+fn size_class(bytes: usize) -> usize {
+    bytes.next_multiple_of((bytes.next_power_of_two() / 8).clamp(512, 16 << 20))
+}
+
+fn host_layout(bytes: usize) -> Layout {
+    Layout::from_size_align(bytes, HOST_ALIGNMENT).expect("`take` has bounded the size")
+}

@@ -1,0 +1,87 @@
+//! The owned scalar.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::view::View;
+use crate::{Complex, Device, Field, Handle, Real, Result, Scalar, ScalarMut, Vector, VectorMut, VectorRef, f16};
+
+/// One value on a device: an alpha, a beta, or the result of a reduction (a `u64` for an index).
+///
+/// ```
+/// # use warpblas::*;
+/// # let blas = Handle::new(&Device::best()?)?;
+/// let mut x = Vector::from_slice(&blas, &[3.0f32, 4.0])?;
+/// let mut norm = DeviceScalar::new(&blas, 0.0)?;
+/// blas.nrm2_into(&x, &mut norm)?;
+/// blas.scal(&norm, &mut x)?; // the host has not waited for the norm
+/// assert_eq!(x.to_vec(&blas)?, [15.0, 20.0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub struct DeviceScalar<T> {
+    /// Copies keep every bit, so the smallest element type carries any value.
+    storage: Vector<f16>,
+    marker: PhantomData<T>,
+}
+
+impl<T: Pod> DeviceScalar<T> {
+    /// Uploads `value`.
+    pub fn new(blas: &Handle, value: T) -> Result<Self> {
+        Ok(Self { storage: Vector::from_slice(blas, Self::pieces(&value))?, marker: PhantomData })
+    }
+
+    /// Zero. Unlike [`Self::new`] it waits for nothing, and can be captured.
+    pub fn zero(blas: &Handle) -> Result<Self> {
+        Ok(Self { storage: Vector::zeros(blas, Self::pieces(&T::zeroed()).len())?, marker: PhantomData })
+    }
+
+    /// Uploads a new value, after the work that uses the old one.
+    pub fn set(&mut self, blas: &Handle, value: T) -> Result<()> {
+        blas.upload(VectorRef::from_slice(Self::pieces(&value)), &mut self.storage)
+    }
+
+    /// Downloads the value, once the work that writes it has run.
+    pub fn get(&self, blas: &Handle) -> Result<T> {
+        let mut value = [T::zeroed()];
+        blas.for_real().download(&self.storage, VectorMut::<f16>::from_slice(bytemuck::cast_slice_mut(&mut value)))?;
+        Ok(value[0])
+    }
+
+    /// Where it is.
+    pub fn device(&self) -> &Device {
+        self.storage.device()
+    }
+
+    fn pieces(value: &T) -> &[f16] {
+        const { assert!(align_of::<T>() >= 2 && size_of::<T>() > 0, "a device scalar is a number of 16 bits or more") };
+        bytemuck::cast_slice(std::slice::from_ref(value))
+    }
+}
+
+impl<'a, T: Field> From<&'a DeviceScalar<T>> for Scalar<'a, T> {
+    fn from(scalar: &'a DeviceScalar<T>) -> Self {
+        let storage = scalar.storage.view().view;
+        Self::in_memory(View::of_elements::<T>(storage.source, storage.operand.address, 1))
+    }
+}
+
+impl<'a, R: Real> From<&'a DeviceScalar<R>> for Scalar<'a, Complex<R>> {
+    fn from(scalar: &'a DeviceScalar<R>) -> Self {
+        Scalar::<R>::from(scalar).into()
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut DeviceScalar<T>> for ScalarMut<'a, T> {
+    fn from(scalar: &'a mut DeviceScalar<T>) -> Self {
+        let storage = scalar.storage.view().view;
+        Self::at(storage.source, storage.operand.address)
+    }
+}
+
+impl<T: Pod> fmt::Debug for DeviceScalar<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DeviceScalar(on {})", self.device())
+    }
+}

@@ -1,0 +1,140 @@
+//! The owned vector.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::memory::Buffer;
+use crate::view::{Source, View};
+use crate::{
+    Device, Element, Error, ErrorKind, Handle, HostMut, HostRef, MatrixMut, MatrixRef, MemoryKind, Result, VectorMut,
+    VectorRef,
+};
+
+/// Elements side by side on a device. It may be dropped while work on it is in flight.
+///
+/// It is also the way to memory with any other layout: see [`VectorRef::as_matrix`].
+pub struct Vector<T> {
+    buffer: Arc<Buffer>,
+    len: usize,
+    marker: PhantomData<T>,
+}
+
+impl<T: Element> Vector<T> {
+    /// `len` zeros in the device's own memory.
+    pub fn zeros(blas: &Handle, len: usize) -> Result<Self> {
+        Self::zeros_in(blas, len, MemoryKind::Device)
+    }
+
+    /// `len` zeros in memory of any kind.
+    pub fn zeros_in(blas: &Handle, len: usize, kind: MemoryKind) -> Result<Self> {
+        Ok(Self { buffer: blas.allocate_zeros(kind, Self::bytes(len)?)?, len, marker: PhantomData })
+    }
+
+    /// Uploads `elements`.
+    pub fn from_slice(blas: &Handle, elements: &[T]) -> Result<Self> {
+        let mut vector = Self::unwritten(blas, elements.len())?;
+        blas.for_real().upload(VectorRef::from_slice(elements), &mut vector)?;
+        Ok(vector)
+    }
+
+    /// A vector that the caller writes whole, on `blas`, before anyone else sees it.
+    pub(crate) fn unwritten(blas: &Handle, len: usize) -> Result<Self> {
+        Ok(Self { buffer: blas.allocate(MemoryKind::Device, Self::bytes(len)?)?, len, marker: PhantomData })
+    }
+
+    fn bytes(len: usize) -> Result<usize> {
+        let too_large = || {
+            Error::new(
+                ErrorKind::TooLarge,
+                format_args!("{len} elements of {} are more than any memory holds", T::NAME),
+            )
+        };
+        len.checked_mul(size_of::<T>()).ok_or_else(too_large)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where it is.
+    pub fn device(&self) -> &Device {
+        self.buffer.device()
+    }
+
+    /// What memory it is in.
+    pub fn memory_kind(&self) -> MemoryKind {
+        self.buffer.kind()
+    }
+
+    /// All of it, to read.
+    pub fn view(&self) -> VectorRef<'_, T> {
+        VectorRef::of(View::of_elements::<T>(Source::Buffer(&self.buffer), self.buffer.address(), self.len))
+    }
+
+    /// All of it, to write.
+    pub fn view_mut(&mut self) -> VectorMut<'_, T> {
+        VectorMut::of(self.view().view)
+    }
+
+    /// Downloads the elements.
+    pub fn to_vec(&self, blas: &Handle) -> Result<Vec<T>> {
+        self.view().to_vec(blas)
+    }
+
+    /// Waits for the work that writes it, and lends its elements to the host without a copy.
+    ///
+    /// # Errors
+    ///
+    /// The host cannot reach a GPU's [own memory](MemoryKind::Device).
+    pub fn host(&self) -> Result<HostRef<'_, T>> {
+        // SAFETY: the buffer holds `len` elements, and `self` stays borrowed.
+        unsafe { self.buffer.read_on_host(self.len) }
+    }
+
+    /// Waits for all work that uses it, and lends its elements to the host to change.
+    ///
+    /// # Errors
+    ///
+    /// The host cannot reach a GPU's [own memory](MemoryKind::Device).
+    pub fn host_mut(&mut self) -> Result<HostMut<'_, T>> {
+        // SAFETY: the buffer holds `len` elements, and `self` stays borrowed mutably.
+        unsafe { self.buffer.write_on_host(self.len) }
+    }
+}
+
+impl<'a, T: Element> From<&'a Vector<T>> for VectorRef<'a, T> {
+    fn from(vector: &'a Vector<T>) -> Self {
+        vector.view()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Vector<T>> for VectorMut<'a, T> {
+    fn from(vector: &'a mut Vector<T>) -> Self {
+        vector.view_mut()
+    }
+}
+
+impl<'a, T: Element> From<&'a Vector<T>> for MatrixRef<'a, T> {
+    fn from(vector: &'a Vector<T>) -> Self {
+        vector.view().into()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Vector<T>> for MatrixMut<'a, T> {
+    fn from(vector: &'a mut Vector<T>) -> Self {
+        vector.view_mut().into()
+    }
+}
+
+impl<T: Element> fmt::Debug for Vector<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Vector({} {}, on {})", self.len, T::NAME, self.device())
+    }
+}

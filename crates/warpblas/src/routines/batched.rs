@@ -1,0 +1,139 @@
+//! One routine on many matrices.
+
+use std::sync::Arc;
+
+use warpblas_core::{Batch, Coefficient, Op, Operand, Product};
+
+use super::Side;
+use crate::handle::{Access, Call};
+use crate::memory::Buffer;
+use crate::structure::Triangular;
+use crate::view::Members;
+use crate::{BatchMut, BatchRef, Element, ErrorKind, Field, Handle, Result, Scalar};
+
+/// # Batches
+///
+/// All operands have the same count. [`BatchRef::repeat`] shares one input among all problems.
+impl Handle {
+    /// [`Self::gemm`] on each.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let rows = Vector::from_slice(&blas, &[1.0, 2.0, 3.0, 4.0])?;
+    /// let ones = Matrix::from_col_major(&blas, 2, 1, &[1.0, 1.0])?;
+    /// let mut sums = Vector::zeros(&blas, 2)?;
+    /// let a = rows.view().as_batch(Layout::row_major(1, 2), 2, 2)?;
+    /// let c = sums.view_mut().as_batch(Layout::row_major(1, 1), 2, 1)?;
+    /// blas.gemm_batched(1.0, a, BatchRef::repeat(&ones, 2), 0.0, c)?;
+    /// assert_eq!(sums.to_vec(&blas)?, [3.0, 7.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("gemmBatched", "gemmStridedBatched", "bmm"))]
+    pub fn gemm_batched<'a, T: Element>(
+        &'a self,
+        alpha: impl Into<Scalar<'a, T::Scalar>>,
+        a: BatchRef<'a, T>,
+        b: BatchRef<'a, T>,
+        beta: impl Into<Scalar<'a, T::Scalar>>,
+        c: BatchMut<'a, T>,
+    ) -> Result<()> {
+        let (mut call, alpha, beta) = self.scaled("gemm_batched", alpha.into(), beta.into());
+        call.multiply_each(alpha, beta, [("a", a.members), ("b", b.members), ("c", c.members)])
+    }
+
+    /// [`Self::gemv`] on each. The members of `x` and `y` have one column.
+    #[doc(alias("gemvBatched", "gemvStridedBatched"))]
+    pub fn gemv_batched<'a, T: Element>(
+        &'a self,
+        alpha: impl Into<Scalar<'a, T::Scalar>>,
+        a: BatchRef<'a, T>,
+        x: BatchRef<'a, T>,
+        beta: impl Into<Scalar<'a, T::Scalar>>,
+        y: BatchMut<'a, T>,
+    ) -> Result<()> {
+        let ((mut call, alpha, beta), first) =
+            (self.scaled("gemv_batched", alpha.into(), beta.into()), x.members.first);
+        call.require(first.operand.cols == 1, format_args!("x is {first}; it must have one column"))?;
+        call.multiply_each(alpha, beta, [("a", a.members), ("x", x.members), ("y", y.members)])
+    }
+
+    /// [`Self::trsm`] on each.
+    #[doc(alias("trsmBatched"))]
+    pub fn trsm_batched<'a, T: Field>(
+        &'a self,
+        side: Side,
+        alpha: impl Into<Scalar<'a, T>>,
+        a: BatchRef<'a, T, Triangular>,
+        b: BatchMut<'a, T>,
+    ) -> Result<()> {
+        let mut call = Call::new(self, "trsm_batched");
+        let alpha = call.coefficient("alpha", alpha.into());
+        call.solve_each(side, alpha, [("a", a.members), ("b", b.members)])
+    }
+}
+
+type NamedBatch<'a> = (&'static str, Members<'a>);
+
+impl<'a> Call<'a> {
+    fn multiply_each(&mut self, alpha: Coefficient, beta: Coefficient, batches: [NamedBatch<'a>; 3]) -> Result<()> {
+        let (count, math) = (self.common_count(&batches)?, self.handle.math_mode());
+        if count == 0 {
+            return Ok(());
+        }
+        self.require_product(batches.each_ref().map(|(name, members)| (*name, members.first)))?;
+        self.run_batch(batches, |[a, b, c]| {
+            Op::Product(Product { alpha, a, b, beta, c, symmetrized: false, count, math })
+        })
+    }
+
+    fn solve_each(&mut self, side: Side, alpha: Coefficient, batches: [NamedBatch<'a>; 2]) -> Result<()> {
+        let (count, math, a) = (self.common_count(&batches)?, self.handle.math_mode(), batches[0].1.first);
+        if count == 0 {
+            return Ok(());
+        }
+        self.require_side(side, a, ("b", batches[1].1.first))?;
+        if a.operand.is_packed() || a.operand.structure.is_banded() {
+            return Err(self.error(ErrorKind::Unsupported, format_args!("a must be in full storage")));
+        }
+        let batches =
+            batches.map(|(name, members)| (name, if side == Side::Left { members } else { members.map(Operand::t) }));
+        self.run_batch(batches, |[a, b]| Op::Solve(warpblas_core::Triangular { alpha, a, b, count, math }))
+    }
+
+    fn common_count(&self, batches: &[NamedBatch<'_>]) -> Result<usize> {
+        let (first, count) = (batches[0].0, batches[0].1.count);
+        for (name, Members { count: other, .. }) in batches {
+            self.require(
+                *other == count,
+                format_args!("{first} has {count} matrices and {name} has {other}; the counts must be equal"),
+            )?;
+        }
+        Ok(count)
+    }
+
+    /// Runs an op on batches of which the last is the output. A list goes to the device as a table of addresses.
+    fn run_batch<const N: usize>(
+        &mut self,
+        batches: [NamedBatch<'a>; N],
+        op: impl FnOnce([Operand; N]) -> Op,
+    ) -> Result<()> {
+        let mut operands = batches.each_ref().map(|(_, members)| members.first.operand);
+        let mut tables: Vec<Arc<Buffer>> = Vec::new();
+        for (index, (name, members)) in batches.into_iter().enumerate() {
+            let sources = members.list.iter().map(|&(_, source)| source);
+            sources.chain([members.first.source]).for_each(|source| self.declare(name, source, index == N - 1));
+            if members.list.len() > 1 {
+                let addresses: Vec<u64> = members.list.iter().map(|&(address, _)| address).collect();
+                let table = self
+                    .handle
+                    .constant(bytemuck::cast_slice(&addresses))
+                    .map_err(|error| error.during(self.routine))?;
+                operands[index] = Operand { address: 0, batch: Batch::List(table.address()), ..operands[index] };
+                tables.push(table);
+            }
+        }
+        let tables: Vec<_> = tables.iter().map(|table| Access::workspace(table, false)).collect();
+        self.run_with(op(operands), &tables)
+    }
+}

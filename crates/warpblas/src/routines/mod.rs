@@ -1,0 +1,20 @@
+//! The routines: each checks that its shapes agree, and states its one operation.
+
+mod batched;
+mod elementwise;
+mod level2;
+mod level3;
+mod product;
+mod reductions;
+mod rotations;
+
+pub use self::rotations::{Givens, ModifiedGivens};
+
+/// Which side of the other operand a structured matrix stands on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    /// `a b`.
+    Left,
+    /// `b a`.
+    Right,
+}

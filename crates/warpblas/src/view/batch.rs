@@ -1,0 +1,176 @@
+//! Many matrices of one shape, for one call.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use warpblas_core::{Batch, Operand};
+
+use super::structure::{General, Structure, Triangular};
+use super::{MatrixMut, MatrixRef, Source, View};
+use crate::{Element, Error, ErrorKind, Result, Triangle};
+
+/// Borrowed matrices that differ only in where they are: [at a stride](crate::VectorRef::as_batch),
+/// [in a list](Self::from_list), or [all the same one](Self::repeat). A batch of vectors has one column.
+#[derive(Clone)]
+pub struct BatchRef<'a, T, S = General> {
+    pub(crate) members: Members<'a>,
+    marker: PhantomData<MatrixRef<'a, T, S>>,
+}
+
+/// Exclusively borrowed matrices that differ only in where they are: [at a stride](crate::VectorMut::as_batch)
+/// or [in a list](Self::from_list).
+pub struct BatchMut<'a, T> {
+    pub(crate) members: Members<'a>,
+    marker: PhantomData<MatrixMut<'a, T>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Members<'a> {
+    /// The first, and the stride to the others unless they are listed.
+    pub first: View<'a>,
+    pub count: usize,
+    /// Where each one's element `(0, 0)` is, or nothing if they lie at a stride.
+    pub list: Vec<(u64, Source<'a>)>,
+}
+
+impl<'a> Members<'a> {
+    fn strided(first: View<'a>, count: usize) -> Self {
+        Self { first, count, list: Vec::new() }
+    }
+
+    fn listed<T: Element>(views: impl Iterator<Item = View<'a>>) -> Result<Self> {
+        // A stride that is never taken may differ.
+        let shape = |view: &View<'_>| {
+            let Operand { rows, cols, row_stride, col_stride, .. } = view.operand;
+            let used = |size: usize, stride: isize| if size > 1 && !view.operand.is_empty() { stride } else { 0 };
+            let (row_stride, col_stride) = (used(rows, row_stride), used(cols, col_stride));
+            Operand { address: 0, row_stride, col_stride, batch: Batch::Strided(0), ..view.operand }
+        };
+        let mut members = Self::strided(View::of_elements::<T>(Source::Host, 0, 0), 0);
+        for view in views {
+            if members.count == 0 {
+                members.first = view;
+            } else if shape(&view) != shape(&members.first) {
+                let [first, other] = [members.first, view]
+                    .map(|v| format!("{v} with strides ({}, {})", v.operand.row_stride, v.operand.col_stride));
+                let text = format!(
+                    "a batch's matrices must be alike, but number 0 is {first} and number {} is {other}, or differs in structure",
+                    members.count
+                );
+                return Err(Error::new(ErrorKind::ShapeMismatch, text));
+            }
+            members.list.push((view.operand.address, view.source));
+            members.count += 1;
+        }
+        Ok(members)
+    }
+
+    pub fn map(self, change: impl FnOnce(Operand) -> Operand) -> Self {
+        Self { first: self.first.map(change), ..self }
+    }
+}
+
+impl<'a, T: Element, S: Structure> BatchRef<'a, T, S> {
+    fn of(members: Members<'a>) -> Self {
+        Self { members, marker: PhantomData }
+    }
+
+    pub(crate) fn strided(first: View<'a>, count: usize) -> Self {
+        Self::of(Members::strided(first, count))
+    }
+
+    /// One matrix, `count` times.
+    pub fn repeat(matrix: impl Into<MatrixRef<'a, T, S>>, count: usize) -> Self {
+        Self::strided(matrix.into().view.map(|one| Operand { batch: Batch::Strided(0), ..one }), count)
+    }
+
+    /// Matrices that lie anywhere.
+    ///
+    /// # Errors
+    ///
+    /// They must have the same shape, strides and structure.
+    pub fn from_list(matrices: impl IntoIterator<Item: Into<MatrixRef<'a, T, S>>>) -> Result<Self> {
+        Members::listed::<T>(matrices.into_iter().map(|matrix| matrix.into().view)).map(Self::of)
+    }
+
+    /// The number of matrices.
+    pub fn count(&self) -> usize {
+        self.members.count
+    }
+
+    /// Their transposes.
+    pub fn t(self) -> Self {
+        Self::of(self.members.map(Operand::t))
+    }
+
+    /// Their complex conjugates.
+    pub fn conj(self) -> Self {
+        Self::of(self.members.map(Operand::conj))
+    }
+
+    /// Their conjugate transposes.
+    pub fn adjoint(self) -> Self {
+        self.t().conj()
+    }
+}
+
+impl<'a, T: Element> BatchRef<'a, T> {
+    /// One triangle of each.
+    pub fn triangle(self, triangle: Triangle) -> BatchRef<'a, T, Triangular> {
+        BatchRef::of(Members { first: self.members.first.triangle(triangle), ..self.members })
+    }
+}
+
+impl<T: Element> BatchRef<'_, T, Triangular> {
+    /// The same triangles with ones on their diagonals.
+    pub fn unit_diagonal(mut self) -> Self {
+        self.members.first.operand.structure.unit_diagonal = true;
+        self
+    }
+}
+
+impl<'a, T: Element> BatchMut<'a, T> {
+    fn of(members: Members<'a>) -> Self {
+        Self { members, marker: PhantomData }
+    }
+
+    pub(crate) fn strided(first: View<'a>, count: usize) -> Self {
+        Self::of(Members::strided(first, count))
+    }
+
+    /// Matrices that lie anywhere.
+    ///
+    /// # Errors
+    ///
+    /// They must have the same shape and strides.
+    pub fn from_list(matrices: impl IntoIterator<Item: Into<MatrixMut<'a, T>>>) -> Result<Self> {
+        Members::listed::<T>(matrices.into_iter().map(|matrix| matrix.into().view)).map(Self::of)
+    }
+
+    /// The number of matrices.
+    pub fn count(&self) -> usize {
+        self.members.count
+    }
+
+    /// The same matrices, for a shorter time.
+    pub fn reborrow(&mut self) -> BatchMut<'_, T> {
+        BatchMut::of(self.members.clone())
+    }
+
+    /// Their transposes.
+    pub fn t(self) -> Self {
+        Self::of(self.members.map(Operand::t))
+    }
+}
+
+impl<T, S> fmt::Debug for BatchRef<'_, T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BatchRef({} of {})", self.members.count, self.members.first)
+    }
+}
+
+impl<T> fmt::Debug for BatchMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BatchMut({} of {})", self.members.count, self.members.first)
+    }
+}

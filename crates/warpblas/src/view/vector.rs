@@ -1,0 +1,224 @@
+//! Views of one dimension. They are also how a run of memory is read as anything else.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+use warpblas_core::Operand;
+
+use super::structure::Triangular;
+use super::{BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Scalar, ScalarMut, Source, View};
+use crate::{Device, Element, Handle, Result, Triangle};
+
+/// A borrowed vector on some device, with any stride.
+#[derive(Clone, Copy)]
+pub struct VectorRef<'a, T> {
+    pub(crate) view: View<'a>,
+    marker: PhantomData<&'a [T]>,
+}
+
+/// An exclusively borrowed vector on some device.
+///
+/// Its methods consume it; pass `&mut view`, or call [`reborrow`](Self::reborrow), to use it again.
+pub struct VectorMut<'a, T> {
+    pub(crate) view: View<'a>,
+    marker: PhantomData<&'a mut [T]>,
+}
+
+impl<'a, T: Element> VectorRef<'a, T> {
+    pub(crate) fn of(view: View<'a>) -> Self {
+        Self { view, marker: PhantomData }
+    }
+
+    /// A view of a slice, which is memory of the [CPU](Device::cpu).
+    pub fn from_slice(elements: &'a [T]) -> Self {
+        Self::of(View::of_elements::<T>(Source::Host, elements.as_ptr() as u64, elements.len()))
+    }
+
+    /// A view of `len` elements, `stride` apart, of which `pointer` is the first even if the stride is negative.
+    ///
+    /// # Safety
+    ///
+    /// That of [`MatrixRef::from_raw_parts`].
+    pub unsafe fn from_raw_parts(device: &'a Device, pointer: *const T, len: usize, stride: isize) -> Result<Self> {
+        // SAFETY: the contract is the same.
+        unsafe { MatrixRef::from_raw_parts(device, pointer, Layout::strided(len, 1, stride, 0)) }?.col(0)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.view.operand.rows
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Where its memory is.
+    pub fn device(&self) -> &'a Device {
+        self.view.source.device()
+    }
+
+    /// The complex conjugate, which of a real vector is itself.
+    pub fn conj(self) -> Self {
+        Self::of(self.view.map(Operand::conj))
+    }
+
+    /// The elements in `range`.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.view.block(range, ..).map(Self::of)
+    }
+
+    /// `len` elements, from number `first` on in steps of `step`. A step of zero repeats one.
+    pub fn strided(self, first: usize, len: usize, step: isize) -> Result<Self> {
+        self.as_matrix(Layout::strided(len, 1, step, 0).with_offset(first))?.col(0)
+    }
+
+    /// Last element first.
+    pub fn reversed(self) -> Self {
+        Self::of(self.view.reversed())
+    }
+
+    /// One element, to serve as an alpha or a beta without leaving the device.
+    pub fn element(self, index: usize) -> Result<Scalar<'a, T>> {
+        Ok(Scalar::in_memory(self.view.row(index)?))
+    }
+
+    /// The matrix that `layout` picks from these elements.
+    pub fn as_matrix(self, layout: Layout) -> Result<MatrixRef<'a, T>> {
+        self.view.arranged(layout, 1, 0).map(MatrixRef::of)
+    }
+
+    /// `count` matrices with this layout, each `stride` elements after the one before.
+    pub fn as_batch(self, layout: Layout, count: usize, stride: isize) -> Result<BatchRef<'a, T>> {
+        Ok(BatchRef::strided(self.view.arranged(layout, count, stride)?, count))
+    }
+
+    /// The triangle of order `n` whose columns follow one another here: BLAS's packed storage. One that is
+    /// packed by rows is the transpose of the opposite triangle.
+    pub fn as_packed(self, n: usize, triangle: Triangle) -> Result<MatrixRef<'a, T, Triangular>> {
+        self.view.packed(n, triangle).map(MatrixRef::of)
+    }
+
+    /// Downloads the elements.
+    pub fn to_vec(self, blas: &Handle) -> Result<Vec<T>> {
+        MatrixRef::from(self).to_col_major(blas)
+    }
+}
+
+impl<'a, T: Element> VectorMut<'a, T> {
+    pub(crate) fn of(view: View<'a>) -> Self {
+        Self { view, marker: PhantomData }
+    }
+
+    /// A view of a slice, which is memory of the [CPU](Device::cpu).
+    pub fn from_slice(elements: &'a mut [T]) -> Self {
+        Self::of(View::of_elements::<T>(Source::Host, elements.as_mut_ptr() as u64, elements.len()))
+    }
+
+    /// As [`VectorRef::from_raw_parts`].
+    ///
+    /// # Safety
+    ///
+    /// That of [`MatrixMut::from_raw_parts`].
+    pub unsafe fn from_raw_parts(device: &'a Device, pointer: *mut T, len: usize, stride: isize) -> Result<Self> {
+        // SAFETY: the contract is the same.
+        unsafe { MatrixMut::from_raw_parts(device, pointer, Layout::strided(len, 1, stride, 0)) }?.col(0)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.view.operand.rows
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Where its memory is.
+    pub fn device(&self) -> &'a Device {
+        self.view.source.device()
+    }
+
+    /// The same elements, to read.
+    pub fn view(&self) -> VectorRef<'_, T> {
+        VectorRef::of(self.view)
+    }
+
+    /// The same elements, for a shorter time.
+    pub fn reborrow(&mut self) -> VectorMut<'_, T> {
+        VectorMut::of(self.view)
+    }
+
+    /// The elements in `range`.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.view.block(range, ..).map(Self::of)
+    }
+
+    /// The elements before number `index`, and the rest, which may be used at the same time.
+    pub fn split_at(self, index: usize) -> Result<(Self, Self)> {
+        Ok((Self::of(self.view.block(..index, ..)?), Self::of(self.view.block(index.., ..)?)))
+    }
+
+    /// `len` elements, from number `first` on in steps of `step`.
+    pub fn strided(self, first: usize, len: usize, step: isize) -> Result<Self> {
+        self.as_matrix(Layout::strided(len, 1, step, 0).with_offset(first))?.col(0)
+    }
+
+    /// Last element first.
+    pub fn reversed(self) -> Self {
+        Self::of(self.view.reversed())
+    }
+
+    /// One element, to receive the result of a reduction.
+    pub fn element(self, index: usize) -> Result<ScalarMut<'a, T>> {
+        Ok(ScalarMut::at(self.view.source, self.view.row(index)?.operand.address))
+    }
+
+    /// The matrix that `layout` picks from these elements. It must not overlap itself.
+    pub fn as_matrix(self, layout: Layout) -> Result<MatrixMut<'a, T>> {
+        self.view.arranged(layout, 1, 0)?.without_overlap(1).map(MatrixMut::of)
+    }
+
+    /// As [`VectorRef::as_batch`]. Sorted by size, each of the three strides must step over all that the smaller ones cover.
+    pub fn as_batch(self, layout: Layout, count: usize, stride: isize) -> Result<BatchMut<'a, T>> {
+        Ok(BatchMut::strided(self.view.arranged(layout, count, stride)?.without_overlap(count)?, count))
+    }
+
+    /// As [`VectorRef::as_packed`].
+    pub fn as_packed(self, n: usize, triangle: Triangle) -> Result<MatrixMut<'a, T, Triangular>> {
+        self.view.packed(n, triangle).map(MatrixMut::of)
+    }
+}
+
+impl<'a, T: Element> From<&'a mut VectorMut<'_, T>> for VectorMut<'a, T> {
+    fn from(vector: &'a mut VectorMut<'_, T>) -> Self {
+        vector.reborrow()
+    }
+}
+
+impl<'a, T: Element> From<&'a VectorMut<'_, T>> for VectorRef<'a, T> {
+    fn from(vector: &'a VectorMut<'_, T>) -> Self {
+        vector.view()
+    }
+}
+
+impl<'a, T: Element> From<VectorMut<'a, T>> for VectorRef<'a, T> {
+    fn from(vector: VectorMut<'a, T>) -> Self {
+        Self::of(vector.view)
+    }
+}
+
+impl<T> fmt::Debug for VectorRef<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view.describe("VectorRef", f)
+    }
+}
+
+impl<T> fmt::Debug for VectorMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view.describe("VectorMut", f)
+    }
+}
