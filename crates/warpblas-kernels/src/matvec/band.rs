@@ -13,8 +13,9 @@ use crate::parts::{Number, NumberVar, Precision, Staged, clamped, in_runs, load_
 
 /// Shared memory for a block's columns and its window on `x`.
 const STAGED_BYTES: u32 = 36 << 10;
-/// Bytes of registers that a thread fills at once, from the band and from `x`.
-const BAND_LOAD_BYTES: u32 = 72;
+/// Elements of the band that a thread loads at once, and half as many of the largest type.
+const BAND_LOADS: u32 = 18;
+/// Bytes of registers that a thread fills from `x`, which bounds the window.
 const X_LOAD_BYTES: u32 = 16;
 
 /// The terms of a sum on one side of the diagonal.
@@ -176,8 +177,9 @@ impl<F: Precision> Strip<F> {
         let [start, end] = [start, end].map(|col| clamped(col - left, STAGED_BYTES));
         let len = end - start.min(end);
 
-        let (loads, step) = (numbers_in(BAND_LOAD_BYTES, dtype), abreast.cast::<i64>() * (a.row_stride + a.col_stride));
-        when(own_col.lt(abreast) & !(a.unit_diagonal & lead.eq(0)), || {
+        let loads = if dtype == DType::C64 { BAND_LOADS / 2 } else { BAND_LOADS };
+        let step = abreast.cast::<i64>() * (a.row_stride + a.col_stride);
+        when(own_col.lt(abreast) & len.ne(0) & !(a.unit_diagonal & lead.eq(0)), || {
             for_range(own_col, end, abreast * loads, |first| {
                 let col = left + first.cast::<i64>();
                 let wanted = |n: u32| (first - start + abreast * n).lt(len);
@@ -186,7 +188,8 @@ impl<F: Precision> Strip<F> {
                 let own = self.columns.skip(first * self.pitch + diagonal);
                 for (n, element) in (0..).zip(elements) {
                     let place = own.skip(abreast * self.pitch * n);
-                    when(wanted(n), || place.set(0, element));
+                    // Under the load's own condition, the assembler would wait for each load before the next.
+                    when((first + abreast * n).lt(end), || place.set(0, element));
                 }
             });
         });

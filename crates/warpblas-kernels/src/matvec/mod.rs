@@ -96,17 +96,29 @@ impl Family for Matvec {
 }
 
 impl Matvec {
+    /// Patches keep 128 bytes in flight for each thread, so two blocks are enough to keep the memory
+    /// busy. A third, where the registers allow it, covers for the start and end of short blocks.
+    fn resident_blocks(self) -> u32 {
+        match (self.method, self.dtype) {
+            (Method::Direct, _) => 8,
+            (Method::Patches(_), DType::F16 | DType::BF16) => 2,
+            (Method::Patches(Form::Columns | Form::Mirrored), DType::F64 | DType::C32) => 2,
+            _ => 3,
+        }
+    }
+
     fn build_in<F: Precision>(self) -> Kernel {
+        let Self { dtype, method } = self;
+        let threads = if method == Method::Direct { direct::THREADS } else { THREADS };
         let header =
-            |threads, resident_blocks| Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, threads) };
-        let dtype = self.dtype;
-        match self.method {
-            Method::Direct => kernel(header(direct::THREADS, 8), |args| direct::body::<F>(dtype, args)),
-            Method::Band => kernel(header(THREADS, 3), |args| band::body::<F>(dtype, args)),
-            Method::Patches(Form::Rows) => kernel(header(THREADS, 2), |args| general::rows::<F>(dtype, args)),
-            Method::Patches(Form::Columns) => kernel(header(THREADS, 2), |args| general::columns::<F>(dtype, args)),
-            Method::Patches(Form::Mirrored) => kernel(header(THREADS, 2), |args| mirrored::body::<F>(dtype, args)),
-            Method::Gather => kernel(header(THREADS, 3), |args| gather::body::<F>(dtype, args)),
+            Header { resident_blocks: self.resident_blocks(), ..Header::new(self.name(), Target::Sm75, threads) };
+        match method {
+            Method::Direct => kernel(header, |args| direct::body::<F>(dtype, args)),
+            Method::Band => kernel(header, |args| band::body::<F>(dtype, args)),
+            Method::Patches(Form::Rows) => kernel(header, |args| general::rows::<F>(dtype, args)),
+            Method::Patches(Form::Columns) => kernel(header, |args| general::columns::<F>(dtype, args)),
+            Method::Patches(Form::Mirrored) => kernel(header, |args| mirrored::body::<F>(dtype, args)),
+            Method::Gather => kernel(header, |args| gather::body::<F>(dtype, args)),
         }
     }
 }

@@ -1,21 +1,25 @@
 //! The piece of the matrix that a thread loads at once: 16 bytes from each of several columns.
 
-use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::problem::Problem;
-use crate::parts::{Matrix, Number, NumberVar, Precision, Walk, clamped, load_or_zero, spaced};
+use crate::parts::{Matrix, Number, NumberVar, Pack, Precision, WIDE_BYTES, Walk, clamped, load_or_zero, spaced};
 
 /// Rows in a patch.
 pub(crate) fn patch_rows(dtype: DType) -> u32 {
-    16 / dtype.bytes() as u32
+    Pack::wide_len(dtype) as u32
 }
 
 /// Columns in a patch: as many as leave room in the registers for their sums.
 pub(crate) fn patch_cols(dtype: DType) -> u32 {
-    if dtype.is_half() || dtype == DType::C64 { 4 } else { 8 }
+    if dtype == DType::C64 { 4 } else { 8 }
 }
+
+/// A GPU has few predicates. If the assembler sees that a load and its use have the same one, it
+/// keeps them together and the loads go out one by one; so each tests its own copy of the bit.
+const LOAD: usize = 0;
+const USE: usize = 1;
 
 /// How a thread's patches lie in the matrix.
 ///
@@ -45,7 +49,7 @@ pub(super) struct Patch<'a, F> {
     col: Val<i64>,
     /// By column, and then by row.
     elements: Vec<Vec<Number<F>>>,
-    /// In a partial patch, a bit for each stored column of each row.
+    /// In a partial patch, for each row: a bit for each stored column in byte [`LOAD`], and again in byte [`USE`].
     stored: Vec<Val<u32>>,
 }
 
@@ -85,7 +89,7 @@ impl<F: Precision> Patches<F> {
                 Fit::Aligned => load_aligned(dtype, top),
                 Fit::Whole => addresses().map(|at| Number::load(dtype, at)).collect(),
                 Fit::Partial => {
-                    addresses().enumerate().map(|(i, at)| load_or_zero(patch.stores(i, j), dtype, at)).collect()
+                    addresses().enumerate().map(|(i, at)| load_or_zero(patch.stores(i, j, LOAD), dtype, at)).collect()
                 }
             });
         }
@@ -103,7 +107,7 @@ impl<F: Precision> Patches<F> {
         let under = |index: Val<i32>| bit(index.max(0)) - 1;
         let of_row = |i: u32| {
             let i = (self.own_rows[1] * i).cast::<i32>();
-            i.lt(rows).select(under((end + i).min(cols)) & !under(start + i) & !bit(diagonal + i), 0)
+            i.lt(rows).select(under((end + i).min(cols)) & !under(start + i) & !bit(diagonal + i), 0) * 0x101
         };
         (0..patch_rows(dtype)).map(of_row).collect()
     }
@@ -154,21 +158,15 @@ impl<F: Precision> Patch<'_, F> {
 
     fn add_term(&self, sum: Number<F>, [i, j]: [usize; 2], x: Number<F>, conjugate: Val<bool>) -> Number<F> {
         // What is not stored is left out: as a zero, it would turn an infinity in x into a NaN.
-        Number::select(self.stores(i, j), self.elements[j][i].conj_if(conjugate).mul_add(x, sum), sum)
+        Number::select(self.stores(i, j, USE), self.elements[j][i].conj_if(conjugate).mul_add(x, sum), sum)
     }
 
-    fn stores(&self, i: usize, j: usize) -> Val<bool> {
-        self.stored.get(i).map_or(val(true), |&bits| (bits & (1 << j)).ne(0))
+    fn stores(&self, i: usize, j: usize, copy: usize) -> Val<bool> {
+        self.stored.get(i).map_or(val(true), |&bits| (bits & (1 << (8 * copy + j))).ne(0))
     }
 }
 
 /// The elements in 16 aligned bytes.
 fn load_aligned<F: Precision>(dtype: DType, at: Global) -> Vec<Number<F>> {
-    let halves = || at.load_vector::<u32>(4).into_iter().flat_map(Val::split::<u16>);
-    let parts: Vec<Val<F>> = match dtype {
-        DType::F16 => halves().map(|bits| bits.bitcast::<f16>().cast::<f32>().cast()).collect(),
-        DType::BF16 => halves().map(|bits| bits.bitcast::<bf16>().cast::<f32>().cast()).collect(),
-        _ => at.load_vector(16 / size_of::<F>()),
-    };
-    parts.chunks(if dtype.is_complex() { 2 } else { 1 }).map(Number::from_parts).collect()
+    Pack::load(dtype, Pack::wide_len(dtype), at, WIDE_BYTES).numbers()
 }

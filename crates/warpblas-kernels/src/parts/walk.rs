@@ -3,7 +3,7 @@
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::{Matrix, Number, NumberVar, Precision};
+use super::{Matrix, Number, NumberVar, Pack, PackVar, Precision};
 
 /// The addresses of successive elements, by additions alone. In packed storage the gap itself changes.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +47,12 @@ pub(crate) fn spaced(first: Global, step: Val<i64>, count: u32) -> Vec<Global> {
 /// The element at `at` where `wanted` holds. Elsewhere it is zero, and memory is not touched.
 #[track_caller]
 pub(crate) fn load_or_zero<F: Precision>(wanted: Val<bool>, dtype: DType, at: Global) -> Number<F> {
+    if dtype.is_half() {
+        // Widening under the condition would make each load wait for the one before.
+        let bits = PackVar::new(&Pack::zeros(dtype, 1));
+        when(wanted, || bits.set(&Pack::load(dtype, 1, at, dtype.bytes())));
+        return bits.get().numbers()[0];
+    }
     let value = NumberVar::zero(dtype);
     when(wanted, || value.set(Number::load(dtype, at)));
     value.get()

@@ -10,12 +10,15 @@ use crate::matvec::{
 /// The longest side that gets a thread for each output, alone and in a batch that fills the GPU.
 const TINY: usize = 16;
 const TINY_IN_BATCH: usize = 64;
-/// Blocks for each multiprocessor that keep the memory busy, so that sums need not be split.
-const ENOUGH_BLOCKS: usize = 3;
-/// Blocks for each multiprocessor once they are split: enough that the last ones to end matter little.
-const SPLIT_BLOCKS: usize = 8;
-/// Steps of a block that pay for its partial sums.
+/// Blocks for each multiprocessor that keep the memory busy.
+const ENOUGH_BLOCKS: usize = 2;
+/// Blocks for each multiprocessor at which the last ones to end matter little: of strips, and of the
+/// tiles and bands whose edges cost more.
+const STRIP_BLOCKS: usize = 16;
+const TILE_BLOCKS: usize = 8;
+/// Steps of a block that pay for its start and end, and steps that take longer than a second launch.
 const LEAST_STEPS: usize = 2;
+const MANY_STEPS: usize = 8;
 /// The threads down a column that a team has if the shape allows: runs of 512 bytes.
 const TEAM_HEIGHT: usize = 32;
 
@@ -79,7 +82,7 @@ impl Planner<'_> {
         let side = stored.rows.max(stored.cols);
         let kernel = |method| Matvec { dtype: stored.dtype, method };
 
-        let height = (outputs / (SPLIT_BLOCKS * multiprocessors)).max(THREADS as usize / 4);
+        let height = (outputs / (TILE_BLOCKS * multiprocessors)).max(THREADS as usize / 4);
         let band = Band::new(stored, form, height);
         let tiny = side <= TINY || (side <= TINY_IN_BATCH && outputs >= THREADS as usize * multiprocessors);
         let able = [(side <= Direct::LIMIT).then_some(Method::Direct), band.map(|_| Method::Band)];
@@ -91,8 +94,8 @@ impl Planner<'_> {
         match (self.choose(kernel(best), others).method, band) {
             (Method::Direct, _) => Division::Direct,
             (Method::Band, Some(band)) => Division::Band(band),
-            _ if form == Form::Mirrored => Division::Tiles(tiling(&stored, aligned, blocks(SPLIT_BLOCKS))),
-            _ => Division::Split(form, split(&stored, form, aligned, [ENOUGH_BLOCKS, SPLIT_BLOCKS].map(blocks))),
+            _ if form == Form::Mirrored => Division::Tiles(tiling(&stored, aligned, blocks(TILE_BLOCKS))),
+            _ => Division::Split(form, split(&stored, form, aligned, [ENOUGH_BLOCKS, STRIP_BLOCKS].map(blocks))),
         }
     }
 
@@ -106,10 +109,11 @@ impl Planner<'_> {
             Division::Split(_, split) => (split.strips as usize * split.chunks as usize, None),
             Division::Tiles(tiling) => (tiling.blocks(), Some(tiling)),
         };
+        let in_grid = per_grid(blocks)?;
         let gather = (slots > 0).then(|| Gather::new(product.c.rows, slots, tiling));
         let bytes = division.scratch_bytes(&product.c);
         let in_scratch = (self.scratch_left() / 256 * 256).checked_div(bytes).unwrap_or(usize::MAX).max(1);
-        let at_once = per_grid(blocks.max(gather.map_or(0, Gather::blocks)))?.min(in_scratch).min(product.count);
+        let at_once = per_grid(gather.map_or(1, Gather::blocks))?.min(in_grid).min(in_scratch).min(product.count);
         let kernel = |method| Matvec { dtype: stored.dtype, method };
 
         self.with_scratch(bytes * at_once, |planner, address| {
@@ -146,7 +150,7 @@ fn saturated(count: usize) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
 }
 
-/// Strips and chunks that make `enough` blocks without splitting sums, or else about `wanted`.
+/// Strips and chunks for about `wanted` blocks. Short sums stay whole if they make `enough`.
 fn split(stored: &Operand, form: Form, aligned: bool, [enough, wanted]: [usize; 2]) -> Split {
     let (dtype, threads) = (stored.dtype, THREADS as usize);
     let (rows, cols) = (patch_rows(dtype) as usize, patch_cols(dtype) as usize);
@@ -172,13 +176,17 @@ fn split(stored: &Operand, form: Form, aligned: bool, [enough, wanted]: [usize; 
     }
     // A taller team is a narrower one: for few columns, or to have more strips of them.
     let too_wide = |height: usize| threads / height * cols >= 2 * stored.cols;
-    let too_few = |height: usize| form == Form::Columns && shape(height).0 < enough;
+    let too_few = |height: usize| {
+        let (strips, terms, step) = shape(height);
+        let helps = form == Form::Columns && shape(tallest).0 >= enough;
+        helps && (strips < enough || (strips < wanted && terms > MANY_STEPS * step))
+    };
     while height < tallest && (too_wide(height) || too_few(height)) {
         height *= 2;
     }
 
     let (strips, terms, step) = shape(height);
-    let chunks = if strips >= enough { 1 } else { (wanted / strips).max(2) };
+    let chunks = if strips >= enough && terms <= MANY_STEPS * step { 1 } else { (wanted / strips).max(1) };
     let chunk = terms.div_ceil(chunks).next_multiple_of(step).max(LEAST_STEPS * step);
     Split {
         chunk: chunk as u64,
@@ -200,4 +208,72 @@ fn tiling(stored: &Operand, aligned: bool, wanted: usize) -> Tiling {
     let side_logs = Tiling::side_logs(stored.dtype);
     let smallest = with_side(*side_logs.start());
     side_logs.rev().map(with_side).find(|tiling| tiling.blocks() / 2 >= wanted).unwrap_or(smallest)
+}
+
+#[cfg(test)]
+mod tests {
+    use warpblas_core::{Coefficient, DType, MathMode, Mirror, Op, Structure, Triangle};
+
+    use super::*;
+    use crate::{Gpu, Plan, Resources, plan};
+
+    const H100: Gpu = Gpu { capability: (9, 0), multiprocessors: 132 };
+
+    fn planned(a: Operand, count: usize, scratch_limit: usize) -> Result<Plan> {
+        let [b, c] = [a.cols, a.rows].map(|len| Operand::contiguous(0, a.dtype, len, 1));
+        let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
+        let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
+        plan(&Op::Product(product), H100, Resources { scratch_limit, ..Resources::default() })
+    }
+
+    fn band(dtype: DType, n: usize, below: usize, above: usize) -> Operand {
+        let structure = Structure { below, above, ..Structure::GENERAL };
+        Operand { structure, ..Operand::strided(0, dtype, [n, n], [1, (below + above) as isize]) }
+    }
+
+    #[test]
+    fn large_matrices_of_every_shape_fill_the_gpu_with_little_scratch() {
+        for dtype in DType::ALL {
+            let general = [[16384, 16384], [1 << 22, 16], [16, 1 << 22], [35783, 65133], [4096, 4096]];
+            let general = general.map(|[rows, cols]| Operand::contiguous(0, dtype, rows, cols));
+            let triangle = Operand::packed(0, dtype, 16384, Triangle::Lower);
+            let bands = [band(dtype, 1 << 22, 15, 15), band(dtype, 1 << 20, 300, 0).mirrored(Mirror::Hermitian)];
+            let all = general.into_iter().chain(bands).chain([triangle, triangle.mirrored(Mirror::Symmetric)]);
+            for a in all.flat_map(|a| [a, a.t()]) {
+                let plan = planned(a, 1, usize::MAX).unwrap();
+                assert!(plan.steps.len() <= 2 && plan.steps[0].launch.blocks >= 132, "{a:?}");
+                assert!(plan.scratch_bytes <= 64 << 20, "{a:?} takes {}", plan.scratch_bytes);
+            }
+        }
+    }
+
+    #[test]
+    fn a_narrow_band_and_a_batch_of_tiny_matrices_are_one_launch_each() {
+        let tiny = Operand::contiguous(0, DType::F64, 4, 4);
+        for (a, count, name) in [(band(DType::F64, 1 << 22, 15, 15), 1, "band"), (tiny, 70000, "direct")] {
+            let plan = planned(a, count, 0).unwrap();
+            assert!(plan.steps.len() == 1 && plan.steps[0].variant.name().contains(name) && plan.scratch_bytes == 0);
+        }
+    }
+
+    #[test]
+    fn a_batch_is_cut_to_fit_the_scratch_and_the_grid() {
+        let a = Operand::packed(0, DType::F32, 300, Triangle::Upper).mirrored(Mirror::Symmetric);
+        let (whole, cut) = (planned(a, 10, usize::MAX).unwrap(), planned(a, 10, 10_000).unwrap());
+        assert!(whole.scratch_bytes > 10_000 && cut.scratch_bytes <= 10_000);
+        let blocks = |plan: &Plan| plan.steps.iter().map(|step| u64::from(step.launch.blocks)).sum::<u64>();
+        assert_eq!(blocks(&whole), blocks(&cut));
+
+        let huge = planned(Operand::contiguous(0, DType::F16, 2, 2), 1 << 32, 0).unwrap();
+        assert!(huge.steps.len() > 1 && 64 * blocks(&huge) >= 1 << 33);
+    }
+
+    #[test]
+    fn an_output_beyond_any_grid_is_refused() {
+        let broadcast = Operand::strided(0, DType::F32, [1 << 50, 20], [0, 1]);
+        let symmetric = band(DType::F32, 1 << 50, Structure::ALL, 0).mirrored(Mirror::Symmetric);
+        for a in [broadcast, band(DType::F32, 1 << 50, 1, 1), symmetric] {
+            assert_eq!(planned(a, 1, 0).unwrap_err().kind(), ErrorKind::TooLarge);
+        }
+    }
 }

@@ -148,3 +148,35 @@ fn parts_of_batch(whole: Triangular, at_once: usize) -> impl Iterator<Item = Tri
         Triangular { a, b, count: at_once.min(whole.count - first), ..whole }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use warpblas_core::{DType, MathMode, Operand, Structure};
+
+    use super::*;
+    use crate::{Gpu, Plan, Resources, plan};
+
+    fn planned(order: usize, cols: usize, count: usize) -> Plan {
+        let structure = Structure::GENERAL.restricted_to(Triangle::Upper);
+        let a = Operand { structure, ..Operand::contiguous(0, DType::F64, order, order) };
+        let b = Operand::contiguous(0, DType::F64, order, cols);
+        let system = Triangular { alpha: Coefficient::ONE, a, b, count, math: MathMode::Default };
+        plan(&Op::Solve(system), Gpu { capability: (9, 0), multiprocessors: 132 }, Resources::default()).unwrap()
+    }
+
+    #[test]
+    fn few_right_hand_sides_or_a_small_triangle_take_one_launch_and_no_scratch() {
+        for (order, cols, count) in [(16384, 1, 1), (8192, 16, 1), (2, 524281, 1), (4, 4, 70000), (100, 1, 70000)] {
+            let plan = planned(order, cols, count);
+            assert_eq!((plan.steps.len(), plan.scratch_bytes), (1, 0), "{order} x {cols}");
+            assert_eq!(plan.uses_counters, order > 128);
+        }
+    }
+
+    #[test]
+    fn a_launch_has_no_more_chains_than_there_are_counters() {
+        let blocks: Vec<_> = planned(200, 8, 2500).steps.iter().map(|step| step.launch.blocks as usize).collect();
+        assert!(blocks.iter().all(|&blocks| blocks / 2 <= Chain::MOST_LINKED));
+        assert_eq!(blocks.iter().sum::<usize>(), 2 * 2 * 2500);
+    }
+}

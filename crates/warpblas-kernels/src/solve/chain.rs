@@ -14,7 +14,7 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 use super::divisor::{Divisor, QuickDivisor};
 use super::{System, SystemArg};
 use crate::COUNTER_BYTES;
-use crate::parts::{Number, NumberVar, Precision, Staged, Walk, clamped, in_runs, load_or_zero, spaced};
+use crate::parts::{Number, NumberVar, Precision, Staged, Walk, clamped, in_runs, spaced};
 
 const TILE: u32 = 32;
 /// From one row of a tile to the next in shared memory. Neither a row nor a column meets itself in a bank.
@@ -23,7 +23,7 @@ const PITCH: u32 = TILE + 1;
 const COUNTER_SPACING: usize = 32;
 /// A block waits for an extra tile for every 2 to this power that are left before its own, so that
 /// those far from the front stream the matrix without asking after each tile.
-const PATIENCE_LOG: u32 = 3;
+const PATIENCE_LOG: u32 = 2;
 
 /// The blocks that solve one group of right-hand sides form a chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,7 +51,11 @@ impl Chain {
 
     /// Right-hand sides in a group.
     pub fn width(self) -> u32 {
-        if self.several { 4 } else { 1 }
+        match (self.several, self.dtype.is_complex()) {
+            (false, _) => 1,
+            (true, true) => 2,
+            (true, false) => 4,
+        }
     }
 
     /// As many as have room for their tiles in shared memory.
@@ -61,7 +65,11 @@ impl Chain {
 
     /// Columns in a step of the inner loops.
     fn unroll(self) -> u32 {
-        (if self.several { 8 } else { 16 }) / if self.dtype.is_complex() { 2 } else { 1 }
+        match self.dtype {
+            DType::F32 | DType::F64 if !self.several => 16,
+            DType::F32 | DType::F64 => 8,
+            _ => 4,
+        }
     }
 
     /// Chains in one system, and blocks in each.
@@ -104,36 +112,40 @@ impl Chain {
         // Even in a diagonal matrix a block waits for the one before, which is what orders the count.
         let first_met = |tile: Val<i32>| ((start_of(tile) - a.below.max(1)).max(0) >> TILE.ilog2()).cast::<i32>();
         let (start, own_start) = (first_met(first), first_met(rows.tile));
-        let meets = |tile: Val<i32>| tile.ge(own_start) & tile.lt(rows.tile) & rows.tile.lt(tiles);
+        let exists = rows.tile.lt(tiles);
+        let meets = |tile: Val<i32>| tile.ge(own_start) & tile.lt(rows.tile) & exists;
         let divisor = rows.load();
         let quick = divisor.quick();
-        let known = Var::new(start);
+        let solutions: Vec<_> = (0..self.width()).map(|_| NumberVar::zero(self.dtype)).collect();
+        let fetch_solutions = |tile: Val<i32>| rows.load_b(tile, &solutions);
+        // The tiles before `known` are solved.
+        let (known, end) = (Var::new(start), tiles.min(first + self.warps() as i32));
 
-        // The first round only starts the first tile's loads.
-        for_range(start - 1, tiles.min(first + self.warps() as i32), 1, |tile| {
+        // The first round only starts the first tile's loads. Each of the block's own tiles has one
+        // barrier, which the warp that solves it reaches last.
+        for_range(start - 1, rows.tile.min(end), 1, |tile| {
             let earlier = tile.lt(first);
+            when(meets(tile), || rows.publish());
             when(earlier & tile.ge(known.get()), || {
                 known.set(tile + 1 + ((first - 1 - tile) >> PATIENCE_LOG));
                 when(thread_index().eq(0), || progress.await_counter(known.get().cast::<u32>()));
                 sync_block();
+                fetch_solutions(tile);
             });
-            // These go ahead of the next tile's loads, which have further to come.
-            let solved = rows.load_b(start_of(tile), earlier & meets(tile));
-            when(meets(tile), || rows.publish());
+            when(earlier & meets(tile), || rows.share(&solutions));
+            // A wait for any load is a wait for all, so nothing that this round needs is loaded after these.
             when(meets(tile + 1), || rows.fetch(tile + 1));
-            branch(
-                earlier,
-                || rows.share(&solved),
-                || {
-                    let own_turn = tile.eq(rows.tile);
-                    when(own_turn, || rows.solve(divisor, quick));
-                    sync_block();
-                    // Nobody waits for the last tile, which takes the count back to zero.
-                    let step = (tile + 1).eq(tiles).select(-tile, 1).cast::<u32>();
-                    when(linked & own_turn & lane_index().eq(0), || _ = progress.atomic_add(step));
-                },
-            );
+            when((tile + 1).lt(known.get()), || fetch_solutions(tile + 1));
+            when(!earlier, sync_block);
             when(meets(tile), || rows.subtract(tile, earlier.select(rows.tile, tile) - first));
+        });
+        when(exists, || {
+            rows.solve(divisor, quick);
+            sync_block();
+            // Nobody waits for the last tile, which takes the count back to zero.
+            let step = (rows.tile + 1).eq(tiles).select(-rows.tile, 1).cast::<u32>();
+            when(linked & lane_index().eq(0), || _ = progress.atomic_add(step));
+            for_range(rows.tile + 1, end, 1, |_| sync_block());
         });
     }
 }
@@ -173,7 +185,7 @@ struct Rows<F> {
     left: Val<i64>,
     /// What is left of this lane's right-hand sides, and in the end their solutions.
     rest: Vec<NumberVar<F>>,
-    /// The tile on the diagonal, and the one to subtract next, by rows.
+    /// The tile on the diagonal, and the one to subtract next, by rows and not yet conjugated.
     diagonal: Staged<F>,
     current: Staged<F>,
     /// The tile after that: lanes run along memory, whether that is down it or across.
@@ -202,19 +214,21 @@ impl<F: Precision> Rows<F> {
         }
     }
 
-    /// For this lane's row of the tile at `top`: whether each of the group's columns exists, and its address.
-    fn b_at(&self, top: Val<i64>) -> Vec<(Val<bool>, Global)> {
-        let (b, row) = (self.system.b, top + lane_index().cast::<i64>());
+    /// For this lane's row of `tile`: whether each of the group's columns exists, and its address.
+    fn b_at(&self, tile: Val<i32>) -> Vec<(Val<bool>, Global)> {
+        let (b, row) = (self.system.b, start_of(tile) + lane_index().cast::<i64>());
         let addresses = spaced(b.at(row, self.left), b.col_stride, self.chain.width());
         (0..).zip(addresses).map(|(col, at)| (b.contains(row, self.left + col), at)).collect()
     }
 
-    fn load_b(&self, top: Val<i64>, wanted: Val<bool>) -> Vec<Number<F>> {
-        self.b_at(top).into_iter().map(|(exists, at)| load_or_zero(wanted & exists, self.chain.dtype, at)).collect()
+    fn load_b(&self, tile: Val<i32>, slots: &[NumberVar<F>]) {
+        for ((exists, at), slot) in self.b_at(tile).into_iter().zip(slots) {
+            when(exists, || slot.set(Number::load(self.chain.dtype, at)));
+        }
     }
 
     fn store(&self) {
-        for ((exists, at), x) in self.b_at(start_of(self.tile)).into_iter().zip(&self.rest) {
+        for ((exists, at), x) in self.b_at(self.tile).into_iter().zip(&self.rest) {
             when(exists, || x.get().store(self.chain.dtype, at));
         }
     }
@@ -222,16 +236,17 @@ impl<F: Precision> Rows<F> {
     /// Loads the right-hand sides and the tile on the diagonal, and gives this lane's divisor.
     fn load(&self) -> Divisor<F> {
         let System { dtype, a, alpha, a_runs_down: down, .. } = self.system;
-        let (b, lane) = (self.load_b(start_of(self.tile), val(true)), lane_index());
+        let lane = lane_index();
+        self.load_b(self.tile, &self.rest);
         self.fetch(self.tile);
-        self.rest.iter().zip(b).for_each(|(rest, b)| rest.set(alpha.scale(b)));
+        self.rest.iter().for_each(|rest| rest.set(alpha.scale(rest.get())));
         for (n, element) in (0..).zip(&self.fetched) {
             let (row, col) = (down.select(lane, n), down.select(val(n), lane));
             let place = self.diagonal.skip(triangle_row(row) + col);
-            when(col.le(row), || place.set(0, element.get().conj_if(a.conjugate)));
+            when(col.le(row), || place.set(0, element.get()));
         }
         sync_warp();
-        let pivot = self.diagonal.skip(triangle_row(lane) + lane).get(0);
+        let pivot = self.diagonal.skip(triangle_row(lane) + lane).get(0).conj_if(a.conjugate);
         Divisor::new(Number::select(a.unit_diagonal | self.row.ge(a.rows), Number::constant(dtype, 1.0), pivot))
     }
 
@@ -245,26 +260,29 @@ impl<F: Precision> Rows<F> {
         let end = down.select(row.lt(a.rows).select(lag + 1 - unit, 0), (a.below + 1 - lag).min(a.rows - row));
         let under = |index: Val<u32>| (val(1u32) << index) - 1;
         let stored = under(clamped(end, TILE)) & !under(start);
-        for (n, (at, slot)) in Walk::new(&a, row, col, !down).take(TILE).into_iter().zip(&self.fetched).enumerate() {
+        let walk = Walk::new(&a, row, col, !down);
+        for (n, slot) in self.fetched.iter().enumerate() {
+            let at = walk.take(1)[0];
             when((stored & (1 << n)).ne(0), || slot.set(Number::load(dtype, at)));
         }
     }
 
     /// Makes the fetched tile the current one.
     fn publish(&self) {
-        let down = self.system.a_runs_down;
-        let (own, step) = (self.current.skip(lane_index() * down.select(val(PITCH), 1)), down.select(val(1), PITCH));
+        // Each layout has its own stores, whose offsets are constants and take no registers.
+        let store = |[lane_step, step]: [u32; 2]| {
+            let own = self.current.skip(lane_index() * lane_step);
+            (0..).zip(&self.fetched).for_each(|(n, a)| own.set(n * step, a.get()));
+        };
         sync_warp();
-        for (n, element) in (0..).zip(&self.fetched) {
-            own.skip(step * n).set(0, element.get().conj_if(self.system.a.conjugate));
-        }
+        branch(self.system.a_runs_down, || store([PITCH, 1]), || store([1, PITCH]));
     }
 
     /// Puts this lane's solutions in the warp's part of shared memory.
-    fn share(&self, solved: &[Number<F>]) {
+    fn share(&self, solved: &[NumberVar<F>]) {
         let own = self.solutions.skip(thread_index() * self.chain.width());
         sync_warp();
-        (0..).zip(solved).for_each(|(col, &x)| own.set(col, x));
+        (0..).zip(solved).for_each(|(col, x)| own.set(col, x.get()));
         sync_warp();
     }
 
@@ -283,7 +301,7 @@ impl<F: Precision> Rows<F> {
             let (elements, solutions) = (own.skip(first.cast()), solutions.skip(first.cast::<u32>() * width));
             let mut rest: Vec<_> = self.rest.iter().map(|rest| rest.get()).collect();
             for n in 0..len {
-                let a = -elements.get(n);
+                let a = -elements.get(n).conj_if(self.system.a.conjugate);
                 rest.iter_mut().zip(solutions.run(n * width, width)).for_each(|(rest, x)| *rest = a.mul_add(x, *rest));
             }
             self.rest.iter().zip(rest).for_each(|(kept, rest)| kept.set(rest));
@@ -301,7 +319,7 @@ impl<F: Precision> Rows<F> {
             self.rest.iter().zip(given).for_each(|(rest, given)| rest.set(given));
             self.substitute(1, |rest| divisor.divide(rest), |_| ());
         });
-        self.share(&self.rest.iter().map(|x| x.get()).collect::<Vec<_>>());
+        self.share(&self.rest);
         self.store();
     }
 
@@ -311,7 +329,7 @@ impl<F: Precision> Rows<F> {
         let (own, stored) = (self.diagonal.skip(triangle_row(lane)), lane - start.min(lane));
         for_range(0, clamped(self.system.a.rows - start_of(self.tile), TILE), unroll, |first| {
             let own = own.skip(first);
-            let elements: Vec<_> = (0..unroll).map(|n| -own.get(n)).collect();
+            let elements: Vec<_> = (0..unroll).map(|n| -own.get(n).conj_if(self.system.a.conjugate)).collect();
             for (n, a) in (0..).zip(elements) {
                 let col = first + n;
                 let applies = (col - start).lt(stored);

@@ -21,7 +21,7 @@ const PITCH: u32 = 36;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Panel {
     pub dtype: DType,
-    /// The large one halves the launches of a recursion twice; the small one wastes fewer warps in a batch.
+    /// The large one makes for a shallow recursion; the small one wastes fewer warps in a batch.
     pub large: bool,
 }
 
@@ -36,7 +36,7 @@ struct Args {
 }
 
 impl Panel {
-    /// The size of [`Self::gates`].
+    /// The scratch that [`Self::gates`] take.
     pub const GATE_BYTES: usize = 16;
 
     /// The largest triangle.
