@@ -297,15 +297,18 @@ impl<F: Precision> Rows<F> {
         let width = self.chain.width();
         let solutions = self.solutions.skip(warp.cast::<u32>() * (TILE * width));
         let own = self.current.skip(lane_index() * PITCH);
+        // Summed apart, a tile's small terms are rounded against the right-hand side once and not one by one.
+        let sums: Vec<_> = self.rest.iter().map(|_| NumberVar::zero(self.chain.dtype)).collect();
         in_runs(self.first_column(tile).cast(), val(TILE as i32), self.chain.unroll(), |first, len| {
             let (elements, solutions) = (own.skip(first.cast()), solutions.skip(first.cast::<u32>() * width));
-            let mut rest: Vec<_> = self.rest.iter().map(|rest| rest.get()).collect();
+            let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
             for n in 0..len {
-                let a = -elements.get(n).conj_if(self.system.a.conjugate);
-                rest.iter_mut().zip(solutions.run(n * width, width)).for_each(|(rest, x)| *rest = a.mul_add(x, *rest));
+                let a = elements.get(n).conj_if(self.system.a.conjugate);
+                totals.iter_mut().zip(solutions.run(n * width, width)).for_each(|(sum, x)| *sum = a.mul_add(x, *sum));
             }
-            self.rest.iter().zip(rest).for_each(|(kept, rest)| kept.set(rest));
+            sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
         });
+        self.rest.iter().zip(sums).for_each(|(rest, sum)| rest.set(rest.get() - sum.get()));
     }
 
     /// Solves the tile on the diagonal and hands on the solutions.
