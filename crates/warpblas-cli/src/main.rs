@@ -1,3 +1,49 @@
 //! The warpblas command.
 
-fn main() {}
+mod bench;
+mod info;
+mod output;
+mod trial;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// An error is one line for the user, and nothing matches on it.
+type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
+
+/// A BLAS for NVIDIA GPUs and CPUs.
+#[derive(Parser)]
+#[command(name = "warpblas", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the devices, the driver and the engines
+    Info,
+    /// Time warpblas beside cuBLAS and OpenBLAS
+    Bench(bench::Args),
+    /// The new process in which `bench` times a first product
+    #[command(hide = true)]
+    FirstResult(bench::first_result::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Info => info::run(),
+        Command::Bench(args) => bench::run(args),
+        Command::FirstResult(args) => bench::first_result::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        output::tell("error", error);
+        ExitCode::FAILURE
+    })
+}
+
+/// The device that `--device` names, or else the current one.
+fn open_device(name: Option<&str>) -> warpblas::Result<warpblas::Device> {
+    name.map_or_else(warpblas::Device::current, warpblas::Device::open)
+}

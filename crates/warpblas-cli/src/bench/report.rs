@@ -1,0 +1,199 @@
+//! The table and the JSON file.
+
+use serde::Serialize;
+use warpblas::{Device, internal};
+
+use super::measurement::{Measurement, Missing, Outcome, Spread};
+use super::rows::{MIB, Row, Target, Work};
+use crate::output::{duration, rate};
+use crate::{Result, info};
+
+/// A row's result, for one choice of kernels.
+#[derive(Serialize)]
+pub struct Line {
+    name: String,
+    verdict: Verdict,
+    /// Why there are no figures.
+    reason: Option<String>,
+    work: Work,
+    must: Target,
+    goal: Target,
+    ours: Option<Spread>,
+    peer: Option<Spread>,
+    /// Of the peer's sample over ours, round by round.
+    ratio: Option<Spread>,
+    share_of_limit: Option<f64>,
+    samples: Measurement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Goal,
+    Must,
+    Missed,
+    NotRun,
+    Failed,
+}
+
+impl Line {
+    pub fn new(row: &Row, forced: Option<&str>, outcome: Outcome, device: &Device) -> Self {
+        let samples = outcome.clone().unwrap_or_default();
+        let [ours, peer] = [&samples.ours, &samples.peer].map(|samples| Spread::of(samples.iter().copied()));
+        let ratio = Spread::of(samples.peer.iter().zip(&samples.ours).map(|(peer, ours)| peer / ours));
+        let rate = ours.and_then(|ours| match row.work {
+            Work::Flops(amount) => Some(amount / ours.median),
+            Work::Latency | Work::Size => None,
+        });
+        let meets = |target| match target {
+            Target::Ratio(least) => ratio.is_some_and(|ratio| ratio.median >= least),
+            Target::Size(most) => ours.is_some_and(|ours| ours.median <= most),
+        };
+        let (verdict, reason) = match outcome {
+            Ok(_) if meets(row.goal) => (Verdict::Goal, None),
+            Ok(_) if meets(row.must) => (Verdict::Must, None),
+            Ok(_) => (Verdict::Missed, None),
+            Err(Missing::NotRun(reason)) => (Verdict::NotRun, Some(reason)),
+            Err(Missing::Failed(reason)) => (Verdict::Failed, Some(reason)),
+        };
+        let limit = row.limit.filter(|_| device.compute_capability() == Some((9, 0)));
+        let share_of_limit = rate.zip(limit).map(|(rate, limit)| rate / limit);
+        let (name, Row { work, must, goal, .. }) = (name_of(row, forced), row);
+        Self {
+            name,
+            verdict,
+            reason,
+            work: *work,
+            must: *must,
+            goal: *goal,
+            ours,
+            peer,
+            ratio,
+            share_of_limit,
+            samples,
+        }
+    }
+
+    pub fn failed(&self) -> bool {
+        self.verdict == Verdict::Failed
+    }
+
+    fn figure(&self, spread: Option<Spread>) -> String {
+        spread.map_or("-".into(), |Spread { median, .. }| match self.work {
+            Work::Flops(flops) => rate(flops / median, "FLOP/s"),
+            Work::Latency => duration(median),
+            Work::Size => format!("{:.1} MiB", median / MIB),
+        })
+    }
+
+    /// Each kernel once, with the number of its launches, and then the note.
+    fn remarks(&self) -> String {
+        let (kernels, mut parts) = (&self.samples.kernels, Vec::new());
+        for (_, name) in kernels.iter().enumerate().filter(|(index, name)| !kernels[..*index].contains(name)) {
+            parts.push(match kernels.iter().filter(|other| *other == name).count() {
+                1 => name.clone(),
+                launches => format!("{name} x{launches}"),
+            });
+        }
+        parts.extend(self.samples.note.iter().map(|note| format!("({note})")));
+        parts.join(" ")
+    }
+}
+
+fn name_of(row: &Row, forced: Option<&str>) -> String {
+    forced.map_or_else(|| row.name.clone(), |part| format!("{} [{part}]", row.name))
+}
+
+/// Its columns are fixed beforehand, so that each line can be printed as soon as it is measured.
+pub struct Table {
+    name_width: usize,
+}
+
+impl Table {
+    pub fn new(rows: &[Row], forced: &[&str]) -> Self {
+        let longest_part = forced.iter().copied().max_by_key(|part| part.len());
+        Self { name_width: rows.iter().map(|row| name_of(row, longest_part).len()).max().unwrap_or(0) }
+    }
+
+    pub fn heading(&self, device: &Device) -> String {
+        let mut machine = vec![format!("{device}: {}", info::describe(device))];
+        machine.extend(info::driver_version().map(|version| format!("driver for {version}")));
+        machine.extend(internal::cublas_version().map(|version| format!("cublas: {version}")));
+        let titles = ["row", "ours", "peer", "ratio (quartiles)", "must", "goal", "meets", "limit", "kernels"];
+        format!("{}\n\n{}", machine.join("; "), self.columns(titles))
+    }
+
+    pub fn line(&self, line: &Line) -> String {
+        let meets = match line.verdict {
+            Verdict::Goal => "goal",
+            Verdict::Must => "must",
+            Verdict::Missed => "NO",
+            Verdict::NotRun => "not run",
+            Verdict::Failed => "FAILED",
+        };
+        if let Some(reason) = &line.reason {
+            return format!("{:<1$}  {meets}: {reason}", line.name, self.name_width);
+        }
+        let ratio = line.ratio.map_or("-".into(), |Spread { median, low, high }| {
+            let digits = 3 - median.log10().clamp(0.0, 3.0) as usize;
+            format!("{median:.digits$} ({low:.digits$}-{high:.digits$})")
+        });
+        let [must, goal] = [line.must, line.goal].map(|target| match target {
+            Target::Ratio(ratio) => ratio.to_string(),
+            Target::Size(bytes) => format!("{:.1} MiB", bytes / MIB),
+        });
+        let share = line.share_of_limit.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
+        let (ours, peer) = (line.figure(line.ours), line.figure(line.peer));
+        self.columns([&line.name, &ours, &peer, &ratio, &must, &goal, meets, &share, &line.remarks()])
+    }
+
+    fn columns(&self, [name, ours, peer, ratio, must, goal, meets, share, kernels]: [&str; 9]) -> String {
+        let width = self.name_width;
+        format!(
+            "{name:<width$}  {ours:>13}  {peer:>13}  {ratio:<19}  {must:>9}  {goal:>9}  {meets:<5}  {share:>5}  {kernels}"
+        )
+    }
+}
+
+pub fn summary(lines: &[Line]) -> String {
+    let [goal, must, missed, not_run, failed] =
+        [Verdict::Goal, Verdict::Must, Verdict::Missed, Verdict::NotRun, Verdict::Failed]
+            .map(|verdict| lines.iter().filter(|line| line.verdict == verdict).count());
+    format!("\n{goal} at the goal, {must} at the must, {missed} below it, {not_run} not run, {failed} failed")
+}
+
+pub fn json(device: &Device, lines: &[Line]) -> Result<String> {
+    Ok(serde_json::to_string_pretty(&serde_json::json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "device": device.model(),
+        "driver": info::driver_version().ok(),
+        "cublas": internal::cublas_version().ok(),
+        "cpu_threads": internal::cpu_threads(),
+        "rows": lines,
+    }))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::rows;
+
+    #[test]
+    fn the_ratio_is_the_peers_time_over_ours() {
+        let (rows, device) = (rows::all(), Device::open("emu:sm90").unwrap());
+        let line = |ours: f64| {
+            let kernels = ["pack", "tile", "pack"].map(String::from).into();
+            let samples = Measurement { ours: vec![ours], peer: vec![200e-6], kernels, ..Measurement::default() };
+            Line::new(&rows[0], None, Ok(samples), &device)
+        };
+        assert_eq!(
+            [180e-6, 204e-6, 210e-6].map(|ours| line(ours).verdict),
+            [Verdict::Goal, Verdict::Must, Verdict::Missed]
+        );
+        let text = Table::new(&rows, &[]).line(&line(180e-6));
+        assert_eq!(
+            text.split_whitespace().collect::<Vec<_>>().join(" "),
+            "A/gemm bf16 NN 4096x4096x4096 763.5 TFLOP/s 687.2 TFLOP/s 1.111 (1.111-1.111) 0.97 1.05 goal 97% pack x2 tile"
+        );
+    }
+}

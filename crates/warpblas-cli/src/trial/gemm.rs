@@ -1,0 +1,118 @@
+//! The matrix product.
+
+use std::fmt;
+
+use warpblas::{Element, Handle, Layout, Vector};
+
+use super::noise::{Fill, Noise};
+use super::{Trial, oracle};
+use crate::Result;
+
+/// An `m x k` matrix times a `k x n` one. All are column-major, and a factor may be stored as its transpose.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub transposed: [bool; 2],
+}
+
+impl Shape {
+    pub const fn cube(n: usize) -> Self {
+        Self { m: n, n, k: n, transposed: [false; 2] }
+    }
+
+    /// The operations of a real product.
+    pub fn flops(self) -> f64 {
+        2.0 * self.m as f64 * self.n as f64 * self.k as f64
+    }
+
+    fn factors(self) -> [Layout; 2] {
+        let [a, b] = self.transposed.map(|transposed| if transposed { Layout::row_major } else { Layout::col_major });
+        [a(self.m, self.k), b(self.k, self.n)]
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [a, b] = self.transposed.map(|transposed| if transposed { 'T' } else { 'N' });
+        write!(f, "{a}{b} {}x{}x{}", self.m, self.n, self.k)
+    }
+}
+
+/// `c = a b`.
+pub struct Gemm<T> {
+    pub shape: Shape,
+    pub a: Vector<T>,
+    pub b: Vector<T>,
+    pub c: Vector<T>,
+    noise: [Noise<T>; 2],
+    fill: Fill,
+}
+
+impl<T: Element> Gemm<T> {
+    pub fn new(blas: &Handle, shape: Shape, fill: Fill) -> Result<Self> {
+        let Shape { m, n, k, .. } = shape;
+        let count = |rows: usize, cols| {
+            rows.checked_mul(cols).ok_or_else(|| format!("a {rows}x{cols} matrix is more than any memory holds"))
+        };
+        let lens = [count(m, k)?, count(k, n)?, count(m, n)?];
+        let noise = [Noise::normal(1, lens[0]), Noise::normal(2, lens[1])];
+        let (a, b) = (noise[0].vector(blas, lens[0], fill)?, noise[1].vector(blas, lens[1], fill)?);
+        Ok(Self { shape, a, b, c: Vector::zeros(blas, lens[2])?, noise, fill })
+    }
+
+    /// [`Trial::check`] for another way to make the product, which is ordered with the work of `blas`.
+    pub fn check_with(&mut self, blas: &Handle, multiply: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        Noise::poison(self.c.len()).write(blas, &mut self.c, self.fill)?;
+        multiply(self)?;
+        let (Shape { m, n, k, .. }, layouts) = (self.shape, self.shape.factors());
+        let element = |factor: usize, row: usize, col: usize| {
+            let layout = layouts[factor];
+            self.noise[factor].at(row * layout.row_stride() as usize + col * layout.col_stride() as usize)
+        };
+        let c = self.c.view().as_matrix(Layout::col_major(m, n))?;
+        oracle::check_sample(blas, c, &|i, j| (0..k).map(|l| element(0, i, l) * element(1, l, j)).collect())
+    }
+
+    /// The product as a closure whose views are ready, so that it spends no time but the routine's.
+    pub fn bind<'a>(&'a mut self, blas: &'a Handle) -> warpblas::Result<impl FnMut() -> warpblas::Result<()> + 'a> {
+        let [a, b] = self.shape.factors();
+        let (a, b) = (self.a.view().as_matrix(a)?, self.b.view().as_matrix(b)?);
+        let mut c = self.c.view_mut().as_matrix(Layout::col_major(self.shape.m, self.shape.n))?;
+        let [one, zero] = [1.0, 0.0].map(|value: f64| T::Scalar::from_c64(value.into()));
+        Ok(move || blas.gemm(one, a, b, zero, &mut c))
+    }
+}
+
+impl<T: Element> Trial for Gemm<T> {
+    fn call(&mut self, blas: &Handle) -> warpblas::Result<()> {
+        self.bind(blas)?()
+    }
+
+    fn check(&mut self, blas: &Handle) -> Result<()> {
+        self.check_with(blas, &mut |gemm| Ok(gemm.call(blas)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warpblas::{Device, bf16};
+
+    use super::*;
+
+    #[test]
+    fn the_check_passes_the_product_and_nothing_else() -> Result<()> {
+        let blas = Handle::new(&Device::cpu())?;
+        // Larger than the period of the noise, so that both ways of repeating it are used.
+        for (fill, transposed) in [(Fill::Copies, [false, true]), (Fill::Uploads, [true, false])] {
+            let mut gemm = Gemm::<bf16>::new(&blas, Shape { m: 900, n: 7, k: 900, transposed }, fill)?;
+            gemm.check(&blas)?;
+            let idle = gemm.check_with(&blas, &mut |_| Ok(())).unwrap_err();
+            assert!(idle.to_string().contains("is NaN"), "{idle}");
+            let scaled = gemm.check_with(&blas, &mut |gemm| Ok(gemm.call(&blas).and(blas.scal(1.03, &mut gemm.c))?));
+            assert!(scaled.is_err());
+        }
+        Ok(())
+    }
+}
