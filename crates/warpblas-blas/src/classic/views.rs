@@ -1,0 +1,141 @@
+//! Views of BLAS's kinds of storage. Row-major is only a choice of strides.
+//!
+//! A leading dimension or an increment comes with its position, which is reported if it is illegal.
+
+use warpblas::structure::{Band, Triangular};
+use warpblas::{Device, Element, Handle, Layout, MatrixMut, MatrixRef, Triangle, VectorMut, VectorRef};
+
+use super::arguments::{Int, Order, Outcome, increment, leading};
+
+/// What a call has besides its Fortran arguments.
+pub struct Context<'a> {
+    pub blas: &'a Handle,
+    /// The device whose memory the pointers lead to.
+    pub memory: &'a Device,
+    pub order: Order,
+}
+
+impl<'a> Context<'a> {
+    fn layout(&self, [rows, cols]: [usize; 2], (ld, position): (Int, i32)) -> Outcome<Layout> {
+        Ok(match self.order {
+            Order::ColumnMajor => Layout::strided(rows, cols, 1, leading(ld, rows, position)?),
+            Order::RowMajor => Layout::strided(rows, cols, leading(ld, cols, position)?, 1),
+        })
+    }
+
+    pub unsafe fn matrix<T: Element>(
+        &self,
+        a: *const T,
+        shape: [usize; 2],
+        ld: (Int, i32),
+    ) -> Outcome<MatrixRef<'a, T>> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { MatrixRef::from_raw_parts(self.memory, a, self.layout(shape, ld)?) }?)
+    }
+
+    pub unsafe fn matrix_mut<T: Element>(
+        &self,
+        a: *mut T,
+        shape: [usize; 2],
+        ld: (Int, i32),
+    ) -> Outcome<MatrixMut<'a, T>> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { MatrixMut::from_raw_parts(self.memory, a, self.layout(shape, ld)?) }?)
+    }
+
+    /// Row-major band storage is that of the transpose.
+    pub unsafe fn band<T: Element>(
+        &self,
+        a: *const T,
+        [rows, cols]: [usize; 2],
+        [below, above]: [usize; 2],
+        (ld, position): (Int, i32),
+    ) -> Outcome<MatrixRef<'a, T, Band>> {
+        let diagonals = below.saturating_add(above).saturating_add(1);
+        let ld = leading(ld, diagonals, position)?;
+        // SAFETY: the caller's promise. Calls use only the band's elements, not the storage's corners.
+        let storage =
+            |runs| unsafe { MatrixRef::from_raw_parts(self.memory, a, Layout::strided(diagonals, runs, 1, ld)) };
+        Ok(match self.order {
+            Order::ColumnMajor => storage(cols)?.as_band(rows, below, above)?,
+            Order::RowMajor => storage(rows)?.as_band(cols, above, below)?.t(),
+        })
+    }
+
+    /// The main diagonal and `k` more, in one triangle.
+    pub unsafe fn half_band<T: Element>(
+        &self,
+        a: *const T,
+        triangle: Triangle,
+        [n, k]: [usize; 2],
+        ld: (Int, i32),
+    ) -> Outcome<MatrixRef<'a, T, Triangular>> {
+        let widths = if triangle == Triangle::Lower { [k, 0] } else { [0, k] };
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.band(a, [n, n], widths, ld) }?.triangle(triangle))
+    }
+
+    pub unsafe fn packed<T: Element>(
+        &self,
+        a: *const T,
+        triangle: Triangle,
+        n: usize,
+    ) -> Outcome<MatrixRef<'a, T, Triangular>> {
+        // SAFETY: the caller's promise.
+        let elements = unsafe { VectorRef::from_raw_parts(self.memory, a, packed_len(n), 1) }?;
+        Ok(match self.order {
+            Order::ColumnMajor => elements.as_packed(n, triangle)?,
+            Order::RowMajor => elements.as_packed(n, opposite(triangle))?.t(),
+        })
+    }
+
+    pub unsafe fn packed_mut<T: Element>(
+        &self,
+        a: *mut T,
+        triangle: Triangle,
+        n: usize,
+    ) -> Outcome<MatrixMut<'a, T, Triangular>> {
+        // SAFETY: the caller's promise.
+        let elements = unsafe { VectorMut::from_raw_parts(self.memory, a, packed_len(n), 1) }?;
+        Ok(match self.order {
+            Order::ColumnMajor => elements.as_packed(n, triangle)?,
+            Order::RowMajor => elements.as_packed(n, opposite(triangle))?.t(),
+        })
+    }
+
+    pub unsafe fn vector<T: Element>(
+        &self,
+        x: *const T,
+        len: usize,
+        (inc, position): (Int, i32),
+    ) -> Outcome<VectorRef<'a, T>> {
+        let step = increment(inc, position)?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { VectorRef::from_raw_parts(self.memory, x.wrapping_offset(first(len, step)), len, step) }?)
+    }
+
+    pub unsafe fn vector_mut<T: Element>(
+        &self,
+        x: *mut T,
+        len: usize,
+        (inc, position): (Int, i32),
+    ) -> Outcome<VectorMut<'a, T>> {
+        let step = increment(inc, position)?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { VectorMut::from_raw_parts(self.memory, x.wrapping_offset(first(len, step)), len, step) }?)
+    }
+}
+
+/// Where a vector's first element is: BLAS points to the lowest address, whatever the direction.
+pub fn first(len: usize, step: isize) -> isize {
+    (len.saturating_sub(1) as isize).wrapping_mul(step.min(0)).wrapping_neg()
+}
+
+/// A length that saturates is refused by the view.
+fn packed_len(n: usize) -> usize {
+    n.saturating_mul(n.saturating_add(1)) / 2
+}
+
+fn opposite(triangle: Triangle) -> Triangle {
+    if triangle == Triangle::Lower { Triangle::Upper } else { Triangle::Lower }
+}

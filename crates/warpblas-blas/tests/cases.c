@@ -1,0 +1,223 @@
+/* What netlib's testers miss, as a C program sees it. The argument names the case to run.
+   With HANDLERS defined as 1 it has its own xerbla_, and as 2 its own cblas_xerbla too. */
+
+#include <complex.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { ROW = 101, COL = 102, NO = 111, YES = 112, UPPER = 121, LOWER = 122 };
+typedef const double *in;
+
+void cblas_dgemm(int, int, int, int, int, int, double, in, int, in, int, double, double *, int);
+void cblas_dgemmtr(int, int, int, int, int, int, double, in, int, in, int, double, double *, int);
+void cblas_dgemv(int, int, int, int, double, in, int, in, int, double, double *, int);
+void cblas_dsyrk(int, int, int, int, int, double, in, int, double, double *, int);
+void cblas_daxpy(int, double, in, int, double *, int);
+void cblas_daxpby(int, double, in, int, double, double *, int);
+void cblas_dcopy(int, in, int, double *, int);
+void cblas_dswap(int, double *, int, double *, int);
+void cblas_dscal(int, double, double *, int);
+void cblas_zdscal(int, double, void *, int);
+void cblas_drotg(double *, double *, double *, double *);
+void cblas_zrotg(void *, const void *, double *, void *);
+void cblas_drotmg(double *, double *, double *, double, double *);
+void cblas_drotm(int, double *, int, double *, int, in);
+double cblas_dnrm2(int, in, int);
+double cblas_dasum(int, in, int);
+size_t cblas_idamax(int, in, int);
+int idamax_(const int *, in, const int *);
+float complex cdotc_(const int *, const void *, const int *, const void *, const int *);
+void dgemv_(const char *, const int *, const int *, in, in, const int *, in, const int *, in, double *, const int *);
+
+#define CHECK(holds) ((holds) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #holds), _exit(3)))
+#define HOLDS(x, ...) CHECK(!memcmp(x, (double[]){__VA_ARGS__}, sizeof((double[]){__VA_ARGS__})))
+#define NEAR(x, y) CHECK(cabs((x) - (y)) <= 1e-14 * cabs(y))
+#define INT(value) (&(int){value})
+#define DOUBLE(value) (&(double){value})
+
+#if HANDLERS >= 1
+void xerbla_(const char *name, const int *position, size_t len) { printf("[%.*s] %d\n", (int)len, name, *position); }
+#endif
+#if HANDLERS >= 2
+void cblas_xerbla(int position, const char *name, const char *format, ...) { printf("{%s} %d\n", name, position); }
+#endif
+
+/* Multiplies a matrix of `value` by one of ones. From order 200 on, that takes several threads. */
+static void multiply(int n, double value) {
+    double *a = malloc(3 * n * n * sizeof *a), *b = a + n * n, *c = b + n * n;
+    for (int i = 0; i < n * n; i++) a[i] = value, b[i] = 1, c[i] = NAN;
+    cblas_dgemm(COL, NO, YES, n, n, n, 1, a, n, b, n, 0, c, n);
+    for (int i = 0; i < n * n; i++) CHECK(c[i] == n * value);
+    free(a);
+}
+
+static int thread_count(void) {
+    FILE *status = fopen("/proc/self/status", "r");
+    char line[256];
+    int count = 0;
+    while (fgets(line, sizeof line, status)) sscanf(line, "Threads: %d", &count);
+    fclose(status);
+    return count;
+}
+
+static void *keep_multiplying(void *value) {
+    for (int round = 0; round < 10; round++) multiply(round % 2 ? 8 : 200, (size_t)value);
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t all[8];
+    for (size_t t = 0; t < 8; t++) CHECK(!pthread_create(&all[t], NULL, keep_multiplying, (void *)(t + 1)));
+    for (size_t t = 0; t < 8; t++) pthread_join(all[t], NULL);
+}
+
+/* The exit status of a child that runs `body`. */
+static int in_child(void (*body)(void)) {
+    int status;
+    if (fork() == 0) alarm(30), body(), exit(0);
+    CHECK(wait(&status) > 0 && WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static void start_a_pool(void) {
+    multiply(8, 1);
+    CHECK(thread_count() == 1);
+    multiply(200, 2);
+    CHECK(thread_count() == atoi(getenv("WARPBLAS_THREADS")));
+}
+
+static void start_a_pool_and_fork(void) {
+    start_a_pool();
+    CHECK(in_child(start_a_pool) == 0);
+}
+
+static void forks(void) {
+    start_a_pool();
+    pthread_t busy;
+    CHECK(!pthread_create(&busy, NULL, keep_multiplying, (void *)1));
+    for (int round = 0; round < 5; round++) CHECK(in_child(start_a_pool_and_fork) == 0);
+    pthread_join(busy, NULL);
+}
+
+static void multiply_small(void) { multiply(4, 1); }
+static void nothing(void) {}
+
+static void fork_after_gpu(void) {
+    CHECK(in_child(multiply_small) == 0);
+    multiply_small();
+    CHECK(in_child(nothing) == 0);
+    CHECK(in_child(multiply_small) == 1);
+    multiply_small();
+}
+
+static void multiply_and_say_so(void) { multiply(200, 3), puts("done"); }
+static void exit_handler(void) { multiply(200, 1), atexit(multiply_and_say_so); }
+
+/* Leaves `spare` bytes of address space. */
+static void limit_memory(size_t spare) {
+    size_t pages;
+    CHECK(fscanf(fopen("/proc/self/statm", "r"), "%zu", &pages) == 1);
+    size_t limit = pages * sysconf(_SC_PAGESIZE) + spare;
+    CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}));
+}
+
+static void no_memory(void) { multiply_small(), limit_memory(1 << 19), multiply(40, 1); }
+
+static void no_room_for_threads(void) {
+    static double x[1 << 20];
+    for (int i = 0; i < 1 << 20; i++) x[i] = 1;
+    multiply_small(), limit_memory(1 << 19);
+    CHECK(cblas_dasum(1 << 20, x, 1) == 1 << 20);
+    CHECK(thread_count() == 1);
+}
+
+static void zero_coefficients(void) {
+    double a[] = {1, 2, 3, 4}, c[] = {NAN, NAN, NAN, NAN}, y[] = {NAN, NAN};
+    cblas_dsyrk(COL, LOWER, NO, 2, 2, 1, a, 2, 0, c, 2);
+    HOLDS(c, 10, 14, NAN, 20);
+    cblas_dgemv(ROW, NO, 2, 2, 1, a, 2, a, 1, 0, y, 1);
+    HOLDS(y, 5, 11);
+    cblas_dgemm(COL, NO, NO, 2, 2, 2, 0, NULL, 2, NULL, 2, 0, c, 2);
+    HOLDS(c, 0, 0, 0, 0);
+    cblas_dgemv(COL, NO, 2, 0, 1, NULL, 2, NULL, 1, 0, y, 1);
+    HOLDS(y, 5, 11);
+    cblas_dgemm(COL, NO, NO, 2, 1, 0, 1, NULL, 2, NULL, 1, 2, y, 2);
+    HOLDS(y, 10, 22);
+    y[0] = NAN;
+    cblas_dscal(2, 0, y, 1);
+    CHECK(isnan(y[0]) && y[1] == 0);
+    double z[] = {INFINITY, 1};
+    cblas_zdscal(1, 2, z, 1);
+    HOLDS(z, INFINITY, 2);
+}
+
+static void increments(void) {
+    double x[] = {3, -4, 12}, y[] = {1, 2, 3};
+    cblas_daxpy(3, 2, x, 1, y, 0);
+    HOLDS(y, 23, 2, 3);
+    cblas_dcopy(3, x, -1, y, 0);
+    HOLDS(y, 3, 2, 3);
+    cblas_dcopy(3, x + 2, 0, y, 1);
+    HOLDS(y, 12, 12, 12);
+    cblas_dswap(3, x, 1, y, 0);
+    HOLDS(x, 12, 3, -4);
+    cblas_dscal(3, 2, x, 0), cblas_dscal(3, 2, x, -1), cblas_dscal(-1, 2, x, 1);
+    HOLDS(x, 12, 3, -4);
+    CHECK(cblas_dnrm2(3, x, -1) == 13 && cblas_dnrm2(4, x, 0) == 24 && cblas_dnrm2(-1, NULL, 1) == 0);
+    CHECK(cblas_dasum(3, x, 0) == 0 && cblas_dasum(3, x, -1) == 0);
+    CHECK(idamax_(INT(2), x + 1, INT(1)) == 2 && cblas_idamax(2, x + 1, 1) == 1);
+    CHECK(idamax_(INT(3), x, INT(-1)) == 0 && idamax_(INT(0), x, INT(1)) == 0 && cblas_idamax(0, x, 1) == 0);
+    float complex u[] = {1 + 2 * I, 3}, v[] = {I, 2};
+    CHECK(cdotc_(INT(2), u, INT(1), v, INT(-1)) == 2 - I);
+}
+
+static void extensions(void) {
+    double a[] = {1, 2, 3, 4}, b[] = {5, 6, 7, 8}, c[] = {NAN, NAN, -1, NAN};
+    cblas_dgemmtr(ROW, UPPER, NO, YES, 2, 2, 1, a, 2, b, 2, 0, c, 2);
+    HOLDS(c, 17, 23, -1, 53);
+    cblas_daxpby(2, 2, a, -1, 3, b, 2);
+    HOLDS(b, 19, 6, 23, 8);
+}
+
+static void rotations(void) {
+    for (int exponent = -1070; exponent <= 1020; exponent += 95) {
+        double unit = ldexp(1, exponent), a = 3 * unit, b = -4 * unit, c, s;
+        cblas_drotg(&a, &b, &c, &s);
+        NEAR(a, -5 * unit), NEAR(b, -5. / 3), NEAR(c, -0.6), NEAR(s, 0.8);
+        double complex f = 3 * unit * I, g = 4 * unit, t;
+        cblas_zrotg(&f, &g, &c, &t);
+        NEAR(f, 5 * unit * I), NEAR(c, 0.6), NEAR(t, 0.8 * I);
+    }
+    /* Weights that take several rounds of rescaling: the rotation must still zero y and keep the norm. */
+    for (double d = 1e-40; d < 1e41; d *= 1e20) {
+        double d1 = d, d2 = 3 * d, x1 = 2, x = 2, y = 1, parameters[5];
+        cblas_drotmg(&d1, &d2, &x1, y, parameters);
+        cblas_drotm(1, &x, 1, &y, 1, parameters);
+        NEAR(x, x1), NEAR(d1 * x * x, 7 * d);
+        CHECK(d2 * y * y <= 1e-28 * d);
+    }
+}
+
+static void bad_arguments(void) {
+    double y[] = {7};
+    dgemv_("n", INT(2), INT(-1), DOUBLE(1), y, INT(1), y, INT(0), DOUBLE(0), y, INT(1));
+    cblas_dgemm(ROW, NO, NO, 1, 1, 2, 1, y, 1, y, 1, 0, y, 1);
+    cblas_dgemm(0, NO, NO, 1, 1, 1, 1, y, 1, y, 1, 0, y, 1);
+    HOLDS(y, 7);
+}
+
+#define CASE(name) if (!strcmp(argv[1], #name)) return name(), 0
+
+int main(int argc, char **argv) {
+    CHECK(argc == 2);
+    CASE(threads); CASE(forks); CASE(fork_after_gpu); CASE(exit_handler); CASE(no_memory); CASE(no_room_for_threads);
+    CASE(multiply_small); CASE(zero_coefficients); CASE(increments); CASE(extensions); CASE(rotations);
+    CASE(bad_arguments);
+    CHECK(!"a case has this name");
+}

@@ -1,0 +1,73 @@
+#!/bin/bash
+# Checks that a library can stand in for Debian's libblas.so.3: it exports all that libblas3 does, and
+# Debian's NumPy and reference LAPACK run on it unchanged.
+#
+#   scripts/clients.sh LIBRARY [DEVICE]
+set -euo pipefail
+
+fail() { echo "clients.sh: $*" >&2; exit 1; }
+file_of() { dpkg -L "$1" 2>/dev/null | grep -m 1 "$2" || fail "install $1"; }
+exports() { nm -D --defined-only --format=just-symbols "$1" | sort; }
+
+[[ $# = 1 || $# = 2 ]] || fail "usage: clients.sh LIBRARY [DEVICE]"
+[[ -f $1 ]] || fail "$1 is not a file; build it with: cargo build -p warpblas-blas"
+library=$(realpath "$1")
+reference=$(file_of libblas3 '/libblas\.so\.3$')
+lapack=$(file_of liblapack3 '/liblapack\.so\.3$')
+file_of python3-numpy '/numpy/__init__\.py$' >/dev/null
+
+missing=$(comm -23 <(exports "$reference") <(exports "$library"))
+[[ -z $missing ]] || fail "$library lacks" $missing
+echo "all $(exports "$reference" | wc -l) symbols of libblas3 are exported"
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+ln -s "$library" "$work/libblas.so.3"
+ln -s "$lapack" "$work/liblapack.so.3"
+
+LD_LIBRARY_PATH=$work WARPBLAS_DEVICE=${2:-cpu} /usr/bin/python3 - "$library" <<'PYTHON'
+import sys
+
+import numpy as np
+from numpy import linalg
+
+with open("/proc/self/maps") as maps:
+    mapped = {line.split(None, 5)[-1].strip() for line in maps}
+loaded = {path for path in mapped if "blas" in path.rsplit("/", 1)[-1]}
+assert loaded == {sys.argv[1]}, f"NumPy loaded {loaded}"
+
+n = 150  # Past the sizes at which LAPACK turns to its blocked algorithms.
+rng = np.random.default_rng(0)
+
+
+def times(a, b):
+    """A product that does not use BLAS."""
+    return np.einsum("ik,kj->ij", a, b, optimize=False)
+
+
+for dtype in map(np.dtype, "fdFD"):
+    a, b = (rng.standard_normal((n, n, 2)).dot([1, 1j]) for _ in range(2))
+    a, b = ((x if dtype.kind == "c" else x.real).astype(dtype) for x in (a, b))
+    definite = times(a, a.conj().T) + n * np.eye(n, dtype=dtype)
+    q, r = linalg.qr(a)
+    u, s, vh = linalg.svd(a)
+    lower = linalg.cholesky(definite)
+    w, v = linalg.eigh(definite)
+    values, vectors = linalg.eig(a)
+    for name, (got, expected) in {
+        "gemm": (a @ b[:, :99], times(a, b[:, :99])),
+        "syrk": (a.T @ a, times(a.T, a)),
+        "gemv": (a @ b[:, 3], times(a, b[:, 3:4])[:, 0]),
+        "dot": (np.vdot(a, a + b), (a.conj() * (a + b)).sum()),
+        "solve": (times(definite, linalg.solve(definite, b)), b),
+        "lstsq": (times(definite, linalg.lstsq(definite, b, rcond=None)[0]), b),
+        "qr": (times(q, r), a),
+        "svd": (times(u * s, vh), a),
+        "cholesky": (times(lower, lower.conj().T), definite),
+        "eigh": (times(definite, v), v * w),
+        "eig": (times(a, vectors), vectors * values),
+    }.items():
+        error = np.abs(got - expected).max() / np.abs(expected).max()
+        assert error <= n * np.finfo(dtype).eps, f"{name} in {dtype} is off by {error}"
+    print(f"NumPy and LAPACK are right in {dtype}")
+PYTHON
