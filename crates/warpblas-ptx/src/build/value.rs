@@ -109,7 +109,36 @@ impl<T: Bits> Val<T> {
         if unchanged && !T::TY.is_float() {
             return self;
         }
-        Self::define(|dst| Instr::Binary { op, ty: T::TY, dst, a: self.operand, b })
+        match (op, b) {
+            (BinaryOp::Div | BinaryOp::Rem, Operand::Imm(divisor))
+                if !T::TY.is_float() && divisor.is_power_of_two() && divisor < 1 << 31 =>
+            {
+                self.divide_by_shifting(op, divisor)
+            }
+            _ => Self::define(|dst| Instr::Binary { op, ty: T::TY, dst, a: self.operand, b }),
+        }
+    }
+
+    /// The driver compiles a division in full, twenty instructions or more, even by a power of two.
+    #[track_caller]
+    fn divide_by_shifting(self, op: BinaryOp, divisor: u64) -> Self {
+        let (shift, mask) = (Operand::Imm(divisor.ilog2().into()), Operand::Imm(divisor - 1));
+        if !matches!(T::TY, Ty::S32 | Ty::S64) {
+            return if op == BinaryOp::Div {
+                self.binary(BinaryOp::Shr, shift)
+            } else {
+                self.binary(BinaryOp::And, mask)
+            };
+        }
+        // A shift rounds down, so negative values are first moved up to round toward zero.
+        let sign = self.binary(BinaryOp::Shr, Operand::Imm(8 * size_of::<T>() as u64 - 1));
+        let quotient =
+            self.binary(BinaryOp::Add, sign.binary(BinaryOp::And, mask).operand).binary(BinaryOp::Shr, shift);
+        if op == BinaryOp::Div {
+            quotient
+        } else {
+            self.binary(BinaryOp::Sub, quotient.binary(BinaryOp::Shl, shift).operand)
+        }
     }
 
     /// The same bits as another type of the same size.
