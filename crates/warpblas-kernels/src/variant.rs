@@ -2,13 +2,15 @@
 
 use warpblas_ptx::ir::Kernel;
 
+use crate::gemm::hopper::Hopper;
 use crate::gemm::portable::Portable;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
 use crate::solve::Solver;
 
 /// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
-pub const FORCEABLE: &[&str] = &["portable_large", "portable_small", "solve_chain"];
+pub const FORCEABLE: &[&str] =
+    &["portable_large", "portable_small", "hopper_128x256", "hopper_128x128", "hopper_64x64", "solve_chain"];
 
 /// What a family's description of one kernel can do.
 pub(crate) trait Family: Copy {
@@ -73,6 +75,7 @@ macro_rules! families {
 families! {
     Elementwise,
     Portable,
+    Hopper,
     Matvec,
     Solver,
 }

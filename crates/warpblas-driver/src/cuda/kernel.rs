@@ -41,6 +41,8 @@ impl Cuda {
                 Error::new(error.kind(), format!("{error} {}", log.replace('\n', "; ")).trim_end())
             })?;
             let raw = api.output(&activity, |out| (api.cuModuleGetFunction)(out, module, name.as_ptr()))?;
+            // Drivers before 12.3 cannot capture an early start in a graph.
+            let starts_early = kernel.starts_early && super::version()? >= (12, 3);
             let shared_bytes = kernel.shared_bytes;
             api.check(
                 &activity,

@@ -1,3 +1,4 @@
 //! Matrix products.
 
+pub(crate) mod hopper;
 pub(crate) mod portable;

@@ -1,0 +1,242 @@
+//! From sums in registers to c. Each warp writes its own 16 rows through a buffer of its own, so no
+//! warp ever waits for another.
+
+use std::marker::PhantomData;
+
+use warpblas_core::Operand;
+use warpblas_ptx::build::*;
+
+use super::input::{CHUNK, LINE_BYTES, has_aligned_rows, swizzled};
+use super::ring::Cursor;
+use super::schedule::Place;
+use super::{Hopper, Tile};
+use crate::parts::{Matrix, MatrixArg};
+
+const WARP_ROWS: u32 = 16;
+/// A warp's buffer: its rows of two chunks in 16 bits, or of one in `f32`.
+pub(super) const STAGING_BYTES: u32 = 2 * WARP_ROWS * LINE_BYTES;
+/// A thread's sums in one chunk.
+const SUMS: u32 = CHUNK / 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Epilogue {
+    /// TMA writes c, which is not read.
+    Store,
+    /// TMA also brings the old c, through the ring.
+    Update,
+    /// Threads read and write c themselves: any strides and alignment, or a triangle.
+    Scatter,
+}
+
+impl Epilogue {
+    pub const ALL: [Self; 3] = [Self::Store, Self::Update, Self::Scatter];
+
+    pub(super) fn name(self) -> &'static str {
+        ["store", "update", "scatter"][self as usize]
+    }
+
+    /// Whether TMA can write `c`.
+    pub fn can_copy(c: &Operand, count: usize) -> bool {
+        has_aligned_rows(c, count)
+    }
+
+    /// The rows in the box of each of its maps of c: the one that stores, then the one that loads.
+    pub(super) fn box_rows(self, tile: Tile) -> impl Iterator<Item = u32> {
+        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 0][self as usize])
+    }
+}
+
+/// c inside the kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Output<'a> {
+    pub kernel: Hopper,
+    pub c: Param<MatrixArg>,
+    pub maps: &'a [Tensor],
+    pub alpha: Val<f32>,
+    pub beta: Val<f32>,
+}
+
+impl<'a> Output<'a> {
+    /// Chunks across a tile go in rounds of as many as a warp's buffer, and a stage of the ring, can hold.
+    fn chunks_per_round(&self) -> u32 {
+        (self.kernel.tile.cols / CHUNK).min(2)
+    }
+
+    fn rounds(&self) -> u32 {
+        self.kernel.tile.cols / CHUNK / self.chunks_per_round()
+    }
+
+    fn reads_through_ring(&self) -> Val<bool> {
+        if self.kernel.epilogue == Epilogue::Update { self.beta.ne(0.0) } else { val(false) }
+    }
+
+    /// The producer's part: the old tile follows the last step through the ring, so it arrives in time.
+    pub fn fetch(&self, cursor: &mut Cursor, place: Place) {
+        let (chunks, chunk_bytes) = (self.chunks_per_round(), self.kernel.tile.rows * LINE_BYTES);
+        when(self.reads_through_ring(), || {
+            for round in 0..self.rounds() {
+                cursor.fill(chunks * chunk_bytes, |stage, filled| {
+                    for chunk in 0..chunks {
+                        let corner = [place.col + (round * chunks + chunk) * CHUNK, place.row, place.batch];
+                        self.maps[1].load(corner, stage.offset(chunk * chunk_bytes), filled, None);
+                    }
+                });
+            }
+        });
+    }
+
+    /// The part of consumer warp number `warp`.
+    pub fn writer<H: Half>(self, warp: Val<u32>, staging: Shared) -> Writer<'a, H> {
+        let held = if self.kernel.epilogue == Epilogue::Scatter { 0 } else { self.kernel.tile.cols / 4 };
+        Writer {
+            output: self,
+            first_row: warp * WARP_ROWS,
+            buffer: staging.offset(warp * STAGING_BYTES),
+            pairs: (0..held).map(|_| Var::new(0)).collect(),
+            corner: [(); 3].map(|()| Var::new(0)),
+            next_round: Var::new(self.rounds()),
+            element: PhantomData,
+        }
+    }
+}
+
+/// Holds a finished tile in registers, rounded, and stores it while the tensor cores start on the next.
+pub(super) struct Writer<'a, H> {
+    output: Output<'a>,
+    first_row: Val<u32>,
+    buffer: Shared,
+    /// Sums `2 i` and `2 i + 1` of the tile that is held.
+    pairs: Vec<Var<u32>>,
+    corner: [Var<u32>; 3],
+    /// The number of rounds when nothing is held.
+    next_round: Var<u32>,
+    element: PhantomData<H>,
+}
+
+impl<H: Half> Writer<'_, H> {
+    /// Takes over a tile's sums, which are then free. The tile before must have been flushed.
+    pub fn take(&self, sums: &Accumulator, cursor: &mut Cursor, place: Place) {
+        let (output, row) = (&self.output, place.row + self.first_row);
+        if output.kernel.epilogue == Epilogue::Scatter {
+            return self.scatter(sums, Place { row, ..place });
+        }
+        let scaled = |pair: u32| [0, 1].map(|half| sums.get(2 * pair + half) * output.alpha);
+        let hold =
+            |pair: u32, [low, high]: [Val<f32>; 2]| self.pairs[pair as usize].set(Val::round_pair::<H>(low, high));
+        let add_old = || {
+            let (lane, per_round) = (lane_index(), output.chunks_per_round() * SUMS / 2);
+            for round in 0..output.rounds() {
+                let stage = cursor.next_filled();
+                let pieces: Vec<_> =
+                    (0..8).map(|piece| swizzled(self.first_row + lane / 4, val(piece)) + (lane & 3) * 4).collect();
+                for pair in 0..per_round {
+                    let line = pair / (SUMS / 2) * output.kernel.tile.rows + pair % 2 * 8;
+                    let old = stage
+                        .data
+                        .offset(pieces[(pair / 2 % 8) as usize])
+                        .offset(line * LINE_BYTES)
+                        .load::<u32>()
+                        .split::<H>();
+                    let new = scaled(round * per_round + pair);
+                    hold(
+                        round * per_round + pair,
+                        [0, 1].map(|half| new[half] + old[half].cast::<f32>() * output.beta),
+                    );
+                }
+                sync_warp();
+                cursor.ring.release(stage.index);
+            }
+        };
+        branch(output.reads_through_ring(), add_old, || {
+            (0..self.pairs.len() as u32).for_each(|pair| hold(pair, scaled(pair)))
+        });
+        self.corner.iter().zip([place.col, row, place.batch]).for_each(|(held, now)| held.set(now));
+        self.next_round.set(0);
+    }
+
+    /// Stores one round of the tile that is held, if any is left.
+    pub fn advance(&self) {
+        when(self.holds_any(), || self.store_round());
+    }
+
+    /// Stores all that is held.
+    pub fn flush(&self) {
+        if !self.pairs.is_empty() {
+            while_loop(|| self.holds_any(), || self.store_round());
+        }
+    }
+
+    /// Stores all that is held, and keeps the buffer alive until it has been read.
+    pub fn finish(&self) {
+        self.flush();
+        when(val(!self.pairs.is_empty()), || when(elect_one(), || wait_tensor_store_reads(0)));
+    }
+
+    fn holds_any(&self) -> Val<bool> {
+        if self.pairs.is_empty() { val(false) } else { self.next_round.get().lt(self.output.rounds()) }
+    }
+
+    fn store_round(&self) {
+        let (chunks, round, lane) = (self.output.chunks_per_round(), self.next_round.get(), lane_index());
+        let chunk_at = |chunk: u32| self.buffer.offset(chunk * WARP_ROWS * LINE_BYTES);
+        when(elect_one(), || wait_tensor_store_reads(0));
+        sync_warp();
+        // Registers cannot be indexed, so each round has its own copy of these few instructions.
+        for (number, pairs) in (0..).zip(self.pairs.chunks((chunks * SUMS / 2) as usize)) {
+            when(round.eq(number), || {
+                for (square, pairs) in (0..).zip(pairs.chunks(4)) {
+                    let at = chunk_at(square / 4).offset(swizzled(lane & 15, lane / 16 + square % 4 * 2));
+                    store_matrices(at, std::array::from_fn(|index| pairs[index].get()));
+                }
+            });
+        }
+        fence_async_proxy();
+        sync_warp();
+        when(elect_one(), || {
+            let [col, row, batch] = self.corner.map(Var::get);
+            for chunk in 0..chunks {
+                self.output.maps[0].store([col + (round * chunks + chunk) * CHUNK, row, batch], chunk_at(chunk));
+            }
+            commit_tensor_stores();
+        });
+        self.next_round.set(round + 1);
+    }
+
+    /// Turns each chunk in the buffer, so that the lanes of a warp hold neighbours along a row of c.
+    fn scatter(&self, sums: &Accumulator, place: Place) {
+        let Output { kernel, alpha, beta, .. } = self.output;
+        let (c, lane) = (Matrix::in_batch(self.output.c, kernel.dtype, place.batch.cast()), lane_index());
+        // The XOR puts the four rows that a half-warp writes into different banks.
+        let slot = |row: Val<u32>, col: Val<u32>| self.buffer.offset((row * CHUNK + (col ^ ((row & 3) * 8))) * 4);
+        for_range(0, val(kernel.tile.cols / CHUNK), 1, |chunk| {
+            sync_warp();
+            for number in 0..kernel.tile.cols / CHUNK {
+                when(chunk.eq(number), || {
+                    for pair in 0..SUMS / 2 {
+                        let values = [0, 1].map(|half| sums.get(number * SUMS + 2 * pair + half));
+                        slot(lane / 4 + pair % 2 * 8, (lane & 3) * 2 + pair / 2 * 8).store_vector(&values);
+                    }
+                });
+            }
+            sync_warp();
+            for_range(0, val(CHUNK), 32, |part| {
+                let (top, col) = (place.row.cast::<i64>(), (place.col + chunk * CHUNK + part + lane).cast::<i64>());
+                let within = |row: Val<i64>| (row - top).max(0).min(i64::from(WARP_ROWS)).cast::<u32>();
+                let (first, end) = (within(col - c.above), within((col + c.below + 1).min(c.rows)));
+                let stored = |row: u32| col.lt(c.cols) & first.le(row) & end.gt(row);
+                let (start, reads) = (c.at(top, col), beta.ne(0.0));
+                let at = |row: u32| start.offset(c.row_stride * i64::from(row));
+                // All loads start before the first store, which the compiler could not arrange by itself.
+                let old: Vec<Var<u16>> = (0..WARP_ROWS).map(|_| Var::new(0)).collect();
+                when(reads, || {
+                    (0..).zip(&old).for_each(|(row, old)| when(stored(row), || old.set(at(row).load::<u16>())))
+                });
+                for (row, old) in (0..).zip(old) {
+                    let new = slot(val(row), part + lane).load::<f32>() * alpha;
+                    let value = reads.select(new + old.get().bitcast::<H>().cast::<f32>() * beta, new);
+                    when(stored(row), || at(row).store(value.cast::<H>()));
+                }
+            });
+        });
+    }
+}
