@@ -4,10 +4,12 @@
 //! [`Variant`], which builds its kernel on demand. No variant depends on the size of a problem.
 
 mod gemm;
+mod givens;
 mod map;
 mod matvec;
 mod parts;
 mod plan;
+mod reduce;
 mod solve;
 mod variant;
 

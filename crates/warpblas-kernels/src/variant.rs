@@ -4,8 +4,10 @@ use warpblas_ptx::ir::Kernel;
 
 use crate::gemm::hopper::Hopper;
 use crate::gemm::portable::Portable;
+use crate::givens::RotationSetup;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
+use crate::reduce::Reducer;
 use crate::solve::Solver;
 
 /// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
@@ -74,6 +76,8 @@ macro_rules! families {
 
 families! {
     Elementwise,
+    Reducer,
+    RotationSetup,
     Portable,
     Hopper,
     Matvec,

@@ -11,6 +11,6 @@ mod walk;
 pub(crate) use coefficient::CoefficientArg;
 pub(crate) use matrix::{Matrix, MatrixArg};
 pub(crate) use number::{Number, NumberVar, Precision};
-pub(crate) use pack::{Pack, PackVar, WIDE_BYTES};
+pub(crate) use pack::{Pack, PackVar, WIDE_BYTES, from_words, to_words};
 pub(crate) use staged::Staged;
 pub(crate) use walk::{Walk, clamped, in_runs, load_or_zero, spaced};

@@ -1,8 +1,10 @@
 //! Which layout and tile an elementwise operation gets.
 
 use warpblas_core::{Batch, Coefficient, DType, Error, ErrorKind, Formula, Map, Operand, Result, Rotate, Rotation};
+use warpblas_ptx::Launch;
 
 use super::Planner;
+use crate::givens::RotationSetup;
 use crate::map::{Elementwise, Job, Layout, Mode, THREADS, Task, Tiling, runs_along_rows};
 use crate::parts::WIDE_BYTES;
 
@@ -41,6 +43,11 @@ impl Planner<'_> {
         let dtype = if x.dtype.is_half() { DType::F16 } else { x.dtype };
         let operands = arranged([x, y, x].map(|vector| Operand { dtype, ..vector }));
         self.elementwise(Job { mode, operands, coefficients, count: 1 })
+    }
+
+    pub(super) fn set_up_rotation(&mut self, (kernel, launch): (RotationSetup, Launch)) -> Result<()> {
+        self.push(kernel, launch);
+        Ok(())
     }
 
     /// A job whose output runs down its columns.

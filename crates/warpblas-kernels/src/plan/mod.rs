@@ -3,6 +3,7 @@
 mod gemm;
 mod map;
 mod matvec;
+mod reduce;
 mod triangular;
 mod update;
 
@@ -11,6 +12,7 @@ use warpblas_core::{Error, ErrorKind, Op, Product, Result};
 use warpblas_ptx::Launch;
 
 use crate::Variant;
+use crate::givens::RotationSetup;
 
 /// The size of [`Resources::counters`].
 pub const COUNTER_BYTES: usize = 1 << 16;
@@ -89,11 +91,13 @@ impl Planner<'_> {
             None => Ok(()),
             Some(Op::Map(map)) => self.map(map),
             Some(Op::Rotate(rotate)) => self.rotate(rotate),
+            Some(Op::Reduce(reduce)) => self.reduce(reduce),
+            Some(Op::Givens(givens)) => self.set_up_rotation(RotationSetup::plane(givens)),
+            Some(Op::ModifiedGivens(givens)) => self.set_up_rotation(RotationSetup::modified(givens)),
             Some(Op::Product(product)) if update::is_update(&product) => self.update(product),
             Some(Op::Product(product)) => product.terms().try_for_each(|term| self.product(term)),
             Some(Op::TriangularProduct(product)) => self.triangular_product(product),
             Some(Op::Solve(system)) => self.solve(system),
-            Some(op) => Err(Error::new(ErrorKind::Unsupported, format_args!("no kernel runs {op:?}"))),
         }
     }
 

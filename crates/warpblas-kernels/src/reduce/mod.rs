@@ -1,0 +1,212 @@
+//! Reductions of a vector to one value, each in one launch.
+//!
+//! Warps take chunks in turn, and a tree joins the threads of a block. With several blocks, each leaves
+//! its share in scratch and draws a ticket, and the last to do so joins the shares in the order of the
+//! blocks. Which thread takes an element depends on its index alone, never on its address or the stride.
+
+mod chunk;
+mod fold;
+
+use bytemuck::{Pod, Zeroable};
+use warpblas_core::{DType, Reduce, Reduction};
+use warpblas_ptx::Launch;
+use warpblas_ptx::build::*;
+use warpblas_ptx::ir::{Header, Kernel, Target};
+
+use self::chunk::{Chunk, VectorArg};
+use self::fold::{Extreme, Fold, Squares, State, Total};
+use crate::parts::{Pack, Precision};
+use crate::variant::Family;
+
+const WARPS: u32 = 8;
+const THREADS: u32 = 32 * WARPS;
+/// Blocks on each multiprocessor. They are all there at once, and stay until the vector ends.
+pub(crate) const RESIDENT_BLOCKS: u32 = 4;
+/// The last block reads every share at once, a few to a thread.
+pub(crate) const MOST_BLOCKS: u32 = 4 * THREADS;
+/// Room for any [`State`].
+pub(crate) const SHARE_BYTES: u32 = 32;
+/// The 16-byte loads that a thread has in flight.
+const LOADS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Dot,
+    /// Of `f32`, summed in `f64`.
+    WideDot,
+    /// Of the elements or of their magnitudes.
+    Sum,
+    Norm,
+    /// Of the largest or the smallest.
+    Index,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reducer {
+    kind: Kind,
+    dtype: DType,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Args {
+    vectors: [VectorArg; 2],
+    len: i64,
+    /// Whether a sum is of magnitudes, or an index is of the smallest.
+    alternative: u64,
+    result: u64,
+    shares: u64,
+    ticket: u64,
+}
+
+impl Family for Reducer {
+    fn all() -> Vec<Self> {
+        let each = |kind| DType::ALL.map(|dtype| Self { kind, dtype });
+        let plain = [Kind::Dot, Kind::Sum, Kind::Norm, Kind::Index].into_iter().flat_map(each);
+        plain.chain([Self { kind: Kind::WideDot, dtype: DType::F32 }]).collect()
+    }
+
+    fn name(self) -> String {
+        format!("reduce_{:?}_{}", self.kind, self.dtype).to_lowercase()
+    }
+
+    fn build(self) -> Kernel {
+        let header = Header { resident_blocks: RESIDENT_BLOCKS, ..Header::new(self.name(), Target::Sm75, THREADS) };
+        let double = self.dtype.real() == DType::F64 || self.kind == Kind::WideDot;
+        kernel(header, |args| self.body(args, &*if double { self.fold::<f64>(args) } else { self.fold::<f32>(args) }))
+    }
+}
+
+impl Reducer {
+    pub fn of(reduce: &Reduce) -> Self {
+        let dtype = reduce.x.dtype;
+        let kind = match reduce.reduction {
+            Reduction::Dot { sum, .. } if sum == dtype.scalar() => Kind::Dot,
+            Reduction::Dot { .. } => Kind::WideDot,
+            Reduction::Sum | Reduction::AbsSum => Kind::Sum,
+            Reduction::Norm => Kind::Norm,
+            Reduction::MaxIndex | Reduction::MinIndex => Kind::Index,
+        };
+        Self { kind, dtype }
+    }
+
+    fn inputs(self) -> usize {
+        if matches!(self.kind, Kind::Dot | Kind::WideDot) { 2 } else { 1 }
+    }
+
+    /// The elements that a warp takes at a time.
+    fn chunk_len(self) -> usize {
+        32 * LOADS / self.inputs() * Pack::wide_len(self.dtype)
+    }
+
+    /// The elements that a block takes at a time.
+    pub fn tile_len(self) -> usize {
+        WARPS as usize * self.chunk_len()
+    }
+
+    /// One block uses neither `shares` nor `ticket`.
+    pub fn launch(self, reduce: &Reduce, blocks: u32, shares: u64, ticket: u64) -> Launch {
+        let y = if let Reduction::Dot { y, .. } = reduce.reduction { y } else { reduce.x };
+        let args = Args {
+            vectors: [reduce.x.into(), y.into()],
+            len: reduce.x.rows as i64,
+            alternative: matches!(reduce.reduction, Reduction::AbsSum | Reduction::MinIndex).into(),
+            result: reduce.result,
+            shares,
+            ticket,
+        };
+        Launch::new(blocks, &args)
+    }
+
+    fn fold<F: Precision>(self, args: Param<Args>) -> Box<dyn Fold> {
+        let alternative = args.get(|args| &args.alternative).ne(0);
+        match self.kind {
+            Kind::Dot | Kind::WideDot => Box::new(Total::<F>::new(self.dtype, val(false))),
+            Kind::Sum => Box::new(Total::<F>::new(self.dtype, alternative)),
+            Kind::Norm => Box::new(Squares::<F>::new()),
+            Kind::Index => Box::new(Extreme::<F>::new(alternative)),
+        }
+    }
+
+    fn body(self, args: Param<Args>, fold: &dyn Fold) {
+        let (len, chunk_len) = (args.get(|args| &args.len), self.chunk_len() as i64);
+        let first = (block_index() * WARPS + thread_index() / 32).cast::<i64>() * chunk_len;
+        let own = StateVar::new(fold.identity());
+        for_range(first, len, (block_count() * WARPS).cast::<i64>() * chunk_len, |start| {
+            let chunk = Chunk { dtype: self.dtype, packs: LOADS / self.inputs(), start, len };
+            let vectors: Vec<_> = (0..self.inputs()).map(|index| args.part(|args| &args.vectors[index])).collect();
+            own.set(fold.absorb(own.get(), &chunk, &chunk.read(&vectors, &fold.padding(self.dtype))));
+        });
+
+        let finish = |total: State| fold.finish(total, Global::at(args.get(|args| &args.result)));
+        let share = |block: Val<u32>| Global::at(args.get(|args| &args.shares)).offset((block * SHARE_BYTES).cast());
+        let (alone, is_last) = (block_count().eq(1), Shared::allocate(4, 4));
+        join_block(fold, &own, first.lt(len), |total| {
+            branch(
+                alone,
+                || finish(total.clone()),
+                || {
+                    (0..).zip(&total).for_each(|(index, &word)| share(block_index()).offset(4 * index).store(word));
+                    let ticket = Global::at(args.get(|args| &args.ticket));
+                    let last = (ticket.atomic_add(1) + 1).eq(block_count());
+                    when(last, || ticket.store(val(0u32)));
+                    is_last.store(last.select(val(1u32), 0));
+                },
+            );
+        });
+        when(!alone, || {
+            sync_block();
+            when(is_last.load::<u32>().ne(0), || {
+                let read = |round: u32| {
+                    let (block, state) = (thread_index() + round * THREADS, StateVar::new(fold.identity()));
+                    let words = |at: Global| (0..own.0.len() as i64).map(move |index| at.offset(4 * index).load());
+                    when(block.lt(block_count()), || state.set(words(share(block)).collect()));
+                    state.get()
+                };
+                let shares: Vec<_> = (0..MOST_BLOCKS / THREADS).map(read).collect();
+                own.set(shares.into_iter().reduce(|a, b| fold.join(a, b)).unwrap_or_default());
+                join_block(fold, &own, (thread_index() & !31).lt(block_count()), finish);
+            });
+        });
+    }
+}
+
+/// Joins the states of a block's threads, and runs `then` on the result in one of them. A warp that is
+/// not `busy` holds only identities.
+fn join_block(fold: &dyn Fold, own: &StateVar, busy: Val<bool>, then: impl FnOnce(State)) {
+    let join_lanes = |state: State, lanes: u32| {
+        (0..lanes.ilog2()).fold(state, |state, bit| {
+            let other = state.iter().map(|word| word.shuffle_xor(1 << bit)).collect();
+            fold.join(state, other)
+        })
+    };
+    let shared = Shared::allocate(WARPS * 4 * own.0.len() as u32, 4);
+    let word = |warp: Val<u32>, index: u32| shared.offset((warp + index * WARPS) * 4);
+    when(busy, || own.set(join_lanes(own.get(), 32)));
+    when(lane_index().eq(0), || {
+        (0..).zip(own.get()).for_each(|(index, own)| word(thread_index() / 32, index).store(own))
+    });
+    sync_block();
+    when(thread_index().lt(32), || {
+        let of_warp = (0..own.0.len() as u32).map(|index| word(thread_index() % WARPS, index).load()).collect();
+        let total = join_lanes(of_warp, WARPS);
+        when(thread_index().eq(0), || then(total));
+    });
+}
+
+/// A [`State`] that can be assigned.
+struct StateVar(Vec<Var<u32>>);
+
+impl StateVar {
+    fn new(initial: State) -> Self {
+        Self(initial.into_iter().map(Var::new).collect())
+    }
+
+    fn get(&self) -> State {
+        self.0.iter().map(|word| word.get()).collect()
+    }
+
+    fn set(&self, state: State) {
+        self.0.iter().zip(state).for_each(|(word, value)| word.set(value));
+    }
+}
