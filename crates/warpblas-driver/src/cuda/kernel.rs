@@ -48,13 +48,7 @@ impl Cuda {
                 &activity,
                 (api.cuFuncSetAttribute)(raw, api::FUNCTION_MAX_DYNAMIC_SHARED, shared_bytes as c_int),
             )?;
-            Ok(Function {
-                module,
-                raw,
-                threads: kernel.header.threads,
-                shared_bytes,
-                starts_early: kernel.starts_early,
-            })
+            Ok(Function { module, raw, threads: kernel.header.threads, shared_bytes, starts_early })
         }
     }
 
