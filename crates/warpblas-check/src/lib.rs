@@ -1,1 +1,23 @@
-//! The conformance suite. Internal to warpblas.
+//! The conformance suite, which both `cargo test` and `warpblas check` run. Internal to warpblas.
+//!
+//! [`cases`] lists it and [`run`] runs it on any device. Most cases are seeded sweeps: each draws the
+//! operands of many calls, surrounds them with NaN, and judges every element of each result.
+
+mod case;
+mod dice;
+mod operand;
+mod oracle;
+mod probes;
+mod routines;
+mod runner;
+mod trial;
+
+pub use crate::case::{Case, Context, Failure, Need};
+pub use crate::runner::{Options, Outcome, Report, Verdict, run};
+
+/// Every case. A name is a path, such as `gemm/f32`, and no two are the same.
+pub fn cases() -> Vec<Case> {
+    let mut cases = routines::cases();
+    cases.extend(probes::cases());
+    cases
+}

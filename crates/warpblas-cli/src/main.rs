@@ -1,6 +1,7 @@
 //! The warpblas command.
 
 mod bench;
+mod check;
 mod info;
 mod output;
 mod trial;
@@ -24,6 +25,8 @@ struct Cli {
 enum Command {
     /// Show the devices, the driver and the engines
     Info,
+    /// Test every routine on a device against a more precise oracle
+    Check(check::Args),
     /// Time warpblas beside cuBLAS and OpenBLAS
     Bench(bench::Args),
     /// The new process in which `bench` times a first product
@@ -34,6 +37,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Info => info::run(),
+        Command::Check(args) => check::run(args),
         Command::Bench(args) => bench::run(args),
         Command::FirstResult(args) => bench::first_result::run(args),
     };

@@ -1,0 +1,109 @@
+//! Numbers of a type that is known only when the suite runs.
+
+use std::any::Any;
+
+use num_complex::{Complex32, Complex64};
+use warpblas::{Element, Handle, Result, Vector, bf16, f16};
+use warpblas_core::DType;
+
+/// Two to the power of `exponent`, subnormal powers included.
+pub fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(if exponent < -1022 { 1 << (exponent + 1074) } else { ((exponent + 1023) as u64) << 52 })
+}
+
+/// The floating-point format of a real type, or of each part of a complex one.
+#[derive(Clone, Copy, Debug)]
+pub struct Format {
+    /// Significant bits, the hidden one included.
+    pub digits: i32,
+    /// The exponent of the largest numbers. That of the smallest normal one is one minus this.
+    pub max_exponent: i32,
+}
+
+impl Format {
+    pub fn of(dtype: DType) -> Self {
+        let (digits, max_exponent) = match dtype {
+            DType::F16 => (11, 15),
+            DType::BF16 => (8, 127),
+            DType::F32 | DType::C32 => (24, 127),
+            DType::F64 | DType::C64 => (53, 1023),
+        };
+        Self { digits, max_exponent }
+    }
+
+    pub fn unit_roundoff(self) -> f64 {
+        power_of_two(-self.digits)
+    }
+
+    pub fn smallest_normal(self) -> f64 {
+        power_of_two(1 - self.max_exponent)
+    }
+
+    pub fn smallest(self) -> f64 {
+        power_of_two(2 - self.max_exponent - self.digits)
+    }
+
+    pub fn largest(self) -> f64 {
+        power_of_two(self.max_exponent) * (2.0 - 2.0 * self.unit_roundoff())
+    }
+
+    /// The nearest number, with ties to even, from the definition.
+    pub fn round(self, value: f64) -> f64 {
+        if !value.is_finite() || self.digits == 53 {
+            return value;
+        }
+        let exponent = ((value.to_bits() >> 52 & 0x7ff) as i32 - 1023).max(1 - self.max_exponent);
+        let spacing = power_of_two(exponent + 1 - self.digits);
+        let rounded = (value / spacing).round_ties_even() * spacing;
+        if rounded.abs() > self.largest() { f64::INFINITY.copysign(value) } else { rounded }
+    }
+}
+
+/// The element that `bytes` hold.
+pub fn read(dtype: DType, bytes: &[u8]) -> Complex64 {
+    let part = |bytes: &[u8]| match *bytes {
+        [a, b] if dtype == DType::F16 => f16::from_ne_bytes([a, b]).to_f64(),
+        [a, b] => bf16::from_ne_bytes([a, b]).to_f64(),
+        [a, b, c, d] => f32::from_ne_bytes([a, b, c, d]).into(),
+        _ => bytemuck::pod_read_unaligned(bytes),
+    };
+    let (re, im) = bytes.split_at(bytes.len() / 2);
+    if dtype.is_complex() { Complex64::new(part(re), part(im)) } else { Complex64::new(part(bytes), 0.0) }
+}
+
+/// Stores an element that is near `value`.
+pub fn write(dtype: DType, value: Complex64, bytes: &mut [u8]) {
+    match dtype {
+        DType::F16 => bytes.copy_from_slice(&f16::from_f64(value.re).to_ne_bytes()),
+        DType::BF16 => bytes.copy_from_slice(&bf16::from_f64(value.re).to_ne_bytes()),
+        DType::F32 => bytes.copy_from_slice(&(value.re as f32).to_ne_bytes()),
+        DType::F64 => bytes.copy_from_slice(&value.re.to_ne_bytes()),
+        DType::C32 => bytes.copy_from_slice(bytemuck::bytes_of(&[value.re as f32, value.im as f32])),
+        DType::C64 => bytes.copy_from_slice(bytemuck::bytes_of(&value)),
+    }
+}
+
+/// A [`Vector`] of some type.
+pub trait Buffer: Any {
+    fn download(&self, blas: &Handle) -> Result<Vec<u8>>;
+}
+
+impl<T: Element> Buffer for Vector<T> {
+    fn download(&self, blas: &Handle) -> Result<Vec<u8>> {
+        Ok(bytemuck::cast_slice(&self.to_vec(blas)?).to_vec())
+    }
+}
+
+pub fn upload(blas: &Handle, dtype: DType, bytes: &[u8]) -> Result<Box<dyn Buffer>> {
+    fn typed<T: Element>(blas: &Handle, bytes: &[u8]) -> Result<Box<dyn Buffer>> {
+        Ok(Box::new(Vector::<T>::from_slice(blas, &bytemuck::pod_collect_to_vec(bytes))?))
+    }
+    match dtype {
+        DType::F16 => typed::<f16>(blas, bytes),
+        DType::BF16 => typed::<bf16>(blas, bytes),
+        DType::F32 => typed::<f32>(blas, bytes),
+        DType::F64 => typed::<f64>(blas, bytes),
+        DType::C32 => typed::<Complex32>(blas, bytes),
+        DType::C64 => typed::<Complex64>(blas, bytes),
+    }
+}

@@ -1,0 +1,107 @@
+//! One call of a routine: it is planned, run and judged.
+
+use warpblas::internal::forcing;
+use warpblas::internal::kernels::FORCEABLE;
+use warpblas::{Handle, MathMode, Result};
+
+use crate::dice::Dice;
+use crate::operand::{Operand, Placed};
+use crate::{Context, Failure};
+
+/// A quick run makes one call in so many, besides those that reach a new kernel.
+const QUICK_ODDS: usize = 16;
+/// An emulator repeats one call in so many; other devices repeat all.
+const EMULATED_REPEAT_ODDS: usize = 4;
+
+/// Makes the call with the operands, in their order.
+pub type Invoke<'a> = &'a dyn Fn(&Handle, &mut [Placed<'_>]) -> Result<()>;
+/// Judges the outputs among the operands as the call left them.
+pub type Judge<'a> = &'a dyn Fn(&[Operand]) -> Result<(), String>;
+
+pub struct Trial {
+    /// The routine, and whatever a failure should say of the call that the operands do not.
+    pub title: String,
+    pub operands: Vec<Operand>,
+    pub math: MathMode,
+    /// Each way to run the call is taken that has a kernel with this in its name.
+    pub every_plan_with: Option<&'static str>,
+}
+
+/// One way to run a call.
+struct Plan {
+    forced: Option<&'static str>,
+    blas: Handle,
+    kernels: Vec<String>,
+}
+
+impl Trial {
+    pub fn new(title: impl Into<String>, operands: Vec<Operand>) -> Self {
+        Self { title: title.into(), operands, math: MathMode::Default, every_plan_with: None }
+    }
+
+    /// Runs the call in each way that reaches a kernel new to the case, and in one way at least.
+    pub fn run(&self, context: &Context, dice: &mut Dice, invoke: Invoke<'_>, judge: Judge<'_>) -> Result<(), Failure> {
+        let plans = self.plans(context, invoke).map_err(|error| self.describe(dice, None, &error.into()))?;
+        let drawn = if dice.one_in(2) { 0 } else { dice.below(plans.len()) };
+        let repeats = context.emulator.is_none() || dice.one_in(EMULATED_REPEAT_ODDS);
+        let is_due = !context.quick || dice.one_in(QUICK_ODDS);
+        for (index, plan) in plans.iter().enumerate() {
+            let has = |part: &str| plan.kernels.iter().any(|kernel| kernel.contains(part));
+            let is_new = plan.kernels.iter().any(|kernel| !context.kernels.lock().contains(kernel));
+            if self.every_plan_with.map_or(is_new || (is_due && index == drawn), |part| has(part) && (is_new || is_due))
+            {
+                let outcome = self.attempt(&plan.blas, repeats && !context.quick, invoke, judge);
+                outcome.map_err(|failure| self.describe(dice, Some(plan), &failure))?;
+                context.kernels.lock().extend(plan.kernels.iter().cloned());
+            }
+        }
+        Ok(())
+    }
+
+    /// The planner's own choice, and each other that it can be forced to make.
+    fn plans(&self, context: &Context, invoke: Invoke<'_>) -> Result<Vec<Plan>> {
+        let (device, mut plans) = (context.handle.device(), Vec::<Plan>::new());
+        let forceable = if device.is_cpu() { &[] } else { FORCEABLE };
+        for forced in std::iter::once(None).chain(forceable.iter().copied().map(Some)) {
+            let blas = forced.into_iter().fold(context.handle.with_math_mode(self.math), forcing);
+            // SAFETY: the handle that `explain` lends runs nothing.
+            let mut imagined: Vec<_> =
+                self.operands.iter().map(|operand| unsafe { Placed::imagine(device, operand) }).collect();
+            let kernels = blas.explain(|blas| invoke(blas, &mut imagined))?;
+            if plans.iter().all(|plan| plan.kernels != kernels) {
+                plans.push(Plan { forced, blas, kernels });
+            }
+        }
+        Ok(plans)
+    }
+
+    fn attempt(&self, blas: &Handle, repeats: bool, invoke: Invoke<'_>, judge: Judge<'_>) -> Result<(), Failure> {
+        let after = self.execute(blas, invoke)?;
+        self.operands.iter().zip(&after).try_for_each(|(before, after)| before.require_rest_untouched(after))?;
+        judge(&after)?;
+        if !repeats {
+            return Ok(());
+        }
+        match after.iter().zip(self.execute(blas, invoke)?).find(|(first, second)| first.memory != second.memory) {
+            Some((first, _)) => Err(format!("the same call left other bits in {} the second time", first.name).into()),
+            None => Ok(()),
+        }
+    }
+
+    fn execute(&self, blas: &Handle, invoke: Invoke<'_>) -> Result<Vec<Operand>> {
+        let mut placed =
+            self.operands.iter().map(|operand| Placed::upload(blas, operand)).collect::<Result<Vec<_>>>()?;
+        invoke(blas, &mut placed)?;
+        placed.iter().map(|placed| placed.download(blas)).collect()
+    }
+
+    fn describe(&self, dice: &Dice, plan: Option<&Plan>, failure: &Failure) -> Failure {
+        let mut text = format!("{failure}\ncall: {}, {:?} math (trial {})", self.title, self.math, dice.index);
+        text.extend(self.operands.iter().map(|operand| format!("\n  {operand}")));
+        if let Some(Plan { forced, kernels, .. }) = plan {
+            let forced = forced.map_or(String::new(), |part| format!(" (forcing {part})"));
+            text += &format!("\nkernels{forced}: {}", kernels.join(", "));
+        }
+        text.into()
+    }
+}

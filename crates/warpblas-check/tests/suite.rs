@@ -1,0 +1,56 @@
+//! The whole suite on each device.
+
+use std::sync::LazyLock;
+
+use warpblas::{Device, Engine};
+use warpblas_check::{Options, Report, cases, run};
+
+static AMPERE: LazyLock<Report> = LazyLock::new(|| suite("emu:sm80", Options::default()));
+static HOPPER: LazyLock<Report> = LazyLock::new(|| suite("emu:sm90", Options::default()));
+
+fn suite(device: &str, options: Options) -> Report {
+    run(&Device::open(device).unwrap(), &cases(), options, &|_| ()).unwrap()
+}
+
+fn assert_passed(report: &Report) {
+    let failures: Vec<_> = report.failures().map(|(name, text)| format!("{name}: {text}")).collect();
+    assert!(failures.is_empty(), "{}\n\n{report}", failures.join("\n\n"));
+}
+
+fn assert_every_kernel_ran(reports: [&Report; 2]) {
+    let [mut missed, others] = reports.map(Report::kernels_not_run);
+    missed.retain(|name| others.contains(name));
+    assert!(missed.is_empty(), "no case ran {}", missed.join(", "));
+}
+
+#[test]
+fn passes_on_the_cpu() {
+    assert_passed(&suite("cpu", Options::default()));
+}
+
+#[test]
+fn passes_on_an_emulated_ampere() {
+    assert_passed(&AMPERE);
+}
+
+#[test]
+fn passes_on_an_emulated_hopper() {
+    assert_passed(&HOPPER);
+}
+
+#[test]
+fn runs_every_kernel() {
+    assert_every_kernel_ran([&AMPERE, &HOPPER]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn passes_on_a_gpu_with_our_kernels() {
+    assert_passed(&suite("cuda", Options { engine: Engine::Native, ..Options::default() }));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn passes_on_a_gpu_with_cublas() {
+    assert_passed(&suite("cuda", Options { engine: Engine::Cublas, ..Options::default() }));
+}

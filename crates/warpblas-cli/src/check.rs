@@ -1,0 +1,101 @@
+//! `warpblas check`: the conformance suite.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::io::{Write, stdout};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use warpblas::{Engine, Handle};
+use warpblas_check::{Options, Outcome, Report, Verdict};
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Run only the cases whose names contain this
+    filter: Option<String>,
+    /// cpu, cuda, cuda:N, emu:sm80 or emu:sm90 [default: $WARPBLAS_DEVICE, or the first GPU, or else the CPU]
+    #[arg(long)]
+    device: Option<String>,
+    /// auto, native or cublas
+    #[arg(long, default_value_t)]
+    engine: Engine,
+    /// Decides all shapes, layouts and values
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Make only a fraction of the calls, which still reach every kernel
+    #[arg(long)]
+    quick: bool,
+    /// Give each buffer an allocation of its exact size, so that a memory checker sees overruns
+    #[arg(long)]
+    exact_memory: bool,
+    /// Cases at a time [default: one for each core]
+    #[arg(long)]
+    threads: Option<NonZeroUsize>,
+    /// Print the names of the cases, and run none
+    #[arg(long)]
+    list: bool,
+    /// Print each case with its time and notes, and the kernels that never ran
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
+    let (mut cases, filter) = (warpblas_check::cases(), args.filter.unwrap_or_default());
+    cases.retain(|case| case.name().contains(&filter));
+    if cases.is_empty() {
+        return Err(format!("no case has {filter:?} in its name; `warpblas check --list` shows them").into());
+    }
+    if args.list {
+        cases.iter().try_for_each(|case| writeln!(stdout(), "{}", case.name()))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let device = crate::open_device(args.device.as_deref())?;
+    let engine = Handle::new(&device)?.with_engine(args.engine)?.engine();
+    let Args { seed, quick, exact_memory, verbose, .. } = args;
+    writeln!(stdout(), "{} cases on {device} ({}), {engine} engine, seed {seed}", cases.len(), device.model())?;
+
+    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} {elapsed} {wide_msg}")?;
+    let bar = ProgressBar::new(cases.len() as u64).with_style(style);
+    let options = Options { engine, seed, quick, exact_memory, threads: args.threads.map(usize::from) };
+    let report = warpblas_check::run(&device, &cases, options, &|outcome| {
+        if verbose || matches!(outcome.verdict, Verdict::Failed(_)) {
+            // If the output has closed, the summary reports it.
+            bar.suspend(|| writeln!(stdout(), "{}", describe(outcome))).ok();
+        }
+        bar.set_message(outcome.name.clone());
+        bar.inc(1);
+    })?;
+    bar.finish_and_clear();
+
+    if verbose && !device.is_cpu() && engine == Engine::Native && filter.is_empty() {
+        let missed = report.kernels_not_run();
+        writeln!(stdout(), "{} kernels never ran {missed:?}", missed.len())?;
+    }
+    for (reason, count) in skips(&report) {
+        writeln!(stdout(), "{count} skipped: {reason}")?;
+    }
+    writeln!(stdout(), "{report}")?;
+    Ok(if report.failures().next().is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(Outcome { name, verdict, time, notes, .. }: &Outcome) -> String {
+    let seconds = time.as_secs_f64();
+    match verdict {
+        Verdict::Passed => format!("ok      {name} ({seconds:.2} s) {}", notes.join("; ")).trim_end().into(),
+        Verdict::Skipped(reason) => format!("skipped {name}: {reason}"),
+        Verdict::Failed(text) => format!("FAILED  {name} ({seconds:.2} s)\n    {}", text.replace('\n', "\n    ")),
+    }
+}
+
+/// How many cases were skipped for each reason.
+fn skips(report: &Report) -> BTreeMap<&str, usize> {
+    let mut counts = BTreeMap::new();
+    for outcome in &report.outcomes {
+        if let Verdict::Skipped(reason) = &outcome.verdict {
+            *counts.entry(reason.as_str()).or_default() += 1;
+        }
+    }
+    counts
+}
