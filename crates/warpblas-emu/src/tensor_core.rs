@@ -3,7 +3,7 @@
 //! One step adds 16 exact products to an accumulator. A product's exponent is the sum of its factors', so its
 //! significand is under 4. All 17 terms are aligned to the largest exponent and cut to 25 fraction bits, two
 //! more than an `f32` has. They are added exactly, and the sum is cut to an `f32`. Both cuts are toward zero.
-//! A sum of 2^128 or more is infinite, a sum of zero is positive, and Inf and NaN spread as in IEEE 754.
+//! A sum of 2^128 or more is infinite, a result of zero is positive, and Inf and NaN spread as in IEEE 754.
 
 use warpblas_ptx::ir::Ty;
 
@@ -112,5 +112,6 @@ fn cut(exact: f64) -> f32 {
     let short = f64::from_bits(exact.to_bits() & !((1 << 29) - 1));
     let nearest = short as f32;
     let went_up = nearest.is_finite() & (f64::from(nearest).abs() > short.abs());
-    f32::from_bits(nearest.to_bits().wrapping_sub(u32::from(went_up)))
+    // Adding zero makes a negative zero positive, and changes nothing else.
+    f32::from_bits(nearest.to_bits().wrapping_sub(u32::from(went_up))) + 0.0
 }

@@ -22,7 +22,8 @@ impl Launch {
 
 /// A three-dimensional array in global memory, and the box in which TMA copies it.
 ///
-/// Dimension 0 is contiguous. Loads fill what lies out of range with zeros, and stores skip it.
+/// Dimension 0 is contiguous. Loads fill what lies out of range with zeros. Stores skip it, but write
+/// whole 16-byte chunks, and so overrun a row whose length is not a multiple of that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TensorMap {
     /// The first element; a multiple of 16.

@@ -162,8 +162,11 @@ fn store(header: Header, transfer: Transfer) -> Case {
         });
     });
     let mut expected = vec![Expected::exactly(u16::from_le_bytes([UNTOUCHED; 2])); transfer.tensor_bytes() / 2];
+    // A store clips a row only to whole 16-byte chunks.
+    let mut written = transfer;
+    written.map.sizes[0] = map.sizes[0].next_multiple_of((16 / map.element_bytes).into());
     for i in 0..bytes / 2 {
-        if let Some(offset) = transfer.global_offset(transfer.shared_offset + 2 * i) {
+        if let Some(offset) = written.global_offset(transfer.shared_offset + 2 * i) {
             expected[offset / 2] = Expected::exactly(i as u16 + 1);
         }
     }

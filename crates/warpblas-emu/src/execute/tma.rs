@@ -124,7 +124,10 @@ impl Executor<'_> {
     }
 
     pub(super) fn tensor_store(&mut self, lane: usize, to: (u32, [Reg; 3]), src: Reg) -> Checked {
-        let tensor_box = self.tensor_box(lane, to)?;
+        let mut tensor_box = self.tensor_box(lane, to)?;
+        // The hardware stores whole chunks, so a row that ends inside one is overrun.
+        let TensorMap { sizes: [columns, ..], element_bytes, .. } = &mut tensor_box.map;
+        *columns = columns.next_multiple_of(CHUNK as u64 / u64::from(*element_bytes));
         if tensor_box.corner.iter().any(|&coordinate| coordinate < 0) {
             let detail = format_args!("a tensor store cannot start at {:?}, below zero", tensor_box.corner);
             return trap(FaultKind::OutOfBounds, detail);
@@ -139,10 +142,10 @@ impl Executor<'_> {
         for (address, bytes) in tensor_box.runs() {
             self.memory.reach(address, bytes.len())?;
             delivery.addresses.push(address);
-            for start in bytes.clone().step_by(CHUNK) {
+            for start in bytes.step_by(CHUNK) {
                 let chunk =
                     shared.read_chunk(tensor_box.chunk_address(src, start / CHUNK), reader, "a tensor store", by)?;
-                delivery.data.extend(&chunk[..CHUNK.min(bytes.end - start)]);
+                delivery.data.extend(&chunk[..]);
             }
         }
         let stores = self.warp.tensor_stores(lane, self.timeline);

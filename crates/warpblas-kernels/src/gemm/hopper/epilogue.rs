@@ -35,9 +35,9 @@ impl Epilogue {
         ["store", "update", "scatter"][self as usize]
     }
 
-    /// Whether TMA can write `c`.
+    /// Whether TMA can write `c`. It stores whole 16-byte chunks, so a ragged row would lose its padding.
     pub fn can_copy(c: &Operand, count: usize) -> bool {
-        has_aligned_rows(c, count)
+        has_aligned_rows(c, count) && c.cols.is_multiple_of(8)
     }
 
     /// The rows in the box of each of its maps of c: the one that stores, then the one that loads.

@@ -39,7 +39,7 @@ impl Major {
     }
 }
 
-/// Whether TMA can take the rows of `count` matrices. It fills and clips at the edges, so sizes may be ragged.
+/// Whether TMA can take the rows of `count` matrices. Loads fill in beyond the edges, so sizes may be ragged.
 pub(super) fn has_aligned_rows(matrix: &Operand, count: usize) -> bool {
     let Batch::Strided(batch_stride) = matrix.batch else { return false };
     let is_pitch = |stride: isize| (1..1 << 39).contains(&stride) && stride % 8 == 0;
