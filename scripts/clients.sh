@@ -33,7 +33,7 @@ from numpy import linalg
 
 with open("/proc/self/maps") as maps:
     mapped = {line.split(None, 5)[-1].strip() for line in maps}
-loaded = {path for path in mapped if "blas" in path.rsplit("/", 1)[-1]}
+loaded = {path for path in mapped if path == sys.argv[1] or "blas" in path.rsplit("/", 1)[-1]}
 assert loaded == {sys.argv[1]}, f"NumPy loaded {loaded}"
 
 n = 150  # Past the sizes at which LAPACK turns to its blocked algorithms.
