@@ -18,6 +18,7 @@ void cblas_dgemm(int, int, int, int, int, int, double, in, int, in, int, double,
 void cblas_dgemmtr(int, int, int, int, int, int, double, in, int, in, int, double, double *, int);
 void cblas_dgemv(int, int, int, int, double, in, int, in, int, double, double *, int);
 void cblas_dsyrk(int, int, int, int, int, double, in, int, double, double *, int);
+void cblas_dsyr(int, int, int, double, in, int, double *, int);
 void cblas_daxpy(int, double, in, int, double *, int);
 void cblas_daxpby(int, double, in, int, double, double *, int);
 void cblas_dcopy(int, in, int, double *, int);
@@ -204,6 +205,15 @@ static void rotations(void) {
     }
 }
 
+/* LAPACK's symmetric factorisations update with the reciprocal of a pivot, whose square may be out of range. */
+static void pivots(void) {
+    for (int exponent = -900; exponent <= 900; exponent += 1800) {
+        double pivot = ldexp(1, exponent), x[] = {pivot, 2 * pivot}, a[] = {0, 0, 0, 0};
+        cblas_dsyr(COL, LOWER, 2, 1 / pivot, x, 1, a, 2);
+        HOLDS(a, pivot, 2 * pivot, 0, 4 * pivot);
+    }
+}
+
 static void bad_arguments(void) {
     double y[] = {7};
     dgemv_("n", INT(2), INT(-1), DOUBLE(1), y, INT(1), y, INT(0), DOUBLE(0), y, INT(1));
@@ -218,6 +228,6 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     CASE(threads); CASE(forks); CASE(fork_after_gpu); CASE(exit_handler); CASE(no_memory); CASE(no_room_for_threads);
     CASE(multiply_small); CASE(zero_coefficients); CASE(increments); CASE(extensions); CASE(rotations);
-    CASE(bad_arguments);
+    CASE(pivots); CASE(bad_arguments);
     CHECK(!"a case has this name");
 }

@@ -36,7 +36,7 @@ fn is_ended(case: &str, device: &str) -> String {
 }
 
 fn edges_hold(device: &str) {
-    for case in ["zero_coefficients", "increments", "extensions", "rotations"] {
+    for case in ["zero_coefficients", "increments", "extensions", "rotations", "pivots"] {
         passes(case, device, 0);
     }
 }

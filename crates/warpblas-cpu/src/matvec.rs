@@ -158,13 +158,28 @@ pub unsafe fn rank_one<S: Number>(
             #[inline(always)]
             // SAFETY: the caller's promise, and these rows are stored.
             move || unsafe {
-                let y = element::<S>(y, 0, col);
-                if beta.is_zero() {
-                    zip(c, x, x, |stored, _| alpha.times(x.value(stored) * y));
-                } else {
-                    zip(c, x, c, |stored, c| alpha.times(x.value(stored) * y) + beta.times(c));
+                let (y, alpha) = absorb(element::<S>(y, 0, col), alpha);
+                match (alpha, beta.is_zero()) {
+                    (None, false) => zip(c, x, c, |stored, c| x.value(stored) * y + beta.times(c)),
+                    (alpha, overwrite) => {
+                        let alpha = alpha.unwrap_or(Factor::ONE);
+                        let term = |stored| alpha.times(x.value(stored) * y);
+                        if overwrite {
+                            zip(c, x, x, |stored, _| term(stored));
+                        } else {
+                            zip(c, x, c, |stored, c| term(stored) + beta.times(c));
+                        }
+                    }
                 }
             },
         );
     })
+}
+
+/// `alpha y` alone, or both as they were if that product would overflow or underflow. LAPACK needs alpha
+/// to go first: it updates with the reciprocal of a pivot, and `x y` by itself may be out of range.
+#[inline(always)]
+fn absorb<S: Number>(y: S, alpha: Factor<S>) -> (S, Option<Factor<S>>) {
+    let scaled = alpha.times(y);
+    if scaled.is_normal() || y == S::ZERO { (scaled, None) } else { (y, Some(alpha)) }
 }

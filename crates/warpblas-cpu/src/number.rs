@@ -33,6 +33,8 @@ pub trait Number:
     fn kept_if(self, keep: bool) -> Self;
     /// `|re| + |im|`.
     fn magnitude(self) -> Self::Part;
+    /// Whether its size is finite and has full precision.
+    fn is_normal(self) -> bool;
     /// A true quotient, which overflows only if the result does.
     fn over(self, divisor: Self) -> Self;
 
@@ -102,6 +104,8 @@ macro_rules! numbers {
             #[inline(always)]
             fn magnitude(self) -> Self { self.abs() }
             #[inline(always)]
+            fn is_normal(self) -> bool { <$real>::is_normal(self) }
+            #[inline(always)]
             fn over(self, divisor: Self) -> Self { self / divisor }
         }
 
@@ -125,6 +129,8 @@ macro_rules! numbers {
             fn kept_if(self, keep: bool) -> Self { Self::new(self.re.kept_if(keep), self.im.kept_if(keep)) }
             #[inline(always)]
             fn magnitude(self) -> $real { self.re.abs() + self.im.abs() }
+            #[inline(always)]
+            fn is_normal(self) -> bool { self.magnitude().is_normal() }
             #[inline(always)]
             fn over(self, divisor: Self) -> Self { Self::from_c64(quotient(self.to_c64(), divisor.to_c64())) }
         }

@@ -28,14 +28,14 @@ impl Method {
     pub fn of(Product { a, b, c, symmetrized, .. }: &Product) -> Self {
         // Two terms summed into 16 bits would be rounded twice.
         let plain = c.is_general() && !symmetrized;
-        if plain && c.cols == 1 && b.is_general() {
+        if a.cols == 1 && a.is_general() && b.is_general() && !c.dtype.is_half() {
+            Self::RankOne
+        } else if plain && c.cols == 1 && b.is_general() {
             Self::MatrixVector
         } else if plain && c.rows == 1 && a.is_general() {
             Self::VectorMatrix
         } else if c.dtype.is_half() {
             Self::WidenedTiles
-        } else if a.cols == 1 && a.is_general() && b.is_general() {
-            Self::RankOne
         } else {
             Self::Tiles
         }

@@ -257,6 +257,26 @@ fn a_subnormal_diagonal_divides() {
 }
 
 #[test]
+fn a_rank_one_update_stays_in_range_if_its_result_does() {
+    let cases = [[-600, 600, 600], [600, -600, -600], [600, -600, 600], [-600, 600, -600]];
+    for (exponents, n) in cases.into_iter().flat_map(|exponents| [(exponents, 1), (exponents, 9)]) {
+        let [alpha, x, y] = exponents.map(|exponent| 2f64.powi(exponent));
+        let (x, y, mut c) = (vec![x; n], vec![y; n], vec![0.0; n * n]);
+        run(Op::Product(Product {
+            alpha: Coefficient::real(alpha),
+            a: vector(&x),
+            b: vector(&y).t(),
+            beta: Coefficient::ONE,
+            c: Operand::contiguous(c.as_mut_ptr() as u64, f64::DTYPE, n, n),
+            symmetrized: false,
+            count: 1,
+            math: MathMode::Default,
+        }));
+        assert_eq!(c, vec![2f64.powi(exponents.iter().sum()); n * n], "{exponents:?}");
+    }
+}
+
+#[test]
 fn maps_convert_and_combine_between_any_storages() {
     let rng = &mut SmallRng::seed_from_u64(1);
     for round in 0..100 {
