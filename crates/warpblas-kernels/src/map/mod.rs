@@ -8,12 +8,12 @@ mod tasks;
 mod walk;
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{Coefficient, DType, Mirror, Operand};
+use warpblas_core::{Batch, Coefficient, DType, Mirror, Operand};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, MatrixArg, Pack};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Pack};
 use crate::variant::Family;
 
 /// Threads in a block.
@@ -133,6 +133,8 @@ struct Args {
     coefficients: [CoefficientArg; 2],
     tiling: Tiling,
     count: i64,
+    /// In bytes.
+    batch_strides: [i64; 3],
     operands: [MatrixArg; 3],
     /// rotm's parameters, or their address.
     modified: [f64; 5],
@@ -193,7 +195,7 @@ impl Family for Elementwise {
     }
 
     fn build(self) -> Kernel {
-        let resident_blocks = if self.layout == Layout::Vector || self.task == Task::Update { 4 } else { 3 };
+        let resident_blocks = if self.layout == Layout::Vector { 4 } else { 3 };
         let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS as u32) };
         let run = if self.dtype.real() == DType::F64 { tasks::run::<f64> } else { tasks::run::<f32> };
         kernel(header, |args| walk::for_each_tile(self, args, &run))
@@ -229,6 +231,8 @@ impl Elementwise {
             (Layout::Transposing, _) => self.side().pow(2) / THREADS,
             // The source may be four times as large.
             (Layout::Vector, Task::Convert) if self.dtype.is_half() => 2,
+            // It has one matrix to hold, and shares each element of a factor among all its slots.
+            (Layout::Columns, Task::Update) if !self.dtype.is_complex() => 8,
             (Layout::Vector | Layout::Columns, _) => 4,
             (Layout::Strided, Task::Combine) => 64 / self.dtype.bytes().max(4),
             (Layout::Strided, _) => 32 / self.dtype.bytes().max(4),
@@ -238,6 +242,16 @@ impl Elementwise {
     /// The side of a tile of [`Layout::Transposing`].
     pub fn side(self) -> usize {
         if self.dtype.bytes() <= 4 { 64 } else { 32 }
+    }
+
+    /// Matrix number `index` of an operand. The wide layouts never get a list, and do not pay to look for one.
+    fn operand(self, args: Param<Args>, operand: usize, index: Val<i64>) -> Matrix {
+        let arg = args.part(|args| &args.operands[operand]);
+        if !self.is_wide() {
+            return Matrix::in_batch(arg, self.dtype, index);
+        }
+        let first = Matrix::new(arg, self.dtype);
+        Matrix { origin: first.origin.offset(index * args.get(|args| &args.batch_strides[operand])), ..first }
     }
 
     pub fn launch(self, job: &Job, tiling: Tiling) -> Launch {
@@ -258,6 +272,10 @@ impl Elementwise {
             coefficients: job.coefficients.map(Into::into),
             tiling,
             count: job.count as i64,
+            batch_strides: job.operands.map(|operand| match operand.batch {
+                Batch::Strided(stride) => (stride as i64).wrapping_mul(operand.dtype.bytes() as i64),
+                Batch::List(_) => 0,
+            }),
             operands: job.operands.map(Into::into),
             modified: if let Mode::Modified(parameters) = job.mode { parameters } else { [0.0; 5] },
             modified_at: if let Mode::ModifiedAt(address) = job.mode { address } else { 0 },

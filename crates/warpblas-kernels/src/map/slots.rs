@@ -3,8 +3,8 @@
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::{Args, Elementwise, Flag, Layout, THREADS};
-use crate::parts::{Matrix, Number, Pack, PackVar, Precision, WIDE_BYTES};
+use super::{Args, Elementwise, Flag, Layout, OUT, THREADS};
+use crate::parts::{Matrix, Number, Pack, PackVar, Precision, WIDE_BYTES, load_or_zero, spaced};
 
 /// Further than any thread's slots reach, and small enough for 32-bit arithmetic.
 const FAR: i64 = 1 << 30;
@@ -62,7 +62,7 @@ impl Turn {
 
     /// The thread's place in a line that its warp covers, its first line, and the step to its next.
     fn own(&self) -> (Val<u32>, Val<u32>, u32) {
-        (thread_index() % self.side, thread_index() / self.side, THREADS as u32 / self.side)
+        (thread_index() & (self.side - 1), thread_index() >> self.side.ilog2(), THREADS as u32 / self.side)
     }
 
     /// The thread's places when a warp lies along a row, or else down a column.
@@ -94,17 +94,45 @@ impl Turn {
     }
 }
 
-/// The addresses of a trail's places in one operand. In packed storage the step itself changes.
-#[derive(Clone, Copy)]
+/// A thread's slots in one operand.
 pub(super) struct Cursor {
+    dtype: DType,
+    width: usize,
+    count: usize,
+    wide: bool,
+    trail: Trail,
     at: Global,
-    step: Val<i64>,
+    /// Bytes to the second slot. In packed storage each later gap is `bend` more than the one before.
+    gap: Val<i64>,
     bend: Val<i64>,
 }
 
 impl Cursor {
-    fn addresses(self) -> impl Iterator<Item = Global> {
-        (0..).map(move |slot: i64| self.at.offset(self.step * slot + self.bend * (slot * (slot - 1) / 2)))
+    /// Starts the loads. An input is ready for use after [`Slots::settle`].
+    pub fn load(&self, packs: &[PackVar]) {
+        self.each(&|slot, at, alignment| packs[slot].set(&Pack::load(self.dtype, self.width, at, alignment)));
+    }
+
+    pub fn store(&self, packs: &[PackVar]) {
+        self.each(&|slot, at, alignment| packs[slot].get().store(at, alignment));
+    }
+
+    /// Runs `access` on the number, the address and the alignment of each stored slot.
+    fn each(&self, access: &dyn Fn(usize, Global, usize)) {
+        let all = |alignment: usize| {
+            let (mut at, mut gap) = (self.at, self.gap);
+            for slot in 0..self.count {
+                when(self.trail.stores(slot), || access(slot, at, alignment));
+                (at, gap) = (at.offset(gap), gap + self.bend);
+            }
+        };
+        if self.wide {
+            return all(WIDE_BYTES);
+        }
+        // A complex element is usually aligned to its whole size, but need not be.
+        let size = self.dtype.bytes();
+        let whole = if self.dtype.is_complex() { (self.at.address() & (size as u64 - 1)).eq(0) } else { val(true) };
+        branch(whole, || all(size), || all(Pack::least_alignment(self.dtype)));
     }
 }
 
@@ -142,18 +170,30 @@ impl Slots {
         (0..self.count).map(|_| PackVar::new(&Pack::zeros(dtype, self.width))).collect()
     }
 
-    /// Starts loading an input into `packs`, which are in their places after [`Self::settle`].
-    pub fn fetch(&self, operand: usize, dtype: DType, packs: &[PackVar]) {
-        let trail = self.turn.map_or(self.trail, |turn| turn.trail(Flag::RunsAlongRows(operand).is_set(self.args)));
-        let cursor = self.cursor(operand, dtype, &trail);
-        self.with_alignment(dtype, cursor.at, &|alignment| {
-            for (slot, (pack, at)) in packs.iter().zip(cursor.addresses()).enumerate() {
-                when(trail.stores(slot), || pack.set(&Pack::load(dtype, self.width, at, alignment)));
-            }
+    /// Where the slots are in an operand of type `dtype`.
+    pub fn cursor(&self, operand: usize, dtype: DType) -> Cursor {
+        let Self { kernel, args, width, count, wide, .. } = *self;
+        let turn = self.turn.filter(|_| operand != OUT);
+        let trail = turn.map_or(self.trail, |turn| turn.trail(Flag::RunsAlongRows(operand).is_set(args)));
+        let ([row, col], down, step) = (trail.first, trail.down, trail.step.cast::<i64>());
+        let cursor = |at, gap, bend| Cursor { dtype, width, count, wide, trail, at, gap, bend };
+        if kernel.layout == Layout::Vector {
+            let (origin, size) = (Global::at(args.get(|args| &args.addresses[operand])), dtype.bytes() as i64);
+            return cursor(origin.offset(row * size), step * size, val(0));
+        }
+        let matrix = kernel.operand(args, operand, self.matrix);
+        let at = Var::new(matrix.at(row, col).address());
+        let [gap, bend] = [step * down.select(matrix.row_stride, matrix.col_stride), val(0)].map(Var::new);
+        when(Flag::Packed(operand).is_set(args), || {
+            let curve = down.select(matrix.row_curve, matrix.col_curve);
+            at.set(matrix.at_packed(row, col).address());
+            gap.set(gap.get() + curve * (step * down.select(row, col) + ((step * (step + 1)) >> 1)));
+            bend.set(curve * step * step);
         });
+        cursor(Global::at(at.get()), gap.get(), bend.get())
     }
 
-    /// Finishes what [`Self::fetch`] began, on packs that have the output's type by now.
+    /// Turns and conjugates what was loaded from an input, which has the output's type by now.
     pub fn settle(&self, operand: usize, packs: &[PackVar]) {
         if let Some(turn) = self.turn {
             when(Flag::RunsAlongRows(operand).is_set(self.args), || turn.transpose(packs));
@@ -162,17 +202,6 @@ impl Slots {
             let conjugate = Flag::Conjugate(operand).is_set(self.args);
             packs.iter().for_each(|pack| pack.set(&pack.get().conj_if(conjugate)));
         }
-    }
-
-    /// Writes `packs` to an output.
-    pub fn store(&self, operand: usize, packs: &[PackVar]) {
-        let dtype = self.kernel.dtype;
-        let cursor = self.cursor(operand, dtype, &self.trail);
-        self.with_alignment(dtype, cursor.at, &|alignment| {
-            for (slot, (pack, at)) in packs.iter().zip(cursor.addresses()).enumerate() {
-                when(self.trail.stores(slot), || pack.get().store(at, alignment));
-            }
-        });
     }
 
     /// Clears the imaginary parts that lie on the diagonal of a Hermitian output.
@@ -189,51 +218,18 @@ impl Slots {
         });
     }
 
-    /// The elements of the vector `operand` for the rows that the slots share, and of `other` for their columns.
-    pub fn factors<F: Precision>(&self, operand: usize, other: usize) -> [Vec<Number<F>>; 2] {
+    /// The elements of the vector `left` for the rows that the slots share, and of `right` for their columns.
+    pub fn factors<F: Precision>(&self, left: usize, right: usize) -> [Vec<Number<F>>; 2] {
         let (dtype, Trail { first: [row, col], step, .. }) = (self.kernel.dtype, self.trail);
-        let read = |operand: usize, first: Val<i64>, step: Val<i64>, count: usize, wanted: &dyn Fn(usize) -> _| {
-            let vector = Matrix::in_batch(self.args.part(|args| &args.operands[operand]), dtype, self.matrix);
-            let (at, step) = (vector.origin.offset(first * vector.row_stride), step * vector.row_stride);
-            let load = |index: usize| {
-                let (element, at) = (PackVar::new(&Pack::zeros(dtype, 1)), at.offset(step * index as i64));
-                when(wanted(index), || element.set(&Pack::load(dtype, 1, at, Pack::least_alignment(dtype))));
-                element
-            };
-            ((0..count).map(load).collect::<Vec<_>>(), vector.conjugate)
+        let read = |operand: usize, first: Val<i64>, step: Val<i64>, wanted: Vec<Val<bool>>| {
+            let vector = self.kernel.operand(self.args, operand, self.matrix);
+            let start = vector.origin.offset(first * vector.row_stride);
+            let addresses = spaced(start, step * vector.row_stride, wanted.len() as u32);
+            let elements = wanted.into_iter().zip(addresses).map(|(wanted, at)| load_or_zero(wanted, dtype, at));
+            (elements.collect::<Vec<_>>(), vector.conjugate)
         };
-        let for_rows = read(operand, row, val(1), self.width, &|_| val(true));
-        let for_cols = read(other, col, step.cast(), self.count, &|slot| self.trail.stores(slot));
-        [for_rows, for_cols].map(|(elements, conjugate)| {
-            elements.iter().map(|element| element.get().conj_if(conjugate).numbers()[0]).collect()
-        })
-    }
-
-    fn cursor(&self, operand: usize, dtype: DType, trail: &Trail) -> Cursor {
-        let ([row, col], down, step) = (trail.first, trail.down, trail.step.cast::<i64>());
-        if self.kernel.layout == Layout::Vector {
-            let (origin, bytes) = (Global::at(self.args.get(|args| &args.addresses[operand])), dtype.bytes() as i64);
-            return Cursor { at: origin.offset(row * bytes), step: step * bytes, bend: val(0) };
-        }
-        let matrix = Matrix::in_batch(self.args.part(|args| &args.operands[operand]), dtype, self.matrix);
-        let at = Var::new(matrix.at(row, col).address());
-        let [bytes, bend] = [step * down.select(matrix.row_stride, matrix.col_stride), val(0)].map(Var::new);
-        when(Flag::Packed(operand).is_set(self.args), || {
-            let curve = down.select(matrix.row_curve, matrix.col_curve);
-            at.set(matrix.at_packed(row, col).address());
-            bytes.set(bytes.get() + curve * (step * down.select(row, col) + ((step * (step + 1)) >> 1)));
-            bend.set(curve * step * step);
-        });
-        Cursor { at: Global::at(at.get()), step: bytes.get(), bend: bend.get() }
-    }
-
-    /// Runs `access` with the alignment of the slots, one of which is at `at`. A complex element usually
-    /// has that of its whole size, but need not.
-    fn with_alignment(&self, dtype: DType, at: Global, access: &dyn Fn(usize)) {
-        if self.wide {
-            return access(WIDE_BYTES);
-        }
-        let whole = if dtype.is_complex() { (at.address() & (dtype.bytes() as u64 - 1)).eq(0) } else { val(true) };
-        branch(whole, || access(dtype.bytes()), || access(Pack::least_alignment(dtype)));
+        let for_rows = read(left, row, val(1), vec![val(true); self.width]);
+        let for_cols = read(right, col, step.cast(), (0..self.count).map(|slot| self.trail.stores(slot)).collect());
+        [for_rows, for_cols].map(|(elements, conjugate)| elements.iter().map(|x| x.conj_if(conjugate)).collect())
     }
 }

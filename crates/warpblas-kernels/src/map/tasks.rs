@@ -42,7 +42,7 @@ fn combine<F: Precision>(slots: &Slots) {
     let [reads_x, reads_y] = [!alpha.is_zero() | is(slots, Mode::Scale), !beta.is_zero()];
     let [x, y] = [(X, reads_x), (Y, reads_y)].map(|(operand, reads)| {
         let packs = slots.registers(dtype);
-        when(reads, || slots.fetch(operand, dtype, &packs));
+        when(reads, || slots.cursor(operand, dtype).load(&packs));
         packs
     });
     slots.settle(X, &x);
@@ -57,7 +57,7 @@ fn combine<F: Precision>(slots: &Slots) {
         branch(is(slots, Mode::Multiply), || each(&|x, y| x * y), || each(&|x, y| scale_add(alpha, x, beta.scale(y))));
     });
     slots.mend_diagonal(&x);
-    slots.store(OUT, &x);
+    slots.cursor(OUT, dtype).store(&x);
 }
 
 fn convert(slots: &Slots) {
@@ -67,7 +67,7 @@ fn convert(slots: &Slots) {
     for source in sources {
         when(is(slots, Mode::ConvertFrom(source)), || {
             let packs = slots.registers(source);
-            slots.fetch(X, source, &packs);
+            slots.cursor(X, source).load(&packs);
             for (result, pack) in results.iter().zip(packs.iter().map(PackVar::get)) {
                 result.set(&match source.real() {
                     DType::F64 => Pack::rounded(dtype, &pack.numbers::<f64>()),
@@ -78,17 +78,16 @@ fn convert(slots: &Slots) {
     }
     slots.settle(X, &results);
     slots.mend_diagonal(&results);
-    slots.store(OUT, &results);
+    slots.cursor(OUT, dtype).store(&results);
 }
 
 fn rotate<F: Precision>(slots: &Slots) {
     let dtype = slots.kernel.dtype;
-    // What is read from one vector is written to the other, so a swap only skips the arithmetic.
-    let [x, y] = [OUT, X].map(|operand| {
-        let packs = slots.registers(dtype);
-        slots.fetch(operand, dtype, &packs);
-        packs
-    });
+    let [x_at, y_at] = [OUT, X].map(|operand| slots.cursor(operand, dtype));
+    let [x, y] = [slots.registers(dtype), slots.registers(dtype)];
+    x_at.load(&x);
+    y_at.load(&y);
+    // Each vector is written from the other's registers, so a swap only skips the arithmetic.
     let changes = Var::new(true);
     if !dtype.is_half() {
         when(!is(slots, Mode::Swap), || {
@@ -101,8 +100,8 @@ fn rotate<F: Precision>(slots: &Slots) {
         });
     }
     when(changes.get(), || {
-        slots.store(OUT, &y);
-        slots.store(X, &x);
+        x_at.store(&y);
+        y_at.store(&x);
     });
 }
 
@@ -136,8 +135,8 @@ fn rotation<F: Precision>(slots: &Slots, changes: Var<bool>) -> [Number<F>; 4] {
 fn update<F: Precision>(slots: &Slots) {
     let dtype = slots.kernel.dtype;
     let [alpha, beta] = coefficients::<F>(slots);
-    let c = slots.registers(dtype);
-    when(!beta.is_zero(), || slots.fetch(OUT, dtype, &c));
+    let (c_at, c) = (slots.cursor(OUT, dtype), slots.registers(dtype));
+    when(!beta.is_zero(), || c_at.load(&c));
     let rescale = || {
         when(!(beta - Number::constant(dtype, 1.0)).is_zero(), || {
             slots.mend_diagonal(&c);
@@ -159,5 +158,5 @@ fn update<F: Precision>(slots: &Slots) {
         when(is(slots, Mode::RankTwo), || add(slots.factors(Y, X), Flag::Hermitian.is_set(slots.args)));
     });
     slots.mend_diagonal(&c);
-    slots.store(OUT, &c);
+    c_at.store(&c);
 }

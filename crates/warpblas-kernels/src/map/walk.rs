@@ -61,11 +61,13 @@ impl Walk<'_> {
         let col = index(tile_col, down.select(wide, wide * slots), (thread >> row_bits) & (wide - 1));
         let matrix = index(tile_batch, val(THREADS as u32) >> both, thread >> both);
         let shape = self.shape();
-        when(matrix.lt(args.get(|args| &args.count)) & col.lt(shape.cols), || {
-            let mut top = (col - shape.above).max(0);
+        let (mut top, alignment) = ((col - shape.above).max(0), args.get(|args| &args.tiling.alignment));
+        // Half of a triangle's tiles lie below what is stored, and leave here.
+        let bottom = (col + (wide * slots).cast::<i64>() + shape.below).min(shape.rows);
+        let may_store = (top + row - self.elements(alignment - 1)).lt(bottom) & col.lt(shape.cols);
+        when(may_store & matrix.lt(args.get(|args| &args.count)), || {
             if kernel.is_wide() {
-                let address = self.address(matrix, top, col).address();
-                top = top - self.elements(address & (args.get(|args| &args.tiling.alignment) - 1));
+                top = top - self.elements(self.address(matrix, top, col).address() & (alignment - 1));
             }
             let trail = Trail::within(&shape, [top + row, col], width, down, down.select(tall * width, wide));
             let reached = trail.span.ne(0) & trail.skip.lt(trail.step * slots);
@@ -124,7 +126,7 @@ impl Walk<'_> {
     }
 
     fn address(&self, matrix: Val<i64>, row: Val<i64>, col: Val<i64>) -> Global {
-        let out = Matrix::in_batch(self.args.part(|args| &args.operands[OUT]), self.kernel.dtype, matrix);
+        let out = self.kernel.operand(self.args, OUT, matrix);
         let address = Var::new(out.at(row, col).address());
         when(Flag::Packed(OUT).is_set(self.args), || address.set(out.at_packed(row, col).address()));
         Global::at(address.get())

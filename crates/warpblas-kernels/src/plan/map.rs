@@ -160,7 +160,11 @@ fn fits_wide_slots(job: &Job) -> bool {
                 .is_some_and(|steps| steps.into_iter().zip(out_steps).all(agree))
     };
     // The factors of an update are read an element at a time.
-    job.operands.iter().take(if job.mode.task() == Task::Update { 1 } else { 3 }).all(in_step)
+    let is_factor = |index: usize| index > 0 && job.mode.task() == Task::Update;
+    let fits = |(index, operand): (usize, &Operand)| {
+        if is_factor(index) { matches!(operand.batch, Batch::Strided(_)) } else { in_step(operand) }
+    };
+    job.operands.iter().enumerate().all(fits)
 }
 
 /// Whether wide slots may leave elements at an end of a column.
@@ -220,4 +224,89 @@ fn square_tiling(kernel: Elementwise, job: &Job) -> Option<Tiling> {
     let grid = [out.rows.min(height(out) + side - 1), out.cols].map(|size| size.div_ceil(side) as u64);
     let tiles = grid[0].checked_mul(grid[1])?.checked_mul(job.count as u64)?;
     Some(Tiling { tiles, grid, ..Tiling::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use warpblas_core::{MathMode, Mirror, Op, Product, Structure, Triangle};
+
+    use super::*;
+    use crate::{Gpu, Resources, plan};
+
+    /// The name and the blocks of the one launch that `op` must be.
+    fn planned(op: Op) -> (String, u32) {
+        let plan = plan(&op, Gpu { capability: (9, 0), multiprocessors: 132 }, Resources::default()).unwrap();
+        let [step] = plan.steps.as_slice() else { panic!("{} launches", plan.steps.len()) };
+        (step.variant.name(), step.launch.blocks)
+    }
+
+    fn copy(x: Operand, out: Operand, count: usize) -> (String, u32) {
+        planned(Op::Map(Map::copy(x, out, count)))
+    }
+
+    fn floats(address: u64, shape: [usize; 2], strides: [isize; 2]) -> Operand {
+        Operand::strided(address, DType::F32, shape, strides)
+    }
+
+    #[test]
+    fn matrices_and_batches_without_gaps_are_one_vector() {
+        let [x, out] = [4, 1 << 40 | 4].map(|address| Operand::contiguous(address, DType::F32, 3, 5));
+        let whole = |operand: Operand| floats(operand.address, [15 << 20, 1], [1, 0]);
+        let vector = copy(whole(x), whole(out), 1);
+        assert_eq!(vector.0, "map_combine_vector_f32");
+        assert_eq!(copy(x, out, 1 << 20), vector);
+        assert_eq!(copy(x.t(), out.t(), 1 << 20), vector);
+    }
+
+    #[test]
+    fn the_layout_follows_strides_and_alignment() {
+        let out = floats(0, [1000, 1000], [1, 1001]);
+        for (x, layout) in [
+            (floats(16, [1000, 1000], [1, 1005]), "columns"),
+            (floats(16, [1000, 1000], [1, 1002]), "strided"),
+            (floats(4, [1000, 1000], [1, 1001]), "strided"),
+            (floats(0, [1000, 1000], [1, 0]), "strided"),
+            (floats(0, [1000, 1000], [1001, 1]), "transposing"),
+        ] {
+            assert_eq!(copy(x, out, 1).0, format!("map_combine_{layout}_f32"), "{x:?}");
+        }
+    }
+
+    #[test]
+    fn an_operand_that_is_not_read_does_not_narrow_the_accesses() {
+        let (out, x) = (floats(0, [4096, 1], [1, 0]), floats(4, [4096, 1], [3, 0]));
+        let formula = Formula::Combine { alpha: Coefficient::ZERO, x, beta: Coefficient::real(2.0), y: out };
+        assert_eq!(planned(Op::Map(Map { out, formula, count: 1 })).0, "map_combine_vector_f32");
+    }
+
+    #[test]
+    fn thin_shapes_small_matrices_and_bands_leave_few_threads_idle() {
+        let long = 1 << 20;
+        let band = Structure { below: 15, above: 15, ..Structure::GENERAL };
+        let padded = Operand { batch: Batch::Strided(27), ..floats(0, [4, 4], [1, 5]) };
+        for (out, count, elements) in [
+            (floats(0, [long, 3], [1, long as isize + 1]), 1, 3 * long),
+            (floats(0, [3, long], [1, 5]), 1, 3 * long),
+            (padded, long, 16 * long),
+            (Operand { structure: band, ..floats(0, [long, long], [1, 30]) }, 1, 31 * long),
+        ] {
+            let threads = copy(out, out, count).1 as usize * THREADS;
+            assert!(threads <= elements + elements / 8, "{threads} threads for {out:?}");
+        }
+    }
+
+    #[test]
+    fn more_tiles_than_a_grid_has_blocks_are_shared_out() {
+        let out = floats(0, [1 << 50, 1], [1, 0]);
+        assert_eq!(copy(out, out, 1).1, i32::MAX as u32);
+    }
+
+    #[test]
+    fn a_packed_update_of_rank_two_is_one_wide_pass() {
+        let c = Operand::packed(0, DType::F32, 1001, Triangle::Lower).mirrored(Mirror::Symmetric);
+        let (x, one) = (floats(4, [1001, 1], [-3, 0]), Coefficient::ONE);
+        let math = MathMode::Default;
+        let product = Product { alpha: one, a: x, b: x.t(), beta: one, c, symmetrized: true, count: 1, math };
+        assert_eq!(planned(Op::Product(product)).0, "map_update_columns_f32");
+    }
 }

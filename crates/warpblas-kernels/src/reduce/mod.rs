@@ -130,7 +130,7 @@ impl Reducer {
 
     fn body(self, args: Param<Args>, fold: &dyn Fold) {
         let (len, chunk_len) = (args.get(|args| &args.len), self.chunk_len() as i64);
-        let first = (block_index() * WARPS + thread_index() / 32).cast::<i64>() * chunk_len;
+        let first = (block_index() * WARPS + warp_index()).cast::<i64>() * chunk_len;
         let own = StateVar::new(fold.identity());
         for_range(first, len, (block_count() * WARPS).cast::<i64>() * chunk_len, |start| {
             let chunk = Chunk { dtype: self.dtype, packs: LOADS / self.inputs(), start, len };
@@ -171,6 +171,10 @@ impl Reducer {
     }
 }
 
+fn warp_index() -> Val<u32> {
+    thread_index() >> 5
+}
+
 /// Joins the states of a block's threads, and runs `then` on the result in one of them. A warp that is
 /// not `busy` holds only identities.
 fn join_block(fold: &dyn Fold, own: &StateVar, busy: Val<bool>, then: impl FnOnce(State)) {
@@ -183,12 +187,10 @@ fn join_block(fold: &dyn Fold, own: &StateVar, busy: Val<bool>, then: impl FnOnc
     let shared = Shared::allocate(WARPS * 4 * own.0.len() as u32, 4);
     let word = |warp: Val<u32>, index: u32| shared.offset((warp + index * WARPS) * 4);
     when(busy, || own.set(join_lanes(own.get(), 32)));
-    when(lane_index().eq(0), || {
-        (0..).zip(own.get()).for_each(|(index, own)| word(thread_index() / 32, index).store(own))
-    });
+    when(lane_index().eq(0), || (0..).zip(own.get()).for_each(|(index, own)| word(warp_index(), index).store(own)));
     sync_block();
     when(thread_index().lt(32), || {
-        let of_warp = (0..own.0.len() as u32).map(|index| word(thread_index() % WARPS, index).load()).collect();
+        let of_warp = (0..own.0.len() as u32).map(|index| word(thread_index() & (WARPS - 1), index).load()).collect();
         let total = join_lanes(of_warp, WARPS);
         when(thread_index().eq(0), || then(total));
     });
