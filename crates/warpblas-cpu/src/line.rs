@@ -261,7 +261,7 @@ pub unsafe fn add_multiples<const LINES: usize, T: Stored>(
             for line in 0..LINES {
                 let x: [T; CHUNK] = load(xs[line].packed_at(at));
                 for lane in 0..CHUNK {
-                    sums[lane] = sums[lane] + xs[0].value(x[lane]) * factors[line];
+                    sums[lane] += xs[0].value(x[lane]) * factors[line];
                 }
             }
             store(sum.packed_at(at), sums);

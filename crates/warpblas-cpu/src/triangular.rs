@@ -142,13 +142,13 @@ unsafe fn on_block<S: Number>(a: &Operand, b: &Operand, action: Action) {
                     let diagonal = (!a.structure.unit_diagonal).then(|| element::<S>(a, i, i));
                     let mut row = x[i];
                     if let (Action::Multiply, Some(diagonal)) = (action, diagonal) {
-                        row.iter_mut().for_each(|value| *value = *value * diagonal);
+                        row.iter_mut().for_each(|value| *value *= diagonal);
                     }
                     for j in off_diagonal(&across, i) {
                         let entry = element::<S>(a, i, j);
                         let entry = if action == Action::Solve { S::ZERO - entry } else { entry };
                         for lane in 0..LANES {
-                            row[lane] = row[lane] + entry * x[j][lane];
+                            row[lane] += entry * x[j][lane];
                         }
                     }
                     if let (Action::Solve, Some(diagonal)) = (action, diagonal) {
