@@ -1,8 +1,11 @@
 //! The warpblas command.
 
+mod array;
 mod bench;
 mod check;
 mod info;
+mod matmul;
+mod memory;
 mod output;
 mod trial;
 
@@ -23,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Multiply two matrices from .npy or .safetensors files
+    Matmul(matmul::Args),
     /// Show the devices, the driver and the engines
     Info,
     /// Test every routine on a device against a more precise oracle
@@ -36,6 +41,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Matmul(args) => matmul::run(args),
         Command::Info => info::run(),
         Command::Check(args) => check::run(args),
         Command::Bench(args) => bench::run(args),

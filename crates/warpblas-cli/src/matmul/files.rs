@@ -1,0 +1,140 @@
+//! The product of two arrays in files.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use warpblas::{Element, Handle, Layout, Matrix, MatrixMut, MatrixRef};
+
+use crate::array::{self, Array, Dtype, npy, shape_text};
+use crate::output::{Destination, tell};
+use crate::{Result, memory};
+
+/// An array as one side of a product.
+struct Factor {
+    name: String,
+    array: Array,
+    /// Of the matrix that is multiplied. A transpose only changes this.
+    layout: Layout,
+    transposed: bool,
+}
+
+impl Factor {
+    /// As in NumPy, a vector is a row on the left and a column on the right, and is its own transpose.
+    fn open(operand: &OsStr, on_the_left: bool, transposed: bool) -> Result<Self> {
+        let (name, array) = (operand.display().to_string(), Array::open(operand)?);
+        let layout = match *array.shape() {
+            [len] if on_the_left => Layout::row_major(1, len),
+            [len] => Layout::col_major(len, 1),
+            [rows, cols] => {
+                let order = if array.is_column_major() == transposed { Layout::row_major } else { Layout::col_major };
+                if transposed { order(cols, rows) } else { order(rows, cols) }
+            }
+            ref shape => {
+                let (count, shape) = (shape.len(), shape_text(shape));
+                return Err(format!("{name} is {count}-D, with shape {shape}; a matrix or a vector is needed").into());
+            }
+        };
+        Ok(Self { name, transposed: transposed && array.shape().len() == 2, array, layout })
+    }
+
+    fn is_matrix(&self) -> bool {
+        self.array.shape().len() == 2
+    }
+
+    fn describe(&self) -> String {
+        let (name, rows, cols) = (&self.name, self.layout.rows(), self.layout.cols());
+        match (self.is_matrix(), self.transposed) {
+            (false, _) => format!("{name} is a vector of {}", rows * cols),
+            (true, false) => format!("{name} is {rows}x{cols}"),
+            (true, true) => format!("{name} transposed is {rows}x{cols}"),
+        }
+    }
+}
+
+/// A product that has passed every check that needs no device.
+pub struct Product {
+    factors: [Factor; 2],
+    dtype: Dtype,
+    /// Without the side that a vector stands for.
+    shape: Vec<usize>,
+    destination: Destination,
+}
+
+impl Product {
+    pub fn new(operands: [&OsStr; 2], transposed: [bool; 2], dtype: Option<Dtype>, output: &Path) -> Result<Self> {
+        let factors =
+            [Factor::open(operands[0], true, transposed[0])?, Factor::open(operands[1], false, transposed[1])?];
+        let [a, b] = &factors;
+        if a.layout.cols() != b.layout.rows() {
+            let (left, right) = (a.layout.cols(), b.layout.rows());
+            let sizes = format!("the inner sizes, {left} and {right}, must be equal");
+            return Err(format!("{} and {}; {sizes}", a.describe(), b.describe()).into());
+        }
+        let promoted = a.array.format().promote(b.array.format());
+        let dtype = dtype.unwrap_or(promoted);
+        if promoted.is_complex() && !dtype.is_complex() {
+            return Err(format!("--dtype {dtype} would drop an operand's imaginary parts; use c32 or c64").into());
+        }
+
+        let sides = [(a, a.layout.rows()), (b, b.layout.cols())];
+        let shape: Vec<usize> = sides.iter().filter(|(factor, _)| factor.is_matrix()).map(|(_, size)| *size).collect();
+        let what = format!("a result of shape {}", shape_text(&shape));
+        // A bf16 result is held twice, the second time as f32.
+        let element_bytes = dtype.bytes() + if dtype == Dtype::Bf16 { size_of::<f32>() } else { 0 };
+        let bytes =
+            array::byte_count(&shape, element_bytes).ok_or_else(|| format!("{what} is too large for any array"))?;
+        memory::require(&what, bytes as u128)?;
+        Ok(Self { factors, dtype, shape, destination: Destination::new(output)? })
+    }
+
+    /// The type to multiply in.
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    pub fn run<T: Element>(self, blas: &Handle, explain: bool) -> Result<()> {
+        let ([a, b], dtype) = (&self.factors, self.dtype);
+        let ((left, left_overflowed), (right, right_overflowed)) = (a.array.elements::<T>()?, b.array.elements::<T>()?);
+        let layout = Layout::row_major(a.layout.rows(), b.layout.cols());
+        let mut result = memory::zeros::<T>(layout.rows() * layout.cols())?;
+        let factors = [MatrixRef::from_slice(&left, a.layout)?, MatrixRef::from_slice(&right, b.layout)?];
+        multiply(blas, factors, MatrixMut::from_slice(&mut result, layout)?, explain)?;
+        npy::save(self.destination, &self.shape, &result)?;
+
+        for (Factor { name, array, .. }, overflowed) in [(a, left_overflowed), (b, right_overflowed)] {
+            if array.format().float().is_none() {
+                tell("note", format_args!("{name} holds {}, and was multiplied as floats, in {dtype}", array.format()));
+            }
+            if overflowed {
+                tell("warning", format_args!("{name} holds values too large for {dtype}, which became infinite"));
+            }
+        }
+        if dtype == Dtype::Bf16 {
+            tell("note", ".npy has no bf16, so the result is saved as f32");
+        }
+        Ok(())
+    }
+}
+
+/// Multiplies matrices in host memory. The CPU uses them where they are, and a GPU gets copies in the same order.
+fn multiply<T: Element>(
+    blas: &Handle,
+    [a, b]: [MatrixRef<'_, T>; 2],
+    c: MatrixMut<'_, T>,
+    explain: bool,
+) -> Result<()> {
+    let [one, zero] = [1.0, 0.0].map(|value: f64| T::Scalar::from_c64(value.into()));
+    let gemm = |a: MatrixRef<'_, T>, b: MatrixRef<'_, T>, mut c: MatrixMut<'_, T>| -> Result<()> {
+        if explain {
+            super::explain(blas, Dtype::of::<T>(), &blas.explain(|blas| blas.gemm(one, a, b, zero, &mut c))?)?;
+        }
+        Ok(blas.gemm(one, a, b, zero, c)?)
+    };
+    if blas.device().is_cpu() {
+        return gemm(a, b, c);
+    }
+    let (a, b) = (Matrix::from_view(blas, a)?, Matrix::from_view(blas, b)?);
+    let mut product = Matrix::zeros(blas, c.cols(), c.rows())?.into_transpose();
+    gemm(a.view(), b.view(), product.view_mut())?;
+    Ok(blas.download(&product, c)?)
+}

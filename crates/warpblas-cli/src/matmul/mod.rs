@@ -1,0 +1,104 @@
+//! `warpblas matmul`.
+
+mod files;
+mod random;
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use warpblas::{Complex, Element, Engine, Handle, Stream, bf16, f16};
+
+use self::files::Product;
+use crate::Result;
+use crate::array::Dtype;
+use crate::output::say;
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "warpblas matmul [OPTIONS] <A> <B> -o <FILE>\n       warpblas matmul [OPTIONS] --random <N>"
+)]
+pub struct Args {
+    /// The left operand: FILE.npy or FILE.safetensors:NAME
+    #[arg(required_unless_present = "random")]
+    a: Option<OsString>,
+    /// The right operand
+    #[arg(required_unless_present = "random")]
+    b: Option<OsString>,
+    /// Where to save the product, as .npy
+    #[arg(short, long, value_name = "FILE", required_unless_present = "random")]
+    output: Option<PathBuf>,
+    /// Multiply two random N x N matrices, check the result and print the rate
+    #[arg(long, value_name = "N", conflicts_with_all = ["a", "b", "output"])]
+    random: Option<NonZeroUsize>,
+    /// The type to multiply in; c32 is two f32 [default: as NumPy promotes; f32 for --random]
+    #[arg(long)]
+    dtype: Option<Dtype>,
+    /// cpu, cuda, cuda:N, emu:sm80 or emu:sm90 [default: WARPBLAS_DEVICE, or else a GPU if there is one]
+    #[arg(long)]
+    device: Option<String>,
+    /// auto, native or cublas
+    #[arg(long, default_value_t)]
+    engine: Engine,
+    /// Use the transpose of A
+    #[arg(long)]
+    transpose_a: bool,
+    /// Use the transpose of B
+    #[arg(long)]
+    transpose_b: bool,
+    /// Print the device, the engine and the kernels
+    #[arg(long)]
+    explain: bool,
+}
+
+enum Job {
+    Files(Box<Product>),
+    Random(usize),
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    // Files are checked first, since opening a GPU takes a large part of a second.
+    let (dtype, job) = match (args.random, &args.a, &args.b, &args.output) {
+        (Some(n), ..) => (args.dtype.unwrap_or(Dtype::F32), Job::Random(n.get())),
+        (None, Some(a), Some(b), Some(output)) => {
+            let product = Product::new([a, b], args.transposed(), args.dtype, output)?;
+            (product.dtype(), Job::Files(Box::new(product)))
+        }
+        _ => unreachable!("the parser requires both operands and the output"),
+    };
+    let blas = Handle::on_stream(Stream::new(&crate::open_device(args.device.as_deref())?)?, args.engine)?;
+    let run = match dtype {
+        Dtype::F16 => Job::run::<f16>,
+        Dtype::Bf16 => Job::run::<bf16>,
+        Dtype::F32 => Job::run::<f32>,
+        Dtype::F64 => Job::run::<f64>,
+        Dtype::C32 => Job::run::<Complex<f32>>,
+        Dtype::C64 => Job::run::<Complex<f64>>,
+    };
+    run(job, &blas, &args).map(|()| ExitCode::SUCCESS)
+}
+
+impl Job {
+    fn run<T: Element>(self, blas: &Handle, args: &Args) -> Result<()> {
+        match self {
+            Self::Files(product) => product.run::<T>(blas, args.explain),
+            Self::Random(n) => random::run::<T>(blas, n, args.transposed(), args.explain),
+        }
+    }
+}
+
+impl Args {
+    fn transposed(&self) -> [bool; 2] {
+        [self.transpose_a, self.transpose_b]
+    }
+}
+
+fn explain(blas: &Handle, dtype: Dtype, kernels: &[String]) -> Result<()> {
+    let device = blas.device();
+    say(format_args!("device: {device} ({})\nengine: {}\ntype: {dtype}", device.model(), blas.engine()))?;
+    if kernels.is_empty() {
+        return say("kernel: none, as the result is empty");
+    }
+    kernels.iter().try_for_each(|kernel| say(format_args!("kernel: {kernel}")))
+}

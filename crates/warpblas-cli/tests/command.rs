@@ -1,0 +1,331 @@
+//! Runs the command as a user does, on files whose bytes are written here.
+#![cfg(unix)]
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use half::{bf16, f16};
+use tempfile::TempDir;
+
+const A: [f64; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+const B: [f64; 6] = [7.0, 8.0, 9.0, 10.0, 11.0, 12.0];
+/// `A` as 2x3 times `B` as 3x2.
+const PRODUCT: [f64; 4] = [58.0, 64.0, 139.0, 154.0];
+
+/// The values as the elements that a NumPy type string names. A complex one takes two.
+fn encode(descr: &str, values: &[f64]) -> Vec<u8> {
+    let element = |&value: &f64| {
+        let mut bytes = match &descr[1..] {
+            "bf" => bf16::from_f64(value).to_le_bytes().to_vec(),
+            "f2" => f16::from_f64(value).to_le_bytes().to_vec(),
+            "f4" | "c8" => (value as f32).to_le_bytes().to_vec(),
+            "f8" | "c16" => value.to_le_bytes().to_vec(),
+            integer => (value as i64).to_le_bytes()[..integer[1..].parse().unwrap()].to_vec(),
+        };
+        if descr.starts_with('>') {
+            bytes.reverse();
+        }
+        bytes
+    };
+    values.iter().flat_map(element).collect()
+}
+
+fn npy_with(version: u8, dictionary: &str, data: &[u8]) -> Vec<u8> {
+    let width = if version == 1 { 2 } else { 4 };
+    let len = (9 + width + dictionary.len()).next_multiple_of(64) - 8 - width;
+    let text = format!("{dictionary}{}\n", " ".repeat(len - 1 - dictionary.len()));
+    [b"\x93NUMPY", &[version, 0][..], &len.to_le_bytes()[..width], text.as_bytes(), data].concat()
+}
+
+fn dictionary(descr: &str, fortran_order: &str, shape: &str) -> String {
+    format!("{{'descr': '{descr}', 'fortran_order': {fortran_order}, 'shape': {shape}, }}")
+}
+
+fn npy(descr: &str, shape: &str, values: &[f64]) -> Vec<u8> {
+    npy_with(1, &dictionary(descr, "False", shape), &encode(descr, values))
+}
+
+/// Tensors as name, type, shape and bytes. The header is not padded, so they need not be aligned.
+fn safetensors(tensors: &[(&str, &str, &str, Vec<u8>)]) -> Vec<u8> {
+    let (mut entries, mut data) = (Vec::new(), Vec::<u8>::new());
+    for (name, dtype, shape, bytes) in tensors {
+        let offsets = [data.len(), data.len() + bytes.len()];
+        entries.push(format!(r#""{name}":{{"dtype":"{dtype}","shape":{shape},"data_offsets":{offsets:?}}}"#));
+        data.extend(bytes);
+    }
+    let header = format!("{{{}}}", entries.join(","));
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
+}
+
+/// A working directory that starts with `A` and `B` in f32.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        folder.put("a.npy", npy("<f4", "(2, 3)", &A)).put("b.npy", npy("<f4", "(3, 2)", &B));
+        folder
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn put(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
+        fs::write(self.path(name), bytes).unwrap();
+        self
+    }
+
+    fn get(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_warpblas"));
+        command.args(line.split_whitespace()).current_dir(self.0.path()).env("WARPBLAS_DEVICE", "cpu");
+        command
+    }
+
+    /// What a run that succeeds prints to standard output and to standard error.
+    #[track_caller]
+    fn run(&self, line: &str) -> [String; 2] {
+        let Output { status, stdout, stderr } = self.command(line).output().unwrap();
+        let printed = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        assert!(status.success(), "{line}: {printed:?}");
+        printed
+    }
+
+    /// Checks the saved product byte for byte, and returns the notes.
+    #[track_caller]
+    fn gives(&self, operands: &str, descr: &str, shape: &str, values: &[f64]) -> String {
+        let [_, notes] = self.run(&format!("matmul {operands} -o c.npy"));
+        assert_eq!(self.get("c.npy"), npy(descr, shape, values), "{operands}");
+        notes
+    }
+
+    /// Checks that a run fails with one line, and leaves the folder as it was.
+    #[track_caller]
+    fn refuses(&self, command: &mut Command, words: &str) {
+        self.put("c.npy", "old");
+        let files = || fs::read_dir(self.0.path()).unwrap().count();
+        let (before, output) = (files(), command.output().unwrap());
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
+        assert!(message.starts_with("error: ") && message.contains(words), "{message:?} lacks {words:?}");
+        assert_eq!((files(), self.get("c.npy")), (before, b"old".to_vec()));
+    }
+
+    /// The device does not exist, so the complaint shows that files are checked first.
+    #[track_caller]
+    fn refuses_operands(&self, operands: &str, words: &str) {
+        self.refuses(&mut self.command(&format!("matmul {operands} -o c.npy --device none")), words);
+    }
+}
+
+#[test]
+fn reads_every_order_and_header_version() {
+    let folder = Folder::new();
+    let by_columns = [1.0, 4.0, 2.0, 5.0, 3.0, 6.0];
+    for (version, descr, shape) in [(1, ">f4", "(2L, 3L)"), (2, "<f4", "(2, 3)"), (3, ">f2", "(2,3)")] {
+        for (order, values) in [("False", &A), ("True", &by_columns)] {
+            folder.put("a.npy", npy_with(version, &dictionary(descr, order, shape), &encode(descr, values)));
+            for device in ["cpu", "emu:sm90"] {
+                assert_eq!(folder.gives(&format!("a.npy b.npy --device {device}"), "<f4", "(2, 2)", &PRODUCT), "");
+            }
+            folder.gives("b.npy a.npy --transpose-a --transpose-b", "<f4", "(2, 2)", &[58.0, 139.0, 64.0, 154.0]);
+        }
+    }
+}
+
+#[test]
+fn vectors_and_empty_matrices_behave_as_in_numpy() {
+    let folder = Folder::new();
+    folder.put("v.npy", npy("<f4", "(3,)", &A[..3]));
+    folder.put("20.npy", npy("<f4", "(2, 0)", &[])).put("03.npy", npy("<f4", "(0, 3)", &[]));
+    folder.put("0.npy", npy("<f4", "(0,)", &[])).put("long.npy", npy("<f4", "(1099511627776, 0)", &[]));
+    for device in ["cpu", "emu:sm80"] {
+        let gives =
+            |operands, shape, values| folder.gives(&format!("{operands} --device {device}"), "<f4", shape, values);
+        gives("a.npy v.npy", "(2,)", &[14.0, 32.0]);
+        gives("v.npy b.npy --transpose-a", "(2,)", &[58.0, 64.0]);
+        gives("v.npy v.npy", "()", &[14.0]);
+        gives("20.npy 03.npy", "(2, 3)", &[0.0; 6]);
+        gives("03.npy b.npy", "(0, 2)", &[]);
+        gives("0.npy 0.npy", "()", &[0.0]);
+        gives("long.npy long.npy --transpose-a", "(0, 0)", &[]);
+    }
+}
+
+#[test]
+fn types_are_promoted_and_integers_are_noted() {
+    let folder = Folder::new();
+    for (descr, result) in [("|u1", "<f4"), (">i2", "<f4"), ("<u4", "<f8"), (">i8", "<f8")] {
+        let notes = folder.put("a.npy", npy(descr, "(2, 3)", &A)).gives("a.npy b.npy", result, "(2, 2)", &PRODUCT);
+        assert!(notes.starts_with("note: a.npy holds") && notes.contains("as floats"), "{notes}");
+    }
+    folder.put("i.npy", npy("|i1", "(2,)", &[-128.0, 3.0])).put("t.npy", npy("|b1", "(2,)", &[1.0, 1.0]));
+    assert_eq!(folder.gives("i.npy t.npy", "<f8", "()", &[-125.0]).lines().count(), 2);
+
+    folder.put("z.npy", npy(">c8", "(1, 1)", &[1.0, 2.0])).put("d.npy", npy("<f8", "(1, 1)", &[3.0]));
+    folder.gives("z.npy z.npy --transpose-a", "<c8", "(1, 1)", &[-3.0, 4.0]);
+    folder.gives("z.npy d.npy", "<c16", "(1, 1)", &[3.0, 6.0]);
+    folder.gives("d.npy d.npy --dtype c32", "<c8", "(1, 1)", &[9.0, 0.0]);
+    folder.refuses_operands("z.npy d.npy --dtype f64", "imaginary");
+}
+
+#[test]
+fn dtype_rounds_once() {
+    let folder = Folder::new();
+    // By way of f32 this would become a tie, and go down to 1.
+    folder.put("x.npy", npy("<f8", "(1,)", &[1.0 + 2f64.powi(-8) + 2f64.powi(-40)]));
+    folder.put("one.npy", npy("<f8", "(1,)", &[1.0])).put("big.npy", npy("<f8", "(1,)", &[1e6]));
+    assert!(folder.gives("x.npy one.npy --dtype bf16", "<f4", "()", &[1.0 + 2f64.powi(-7)]).contains("saved as f32"));
+    assert!(folder.gives("big.npy one.npy --dtype f16", "<f2", "()", &[f64::INFINITY]).contains("too large for f16"));
+}
+
+#[test]
+fn reads_tensors_by_name() {
+    let folder = Folder::new();
+    let file = safetensors(&[
+        ("fp8", "F8_E4M3", "[1]", vec![0]),
+        ("h.0:w", "BF16", "[2,3]", encode("<bf", &A)),
+        ("b", "F32", "[3,2]", encode("<f4", &B)),
+        ("cube", "U8", "[1,1,1]", vec![0]),
+    ]);
+    folder.put("m.safetensors", &file).put("v:1.bin", &file).put("cut.safetensors", &file[..file.len() - 1]);
+    folder.gives("m.safetensors:h.0:w v:1.bin:b", "<f4", "(2, 2)", &PRODUCT);
+    let notes = folder.gives("v:1.bin:h.0:w v:1.bin:h.0:w --transpose-b", "<f4", "(2, 2)", &[14.0, 32.0, 32.0, 77.0]);
+    assert!(notes.contains("bf16"));
+
+    folder.put("long.safetensors", [0xff; 64]).put("bad.safetensors", safetensors(&[("w", "F32", "[9,9]", vec![0])]));
+    for (operand, words) in [
+        ("m.safetensors:w", r#"no tensor is named "w"; the file has b, cube, fp8, h.0:w"#),
+        ("m.safetensors", "name a tensor"),
+        ("m.safetensors:fp8", "F8_E4M3"),
+        ("m.safetensors:cube", "3-D"),
+        ("cut.safetensors:b", "cut short"),
+        ("long.safetensors:b", "cut short"),
+        ("bad.safetensors:w", "not valid"),
+        ("gone.safetensors:w", "gone.safetensors: No such file"),
+        ("a.npy:w", "holds one array"),
+    ] {
+        folder.refuses_operands(&format!("{operand} b.npy"), words);
+    }
+}
+
+#[test]
+fn a_bad_file_gets_one_line() {
+    let folder = Folder::new();
+    let whole = folder.get("a.npy");
+    let raw = |dictionary: &str| npy_with(1, dictionary, &[0; 64]);
+    let mut cases = vec![
+        (vec![], "empty"),
+        (b"1,2,3\n4,5,6\n".to_vec(), "neither"),
+        (b"PK\x03\x04 and so on".to_vec(), ".npz"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".to_vec(), "cut short"),
+        (npy_with(4, "{}", &[]), "version 4.0"),
+        (npy("<f4", "()", &[1.0]), "0-D"),
+        (npy("<f4", "(1, 2, 3)", &A), "3-D"),
+        (npy("<f4", "(3, 2)", &A), "x.npy is 3x2 and b.npy is 3x2"),
+        (npy("<f4", "(100000, 100000)", &A), "needs 40000000000 bytes, and it has 24"),
+        (npy("<f4", "(4294967296, 4294967296)", &A), "too large"),
+        (npy("<f4", "(0, 18446744073709551615)", &[]), "too large"),
+        (npy("<f4", "(99999999999999999999999, 3)", &A), "not a possible size"),
+        (npy("<f4", "(-2, 3)", &A), "not a possible size"),
+        (raw("{'descr': [('x', '<f4')], 'fortran_order': False, 'shape': (2, 3), }"), "structured"),
+        (raw("{'descr': '<f4', 'shape': (2, 3), }"), "not a dictionary"),
+        (raw(&"(".repeat(9000)), "not a dictionary"),
+    ];
+    let types =
+        [("|O", "pickled"), ("<U3", "strings"), ("<M8[s]", "dates"), ("<f16", "long doubles"), (r"<\n", "unknown")];
+    cases.extend(types.map(|(descr, words)| (raw(&dictionary(descr, "False", "(2, 3)")), words)));
+    cases.extend([3, 7, 9, 40, whole.len() - 1].map(|len| (whole[..len].to_vec(), "cut short")));
+    for (bytes, words) in cases {
+        folder.put("x.npy", bytes).refuses_operands("x.npy b.npy", words);
+    }
+    folder.refuses_operands(". b.npy", "directory");
+    folder.refuses_operands("a.npy gone.npy", "gone.npy: No such file");
+}
+
+#[test]
+fn a_result_that_cannot_fit_is_refused() {
+    let folder = Folder::new();
+    for (rows, words) in [(100_000_000u64, "GiB of memory"), (1 << 40, "too large")] {
+        folder.put("x.npy", npy("<f4", &format!("({rows}, 0)"), &[]));
+        folder.refuses_operands("x.npy x.npy --transpose-b", words);
+        folder.refuses(&mut folder.command(&format!("matmul --random {rows}")), "GiB of memory");
+    }
+}
+
+#[test]
+fn the_output_is_replaced_whole() {
+    let folder = Folder::new();
+    let mode = |name| fs::metadata(folder.path(name)).unwrap().permissions().mode();
+    folder.gives("a.npy b.npy", "<f4", "(2, 2)", &PRODUCT);
+    assert_eq!(mode("c.npy"), mode("b.npy"));
+
+    // An input is the output, by way of a link. Its second name shows that it was not written into.
+    let input = folder.get("a.npy");
+    fs::set_permissions(folder.path("a.npy"), Permissions::from_mode(0o640)).unwrap();
+    fs::hard_link(folder.path("a.npy"), folder.path("before.npy")).unwrap();
+    symlink("a.npy", folder.path("link.npy")).unwrap();
+    folder.run("matmul a.npy b.npy -o link.npy");
+    assert_eq!((folder.get("a.npy"), mode("a.npy") & 0o777), (folder.get("c.npy"), 0o640));
+    assert_eq!(folder.get("before.npy"), input);
+
+    for output in ["gone/c.npy", ".", "new/", "b.npy/c.npy"] {
+        folder.refuses(&mut folder.command(&format!("matmul b.npy a.npy --device none -o {output}")), "cannot write");
+    }
+    folder.refuses(&mut folder.command("matmul b.npy a.npy -o c.npy --device none"), "no device is named");
+    folder.refuses(&mut folder.command("matmul b.npy a.npy -o c.npy --engine cublas"), "cuBLAS");
+}
+
+#[test]
+fn a_closed_pipe_is_an_error() {
+    let folder = Folder::new();
+    for line in ["info", "bench size", "matmul --random 4", "matmul a.npy b.npy -o c.npy --explain"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        folder.refuses(folder.command(line).stdout(writer), "standard output");
+    }
+}
+
+#[test]
+fn random_products_are_checked_and_explained() {
+    let folder = Folder::new();
+    assert!(folder.run("matmul --random 40")[0].starts_with("f32 NN 40x40x40 on cpu"));
+    for dtype in ["f16", "bf16", "f64", "c32", "c64"] {
+        let [report, _] =
+            folder.run(&format!("matmul --random 9 --dtype {dtype} --transpose-b --device emu:sm90 --explain"));
+        assert!(
+            report.contains("kernel: gemm") && report.contains(&format!("{dtype} NT 9x9x9 on emu:sm90")),
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn info_names_the_default_device() {
+    assert!(Folder::new().run("info")[0].ends_with("default: cpu, with the native engine\n"));
+}
+
+#[test]
+fn bench_lists_what_it_cannot_run() {
+    let folder = Folder::new();
+    let output =
+        folder.command("bench A/ --json out.json").env("WARPBLAS_OPENBLAS", folder.path("gone.so")).output().unwrap();
+    assert!(output.status.success());
+    let json: serde_json::Value = serde_json::from_slice(&folder.get("out.json")).unwrap();
+    let rows = json["rows"].as_array().unwrap();
+    assert_eq!(rows.len(), 18);
+    assert!(rows.iter().all(|row| row["verdict"] == "not_run" && row["reason"].as_str().unwrap().starts_with("needs")));
+    folder.refuses(&mut folder.command("bench nonesuch"), "no row");
+}
+
+#[test]
+fn a_first_result_is_timed_before_any_kernel_is_loaded() {
+    let [sample, _] = Folder::new().run("first-result emu:sm90 native 24");
+    let sample: serde_json::Value = serde_json::from_str(&sample).unwrap();
+    assert!(sample["seconds"].as_f64() > Some(0.0) && sample["kernels"][0].is_string(), "{sample}");
+}
