@@ -5,9 +5,14 @@
 
 mod case;
 mod dice;
+mod expect;
 mod operand;
 mod oracle;
+mod pitfalls;
+#[cfg(test)]
+mod planted;
 mod probes;
+mod refusals;
 mod routines;
 mod runner;
 mod trial;
@@ -17,7 +22,9 @@ pub use crate::runner::{Options, Outcome, Report, Verdict, run};
 
 /// Every case. A name is a path, such as `gemm/f32`, and no two are the same.
 pub fn cases() -> Vec<Case> {
-    let mut cases = routines::cases();
+    let mut cases = pitfalls::cases();
+    cases.extend(routines::cases());
+    cases.extend(refusals::cases());
     cases.extend(probes::cases());
     cases
 }

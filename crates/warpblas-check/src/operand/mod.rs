@@ -88,6 +88,15 @@ impl Operand {
         self.fill_with(&mut |_| values.draw(dtype, dice));
     }
 
+    /// Any bits at all, signalling NaNs among them.
+    pub fn fill_with_bits(&mut self, dice: &mut Dice) {
+        let shape = self.shape;
+        shape.for_each(&mut |at| {
+            let (place, bits) = (self.place(at), [dice.bits(), dice.bits()]);
+            self.memory[place].copy_from_slice(&bytemuck::bytes_of(&bits)[..shape.dtype.bytes()]);
+        });
+    }
+
     /// Fills it unless its coefficient is zero, in which case nothing may come of its NaNs.
     pub fn fill_unless_zero(&mut self, coefficient: &Self, values: Values, dice: &mut Dice) {
         if coefficient.value() != Complex64::ZERO {

@@ -21,13 +21,13 @@ pub struct Placed<'a> {
     /// `None` on the host, and where the operand is only imagined.
     buffer: Option<Box<dyn Buffer>>,
     /// What the routine returned, if the operand stands for that.
-    pub returned: Option<Complex64>,
+    pub returned: Vec<Complex64>,
 }
 
 impl<'a> Placed<'a> {
     pub fn upload(blas: &'a Handle, operand: &'a Operand) -> Result<Self> {
         let buffer = (!operand.on_host).then(|| format::upload(blas, operand.shape.dtype, &operand.memory));
-        Ok(Self { operand, device: blas.device(), buffer: buffer.transpose()?, returned: None })
+        Ok(Self { operand, device: blas.device(), buffer: buffer.transpose()?, returned: Vec::new() })
     }
 
     /// With no memory behind it, so that asking how a call would run costs no allocation.
@@ -36,7 +36,7 @@ impl<'a> Placed<'a> {
     ///
     /// Its views go only to a handle that runs nothing.
     pub unsafe fn imagine(device: &'a Device, operand: &'a Operand) -> Self {
-        Self { operand, device, buffer: None, returned: None }
+        Self { operand, device, buffer: None, returned: Vec::new() }
     }
 
     /// The operand as it is now.
@@ -45,10 +45,17 @@ impl<'a> Placed<'a> {
         if let Some(buffer) = &self.buffer {
             operand.memory = buffer.download(blas)?;
         }
-        if let Some(value) = self.returned {
-            operand.set(At::default(), value);
+        for (row, &value) in self.returned.iter().enumerate() {
+            operand.set(At { row, ..At::default() }, value);
         }
         Ok(operand)
+    }
+
+    /// Puts other contents in its buffer, as a routine might.
+    #[cfg(test)]
+    pub fn overwrite(&mut self, blas: &Handle, with: &Operand) -> Result<()> {
+        self.buffer = Some(format::upload(blas, with.shape.dtype, &with.memory)?);
+        Ok(())
     }
 
     pub fn shape(&self) -> Shape {

@@ -40,6 +40,11 @@ impl Bound {
         Self { dtype, relative: steps * sum.unit_roundoff(), absolute, overall: None }
     }
 
+    /// For a result that only its last rounding may change.
+    pub fn exact(dtype: DType) -> Self {
+        Self { dtype, relative: 0.0, absolute: 0.0, overall: None }
+    }
+
     /// For a product in a math mode, on a device that may have tensor cores.
     pub fn for_product(dtype: DType, depth: usize, math: MathMode, on_gpu: bool, zero_mean: bool) -> Self {
         let bound = Self::new(dtype, depth);

@@ -61,6 +61,15 @@ impl Sum {
         product
     }
 
+    /// Unlike [`Self::times`], it makes a NaN of zero times an infinity.
+    pub fn product(a: Complex64, b: Complex64) -> Self {
+        if b == Complex64::ZERO { Self::of(a * 0.0) } else { Self::of(a).times(b) }
+    }
+
+    pub fn with_size(self, size: f64) -> Self {
+        Self { size, ..self }
+    }
+
     pub fn conj(self) -> Self {
         Self { im: Wide { high: -self.im.high, low: -self.im.low }, ..self }
     }

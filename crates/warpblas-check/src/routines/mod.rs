@@ -2,37 +2,53 @@
 //!
 //! Only the line that makes the call is generic; operands and oracles take their type as a value.
 
+mod elementwise;
 mod products;
+mod reductions;
+mod rotations;
+mod triangular;
 
 use num_complex::{Complex32, Complex64};
-use warpblas::{Element, Field, MathMode, Side, bf16, f16};
+use warpblas::{Element, Field, MathMode, Real, Side, bf16, f16};
 
+use crate::dice::{Dice, Style};
 use crate::operand::{At, Placed};
-use crate::{Case, Context};
+use crate::{Case, Context, Failure};
 
 const SIDES: [Side; 2] = [Side::Left, Side::Right];
 const MATH_MODES: [MathMode; 5] =
     [MathMode::Default, MathMode::Default, MathMode::Default, MathMode::Pedantic, MathMode::Fast];
 
-/// The slowest come first, so that no thread is left working alone at the end.
 pub fn cases() -> Vec<Case> {
-    let lists = [
-        element::<bf16>(),
-        element::<f16>(),
-        field::<Complex64>(),
-        field::<Complex32>(),
-        field::<f64>(),
-        field::<f32>(),
-    ];
+    let lists =
+        [element::<bf16>(), element::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
     lists.into_iter().flatten().collect()
 }
 
 fn element<T: Element>() -> Vec<Case> {
-    [products::element_cases::<T>()].into_iter().flatten().collect()
+    let lists = [
+        products::element_cases::<T>(),
+        elementwise::cases::<T>(),
+        reductions::cases::<T>(),
+        rotations::element_cases::<T>(),
+    ];
+    lists.into_iter().flatten().collect()
 }
 
 fn field<T: Field>() -> Vec<Case> {
-    [element::<T>(), products::field_cases::<T>()].into_iter().flatten().collect()
+    let lists = [triangular::cases::<T>(), products::field_cases::<T>(), element::<T>(), rotations::field_cases::<T>()];
+    lists.into_iter().flatten().collect()
+}
+
+fn real<T: Real>() -> Vec<Case> {
+    field::<T>().into_iter().chain(rotations::real_cases::<T>()).collect()
+}
+
+/// The choices of a large call: aligned operands, and one turn of the many that an ordinary sweep takes.
+fn for_large(context: &Context, dice: &mut Dice) -> Result<Dice, Failure> {
+    let mut dice = Dice::new(dice.bits(), dice.below(1 << 16));
+    dice.style = Style::Aligned;
+    if context.quick { Err(Failure::skip("too large for a quick run")) } else { Ok(dice) }
 }
 
 /// The multiply-adds that one call of a sweep may cost, the oracle's included.

@@ -7,7 +7,7 @@ use warpblas::{Element, Field, Handle, MathMode, Result, Side};
 use warpblas_core::{DType, Mirror};
 
 use super::{MATH_MODES, SIDES, is_sampled, volume};
-use crate::dice::{Dice, Style, sweep};
+use crate::dice::{Dice, sweep};
 use crate::operand::{At, Habit, Operand, Placed, Role, STORAGES, Shape, Spacing, Storage, Values};
 use crate::oracle::{Bound, Lines, Sum, check_bits};
 use crate::trial::Trial;
@@ -200,17 +200,12 @@ impl Routine {
 
     /// So large that each multiprocessor of a real GPU gets several tiles.
     fn large(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
-        if context.quick {
-            return Err(Failure::skip("too large for a quick run"));
-        }
         let sizes = match (self.form, self.dtype.is_half()) {
             (Form::Gemm, true) => dice.turn(&[[4096, 2048, 2048, 1], [2056, 4100, 2050, 1]]),
             (Form::Gemv | Form::Symv(_), _) => [4100, 1, 2500, 1],
             _ => [2048 + dice.below(300), 2049, 2048, 1],
         };
-        // The ordinary sweep has the turns; one of them is enough here.
-        let mut dice = Dice::new(dice.bits(), dice.below(1 << 16));
-        dice.style = Style::Aligned;
+        let mut dice = super::for_large(context, dice)?;
         let side = if let Form::Symm(_) = self.form { dice.pick(&SIDES) } else { Side::Left };
         let shapes = self.shapes(side, sizes, &mut dice);
         let matrices = [0, 1, 2].map(|index| self.matrix(index, shapes[index], None, &mut dice));
