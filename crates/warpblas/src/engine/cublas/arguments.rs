@@ -3,7 +3,9 @@
 use std::ffi::{c_int, c_void};
 
 use num_complex::Complex64;
-use warpblas_core::{DType, MathMode};
+use warpblas_core::{DType, MathMode, Triangle};
+
+use crate::Side;
 
 /// A value that a planned call keeps.
 pub(super) trait Argument {
@@ -49,6 +51,35 @@ impl Argument for Transpose {
 
     fn raw(&self) -> c_int {
         *self as c_int
+    }
+}
+
+/// A `cublasFillMode_t`.
+impl Argument for Triangle {
+    type Raw = c_int;
+
+    fn raw(&self) -> c_int {
+        (*self == Self::Upper).into()
+    }
+}
+
+/// A `cublasSideMode_t`.
+impl Argument for Side {
+    type Raw = c_int;
+
+    fn raw(&self) -> c_int {
+        (*self == Self::Right).into()
+    }
+}
+
+/// A `cublasDiagType_t`: whether the diagonal is ones.
+pub(super) type Unit = bool;
+
+impl Argument for Unit {
+    type Raw = c_int;
+
+    fn raw(&self) -> c_int {
+        (*self).into()
     }
 }
 

@@ -46,7 +46,7 @@ impl CublasProgram {
 
 impl Program for CublasProgram {
     fn plan(op: &Op, gpu: &Gpu, resources: Resources<'_>) -> Result<Self> {
-        let outline = plan::outline(op, resources.scratch);
+        let outline = plan::outline(op, resources);
         let held = outline.scratch_bytes;
         let rest = Resources {
             scratch: resources.scratch.wrapping_add(held as u64),
