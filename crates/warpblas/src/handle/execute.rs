@@ -13,7 +13,7 @@ use crate::engine::Program;
 use crate::engine::cublas::CublasProgram;
 use crate::memory::{Buffer, Claim, Claimant, Request};
 use crate::view::Source;
-use crate::{Engine, ErrorKind, MemoryKind, Result};
+use crate::{Engine, ErrorKind, MathMode, MemoryKind, Result};
 
 impl Handle {
     pub(super) fn run(&self, routine: &'static str, op: Op, accesses: &[Access<'_>]) -> Result<()> {
@@ -137,12 +137,23 @@ impl Handle {
 
     /// A buffer of zeros. In a capture it is cleared now, and again by each replay.
     pub(crate) fn allocate_zeros(&self, kind: MemoryKind, bytes: usize) -> Result<Arc<Buffer>> {
+        let buffer = self.allocate_result(kind, bytes)?;
+        self.clear(&buffer, bytes)?;
+        Ok(buffer)
+    }
+
+    /// A buffer that this handle's next call writes whole. In a capture or a dry run that call does not run,
+    /// and the user could read what the memory held before, so it is cleared now.
+    pub(crate) fn allocate_result(&self, kind: MemoryKind, bytes: usize) -> Result<Arc<Buffer>> {
         let buffer = self.allocate(kind, bytes)?;
-        if let Mode::Record(recorder) = &self.mode {
-            recorder.outside.clear(&buffer, bytes)?;
-            recorder.outside.synchronize()?;
+        match &self.mode {
+            Mode::Run => {}
+            Mode::Plan(_) => self.for_real().clear(&buffer, bytes)?,
+            Mode::Record(recorder) => {
+                recorder.outside.clear(&buffer, bytes)?;
+                recorder.outside.synchronize()?;
+            }
         }
-        self.for_real().clear(&buffer, bytes)?;
         Ok(buffer)
     }
 
@@ -167,14 +178,23 @@ impl Handle {
 
 /// One `tracing` event for each call. The names are worked out only if someone listens.
 #[inline]
-fn trace(routine: &'static str, op: &Op, handle: &Handle, kernels: impl FnOnce() -> Vec<String>) {
+pub(super) fn trace(routine: &'static str, op: &Op, handle: &Handle, kernels: impl FnOnce() -> Vec<String>) {
     tracing::debug!(
         target: "warpblas",
         routine,
         device = %handle.device(),
         shapes = shapes(op),
+        math = math_mode(op).map(tracing::field::debug),
         kernels = kernels().join(", "),
     );
+}
+
+fn math_mode(op: &Op) -> Option<MathMode> {
+    match op {
+        Op::Product(product) => Some(product.math),
+        Op::TriangularProduct(triangular) | Op::Solve(triangular) => Some(triangular.math),
+        _ => None,
+    }
 }
 
 fn shapes(op: &Op) -> String {

@@ -142,6 +142,10 @@ impl Handle {
         }
     }
 
+    pub(crate) fn is_dry_run(&self) -> bool {
+        matches!(self.mode, Mode::Plan(_))
+    }
+
     /// This handle without its dry run, for making and reading buffers, which happens even in one.
     pub(crate) fn for_real(&self) -> Self {
         let mode = if let Mode::Plan(_) = self.mode { Mode::Run } else { self.mode.clone() };

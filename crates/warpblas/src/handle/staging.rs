@@ -76,6 +76,9 @@ impl Handle {
     }
 
     fn synchronize_mirror(&self, gpu: &Gpu, mirror: &Mirror, upload: bool) -> Result<()> {
+        if self.is_dry_run() {
+            return Ok(());
+        }
         let Mirror { host, device, ref buffer, elements, .. } = *mirror;
         let on_device = |operand| View { operand, source: Source::Buffer(buffer) };
         // SAFETY: the call's views are borrowed until it returns, and the bounce buffer is its own.

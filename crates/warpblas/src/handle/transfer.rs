@@ -8,7 +8,8 @@ use warpblas_driver::{CopyRegion, Direction};
 use warpblas_kernels::Plan;
 
 use super::call::Access;
-use super::{Call, Handle, Mode};
+use super::execute::trace;
+use super::{Call, Handle};
 use crate::device::Gpu;
 use crate::memory::{Buffer, Request};
 use crate::view::{Source, View};
@@ -58,9 +59,10 @@ impl Handle {
             let copy = Map::copy(call.input("from", from), call.output("to", to), 1);
             return call.run(Op::Map(copy));
         };
-        if host.operand.is_empty() || matches!(self.mode, Mode::Plan(_)) {
+        if host.operand.is_empty() || self.is_dry_run() {
             return Ok(());
         }
+        trace(routine, &Op::Map(Map::copy(from.operand, to.operand, 1)), self, Vec::new);
         let claim = host.source.buffer().map(|buffer| buffer.claim(crate::memory::Claimant::Borrower, !upload));
         let _claim = claim.transpose().map_err(during)?;
         // SAFETY: the host's view is borrowed and claimed for this call.
@@ -157,7 +159,7 @@ impl Handle {
     /// Copies to or from pinned memory with the copy engine, which leaves the multiprocessors free.
     /// `None` if this is no such copy.
     pub(crate) fn copy_pinned(&self, from: View<'_>, to: View<'_>) -> Option<Result<()>> {
-        let gpu = self.device().gpu().filter(|_| !matches!(self.mode, Mode::Plan(_)))?;
+        let gpu = self.device().gpu().filter(|_| !self.is_dry_run())?;
         let is_pinned =
             |view: &View<'_>| view.source.buffer().is_some_and(|buffer| buffer.kind() == MemoryKind::Pinned);
         let is_plain = |view: &View<'_>| view.source.device() == self.device() && view.operand.is_general();
@@ -168,6 +170,7 @@ impl Handle {
         let [source, destination] = pairs.into_iter().find(|pair| pair.iter().all(has_runs))?;
         let region = region(Direction::DeviceToDevice, &source, &destination);
         let accesses = [Access::operand(from, false), Access::operand(to, true)];
+        trace("copy", &Op::Map(Map::copy(from.operand, to.operand, 1)), self, Vec::new);
         // SAFETY: the region is the two views, and `submit` orders the work on them.
         Some(self.submit(&accesses, |stream| unsafe { gpu.driver.copy(stream, &region) }))
     }

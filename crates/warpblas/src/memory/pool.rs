@@ -15,6 +15,8 @@ use crate::{Error, ErrorKind, MemoryKind, Result};
 
 /// With this many blocks of a size waiting on other streams, one is reused although its new stream must then wait.
 const BACKLOG: usize = 4;
+/// The same where it is the host that must wait. A stream that is never idle would otherwise pile blocks up for ever.
+const HOST_BACKLOG: usize = 256;
 const HOST_ALIGNMENT: usize = 64;
 
 /// What warpblas holds of a device's memory, in bytes, of every [kind](MemoryKind) together.
@@ -51,6 +53,9 @@ pub(crate) struct Pool {
     /// `None` on the CPU, whose own allocator needs no cache.
     driver: Option<Arc<dyn Driver>>,
     state: Mutex<State>,
+    /// Held from taking blocks out of the cache to freeing them, so that a thread that is short of memory
+    /// does not give up while another is about to free some.
+    trimming: Mutex<()>,
 }
 
 struct State {
@@ -72,7 +77,7 @@ impl Pool {
             cache_limit,
             hook: None,
         };
-        Self { driver, state: Mutex::new(state) }
+        Self { driver, state: Mutex::new(state), trimming: Mutex::new(()) }
     }
 
     pub fn usage(&self) -> MemoryUsage {
@@ -109,10 +114,13 @@ impl Pool {
         let exact = bytes.max(1);
         let mut state = self.state.lock();
         let size = if size_class(exact) <= state.cache_limit { size_class(exact) } else { exact };
-        if let Some(block) = state.reuse(kind, size, request.timeline) {
-            return Ok(block);
-        }
+        let reused = state.reuse(kind, size, request.timeline);
         drop(state);
+        match reused {
+            Some(block) if request.timeline.is_some() || block.history.wait(true).is_ok() => return Ok(block),
+            Some(block) => self.give_back(block),
+            None => {}
+        }
 
         let is_out = |block: &Result<Block>| block.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory);
         let remedies: [&dyn Fn(); 3] = [&|| self.release(|_| true, false), &|| self.trim(), &|| {
@@ -148,6 +156,7 @@ impl Pool {
 
     /// Frees the whole cache, waiting for its work.
     pub fn trim(&self) {
+        let _trimming = self.trimming.lock();
         self.release(|_| true, true);
     }
 
@@ -262,7 +271,8 @@ impl State {
         let blocks = self.cache.get_mut(&(kind, bytes)).filter(|_| self.cache_limit > 0)?;
         let candidates = (0..blocks.len()).rev().take(BACKLOG).chain((blocks.len() > BACKLOG).then_some(0));
         let ready = candidates.into_iter().find(|&index| blocks[index].history.is_free_for(timeline));
-        let block = blocks.remove(ready.or((timeline.is_some() && blocks.len() >= BACKLOG).then_some(0))?);
+        let backlog = if timeline.is_some() { BACKLOG } else { HOST_BACKLOG };
+        let block = blocks.remove(ready.or((blocks.len() >= backlog).then_some(0))?);
         self.usage.cached -= bytes;
         self.usage.in_use += bytes;
         Some(block)

@@ -40,7 +40,7 @@ impl<T: Element> Vector<T> {
 
     /// A vector that the caller writes whole, on `blas`, before anyone else sees it.
     pub(crate) fn unwritten(blas: &Handle, len: usize) -> Result<Self> {
-        Ok(Self { buffer: blas.allocate(MemoryKind::Device, Self::bytes(len)?)?, len, marker: PhantomData })
+        Ok(Self { buffer: blas.allocate_result(MemoryKind::Device, Self::bytes(len)?)?, len, marker: PhantomData })
     }
 
     fn bytes(len: usize) -> Result<usize> {
