@@ -21,9 +21,11 @@
 
 mod device;
 mod engine;
+mod everyday;
 mod handle;
 #[doc(hidden)]
 pub mod internal;
+mod interop;
 mod memory;
 mod owned;
 mod routines;
@@ -37,7 +39,11 @@ pub use warpblas_driver::MemoryKind;
 
 pub use crate::device::Device;
 pub use crate::engine::Engine;
+pub use crate::everyday::Arithmetic;
 pub use crate::handle::{Graph, Handle, Retained, default_math_mode, set_default_math_mode};
+#[cfg(feature = "cudarc-0_19")]
+pub use crate::interop::CudarcScope;
+pub use crate::interop::HostMatrix;
 pub use crate::memory::{HostMut, HostRef, MemoryUsage};
 pub use crate::owned::{DeviceScalar, Matrix, Vector};
 pub use crate::routines::{Givens, ModifiedGivens, Side};

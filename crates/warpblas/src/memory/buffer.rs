@@ -45,7 +45,6 @@ impl Buffer {
 
     /// A stand-in for device memory that another library owns.
     #[cfg(feature = "cudarc-0_19")]
-    #[allow(dead_code)]
     pub fn foreign(device: &Device) -> Arc<Self> {
         let (kind, state) = (MemoryKind::Device, Mutex::default());
         Arc::new(Self { device: device.clone(), kind, address: 0, capacity: None, state })

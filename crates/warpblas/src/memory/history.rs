@@ -74,6 +74,12 @@ impl History {
             .try_for_each(|earlier| earlier.timeline.synchronize())
     }
 
+    /// Waits on the host for every use, even if that takes the end of someone's capture.
+    #[cfg(feature = "cudarc-0_19")]
+    pub fn wait_at_any_cost(&self) {
+        self.conflicts(true).for_each(|earlier| earlier.timeline.synchronize_at_any_cost());
+    }
+
     /// Whether a write on `timeline`, or with `None` on the host, would have to wait for nothing.
     pub fn is_free_for(&self, timeline: Option<&Arc<Timeline>>) -> bool {
         self.conflicts(true)

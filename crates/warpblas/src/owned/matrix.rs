@@ -99,6 +99,10 @@ impl<T: Element> Matrix<T> {
         &self.elements
     }
 
+    pub(crate) fn into_elements(self) -> Vector<T> {
+        self.elements
+    }
+
     /// The transpose, which keeps the same memory. It turns a matrix by columns into one by rows.
     pub fn into_transpose(self) -> Self {
         let layout = self.layout;

@@ -94,6 +94,19 @@ impl Timeline {
         Ok(())
     }
 
+    /// Returns once the stream's work is over or has stopped. A capture that stands in the way is thrown away,
+    /// or waited out if only its own thread may end it.
+    #[cfg(feature = "cudarc-0_19")]
+    pub fn synchronize_at_any_cost(&self) {
+        while self.synchronize().is_err_and(|error| error.kind() == ErrorKind::Capture) {
+            if let State::Live = *self.state.read() {
+                // SAFETY: the lock keeps the stream alive, and the graph is nobody else's.
+                unsafe { self.driver.end_capture(self.stream).and_then(|graph| self.driver.destroy_graph(graph)) }.ok();
+            }
+            std::thread::yield_now();
+        }
+    }
+
     /// Holds back `later`, which must be live, until everything now in this stream has run.
     pub fn precede(&self, later: &Self) -> Result<()> {
         // SAFETY: the lock keeps this stream or its event alive, and the caller holds the other stream.

@@ -1,0 +1,66 @@
+//! ndarray's arrays and views.
+
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis};
+
+use super::HostMatrix;
+use super::sealed::Sealed;
+use crate::{Device, Element, Error, Handle, Layout, MatrixMut, MatrixRef, Result, VectorMut, VectorRef};
+
+fn layout(shape: &[usize], strides: &[isize]) -> Layout {
+    Layout::strided(shape[0], shape[1], strides[0], strides[1])
+}
+
+impl<'a, T: Element> TryFrom<ArrayView2<'a, T>> for MatrixRef<'a, T> {
+    type Error = Error;
+
+    fn try_from(view: ArrayView2<'a, T>) -> Result<Self> {
+        // SAFETY: the view lends its elements for `'a`, and calls on the CPU finish before they return.
+        unsafe { Self::from_raw_parts(Device::host(), view.as_ptr(), layout(view.shape(), view.strides())) }
+    }
+}
+
+impl<'a, T: Element> TryFrom<ArrayViewMut2<'a, T>> for MatrixMut<'a, T> {
+    type Error = Error;
+
+    fn try_from(mut view: ArrayViewMut2<'a, T>) -> Result<Self> {
+        // SAFETY: the view lends its elements exclusively for `'a`, and calls on the CPU finish before they return.
+        unsafe { Self::from_raw_parts(Device::host(), view.as_mut_ptr(), layout(view.shape(), view.strides())) }
+    }
+}
+
+impl<'a, T: Element> TryFrom<ArrayView1<'a, T>> for VectorRef<'a, T> {
+    type Error = Error;
+
+    fn try_from(view: ArrayView1<'a, T>) -> Result<Self> {
+        MatrixRef::try_from(view.insert_axis(Axis(1)))?.col(0)
+    }
+}
+
+impl<'a, T: Element> TryFrom<ArrayViewMut1<'a, T>> for VectorMut<'a, T> {
+    type Error = Error;
+
+    fn try_from(view: ArrayViewMut1<'a, T>) -> Result<Self> {
+        MatrixMut::try_from(view.insert_axis(Axis(1)))?.col(0)
+    }
+}
+
+impl<T: Element> Sealed for Array2<T> {}
+
+impl<T: Element> HostMatrix for Array2<T> {
+    type Element = T;
+
+    fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {
+        let elements = from.to_row_major(blas)?;
+        Ok(Self::from_shape_vec((from.rows(), from.cols()), elements).expect("a view's elements can be counted"))
+    }
+}
+
+impl<T: Element> Sealed for Array1<T> {}
+
+impl<T: Element> HostMatrix for Array1<T> {
+    type Element = T;
+
+    fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {
+        Vec::download(blas, from).map(Self::from_vec)
+    }
+}
