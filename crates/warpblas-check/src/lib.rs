@@ -15,6 +15,7 @@ mod probes;
 mod refusals;
 mod routines;
 mod runner;
+mod runtime;
 mod trial;
 
 pub use crate::case::{Case, Context, Failure, Need};
@@ -25,6 +26,7 @@ pub fn cases() -> Vec<Case> {
     let mut cases = pitfalls::cases();
     cases.extend(routines::cases());
     cases.extend(refusals::cases());
+    cases.extend(runtime::cases());
     cases.extend(probes::cases());
     cases
 }
