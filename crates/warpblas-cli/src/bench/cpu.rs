@@ -8,7 +8,7 @@ use warpblas::{Device, Handle, Real, internal};
 
 use super::measurement::{Measurement, Missing, Outcome, alternate};
 use crate::Result;
-use crate::trial::{Fill, Gemm, Shape, Trial};
+use crate::trial::{Fill, Gemm, Shape, Trial, scalar};
 
 /// Idle workers spin for a while, and would take cores from the other side. OpenBLAS's spin for 2^28 cycles.
 const OUR_SPIN: Duration = Duration::from_millis(10);
@@ -77,7 +77,7 @@ fn multiply<T: Real>(cblas_gemm: CblasGemm<T>, gemm: &mut Gemm<T>) -> Result<()>
     let [op_a, op_b] = transposed.map(|transposed| NO_TRANSPOSE + c_int::from(transposed));
     let (lda, ldb) = (if transposed[0] { k } else { m }, if transposed[1] { n } else { k });
     let (a, b, mut c) = (gemm.a.host()?, gemm.b.host()?, gemm.c.host_mut()?);
-    let [one, zero] = [1.0, 0.0].map(|value: f64| T::from_c64(value.into()));
+    let [one, zero] = [1.0, 0.0].map(scalar::<T>);
     // SAFETY: the operands have this shape, and are borrowed until the call returns.
     unsafe {
         cblas_gemm(COLUMN_MAJOR, op_a, op_b, m, n, k, one, a.as_ptr(), lda, b.as_ptr(), ldb, zero, c.as_mut_ptr(), m)

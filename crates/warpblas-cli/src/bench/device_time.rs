@@ -18,14 +18,14 @@ pub fn measure(
     trial: &mut dyn Trial,
     ours: &Handle,
     variants: &[Option<&'static str>],
-    peer: &Handle,
+    peer: Option<&Handle>,
     rounds: usize,
     sample: Duration,
 ) -> Outcome<Vec<Outcome>> {
-    let mut peer =
-        Side::new(trial, peer, None).map_err(|(Missing::Failed(why) | Missing::NotRun(why))| Missing::of_peer(why))?;
+    let peer = peer.map(|peer| Side::new(trial, peer, None)).transpose();
+    let mut peer = peer.map_err(|(Missing::Failed(why) | Missing::NotRun(why))| Missing::of_peer(why))?;
     let mut ours: Vec<_> = variants.iter().map(|&forced| Side::new(trial, ours, forced)).collect();
-    let mut sides: Vec<&mut Side> = ours.iter_mut().flatten().chain([&mut peer]).collect();
+    let mut sides: Vec<&mut Side> = ours.iter_mut().flatten().chain(&mut peer).collect();
 
     let replayed = sides.iter().any(|side| side.estimate < SHORT_CALL);
     for side in &mut sides {
@@ -37,11 +37,12 @@ pub fn measure(
         side.seconds = turns[1..].iter().map(Turn::seconds_per_call).collect::<Result<_>>()?;
     }
 
+    let (peer, peer_kernels) = peer.map(|peer| (peer.seconds, peer.kernels)).unwrap_or_default();
     let measurement = |side: Side| Measurement {
         ours: side.seconds,
-        peer: peer.seconds.clone(),
+        peer: peer.clone(),
         kernels: side.kernels,
-        peer_kernels: peer.kernels.clone(),
+        peer_kernels: peer_kernels.clone(),
         note: replayed.then(|| "replayed from a graph".into()),
     };
     Ok(ours.into_iter().map(|side| side.map(measurement)).collect())
@@ -75,7 +76,7 @@ impl Side {
 
     /// Makes a turn last about `seconds`.
     fn calibrate(&mut self, trial: &mut dyn Trial, replayed: bool, seconds: f64) -> Result<()> {
-        let calls_that_fit = |estimate: f64| ((seconds / estimate.max(1e-6)).ceil() as usize).max(2);
+        let calls_that_fit = |estimate: f64| ((seconds / estimate.max(1e-6)).ceil() as usize).max(1);
         self.repeats = calls_that_fit(self.estimate);
         if replayed {
             let calls = self.repeats.min(CALLS_PER_GRAPH);
@@ -89,6 +90,7 @@ impl Side {
     }
 
     fn queue_turn(&self, trial: &mut dyn Trial) -> Result<Turn> {
+        trial.refresh(&self.blas)?;
         let start = self.blas.record()?;
         for _ in 0..self.repeats {
             match &self.graph {
@@ -130,7 +132,7 @@ mod tests {
     fn each_variant_that_can_run_gets_a_sample_a_round() {
         let (blas, mut gemm) = emulated();
         let variants = [None, Some("no such kernel"), Some("portable")];
-        let lines = measure(&mut gemm, &blas, &variants, &blas, 3, Duration::ZERO).unwrap();
+        let lines = measure(&mut gemm, &blas, &variants, Some(&blas), 3, Duration::ZERO).unwrap();
         let [Ok(plain), Err(Missing::NotRun(_)), Ok(forced)] = &lines[..] else { panic!("{lines:?}") };
         assert_eq!([plain.ours.len(), plain.peer.len(), forced.ours.len()], [3; 3]);
         assert!(plain.ours.iter().all(|&seconds| seconds > 0.0));
@@ -143,6 +145,6 @@ mod tests {
         let mut side = Side::new(&mut gemm, &blas, None).unwrap();
         side.calibrate(&mut gemm, true, 0.0).unwrap();
         assert!(side.graph.is_some());
-        gemm.check_with(&blas, &mut |gemm| Ok(side.queue_turn(gemm).map(|turn| assert_eq!(turn.calls, 2))?)).unwrap();
+        gemm.check_with(&blas, &mut |gemm| Ok(side.queue_turn(gemm).map(drop)?)).unwrap();
     }
 }

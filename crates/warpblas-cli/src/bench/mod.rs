@@ -93,15 +93,15 @@ impl Bench {
     /// The row's own line, and one for each forced kernel if it times kernels.
     fn measure(&self, row: &Row) -> Vec<(Option<&'static str>, Outcome)> {
         let outcome = match &row.method {
-            Method::DeviceTime(build) => match self.device_time(build) {
+            Method::DeviceTime { build, copies, has_peer } => match self.device_time(build, *copies, *has_peer) {
                 Ok(outcomes) => return self.variants().zip(outcomes).collect(),
                 Err(missing) => Err(missing),
             },
             Method::HostTime(shape) => {
-                self.engines().and_then(|[ours, _]| host_time::measure(&ours, *shape, self.rounds))
+                self.native_with_peer().and_then(|ours| host_time::measure(&ours, *shape, self.rounds))
             }
             Method::FirstResult { warm } => {
-                let measure = || self.engines().and_then(|_| first_result::measure(&self.device, self.rounds));
+                let measure = || self.native_with_peer().and_then(|_| first_result::measure(&self.device, self.rounds));
                 self.first_results.get_or_init(measure).clone().map(|both| both[usize::from(*warm)].clone())
             }
             Method::Size => size::measure(self.program.as_deref()),
@@ -114,23 +114,38 @@ impl Bench {
         [None].into_iter().chain(self.forced.iter().copied().map(Some))
     }
 
-    fn device_time(&self, build: &rows::Build) -> Outcome<Vec<Outcome>> {
-        let [ours, peer] = self.engines()?;
-        let mut trial = build(&ours)?;
+    fn device_time(&self, build: &rows::Build, copies: usize, has_peer: bool) -> Outcome<Vec<Outcome>> {
+        let ours = self.native()?;
+        let peer = has_peer.then(|| cublas_beside(&ours)).transpose()?;
         let variants: Vec<_> = self.variants().collect();
-        device_time::measure(&mut *trial, &ours, &variants, &peer, self.rounds, device_time::SAMPLE)
+        device_time::measure(
+            &mut *build(&ours, copies)?,
+            &ours,
+            &variants,
+            peer.as_ref(),
+            self.rounds,
+            device_time::SAMPLE,
+        )
     }
 
-    /// Our engine and cuBLAS, on one stream.
-    fn engines(&self) -> Outcome<[Handle; 2]> {
+    /// Our engine, if the device is a real GPU.
+    fn native(&self) -> Outcome<Handle> {
         if self.device.raw_context().is_none() {
             return Err(Missing::not_run(match internal::driver::cuda::device_count() {
                 Ok(_) => format!("needs a GPU, and the device is {}", self.device),
                 Err(error) => format!("needs a GPU: {error}"),
             }));
         }
-        let ours = Handle::on_stream(Stream::new(&self.device)?, Engine::Native)?;
-        let peer = ours.with_engine(Engine::Cublas).map_err(Missing::not_run)?;
-        Ok([ours, peer])
+        Ok(Handle::on_stream(Stream::new(&self.device)?, Engine::Native)?)
     }
+
+    /// The same, if cuBLAS is there too.
+    fn native_with_peer(&self) -> Outcome<Handle> {
+        self.native().and_then(|ours| cublas_beside(&ours).map(|_| ours))
+    }
+}
+
+/// cuBLAS on the same stream.
+fn cublas_beside(ours: &Handle) -> Outcome<Handle> {
+    ours.with_engine(Engine::Cublas).map_err(Missing::not_run)
 }

@@ -42,11 +42,15 @@ impl Line {
         let [ours, peer] = [&samples.ours, &samples.peer].map(|samples| Spread::of(samples.iter().copied()));
         let ratio = Spread::of(samples.peer.iter().zip(&samples.ours).map(|(peer, ours)| peer / ours));
         let rate = ours.and_then(|ours| match row.work {
-            Work::Flops(amount) => Some(amount / ours.median),
+            Work::Flops(amount) | Work::Bytes(amount) => Some(amount / ours.median),
             Work::Latency | Work::Size => None,
         });
+        let reaches_ratio = |least| ratio.is_some_and(|ratio| ratio.median >= least);
+        let reaches_rate = |least| rate.is_some_and(|rate| rate >= least);
         let meets = |target| match target {
-            Target::Ratio(least) => ratio.is_some_and(|ratio| ratio.median >= least),
+            Target::Ratio(least) => reaches_ratio(least),
+            Target::Rate(least) => reaches_rate(least),
+            Target::RatioOrRate(ratio, rate) => reaches_ratio(ratio) || reaches_rate(rate),
             Target::Size(most) => ours.is_some_and(|ours| ours.median <= most),
         };
         let (verdict, reason) = match outcome {
@@ -81,12 +85,13 @@ impl Line {
     fn figure(&self, spread: Option<Spread>) -> String {
         spread.map_or("-".into(), |Spread { median, .. }| match self.work {
             Work::Flops(flops) => rate(flops / median, "FLOP/s"),
+            Work::Bytes(bytes) => rate(bytes / median, "B/s"),
             Work::Latency => duration(median),
             Work::Size => format!("{:.1} MiB", median / MIB),
         })
     }
 
-    /// Each kernel once, with the number of its launches, and then the note.
+    /// Each kernel once, with the number of its launches, and then the notes.
     fn remarks(&self) -> String {
         let (kernels, mut parts) = (&self.samples.kernels, Vec::new());
         for (_, name) in kernels.iter().enumerate().filter(|(index, name)| !kernels[..*index].contains(name)) {
@@ -96,6 +101,9 @@ impl Line {
             });
         }
         parts.extend(self.samples.note.iter().map(|note| format!("({note})")));
+        // The cuBLAS engine leaves some work to our kernels, and that time is not cuBLAS's.
+        let borrowed = self.samples.peer_kernels.iter().filter(|name| !name.contains("blas")).count();
+        parts.extend((borrowed > 0).then(|| format!("(the peer also ran {borrowed} of our kernels)")));
         parts.join(" ")
     }
 }
@@ -140,6 +148,8 @@ impl Table {
         });
         let [must, goal] = [line.must, line.goal].map(|target| match target {
             Target::Ratio(ratio) => ratio.to_string(),
+            Target::Rate(rate) => format!("{} TB/s", rate / 1e12),
+            Target::RatioOrRate(ratio, rate) => format!("{ratio}|{} TB/s", rate / 1e12),
             Target::Size(bytes) => format!("{:.1} MiB", bytes / MIB),
         });
         let share = line.share_of_limit.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
@@ -150,7 +160,7 @@ impl Table {
     fn columns(&self, [name, ours, peer, ratio, must, goal, meets, share, kernels]: [&str; 9]) -> String {
         let width = self.name_width;
         format!(
-            "{name:<width$}  {ours:>13}  {peer:>13}  {ratio:<19}  {must:>9}  {goal:>9}  {meets:<5}  {share:>5}  {kernels}"
+            "{name:<width$}  {ours:>13}  {peer:>13}  {ratio:<19}  {must:>14}  {goal:>9}  {meets:<5}  {share:>5}  {kernels}"
         )
     }
 }

@@ -7,6 +7,7 @@ use warpblas::{Element, Handle, Layout, Matrix, MatrixMut, MatrixRef};
 
 use crate::array::{self, Array, Dtype, npy, shape_text};
 use crate::output::{Destination, tell};
+use crate::trial::scalar;
 use crate::{Result, memory};
 
 /// An array as one side of a product.
@@ -123,7 +124,7 @@ fn multiply<T: Element>(
     c: MatrixMut<'_, T>,
     explain: bool,
 ) -> Result<()> {
-    let [one, zero] = [1.0, 0.0].map(|value: f64| T::Scalar::from_c64(value.into()));
+    let [one, zero] = [1.0, 0.0].map(scalar::<T>);
     let gemm = |a: MatrixRef<'_, T>, b: MatrixRef<'_, T>, mut c: MatrixMut<'_, T>| -> Result<()> {
         if explain {
             super::explain(blas, Dtype::of::<T>(), &blas.explain(|blas| blas.gemm(one, a, b, zero, &mut c))?)?;

@@ -5,7 +5,8 @@ use std::fmt;
 use warpblas::{Element, Handle, Layout, Vector};
 
 use super::noise::{Fill, Noise};
-use super::{Trial, oracle};
+use super::oracle::{self, Sum};
+use super::{Trial, scalar};
 use crate::Result;
 
 /// An `m x k` matrix times a `k x n` one. All are column-major, and a factor may be stored as its transpose.
@@ -66,13 +67,10 @@ impl<T: Element> Gemm<T> {
     pub fn check_with(&mut self, blas: &Handle, multiply: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
         Noise::poison(self.c.len()).write(blas, &mut self.c, self.fill)?;
         multiply(self)?;
-        let (Shape { m, n, k, .. }, layouts) = (self.shape, self.shape.factors());
-        let element = |factor: usize, row: usize, col: usize| {
-            let layout = layouts[factor];
-            self.noise[factor].at(row * layout.row_stride() as usize + col * layout.col_stride() as usize)
-        };
-        let c = self.c.view().as_matrix(Layout::col_major(m, n))?;
-        oracle::check_sample(blas, c, &|i, j| (0..k).map(|l| element(0, i, l) * element(1, l, j)).collect())
+        let (Shape { m, n, k, .. }, [left, right], [a, b]) = (self.shape, self.shape.factors(), &self.noise);
+        oracle::check_sample(blas, self.c.view().as_matrix(Layout::col_major(m, n))?, false, &|column, i, j| {
+            (0..k).map(|l| a.element(left, i, l) * b.element(right, l, j)).collect::<Sum>().check(column[i])
+        })
     }
 
     /// The product as a closure whose views are ready, so that it spends no time but the routine's.
@@ -80,7 +78,7 @@ impl<T: Element> Gemm<T> {
         let [a, b] = self.shape.factors();
         let (a, b) = (self.a.view().as_matrix(a)?, self.b.view().as_matrix(b)?);
         let mut c = self.c.view_mut().as_matrix(Layout::col_major(self.shape.m, self.shape.n))?;
-        let [one, zero] = [1.0, 0.0].map(|value: f64| T::Scalar::from_c64(value.into()));
+        let [one, zero] = [1.0, 0.0].map(scalar::<T>);
         Ok(move || blas.gemm(one, a, b, zero, &mut c))
     }
 }
@@ -109,7 +107,7 @@ mod tests {
             let mut gemm = Gemm::<bf16>::new(&blas, Shape { m: 900, n: 7, k: 900, transposed }, fill)?;
             gemm.check(&blas)?;
             let idle = gemm.check_with(&blas, &mut |_| Ok(())).unwrap_err();
-            assert!(idle.to_string().contains("is NaN"), "{idle}");
+            assert!(idle.to_string().contains("NaN should"), "{idle}");
             let scaled = gemm.check_with(&blas, &mut |gemm| Ok(gemm.call(&blas).and(blas.scal(1.03, &mut gemm.c))?));
             assert!(scaled.is_err());
         }

@@ -3,7 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
-use warpblas::{Complex, Element, Handle, Result, Vector, VectorRef};
+use warpblas::{Complex, Element, Handle, Layout, Result, Vector, VectorRef};
 
 /// A prime, so that no two rows or columns of a matrix of ordinary size are alike.
 const PERIOD: usize = 262_139;
@@ -33,8 +33,21 @@ impl<T: Element> Noise<T> {
         Self(vec![T::from_c64(f64::NAN.into()); len.clamp(1, PERIOD)])
     }
 
+    pub fn scaled(self, factor: f64) -> Self {
+        Self(self.0.into_iter().map(|value| T::from_c64(value.to_c64() * factor)).collect())
+    }
+
+    pub fn period(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn at(&self, index: usize) -> Complex<f64> {
         self.0[index % self.0.len()].to_c64()
+    }
+
+    /// An element of the matrix that `layout`, whose strides are positive, picks from these values.
+    pub fn element(&self, layout: Layout, row: usize, col: usize) -> Complex<f64> {
+        self.at(row * layout.row_stride() as usize + col * layout.col_stride() as usize)
     }
 
     /// The first `len` values, on the device.
