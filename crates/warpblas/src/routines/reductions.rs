@@ -17,7 +17,7 @@ impl Handle {
     /// ```
     /// # use warpblas::*;
     /// # let blas = Handle::new(&Device::best()?)?;
-    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1.0, 2.0, 3.0, 4.0])?;
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1.0f64, 2.0, 3.0, 4.0])?;
     /// assert_eq!(blas.dot(a.row(0)?, a.col(1)?)?, 10.0);
     /// # Ok::<(), Error>(())
     /// ```
