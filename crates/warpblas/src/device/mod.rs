@@ -101,6 +101,7 @@ impl Device {
     ///
     /// The hook may free memory, ours or another library's, and the allocation is then tried again.
     /// It runs on the thread that allocates, with no lock held, and is never entered twice on one thread.
+    /// One that owns a buffer or a handle of this device keeps the device alive until it is replaced.
     pub fn on_out_of_memory(&self, hook: impl Fn(usize) + Send + Sync + 'static) {
         self.pool().set_hook(Arc::new(hook));
     }

@@ -5,7 +5,7 @@ use std::alloc::Layout;
 use std::cell::Cell;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use warpblas_driver::Driver;
 
@@ -53,9 +53,9 @@ pub(crate) struct Pool {
     /// `None` on the CPU, whose own allocator needs no cache.
     driver: Option<Arc<dyn Driver>>,
     state: Mutex<State>,
-    /// Held from taking blocks out of the cache to freeing them, so that a thread that is short of memory
-    /// does not give up while another is about to free some.
-    trimming: Mutex<()>,
+    /// Shared by those who allocate or free. A thread that has run out takes it alone, so that no memory is
+    /// about to be freed, and no other thread takes what it frees.
+    traffic: RwLock<()>,
 }
 
 struct State {
@@ -77,7 +77,7 @@ impl Pool {
             cache_limit,
             hook: None,
         };
-        Self { driver, state: Mutex::new(state), trimming: Mutex::new(()) }
+        Self { driver, state: Mutex::new(state), traffic: RwLock::new(()) }
     }
 
     pub fn usage(&self) -> MemoryUsage {
@@ -123,18 +123,23 @@ impl Pool {
         }
 
         let is_out = |block: &Result<Block>| block.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory);
-        let remedies: [&dyn Fn(); 3] = [&|| self.release(|_| true, false), &|| self.trim(), &|| {
-            if request.insistent {
-                self.call_hook(exact);
-                self.trim();
-            }
-        }];
-        let mut block = self.allocate(kind, size);
-        for remedy in remedies {
+        let after_release = |wait| {
+            let _alone = self.traffic.write();
+            self.release(|_| true, wait);
+            self.allocate(kind, exact)
+        };
+        let mut block = {
+            let _shared = self.traffic.read();
+            self.allocate(kind, size)
+        };
+        for wait in [false, true] {
             if is_out(&block) {
-                remedy();
-                block = self.allocate(kind, exact);
+                block = after_release(wait);
             }
+        }
+        if is_out(&block) && request.insistent {
+            self.call_hook(exact);
+            block = after_release(true);
         }
         if is_out(&block) { Err(self.out_of_memory(kind, exact)) } else { block }
     }
@@ -156,13 +161,14 @@ impl Pool {
 
     /// Frees the whole cache, waiting for its work.
     pub fn trim(&self) {
-        let _trimming = self.trimming.lock();
+        let _shared = self.traffic.read();
         self.release(|_| true, true);
     }
 
     /// Frees idle blocks until the cache is within its limits, and waits for busy ones only if it is far over.
     fn shrink(&self) {
         const FAR_OVER: usize = 256 << 20;
+        let _shared = self.traffic.read();
         self.release(State::is_overfull, false);
         self.release(|state| state.usage.cached > state.cache_limit.saturating_mul(2).max(FAR_OVER), true);
     }
@@ -268,7 +274,9 @@ impl State {
     }
 
     fn reuse(&mut self, kind: MemoryKind, bytes: usize, timeline: Option<&Arc<Timeline>>) -> Option<Block> {
-        let blocks = self.cache.get_mut(&(kind, bytes)).filter(|_| self.cache_limit > 0)?;
+        // A block that was busy when the limit was lowered is still here.
+        let allowed = self.cache_limit > 0 && self.usage.in_use + bytes <= self.limit;
+        let blocks = self.cache.get_mut(&(kind, bytes)).filter(|_| allowed)?;
         let candidates = (0..blocks.len()).rev().take(BACKLOG).chain((blocks.len() > BACKLOG).then_some(0));
         let ready = candidates.into_iter().find(|&index| blocks[index].history.is_free_for(timeline));
         let backlog = if timeline.is_some() { BACKLOG } else { HOST_BACKLOG };
