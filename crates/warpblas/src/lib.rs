@@ -51,3 +51,11 @@ pub use crate::stream::{Completion, Event, Stream};
 pub use crate::view::{
     BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Scalar, ScalarMut, VectorMut, VectorRef, structure,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/refused.md")]
+mod refused {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/runtime.md")]
+mod runtime_manual {}

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use warpblas::{BatchMut, BatchRef, DeviceScalar, Engine, Handle, Matrix, Side, internal};
 
 use super::contexts::on_fresh_device;
-use super::{Checked, filled, require_all, sibling};
+use super::{Checked, filled, require_all, require_equal, sibling};
 use crate::{Context, Failure};
 
 const LARGEST: usize = 48;
@@ -66,6 +66,17 @@ fn churn(blas: &Handle, calls: usize, random: &mut SmallRng) -> Checked {
     }
     blas.gemm(1.0, &ones, &ones, 0.0, &mut c)?;
     require_all("the last product", blas, &c, LARGEST as f32)
+}
+
+/// The same calls, few enough for the emulator, which can tell exactly what is left of them.
+pub(super) fn leftovers(context: &Context) -> Checked {
+    let (blas, emulator) = (&context.handle, context.emulator.as_ref().ok_or("the GPU is not emulated")?);
+    let before = emulator.live();
+    blas.device().set_cache_limit(MIB);
+    churn(&sibling(blas)?, if context.quick { 300 } else { 3000 }, &mut SmallRng::seed_from_u64(context.seed))?;
+    context.note(format!("{} kernels", internal::compiled_kernels(blas.device())));
+    blas.device().trim();
+    require_equal("what the driver holds", emulator.live(), before)
 }
 
 pub(super) fn million_calls(context: &Context) -> Checked {

@@ -31,6 +31,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case("memory/unified", |context| memory::on_host(context, warpblas::MemoryKind::Unified)),
         case("memory/strided-transfers", memory::strided_transfers),
         case("memory/limit", memory::limit).needs(Need::Gpu).needs(Need::Solitude),
+        case("memory/leftovers", endurance::leftovers).needs(Need::Emulator),
         case("memory/million-calls", endurance::million_calls).needs(Need::RealGpu).needs(Need::Solitude),
     ]
 }

@@ -1,0 +1,12 @@
+//! Handles, streams and memory, on an emulated GPU whose work is put off, reordered and made to fail.
+
+mod everyday;
+mod failures;
+mod graphs;
+mod handles;
+mod interop;
+mod ordering;
+mod pool;
+mod rig;
+mod staging;
+mod transfers;
