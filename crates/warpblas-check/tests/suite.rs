@@ -44,6 +44,12 @@ fn runs_every_kernel() {
 }
 
 #[test]
+fn no_two_cases_have_the_same_name() {
+    let (cases, mut names) = (cases(), std::collections::HashSet::new());
+    assert_eq!(cases.iter().find(|case| !names.insert(case.name())).map(|case| case.name()), None);
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn passes_on_a_gpu_with_our_kernels() {
     assert_passed(&suite("cuda", Options { engine: Engine::Native, ..Options::default() }));

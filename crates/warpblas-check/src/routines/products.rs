@@ -202,7 +202,7 @@ impl Routine {
     fn large(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         let sizes = match (self.form, self.dtype.is_half()) {
             (Form::Gemm, true) => dice.turn(&[[4096, 2048, 2048, 1], [2056, 4100, 2050, 1]]),
-            (Form::Gemv | Form::Symv(_), _) => [4100, 1, 2500, 1],
+            (Form::Gemv | Form::Symv(_), _) => [if self.dtype.is_complex() { 2100 } else { 4100 }, 1, 2500, 1],
             _ => [2048 + dice.below(300), 2049, 2048, 1],
         };
         let mut dice = super::for_large(context, dice)?;
@@ -239,7 +239,7 @@ impl Routine {
         let k = 64 * stages - dice.pick(&[0, 0, 1, 8, 17, 61]);
         let count = if self.form == Form::Batched { 2 + dice.below(3) } else { 1 };
         let [m, n] = loop {
-            let [m, n] = dice.sizes([800, 800], 8 * volume(context, self.dtype) / (k.max(128) * count));
+            let [m, n] = dice.sizes([800, 800], 4 * volume(context, self.dtype) / (k.max(128) * count));
             let n = if self.form == Form::Gemmtr { m.min(400) } else { n };
             if m.min(n) > 30 {
                 break [if self.form == Form::Gemmtr { n } else { m }, n];

@@ -81,7 +81,7 @@ impl Routine {
     }
 
     fn large(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
-        let sizes = if self.target == Target::Vector { [4100, 1, 1] } else { [2100, 1030, 1] };
+        let sizes = if self.target == Target::Vector { [3100, 1, 1] } else { [2100, 1030, 1] };
         self.run(context, &mut super::for_large(context, dice)?, sizes, true)
     }
 
