@@ -34,6 +34,12 @@ struct Plan {
     kernels: Vec<String>,
 }
 
+impl Plan {
+    fn has(&self, part: &str) -> bool {
+        self.kernels.iter().any(|kernel| kernel.contains(part))
+    }
+}
+
 impl Trial {
     pub fn new(title: impl Into<String>, operands: Vec<Operand>) -> Self {
         Self { title: title.into(), operands, math: MathMode::Default, every_plan_with: None }
@@ -42,13 +48,18 @@ impl Trial {
     /// Runs the call in each way that reaches a kernel new to the case, and in one way at least.
     pub fn run(&self, context: &Context, dice: &mut Dice, invoke: Invoke<'_>, judge: Judge<'_>) -> Result<(), Failure> {
         let plans = self.plans(context, invoke).map_err(|error| self.describe(dice, None, &error.into()))?;
+        let is_reached = |part: &&str| plans.iter().any(|plan| plan.has(part));
+        if let Some(part) = self.every_plan_with.filter(|part| !is_reached(part)) {
+            return Err(self.describe(dice, plans.first(), &format!("no {part} kernel takes this call").into()));
+        }
         let drawn = if dice.one_in(2) { 0 } else { dice.below(plans.len()) };
         let repeats = context.emulator.is_none() || dice.one_in(EMULATED_REPEAT_ODDS);
         let is_due = !context.quick || dice.one_in(QUICK_ODDS);
         for (index, plan) in plans.iter().enumerate() {
-            let has = |part: &str| plan.kernels.iter().any(|kernel| kernel.contains(part));
             let is_new = plan.kernels.iter().any(|kernel| !context.kernels.lock().contains(kernel));
-            if self.every_plan_with.map_or(is_new || (is_due && index == drawn), |part| has(part) && (is_new || is_due))
+            if self
+                .every_plan_with
+                .map_or(is_new || (is_due && index == drawn), |part| plan.has(part) && (is_new || is_due))
             {
                 let outcome = self.attempt(&plan.blas, repeats && !context.quick, invoke, judge);
                 outcome.map_err(|failure| self.describe(dice, Some(plan), &failure))?;

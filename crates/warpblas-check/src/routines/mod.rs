@@ -21,7 +21,7 @@ const MATH_MODES: [MathMode; 5] =
 
 pub fn cases() -> Vec<Case> {
     let lists =
-        [element::<bf16>(), element::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
+        [half::<bf16>(), half::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
     lists.into_iter().flatten().collect()
 }
 
@@ -33,6 +33,10 @@ fn element<T: Element>() -> Vec<Case> {
         rotations::element_cases::<T>(),
     ];
     lists.into_iter().flatten().collect()
+}
+
+fn half<T: Element>() -> Vec<Case> {
+    element::<T>().into_iter().chain(products::half_cases::<T>()).collect()
 }
 
 fn field<T: Field>() -> Vec<Case> {

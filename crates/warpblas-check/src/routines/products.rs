@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use num_complex::Complex64;
-use warpblas::{Element, Field, Handle, MathMode, Result, Side};
+use warpblas::{Arithmetic, Element, Field, Handle, MathMode, Result, Side};
 use warpblas_core::{DType, Mirror};
 
 use super::{MATH_MODES, SIDES, is_sampled, volume};
@@ -23,6 +23,8 @@ enum Form {
     Batched,
     Gemmtr,
     Symm(Mirror),
+    /// The operator, with a symmetric factor.
+    Mul,
     /// syrk, or with two terms syr2k.
     RankK(Mirror, usize),
     Gemv,
@@ -71,13 +73,24 @@ pub fn element_cases<T: Element>() -> Vec<Case> {
             blas.gemv::<T, _>(alpha.scalar()?, a.triangle()?, x.vector()?, beta.scalar()?, y.vector_mut()?)
         }),
     ];
-    let mirrored: [(_, _, Call); 1] =
-        [("gemv_symmetric", Form::Symv(Mirror::Symmetric), |blas, _, [alpha, a, x, beta, y]| {
+    cases(T::DTYPE, &routines)
+}
+
+/// The only ways to the kernels for structured 16-bit matrices, which other types reach through symv and symm.
+pub fn half_cases<T: Element>() -> Vec<Case> {
+    let routines: [(_, _, Call); 2] = [
+        ("gemv_symmetric", Form::Symv(Mirror::Symmetric), |blas, _, [alpha, a, x, beta, y]| {
             blas.gemv::<T, _>(alpha.scalar()?, a.triangle()?.symmetric(), x.vector()?, beta.scalar()?, y.vector_mut()?)
-        })];
-    // Other types reach the same kernels through symv.
-    let mirrored = if T::DTYPE.is_half() { &mirrored[..] } else { &[] };
-    [&routines, mirrored].into_iter().flat_map(|routines| cases(T::DTYPE, routines)).collect()
+        }),
+        ("mul_symmetric", Form::Mul, |blas, side, [_, a, b, _, c]| {
+            let (a, b) = (a.triangle::<T>()?.symmetric(), b.matrix::<T>()?);
+            blas.copy(
+                &blas.as_default(|| if side == Side::Left { a.try_mul(b) } else { b.try_mul(a) })?,
+                c.matrix_mut()?,
+            )
+        }),
+    ];
+    cases(T::DTYPE, &routines)
 }
 
 pub fn field_cases<T: Field>() -> Vec<Case> {
@@ -175,7 +188,7 @@ struct Problem {
 impl Routine {
     fn any(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         let volume = volume(context, self.dtype);
-        let side = if let Form::Symm(_) = self.form { dice.turn(&SIDES) } else { Side::Left };
+        let side = if let Form::Symm(_) | Form::Mul = self.form { dice.turn(&SIDES) } else { Side::Left };
         let (long, short) = (5000, 600);
         let [m, n, k, count] = match self.form {
             Form::Gemm if dice.one_in(8) => dice.sizes([70, 70, long, 1], volume),
@@ -185,7 +198,7 @@ impl Routine {
             Form::Gemv if dice.one_in(3) => dice.sizes([long, 1, long, 1], volume / 8),
             Form::Gemv | Form::Gbmv | Form::Symv(_) => dice.sizes([short, 1, short, 1], volume / 8),
             Form::Ger(_) | Form::Syr(..) => dice.sizes([300, 300, 1, 1], volume / 16),
-            Form::Gemmtr | Form::Symm(_) | Form::RankK(..) => loop {
+            Form::Gemmtr | Form::Symm(_) | Form::Mul | Form::RankK(..) => loop {
                 let [order, other] = dice.sizes([300, 300], volume);
                 if order * order * other <= volume {
                     break [order, other, other, 1];
@@ -229,7 +242,7 @@ impl Routine {
         let epilogues = [Epilogue::Overwrite, Epilogue::Accumulate, Epilogue::Scattered];
         let epilogue = if self.form == Form::Gemmtr { dice.pick(&epilogues) } else { dice.turn(&epilogues) };
         if epilogue == Epilogue::Scattered {
-            (habits[2].step, habits[2].shift) = dice.pick(&[(1, 1), (1, 3), (2, 0), (-1, 0)]);
+            (habits[2].step, habits[2].shift) = dice.pick(&[(1, 0), (1, 1), (1, 3), (2, 0), (-1, 0)]);
         }
         if dice.one_in(3) {
             habits[dice.below(2)].spacing = Spacing::Shared;
@@ -237,15 +250,22 @@ impl Routine {
 
         let stages = 1 + dice.index * 7 % 10;
         let k = 64 * stages - dice.pick(&[0, 0, 1, 8, 17, 61]);
-        let count = if self.form == Form::Batched { 2 + dice.below(3) } else { 1 };
-        let [m, n] = loop {
-            let [m, n] = dice.sizes([800, 800], 4 * volume(context, self.dtype) / (k.max(128) * count));
+        let count = if self.form == Form::Batched { 2 + dice.below(2) } else { 1 };
+        let mut sizes = loop {
+            let [m, n] = dice.sizes([800, 800], 4 * volume(context, self.dtype) / (k.max(192) * count));
             let n = if self.form == Form::Gemmtr { m.min(400) } else { n };
             if m.min(n) > 30 {
                 break [if self.form == Form::Gemmtr { n } else { m }, n];
             }
         };
-        let batch = (self.form == Form::Batched).then_some(count);
+        // Whole tiles of c are copied only if its lines end on a multiple of 16 bytes, as well as starting on one.
+        let line = &mut sizes[usize::from(habits[2].by_rows)];
+        match epilogue {
+            _ if self.form == Form::Gemmtr => (),
+            Epilogue::Scattered => *line |= usize::from((habits[2].step, habits[2].shift) == (1, 0)),
+            _ => *line = line.next_multiple_of(8),
+        }
+        let ([m, n], batch) = (sizes, (self.form == Form::Batched).then_some(count));
         let mut shapes =
             [[m, k], [k, n], [m, n]].map(|[rows, cols]| Shape { batch, ..Shape::new(self.dtype, rows, cols) });
         if self.form == Form::Gemmtr {
@@ -273,6 +293,9 @@ impl Routine {
             Form::Gemm | Form::Batched => [shape(m, k).viewed(dice), shape(k, n).viewed(dice), shape(m, n)],
             Form::Gemmtr => {
                 [shape(m, k).viewed(dice), shape(k, m).viewed(dice), shape(m, m).halved(Mirror::None, dice)]
+            }
+            Form::Mul => {
+                return Self { form: Form::Symm(Mirror::Symmetric), ..self }.shapes(side, [m, n, k, count], dice);
             }
             Form::Symm(mirror) => {
                 let other = if side == Side::Left { shape(m, n) } else { shape(n, m) };
@@ -314,6 +337,10 @@ impl Routine {
     fn coefficients(self, dice: &mut Dice) -> [Operand; 2] {
         let (scalar, real) = (self.dtype.scalar(), self.dtype.real());
         let [alpha, beta] = match self.form {
+            Form::Mul => {
+                return [("alpha", 1.0), ("beta", 0.0)]
+                    .map(|(name, value)| Operand::constant(name, scalar, value.into(), dice));
+            }
             Form::RankK(Mirror::Hermitian, 1) | Form::Syr(Mirror::Hermitian, 1) => [real, real],
             Form::RankK(Mirror::Hermitian, _) => [scalar, real],
             _ => [scalar, scalar],
