@@ -162,8 +162,8 @@ impl Handle {
         let accesses = [Access::workspace(buffer, true)];
         match (self.device().gpu(), &self.mode) {
             _ if bytes == 0 => Ok(()),
-            // SAFETY: the buffer has that many bytes, and `submit` orders the work.
             (Some(gpu), _) => {
+                // SAFETY: the buffer has that many bytes, and `submit` orders the work.
                 self.submit(&accesses, |stream| unsafe { gpu.driver.zero(stream, buffer.address(), bytes) })
             }
             (None, Mode::Record(recorder)) => {

@@ -124,8 +124,8 @@ impl Handle {
         let packed = |buffer: &Arc<Buffer>| Operand::contiguous(buffer.address(), host.dtype, host.rows, host.cols);
         let near = bounce.map_or(host, packed);
         let far = scratch.map_or(device, |buffer| View { operand: packed(buffer), source: Source::Buffer(buffer) });
-        // SAFETY: the caller vouches for `host`, and the bounce buffer is this call's own.
         let on_host = |from, to| {
+            // SAFETY: the caller vouches for `host`, and the bounce buffer is this call's own.
             if bounce.is_some() { unsafe { warpblas_cpu::run(&Op::Map(Map::copy(from, to, 1))) } } else { Ok(()) }
         };
         let on_device = |from: View<'_>, to: View<'_>| match scratch {

@@ -84,7 +84,10 @@ fn a_result_that_was_only_recorded_or_planned_shows_no_old_memory() -> Result<()
         leave_a_secret()?;
         let graph = blas.capture(|blas| Matrix::from_view(blas, &x).map(|copy| results.push(copy.into_transpose())))?;
         leave_a_secret()?;
-        blas.explain(|blas| Ok(results.push(blas.as_default(|| warpblas::MatrixRef::from(&x).t() * 2.0))))?;
+        blas.explain(|blas| {
+            results.push(blas.as_default(|| warpblas::MatrixRef::from(&x).t() * 2.0));
+            Ok(())
+        })?;
         for result in &results {
             assert_eq!(result.to_row_major(blas)?, [0.0, 0.0]);
         }
