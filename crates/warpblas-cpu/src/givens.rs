@@ -3,7 +3,7 @@
 use num_complex::Complex64;
 use warpblas_core::{Element, Givens, ModifiedGivens};
 
-use crate::number::{Number, load, moderating_scale, store};
+use crate::number::{Number, load, power_of_two, store};
 
 pub unsafe fn plane<S: Number>(op: &Givens) {
     // SAFETY: the caller promises a scalar at each address, a real one at `c`.
@@ -22,6 +22,14 @@ pub unsafe fn plane<S: Number>(op: &Givens) {
     }
 }
 
+/// The power of two that brings the largest of `parts` near one. Another part then underflows only if
+/// its ratio to the largest does.
+fn unit_scale(parts: &[f64]) -> f64 {
+    let largest = parts.iter().fold(0.0, |largest, part| part.abs().max(largest));
+    let exponent = (largest.to_bits() >> 52) as i64 - 1023;
+    power_of_two(-exponent.clamp(-1022, 1022))
+}
+
 /// r, z, c and s. r has the sign of the larger input, and z encodes c and s in one number.
 fn real_rotation(a: f64, b: f64, rounds_to_zero: impl Fn(f64) -> bool) -> [f64; 4] {
     if b == 0.0 {
@@ -30,16 +38,18 @@ fn real_rotation(a: f64, b: f64, rounds_to_zero: impl Fn(f64) -> bool) -> [f64; 
     if a == 0.0 {
         return [b, 1.0, 0.0, 1.0];
     }
-    let scale = moderating_scale(Complex64::new(a, b));
+    let scale = unit_scale(&[a, b]);
     let a_leads = a.abs() > b.abs();
-    let r = (a * scale).hypot(b * scale).copysign(if a_leads { a } else { b });
-    let (c, s) = (a * scale / r, b * scale / r);
+    let scaled_r = (a * scale).hypot(b * scale).copysign(if a_leads { a } else { b });
+    let r = scaled_r / scale;
+    // Scaling would round a subnormal quotient twice, so it is kept for an r that is out of range.
+    let [c, s] = [a, b].map(|part| if r.is_normal() { part / r } else { part * scale / scaled_r });
     let z = match (a_leads, rounds_to_zero(c)) {
         (true, _) => s,
         (false, false) => 1.0 / c,
         (false, true) => 1.0,
     };
-    [r / scale, z, c, s]
+    [r, z, c, s]
 }
 
 /// r, c and s. r has the phase of `a`, and c is not negative.
@@ -48,9 +58,9 @@ fn complex_rotation(a: Complex64, b: Complex64) -> (Complex64, f64, Complex64) {
         return (a, 1.0, Complex64::ZERO);
     }
     // The phase gets a scale of its own, as the common one can flush a much smaller `a` to zero.
-    let alone = a * moderating_scale(a);
+    let alone = a * unit_scale(&[a.re, a.im]);
     let phase = if a == Complex64::ZERO { Complex64::ONE } else { alone / alone.norm() };
-    let scale = moderating_scale(a).min(moderating_scale(b));
+    let scale = unit_scale(&[a.re, a.im, b.re, b.im]);
     let (a, b) = (a * scale, b * scale);
     let length = a.norm().hypot(b.norm());
     (phase * length / scale, a.norm() / length, phase * (b.conj() / length))

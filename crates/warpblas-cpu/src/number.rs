@@ -154,7 +154,7 @@ pub const fn power_of_two(exponent: i64) -> f64 {
 
 /// A power of two that brings `z` to where squares and products of such numbers stay normal.
 #[inline]
-pub fn moderating_scale(z: Complex64) -> f64 {
+fn moderating_scale(z: Complex64) -> f64 {
     match z.re.abs().max(z.im.abs()) {
         size if size > power_of_two(400) => power_of_two(-600),
         size if size < power_of_two(-400) => power_of_two(600),
