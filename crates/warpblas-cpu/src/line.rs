@@ -182,8 +182,8 @@ pub unsafe fn exchange<T: Stored>(x: Line<T>, y: Line<T>, f: impl Fn(T, T) -> (T
     }
 }
 
-/// For each of `xs`, merges `term(x, y)` of every pair, in `LANES` independent runs where the lines are
-/// contiguous. Several `xs`, which must have one stride, share the loads of `y`.
+/// For each of `xs`, merges `term(x, y)` of every pair, in `LANES` independent runs whatever the
+/// strides. Several `xs`, which must have one stride, share the loads of `y`.
 #[inline(always)]
 pub unsafe fn fold<const LINES: usize, const LANES: usize, T: Stored, A: Copy>(
     (xs, y): ([Line<T>; LINES], Line<T>),
@@ -191,22 +191,34 @@ pub unsafe fn fold<const LINES: usize, const LANES: usize, T: Stored, A: Copy>(
     term: impl Fn(T, T) -> A,
     merge: impl Fn(A, A) -> A,
 ) -> [A; LINES] {
-    let chunks = if (xs[0].stride, y.stride) == (1, 1) { y.len / LANES } else { 0 };
+    let chunks = y.len / LANES;
     let mut totals = [identity; LINES];
     // SAFETY: every index is below the length, which the caller promises for all the lines.
     unsafe {
         if chunks > 0 {
-            let mut runs = [[identity; LANES]; LINES];
-            for chunk in 0..chunks {
-                let at = opaque(chunk).wrapping_mul(LANES);
-                let y: [T; LANES] = load(y.packed_at(at));
-                for line in 0..LINES {
-                    let x: [T; LANES] = load(xs[line].packed_at(at));
-                    for lane in 0..LANES {
-                        runs[line][lane] = merge(runs[line][lane], term(x[lane], y[lane]));
+            let runs = if (xs[0].stride, y.stride) == (1, 1) {
+                let mut runs = [[identity; LANES]; LINES];
+                for chunk in 0..chunks {
+                    let at = opaque(chunk).wrapping_mul(LANES);
+                    let y: [T; LANES] = load(y.packed_at(at));
+                    for line in 0..LINES {
+                        let x: [T; LANES] = load(xs[line].packed_at(at));
+                        for lane in 0..LANES {
+                            runs[line][lane] = merge(runs[line][lane], term(x[lane], y[lane]));
+                        }
                     }
                 }
-            }
+                runs
+            } else {
+                let mut runs = [[identity; LANES]; LINES];
+                for index in 0..chunks * LANES {
+                    let (lane, y) = (index % LANES, y.load(index));
+                    for line in 0..LINES {
+                        runs[line][lane] = merge(runs[line][lane], term(xs[line].load(index), y));
+                    }
+                }
+                runs
+            };
             // Left in view, this last step makes the compiler pair up lanes across vectors in the loop.
             for (total, mut lanes) in totals.iter_mut().zip(std::hint::black_box(runs)) {
                 for half in (0..LANES.ilog2()).rev().map(|level| 1 << level) {

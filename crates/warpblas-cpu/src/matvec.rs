@@ -2,15 +2,19 @@
 
 use std::ops::Range;
 
-use warpblas_core::{Element, Mirror, Operand, Result};
+use warpblas_core::{Element, Mirror, Operand, Result, Structure};
 
-use crate::line::{Line, add_multiples, around, dot, dots, element, intersection, vectorized, zip};
+use crate::line::{Line, add_multiples, around, dot, dots, element, exchange, intersection, vectorized, zip};
 use crate::number::{Factor, Number, Stored};
 use crate::pool::{self, Threads};
 use crate::{map, scratch};
 
 /// Lines of the matrix that are read together.
 const GROUP: usize = 4;
+/// The most terms of a row that are summed plainly, if they go one by one into a single sum.
+const COLUMN_PANEL: usize = 512;
+/// The same if rows are read along their length: they are summed in lanes, and short reads are slow.
+const ROW_PANEL: usize = 4096;
 
 /// `y = alpha a x + beta y`, for any structure and storage of `a`.
 pub unsafe fn product<T: Stored>(
@@ -30,7 +34,7 @@ pub unsafe fn product<T: Stored>(
                 let sums = Operand::contiguous(address, T::Wide::DTYPE, rows.len(), 1);
                 // SAFETY: the caller's promise; the scratch holds these rows, which no other task has.
                 unsafe {
-                    sum_rows(Line::contiguous(address, rows.len()), a, rows.clone(), x);
+                    sum_rows(Line::contiguous(address, rows.len()), a, rows.clone(), x)?;
                     map::finish::<T>(&y.block(rows, 0..1), alpha, &sums, beta)
                 }
             })
@@ -39,8 +43,8 @@ pub unsafe fn product<T: Stored>(
 }
 
 /// Sets `sums` to these rows of `a x`.
-unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usize>, x: Line<T>) {
-    let mirror = a.structure.mirror;
+unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usize>, x: Line<T>) -> Result<()> {
+    let Structure { below, above, mirror, .. } = a.structure;
     let diagonal_apart = a.structure.unit_diagonal || mirror != Mirror::None;
     // SAFETY: the caller's promise. A diagonal that is read here is stored.
     unsafe {
@@ -55,15 +59,51 @@ unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usiz
                 sums.set(i - rows.start, term);
             }
         }
-        add_stored(sums, a, rows.clone(), x, diagonal_apart);
-        if mirror != Mirror::None {
-            add_stored(sums, &crate::product::mirror_image(a), rows, x, true);
-        }
     }
+    // SAFETY: the caller's promise, and each line that this is given holds these rows.
+    let add_columns = |sums, cols: Range<usize>| unsafe {
+        add_stored(sums, a, [rows.clone(), cols.clone()], x, diagonal_apart);
+        if mirror != Mirror::None {
+            add_stored(sums, &crate::product::mirror_image(a), [rows.clone(), cols], x, true);
+        }
+    };
+    let panel = if a.runs_down_columns() && mirror == Mirror::None { COLUMN_PANEL } else { ROW_PANEL };
+    if a.cols.min((below + 1).saturating_add(above)) <= panel {
+        add_columns(sums, 0..a.cols);
+        return Ok(());
+    }
+    // A long sum would outgrow its terms and lose them, so each panel is summed apart. Panels start at
+    // the same columns for every block of rows.
+    let reach = below.max(above);
+    let reached = rows.start.saturating_sub(reach) / panel * panel..a.cols.min(rows.end.saturating_add(reach));
+    // SAFETY: the scratch is as long as `sums`, and is filled before it is read.
+    scratch::with_bytes(sums.len * size_of::<T::Wide>(), &mut |address| unsafe {
+        let pending = Line::contiguous(address, sums.len);
+        pending.fill(T::Wide::ZERO);
+        for cols in pool::pieces(reached.clone(), panel) {
+            add_columns(pending, cols);
+            exchange(sums, pending, add_with_remainder);
+        }
+        Ok(())
+    })
 }
 
-/// Adds the terms of `a x` that come from stored elements in these rows.
-unsafe fn add_stored<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usize>, x: Line<T>, skip_diagonal: bool) {
+/// A step of Kahan's summation: the new sum, and what rounding left out of it. An Inf leaves nothing out.
+#[inline(always)]
+fn add_with_remainder<S: Number>(sum: S, term: S) -> (S, S) {
+    let new = sum + term;
+    let remainder = term - (new - sum);
+    (new, remainder.kept_if(remainder.is_normal()))
+}
+
+/// Adds the terms of `a x` that come from stored elements in a block.
+unsafe fn add_stored<T: Stored>(
+    sums: Line<T::Wide>,
+    a: &Operand,
+    [rows, cols]: [Range<usize>; 2],
+    x: Line<T>,
+    skip_diagonal: bool,
+) {
     let first = rows.start;
     vectorized(
         #[inline(always)]
@@ -74,7 +114,7 @@ unsafe fn add_stored<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<us
                 let sums = |part: &Range<usize>| sums.part(part.start - first..part.end - first);
                 for_groups(
                     a,
-                    [rows, reached],
+                    [rows, intersection(reached, cols)],
                     skip_diagonal,
                     #[inline(always)]
                     |part, col| {
@@ -89,7 +129,7 @@ unsafe fn add_stored<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<us
                 let add = |row: usize, term| sums.set(row - first, sums.load(row - first) + term);
                 for_groups(
                     &across,
-                    [0..a.cols, rows],
+                    [cols, rows],
                     skip_diagonal,
                     #[inline(always)]
                     |part, row| {

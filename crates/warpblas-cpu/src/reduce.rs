@@ -67,7 +67,13 @@ fn tree<A: Copy + Send + Sync>(
         results[index].get_or_init(|| subtree(cuts.range(index), leaf, merge));
         Ok(())
     })?;
-    Ok(results.into_iter().filter_map(OnceLock::into_inner).reduce(merge).expect("a long vector has subtrees"))
+    let mut results = results.map(OnceLock::into_inner);
+    for step in (0..SUBTREES.ilog2()).map(|level| 1 << level) {
+        for left in (0..SUBTREES).step_by(2 * step) {
+            results[left] = results[left].into_iter().chain(results[left + step]).reduce(merge);
+        }
+    }
+    Ok(results[0].expect("a long vector has subtrees"))
 }
 
 /// The sum of `term(x, y)` over one leaf.

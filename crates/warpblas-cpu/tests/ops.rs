@@ -6,8 +6,8 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use warpblas_core::{
-    Batch, Coefficient, Element, Formula, Map, MathMode, Mirror, Op, Operand, Product, Reduce, Reduction, Structure,
-    Triangle, Triangular,
+    Batch, Coefficient, Element, Formula, Givens, Map, MathMode, Mirror, Op, Operand, Product, Reduce, Reduction,
+    Structure, Triangle, Triangular,
 };
 
 const NAN: Complex64 = Complex64::new(f64::NAN, f64::NAN);
@@ -195,6 +195,10 @@ fn products<T: Element>() {
     for (shape, kind) in [([530, 20, 520], 0), ([530, 20, 600], 1), ([530, 1, 600], 1), ([530, 0, 9], 2)] {
         check_product::<T>(rng, shape, kind);
     }
+    // Rows long enough to be summed in panels.
+    for _ in 0..4 {
+        check_product::<T>(rng, [9, 1, 9000], 0);
+    }
 }
 
 #[test]
@@ -348,5 +352,112 @@ fn norms_and_extremes_at_the_ends_of_the_range() {
         (x[3000], x[4500]) = (f64::NAN, f64::NAN);
         assert!(reduce::<f64>(vector(&x), Reduction::Norm).is_nan());
         assert_eq!([Reduction::MaxIndex, Reduction::MinIndex].map(|which| reduce::<u64>(vector(&x), which)), [3000; 2]);
+    }
+}
+
+/// `values[0]` at every place.
+fn broadcast<T: Element>(values: &[T], shape: [usize; 2]) -> Operand {
+    Operand::strided(values.as_ptr() as u64, T::DTYPE, shape, [0, 0])
+}
+
+#[test]
+fn a_reduction_has_the_same_bits_at_any_stride() {
+    for n in [17, 2048, 5000, 300_001] {
+        let x = vec![Complex64::new(0.1, -0.7); 2 * n];
+        let results = [1, 0, 2].map(|stride| {
+            let x = Operand { row_stride: stride, ..vector(&x[..n]) };
+            let sums = [Reduction::Sum, Reduction::Dot { y: x, sum: x.dtype }].map(|sum| reduce::<Complex64>(x, sum));
+            (reduce::<f64>(x, Reduction::Norm), reduce::<f64>(x, Reduction::AbsSum), sums)
+        });
+        assert_eq!(results, [results[0]; 3]);
+        let error = results[0].0 / (x[0].norm() * (n as f64).sqrt()) - 1.0;
+        assert!(error.abs() < 8.0 * f64::EPSILON, "{error:e} at {n}");
+    }
+}
+
+fn times_vector<T: Element>(a: Operand, x: Operand) -> Vec<T> {
+    let mut y = vec![T::from_c64(NAN); a.rows];
+    run(Op::Product(Product {
+        alpha: Coefficient::ONE,
+        a,
+        b: x,
+        beta: Coefficient::ZERO,
+        c: Operand::contiguous(y.as_mut_ptr() as u64, T::DTYPE, a.rows, 1),
+        symmetrized: false,
+        count: 1,
+        math: MathMode::Default,
+    }));
+    y
+}
+
+#[test]
+fn long_sums_keep_their_terms() {
+    let (n, ones) = (1 << 25, [1f32; 2]);
+    let x = broadcast(&ones, [n, 1]);
+    for reduction in [Reduction::Sum, Reduction::AbsSum, Reduction::Dot { y: x, sum: x.dtype }] {
+        assert_eq!(reduce::<f32>(x, reduction), n as f32);
+    }
+    // The first is read down its columns, and the second along its rows.
+    for row_stride in [0, 1] {
+        assert_eq!(times_vector::<f32>(Operand { row_stride, ..broadcast(&ones, [2, n]) }, x), [n as f32; 2]);
+    }
+}
+
+#[test]
+fn a_long_row_keeps_small_terms_and_an_infinity() {
+    let (n, ones) = (1 << 20, [1f32; 2]);
+    let mut x = vec![1f32; n];
+    // Beside 2^38, a whole panel of ones is less than half a unit in the last place.
+    for first in [2f32.powi(38), f32::INFINITY] {
+        x[0] = first;
+        for row_stride in [0, 1] {
+            let y = times_vector::<f32>(Operand { row_stride, ..broadcast(&ones, [2, n]) }, vector(&x));
+            assert_eq!(y, [first + n as f32; 2]);
+        }
+    }
+}
+
+#[test]
+fn wide_bands_are_summed_in_panels() {
+    let (n, width, one) = (5000, 4200, [1f32]);
+    let x: Vec<f32> = (0..n).map(|j| (j % 7) as f32).collect();
+    let before = |j: usize| (j / 7 * 21 + (0..j % 7).sum::<usize>()) as f32;
+    for (mirror, [below, above]) in MIRRORS.into_iter().flat_map(|mirror| [(mirror, [width, 0]), (mirror, [0, width])])
+    {
+        let structure = Structure { below, above, ..Structure::GENERAL };
+        let a = Operand { structure, ..broadcast(&one, [n, n]) }.mirrored(mirror);
+        let [left, right] = if mirror == Mirror::None { [below, above] } else { [width; 2] };
+        let expected = (0..n).map(|i| before(n.min(i + right + 1)) - before(i.saturating_sub(left)));
+        assert!(times_vector::<f32>(a, vector(&x)).into_iter().eq(expected), "{a:?}");
+    }
+}
+
+/// r, z, c and s.
+fn rotg<T: Element>(mut r: T, mut z: T) -> (T, T, f64, T) {
+    assert_eq!(T::DTYPE.real(), f64::DTYPE);
+    let (mut cosine, mut sine) = (f64::NAN, T::from_c64(NAN));
+    let [a, b, s] = [&raw mut r, &raw mut z, &raw mut sine].map(|at| at as u64);
+    run(Op::Givens(Givens { dtype: T::DTYPE, a, b, c: &raw mut cosine as u64, s }));
+    (r, z, cosine, sine)
+}
+
+#[test]
+fn a_rotation_keeps_the_smaller_input_at_any_distance() {
+    let power = |exponent: i32| 2f64.powi(exponent / 2) * 2f64.powi(exponent - exponent / 2);
+    for (high, low) in
+        (-1000..=1023).step_by(17).flat_map(|high| (-1074..high - 30).step_by(13).map(move |low| (high, low)))
+    {
+        let (large, small) = (power(high), -power(low));
+        let ratio = small / large;
+        assert_eq!(rotg(large, small), (large, ratio, 1.0, ratio), "2^{high}, 2^{low}");
+        let z = if ratio == 0.0 { 1.0 } else { 1.0 / ratio };
+        assert_eq!(rotg(small, large), (large, z, ratio, 1.0), "2^{low}, 2^{high}");
+
+        let (i, large, small) = (Complex64::I, Complex64::I * large, Complex64::from(small));
+        assert_eq!(rotg(large, small), (large, small, 1.0, i * ratio), "2^{high}, 2^{low}");
+        assert_eq!(rotg(small, large), (i * large, large, -ratio, i), "2^{low}, 2^{high}");
+    }
+    for unit in [f64::from_bits(1), 1.0, power(1021), 1.75 * power(1021)] {
+        assert_eq!(rotg(4.0 * unit, 3.0 * unit), (5.0 * unit, 0.6, 0.8, 0.6));
     }
 }
