@@ -208,7 +208,8 @@ pub unsafe fn fold<const LINES: usize, const LANES: usize, T: Stored, A: Copy>(
                         }
                     }
                 }
-                runs
+                // Left in view, the merging of lanes makes the compiler pair them up across vectors in the loop.
+                std::hint::black_box(runs)
             } else {
                 let mut runs = [[identity; LANES]; LINES];
                 for index in 0..chunks * LANES {
@@ -219,8 +220,7 @@ pub unsafe fn fold<const LINES: usize, const LANES: usize, T: Stored, A: Copy>(
                 }
                 runs
             };
-            // Left in view, this last step makes the compiler pair up lanes across vectors in the loop.
-            for (total, mut lanes) in totals.iter_mut().zip(std::hint::black_box(runs)) {
+            for (total, mut lanes) in totals.iter_mut().zip(runs) {
                 for half in (0..LANES.ilog2()).rev().map(|level| 1 << level) {
                     (0..half).for_each(|lane| lanes[lane] = merge(lanes[lane], lanes[lane + half]));
                 }
