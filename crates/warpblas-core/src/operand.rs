@@ -185,15 +185,16 @@ impl Operand {
             return false;
         }
         let mut steps = self.dimensions(count).map(|(size, stride)| (stride.unsigned_abs(), size));
-        steps.sort_unstable();
-        let steps: Vec<_> = steps.into_iter().filter(|&(_, size)| size > 1).collect();
+        // A dimension of one takes no step, so those go last and are cut off.
+        steps.sort_unstable_by_key(|&(stride, size)| (size == 1, stride));
+        let steps = &steps[..steps.partition_point(|&(_, size)| size > 1)];
         if let [(small @ 1.., small_count), (large, large_count)] = steps[..] {
             // The two directions first meet at the least common multiple of their strides.
             let common = gcd(small, large);
             return large / common < small_count && small / common < large_count;
         }
         let mut covered = 0usize;
-        steps.into_iter().any(|(stride, size)| {
+        steps.iter().any(|&(stride, size)| {
             let collides = stride <= covered;
             covered = covered.saturating_add(stride.saturating_mul(size - 1));
             collides
@@ -220,6 +221,19 @@ mod tests {
                 assert_eq!(a.reach(1), Some(*offsets.first().unwrap()..=*offsets.last().unwrap()));
             }
         }
+    }
+
+    #[test]
+    fn a_batch_must_nest_in_the_dimensions_that_take_steps() {
+        let overlaps = |shape, strides, stride, count| {
+            Operand { batch: Batch::Strided(stride), ..Operand::strided(0, DType::F32, shape, strides) }
+                .overlaps_itself(count)
+        };
+        assert!(!overlaps([2, 3], [1, 2], -6, 4));
+        assert!(overlaps([2, 3], [1, 2], 5, 4));
+        assert!(!overlaps([2, 3], [1, 2], 0, 1));
+        assert!(!overlaps([1, 3], [0, 2], 3, 2));
+        assert!(overlaps([1, 1], [7, 7], 0, 2));
     }
 
     #[test]
