@@ -2,7 +2,7 @@
 
 use warpblas_ptx::ir::Kernel;
 
-use crate::gemm::hopper::Hopper;
+use crate::gemm::hopper::{Hopper, Repack};
 use crate::gemm::portable::Portable;
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
@@ -80,6 +80,7 @@ families! {
     RotationSetup,
     Portable,
     Hopper,
+    Repack,
     Matvec,
     Solver,
 }

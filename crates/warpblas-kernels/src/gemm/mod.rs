@@ -1,4 +1,5 @@
 //! Matrix products.
 
 pub(crate) mod hopper;
+pub(crate) mod marks;
 pub(crate) mod portable;

@@ -1,12 +1,15 @@
 //! The product for every type, stride, alignment and structure: IEEE fused multiply-adds on tiles in
 //! shared memory. Each element is summed in the order of k, whatever the tile.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
+use super::marks::{MARK_LINES, Marks};
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision};
 use crate::variant::Family;
 
@@ -31,6 +34,10 @@ struct Args {
     c: MatrixArg,
     alpha: CoefficientArg,
     beta: CoefficientArg,
+    /// The part of k to sum over. It ends with k, or after a whole number of steps.
+    depth: [i64; 2],
+    /// Zero, or the [`Marks`] of the only columns to compute.
+    marks: u64,
     /// Down and across c.
     tiles: [u32; 2],
     /// For a and b: whether neighbouring threads should read down a column.
@@ -83,6 +90,11 @@ impl Portable {
         self.side() * self.share()
     }
 
+    /// Whether its tile is as long as a mark, so that it can finish what split `f32` leaves.
+    pub fn takes_marks(self) -> bool {
+        self.large && matches!(self.dtype, DType::F32 | DType::C32)
+    }
+
     fn number_bytes(self) -> u32 {
         self.dtype.scalar().bytes() as u32
     }
@@ -93,7 +105,7 @@ impl Portable {
     }
 
     /// A block for each tile of each product, which the planner has counted.
-    pub fn launch(self, product: &Product, blocks: u32) -> Launch {
+    pub fn launch(self, product: &Product, blocks: u32, depth: Range<usize>, marks: u64) -> Launch {
         let (a, b) = (product.a, product.b.t());
         let args = Args {
             a: a.into(),
@@ -101,6 +113,8 @@ impl Portable {
             c: product.c.into(),
             alpha: product.alpha.into(),
             beta: product.beta.into(),
+            depth: [depth.start as i64, depth.end as i64],
+            marks,
             tiles: self.tiles(product).map(|tiles| tiles as u32),
             runs_down: [a, b].map(|input| input.runs_down_columns().into()),
         };
@@ -120,18 +134,32 @@ impl Portable {
 
         let lag = corner[0] - corner[1];
         let stores_any = (lag - tile).lt(c.below) & (-lag - tile).lt(c.above);
-        when(stores_any, || {
+        // A bit for each group of the tile's columns that is to be computed.
+        let wanted = Var::<u32>::new(stores_any.select(val(!0), 0));
+        let marks = args.get(|args| &args.marks);
+        when(if self.takes_marks() { stores_any & marks.ne(0) } else { val(false) }, || {
+            let marks = Marks::new(marks, c.cols, down.cast(), index);
+            let marked = |group: u32| {
+                let col = (corner[1] + i64::from(group * MARK_LINES)).min(c.cols - 1);
+                marks.get(col, corner[0] / tile) << group
+            };
+            wanted.set((0..self.tile() / MARK_LINES).map(marked).fold(val(0), |all, one| all | one));
+        });
+        when(wanted.get().ne(0), || {
             let sums: Vec<_> = (0..self.share().pow(2)).map(|_| NumberVar::<F>::zero(dtype)).collect();
             let place = [thread_index() % self.side(), thread_index() / self.side()];
             let panels = [0, 1]
                 .map(|side| Panel::new(self, [a, b][side], corner[side], args.get(|args| &args.runs_down[side]).ne(0)));
             let [(a_start, a_end), (b_start, b_end)] = panels.each_ref().map(Panel::depth_range);
-            when(!alpha.is_zero(), || self.accumulate(&sums, &panels, place, a_start.max(b_start), a_end.min(b_end)));
+            let [start, end] = [0, 1].map(|bound| args.get(|args| &args.depth[bound]));
+            let (start, end) = (start.max(a_start).max(b_start), end.min(a_end).min(b_end));
+            when(!alpha.is_zero(), || self.accumulate(&sums, &panels, place, start, end));
 
             let beta = CoefficientArg::read::<F>(args.part(|args| &args.beta), dtype);
             let [rows, cols] = [0, 1].map(|side| self.own_indices(corner[side], place[side]));
             for (&col, sums) in cols.iter().zip(sums.chunks(rows.len())) {
-                when(col.lt(c.cols), || {
+                let group = (col - corner[1]).cast::<u32>() / MARK_LINES;
+                when(col.lt(c.cols) & ((wanted.get() >> group) & 1).ne(0), || {
                     let (first, last) = (col - c.above, (col + c.below).min(c.rows - 1));
                     for (&row, sum) in rows.iter().zip(sums) {
                         when(row.ge(first) & row.le(last), || {

@@ -1,6 +1,7 @@
 //! From an operation to launches.
 
 mod gemm;
+mod hopper;
 mod map;
 mod matvec;
 mod reduce;
@@ -45,7 +46,7 @@ pub struct Resources<'a> {
 
 impl Default for Resources<'_> {
     fn default() -> Self {
-        Self { scratch: 0, scratch_limit: 256 << 20, counters: 0, forced: None }
+        Self { scratch: 0, scratch_limit: 1 << 30, counters: 0, forced: None }
     }
 }
 
@@ -104,7 +105,7 @@ impl Planner<'_> {
     fn product(&mut self, product: Product) -> Result<()> {
         match matvec::as_matvec(product) {
             Some(product) => self.matvec(product),
-            None => self.gemm(product),
+            None => self.on_tensor_cores(product).unwrap_or_else(|| self.gemm(product)),
         }
     }
 

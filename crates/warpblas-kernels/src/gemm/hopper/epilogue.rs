@@ -3,20 +3,20 @@
 
 use std::marker::PhantomData;
 
-use warpblas_core::Operand;
+use warpblas_core::{Coefficient, Product};
 use warpblas_ptx::build::*;
 
 use super::input::{CHUNK, LINE_BYTES, has_aligned_rows, swizzled};
 use super::ring::Cursor;
 use super::schedule::Place;
 use super::{Hopper, Tile};
-use crate::parts::{Matrix, MatrixArg};
+use crate::parts::{MatrixArg, Number};
 
-const WARP_ROWS: u32 = 16;
+pub(super) const WARP_ROWS: u32 = 16;
 /// A warp's buffer: its rows of two chunks in 16 bits, or of one in `f32`.
 pub(super) const STAGING_BYTES: u32 = 2 * WARP_ROWS * LINE_BYTES;
 /// A thread's sums in one chunk.
-const SUMS: u32 = CHUNK / 2;
+pub(super) const SUMS: u32 = CHUNK / 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Epilogue {
@@ -35,9 +35,14 @@ impl Epilogue {
         ["store", "update", "scatter"][self as usize]
     }
 
-    /// Whether TMA can write `c`. It stores whole 16-byte chunks, so a ragged row would lose its padding.
-    pub fn can_copy(c: &Operand, count: usize) -> bool {
-        has_aligned_rows(c, count) && c.cols.is_multiple_of(8)
+    /// The fastest that can write the output of `product`.
+    pub fn of(&Product { ref c, count, beta, .. }: &Product) -> Self {
+        // TMA stores whole 16-byte chunks, so a row that ends inside one would lose its padding.
+        match has_aligned_rows(c, count) && c.cols.is_multiple_of(8) {
+            true if beta == Coefficient::ZERO => Self::Store,
+            true => Self::Update,
+            false => Self::Scatter,
+        }
     }
 
     /// The rows in the box of each of its maps of c: the one that stores, then the one that loads.
@@ -52,8 +57,8 @@ pub(super) struct Output<'a> {
     pub kernel: Hopper,
     pub c: Param<MatrixArg>,
     pub maps: &'a [Tensor],
-    pub alpha: Val<f32>,
-    pub beta: Val<f32>,
+    pub alpha: Number<f32>,
+    pub beta: Number<f32>,
 }
 
 impl<'a> Output<'a> {
@@ -67,7 +72,7 @@ impl<'a> Output<'a> {
     }
 
     fn reads_through_ring(&self) -> Val<bool> {
-        if self.kernel.epilogue == Epilogue::Update { self.beta.ne(0.0) } else { val(false) }
+        if self.kernel.epilogue == Epilogue::Update { !self.beta.is_zero() } else { val(false) }
     }
 
     /// The producer's part: the old tile follows the last step through the ring, so it arrives in time.
@@ -77,7 +82,7 @@ impl<'a> Output<'a> {
             for round in 0..self.rounds() {
                 cursor.fill(chunks * chunk_bytes, |stage, filled| {
                     for chunk in 0..chunks {
-                        let corner = [place.col + (round * chunks + chunk) * CHUNK, place.row, place.batch];
+                        let corner = [place.c_col + (round * chunks + chunk) * CHUNK, place.c_row, place.batch];
                         self.maps[1].load(corner, stage.offset(chunk * chunk_bytes), filled, None);
                     }
                 });
@@ -86,12 +91,12 @@ impl<'a> Output<'a> {
     }
 
     /// The part of consumer warp number `warp`.
-    pub fn writer<H: Half>(self, warp: Val<u32>, staging: Shared) -> Writer<'a, H> {
+    pub fn writer<H: Half>(self, warp: Val<u32>, buffer: Shared) -> Writer<'a, H> {
         let held = if self.kernel.epilogue == Epilogue::Scatter { 0 } else { self.kernel.tile.cols / 4 };
         Writer {
             output: self,
             first_row: warp * WARP_ROWS,
-            buffer: staging.offset(warp * STAGING_BYTES),
+            buffer,
             pairs: (0..held).map(|_| Var::new(0)).collect(),
             corner: [(); 3].map(|()| Var::new(0)),
             next_round: Var::new(self.rounds()),
@@ -116,11 +121,11 @@ pub(super) struct Writer<'a, H> {
 impl<H: Half> Writer<'_, H> {
     /// Takes over a tile's sums, which are then free. The tile before must have been flushed.
     pub fn take(&self, sums: &Accumulator, cursor: &mut Cursor, place: Place) {
-        let (output, row) = (&self.output, place.row + self.first_row);
+        let (output, place) = (&self.output, place.below(self.first_row));
         if output.kernel.epilogue == Epilogue::Scatter {
-            return self.scatter(sums, Place { row, ..place });
+            return output.scatter::<H>(&|index| sums.get(index), self.buffer, place);
         }
-        let scaled = |pair: u32| [0, 1].map(|half| sums.get(2 * pair + half) * output.alpha);
+        let scaled = |pair: u32| [0, 1].map(|half| sums.get(2 * pair + half) * output.alpha.re);
         let hold =
             |pair: u32, [low, high]: [Val<f32>; 2]| self.pairs[pair as usize].set(Val::round_pair::<H>(low, high));
         let add_old = || {
@@ -140,7 +145,7 @@ impl<H: Half> Writer<'_, H> {
                     let new = scaled(round * per_round + pair);
                     hold(
                         round * per_round + pair,
-                        [0, 1].map(|half| new[half] + old[half].cast::<f32>() * output.beta),
+                        [0, 1].map(|half| new[half] + old[half].cast::<f32>() * output.beta.re),
                     );
                 }
                 sync_warp();
@@ -150,7 +155,7 @@ impl<H: Half> Writer<'_, H> {
         branch(output.reads_through_ring(), add_old, || {
             (0..self.pairs.len() as u32).for_each(|pair| hold(pair, scaled(pair)))
         });
-        self.corner.iter().zip([place.col, row, place.batch]).for_each(|(held, now)| held.set(now));
+        self.corner.iter().zip([place.c_col, place.c_row, place.batch]).for_each(|(held, now)| held.set(now));
         self.next_round.set(0);
     }
 
@@ -200,43 +205,5 @@ impl<H: Half> Writer<'_, H> {
             commit_tensor_stores();
         });
         self.next_round.set(round + 1);
-    }
-
-    /// Turns each chunk in the buffer, so that the lanes of a warp hold neighbours along a row of c.
-    fn scatter(&self, sums: &Accumulator, place: Place) {
-        let Output { kernel, alpha, beta, .. } = self.output;
-        let (c, lane) = (Matrix::in_batch(self.output.c, kernel.dtype, place.batch.cast()), lane_index());
-        // The XOR puts the four rows that a half-warp writes into different banks.
-        let slot = |row: Val<u32>, col: Val<u32>| self.buffer.offset((row * CHUNK + (col ^ ((row & 3) * 8))) * 4);
-        for_range(0, val(kernel.tile.cols / CHUNK), 1, |chunk| {
-            sync_warp();
-            for number in 0..kernel.tile.cols / CHUNK {
-                when(chunk.eq(number), || {
-                    for pair in 0..SUMS / 2 {
-                        let values = [0, 1].map(|half| sums.get(number * SUMS + 2 * pair + half));
-                        slot(lane / 4 + pair % 2 * 8, (lane & 3) * 2 + pair / 2 * 8).store_vector(&values);
-                    }
-                });
-            }
-            sync_warp();
-            for_range(0, val(CHUNK), 32, |part| {
-                let (top, col) = (place.row.cast::<i64>(), (place.col + chunk * CHUNK + part + lane).cast::<i64>());
-                let within = |row: Val<i64>| (row - top).max(0).min(i64::from(WARP_ROWS)).cast::<u32>();
-                let (first, end) = (within(col - c.above), within((col + c.below + 1).min(c.rows)));
-                let stored = |row: u32| col.lt(c.cols) & first.le(row) & end.gt(row);
-                let (start, reads) = (c.at(top, col), beta.ne(0.0));
-                let at = |row: u32| start.offset(c.row_stride * i64::from(row));
-                // All loads start before the first store, which the compiler could not arrange by itself.
-                let old: Vec<Var<u16>> = (0..WARP_ROWS).map(|_| Var::new(0)).collect();
-                when(reads, || {
-                    (0..).zip(&old).for_each(|(row, old)| when(stored(row), || old.set(at(row).load::<u16>())))
-                });
-                for (row, old) in (0..).zip(old) {
-                    let new = slot(val(row), part + lane).load::<f32>() * alpha;
-                    let value = reads.select(new + old.get().bitcast::<H>().cast::<f32>() * beta, new);
-                    when(stored(row), || at(row).store(value.cast::<H>()));
-                }
-            });
-        });
     }
 }

@@ -20,21 +20,33 @@ pub(crate) enum Major {
 }
 
 impl Major {
-    /// Of an input whose columns run along k, if TMA can read it.
-    pub(super) fn of(input: &Operand, count: usize) -> Option<Self> {
-        let ways = [(Self::K, *input), (Self::MN, input.t())];
-        ways.into_iter().find(|(_, lines)| has_aligned_rows(lines, count)).map(|(major, _)| major)
-    }
-
     pub(super) fn letter(self, across: char) -> char {
         if self == Self::K { 'k' } else { across }
     }
+}
 
-    /// The map of an input of which a block fetches `rows` rows at a time.
-    pub(super) fn map(self, input: &Operand, count: usize, rows: u32) -> TensorMap {
-        match self {
-            Self::K => tensor_map(input, count, rows),
-            Self::MN => tensor_map(&input.t(), count, CHUNK),
+/// 16-bit matrices that TMA can read, whose columns run along k: a, or the transpose of b.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Feed {
+    pub matrix: Operand,
+    /// How many there are at the batch's stride. The pieces of one matrix follow one another.
+    pub planes: usize,
+    pub major: Major,
+}
+
+impl Feed {
+    /// A batch of `count` inputs as it is, if TMA can read that.
+    pub fn direct(matrix: Operand, count: usize) -> Option<Self> {
+        let ways = [(Major::K, matrix), (Major::MN, matrix.t())];
+        let (major, _) = ways.into_iter().find(|(_, lines)| has_aligned_rows(lines, count))?;
+        Some(Self { matrix, planes: if matrix.batch == Batch::Strided(0) { 1 } else { count }, major })
+    }
+
+    /// Its map, for blocks that fetch `rows` rows at a time.
+    pub(super) fn map(&self, rows: u32) -> TensorMap {
+        match self.major {
+            Major::K => tensor_map(&self.matrix, self.planes, rows),
+            Major::MN => tensor_map(&self.matrix.t(), self.planes, CHUNK),
         }
     }
 }
@@ -43,14 +55,12 @@ impl Major {
 pub(super) fn has_aligned_rows(matrix: &Operand, count: usize) -> bool {
     let Batch::Strided(batch_stride) = matrix.batch else { return false };
     let is_pitch = |stride: isize| (1..1 << 39).contains(&stride) && stride % 8 == 0;
-    // Coordinates are signed 32-bit numbers, and a tile may hang over the edge.
-    let fits = |size: usize| size < i32::MAX as usize - 1024;
-    matrix.is_general()
+    matrix.dtype.is_half()
+        && matrix.is_general()
         && matrix.address.is_multiple_of(16)
         && (matrix.cols == 1 || matrix.col_stride == 1)
         && (matrix.rows == 1 || is_pitch(matrix.row_stride))
         && (count == 1 || batch_stride == 0 || is_pitch(batch_stride))
-        && [matrix.rows, matrix.cols, count].into_iter().all(fits)
 }
 
 /// The map of matrices that pass [`has_aligned_rows`], in boxes of `box_rows` lines.
@@ -91,9 +101,9 @@ impl Input {
         Self { map: Tensor::declare(), major, rows, sharers, batch_step }
     }
 
-    /// Starts copying this block's part of the tile at `row` and `k` into `tile`.
-    pub fn load(&self, row: Val<u32>, k: Val<u32>, batch: Val<u32>, tile: Shared, filled: Mbarrier) {
-        let (part, batch) = (self.rows / self.sharers, batch * self.batch_step);
+    /// Starts copying this block's part of one piece of a tile into `tile`.
+    pub fn load(&self, [row, k, batch]: [Val<u32>; 3], piece: u32, tile: Shared, filled: Mbarrier) {
+        let (part, batch) = (self.rows / self.sharers, batch * self.batch_step + piece);
         let first = if self.sharers > 1 { cluster_rank() * part } else { val(0) };
         let ranks = (self.sharers > 1).then(|| (1 << self.sharers) - 1);
         let (row, tile) = (row + first, tile.offset(first * LINE_BYTES));

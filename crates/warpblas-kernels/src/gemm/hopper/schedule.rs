@@ -5,7 +5,7 @@
 //! so start on the columns of b that the band before has just used.
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{DType, Operand};
+use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::Tile;
@@ -20,20 +20,18 @@ pub(super) struct ScheduleArg {
     down: u32,
     across: u32,
     count: u32,
-    padding: u32,
+    /// Where in c the first tile lies.
+    corner: [u32; 2],
 }
 
 impl ScheduleArg {
-    /// Whether 32 bits can number the tiles, whatever their size.
-    pub fn can_cover(c: &Operand, count: usize) -> bool {
-        let tiles = [c.rows, c.cols].map(|size| size.div_ceil(Tile::SMALL.rows as usize));
-        tiles.into_iter().fold(count, usize::saturating_mul) < i32::MAX as usize / BAND as usize
+    pub fn new(tile: Tile, [rows, cols]: [usize; 2], count: usize) -> Self {
+        let (down, across) = (rows.div_ceil((tile.rows * tile.cluster) as usize), cols.div_ceil(tile.cols as usize));
+        Self { down: down as u32, across: across as u32, count: count as u32, corner: [0; 2] }
     }
 
-    pub fn new(tile: Tile, c: &Operand, count: usize) -> Self {
-        let (down, across) =
-            (c.rows.div_ceil((tile.rows * tile.cluster) as usize), c.cols.div_ceil(tile.cols as usize));
-        Self { down: down as u32, across: across as u32, count: count as u32, padding: 0 }
+    pub fn at(self, corner: [usize; 2]) -> Self {
+        Self { corner: corner.map(|index| index as u32), ..self }
     }
 
     pub fn units(self) -> u32 {
@@ -44,20 +42,30 @@ impl ScheduleArg {
 /// The corner of a block's tile, and its matrix in the batch. The tile may lie partly or wholly outside c.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
+    /// In the inputs, which may be panels.
     pub row: Val<u32>,
     pub col: Val<u32>,
+    /// In c.
+    pub c_row: Val<u32>,
+    pub c_col: Val<u32>,
     pub batch: Val<u32>,
+}
+
+impl Place {
+    pub fn below(self, rows: Val<u32>) -> Self {
+        Self { row: self.row + rows, c_row: self.c_row + rows, ..self }
+    }
 }
 
 pub(super) struct Schedule {
     tile: Tile,
     arg: Param<ScheduleArg>,
-    /// An output that may be a triangle, whose other units are skipped.
-    mask: Option<Param<MatrixArg>>,
+    /// An output that may be a triangle, whose other units are skipped; and the parts of its elements.
+    mask: Option<(Param<MatrixArg>, u32)>,
 }
 
 impl Schedule {
-    pub fn new(tile: Tile, arg: Param<ScheduleArg>, mask: Option<Param<MatrixArg>>) -> Self {
+    pub fn new(tile: Tile, arg: Param<ScheduleArg>, mask: Option<(Param<MatrixArg>, u32)>) -> Self {
         Self { tile, arg, mask }
     }
 
@@ -66,24 +74,22 @@ impl Schedule {
         let Tile { rows, cols, cluster, .. } = self.tile;
         let (down, across) = (self.arg.get(|arg| &arg.down), self.arg.get(|arg| &arg.across));
         let (per_matrix, per_band) = (down * across, across * BAND);
-        for_range(
-            block_index() / cluster,
-            per_matrix * self.arg.get(|arg| &arg.count),
-            block_count() / cluster,
-            |unit| {
-                let (batch, unit) = quotient_and_rest(unit, per_matrix);
-                let (band, unit) = quotient_and_rest(unit, per_band);
-                let (column, row) = quotient_and_rest(unit, (down - band * BAND).min(BAND));
-                let top = (band * BAND + row) * (rows * cluster);
-                let col = (band & 1).eq(0).select(column, across - 1 - column) * cols;
-                let stores_any = self.mask.map_or(val(true), |c| {
-                    let (c, lag) = (Matrix::new(c, DType::F16), top.cast::<i64>() - col.cast::<i64>());
-                    (lag - i64::from(cols)).lt(c.below) & (-lag - i64::from(rows * cluster)).lt(c.above)
-                });
-                let row = if cluster > 1 { top + cluster_rank() * rows } else { top };
-                when(stores_any, || body(Place { row, col, batch }));
-            },
-        );
+        let corner = [0, 1].map(|axis| self.arg.get(|arg| &arg.corner[axis]));
+        let units = per_matrix * self.arg.get(|arg| &arg.count);
+        for_range(block_index() / cluster, units, block_count() / cluster, |unit| {
+            let (batch, unit) = quotient_and_rest(unit, per_matrix);
+            let (band, unit) = quotient_and_rest(unit, per_band);
+            let (column, row) = quotient_and_rest(unit, (down - band * BAND).min(BAND));
+            let row = (band * BAND + row) * (rows * cluster);
+            let col = (band & 1).eq(0).select(column, across - 1 - column) * cols;
+            let place = Place { row, col, c_row: corner[0] + row, c_col: corner[1] + col, batch };
+            let stores_any = self.mask.map_or(val(true), |(c, parts)| {
+                let (c, lag) =
+                    (Matrix::new(c, DType::F16), place.c_row.cast::<i64>() - (place.c_col / parts).cast::<i64>());
+                (lag - i64::from(cols / parts)).lt(c.below) & (-lag - i64::from(rows * cluster)).lt(c.above)
+            });
+            when(stores_any, || body(if cluster > 1 { place.below(cluster_rank() * rows) } else { place }));
+        });
     }
 }
 
