@@ -1,7 +1,7 @@
 //! One call of a routine: it is planned, run and judged.
 
-use warpblas::internal::forcing;
 use warpblas::internal::kernels::FORCEABLE;
+use warpblas::internal::{forcing, limiting_scratch};
 use warpblas::{Handle, MathMode, Result};
 
 use crate::dice::Dice;
@@ -93,7 +93,9 @@ impl Trial {
         if !repeats {
             return Ok(());
         }
-        match after.iter().zip(self.execute(blas, invoke)?).find(|(first, second)| first.memory != second.memory) {
+        // With the least workspace that will do, since the bits may not depend on how much memory is free.
+        let again = self.execute(&limiting_scratch(blas.clone(), 0), invoke)?;
+        match after.iter().zip(again).find(|(first, second)| first.memory != second.memory) {
             Some((first, _)) => Err(format!("the same call left other bits in {} the second time", first.name).into()),
             None => Ok(()),
         }

@@ -16,7 +16,13 @@ pub fn accepting_host_memory(mut handle: Handle) -> Handle {
 
 /// A handle that, of the kernels able to run a step, prefers one whose name contains `part`.
 pub fn forcing(mut handle: Handle, part: &'static str) -> Handle {
-    handle.forced = Some(part);
+    handle.resources.forced = Some(part);
+    handle
+}
+
+/// A handle that plans as if only `bytes` of workspace could be had.
+pub fn limiting_scratch(mut handle: Handle, bytes: usize) -> Handle {
+    handle.resources.scratch_limit = bytes;
     handle
 }
 

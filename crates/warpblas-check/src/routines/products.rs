@@ -1,5 +1,7 @@
 //! Every routine that computes `c = alpha a b + beta c`.
 
+mod repacked;
+
 use std::cell::LazyCell;
 
 use num_complex::Complex64;
@@ -168,6 +170,7 @@ fn cases(dtype: DType, routines: &[(&'static str, Form, Call)]) -> Vec<Case> {
             let name = format!("{name}/{dtype}/hopper");
             cases.push(sweep(name, 1, move |context, dice| routine.hopper(context, dice)).needs(Need::Hopper));
         }
+        cases.extend(routine.repacked_cases());
         let trials = if form == Form::Gemm { 96 } else { 48 };
         cases.push(sweep(format!("{name}/{dtype}"), trials, move |context, dice| routine.any(context, dice)));
     }

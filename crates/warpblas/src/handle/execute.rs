@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use warpblas_core::{Map, Op, Operand, Reduce, Rotate};
-use warpblas_kernels::{COUNTER_BYTES, Plan, Resources};
+use warpblas_kernels::{COUNTER_BYTES, Plan};
 
 use super::call::{Access, Accesses};
 use super::{Handle, Mode};
@@ -68,7 +68,7 @@ impl Handle {
         gpu: &Gpu,
         accesses: &[Access<'_>],
     ) -> Result<()> {
-        let mut resources = Resources { forced: self.forced, ..Resources::default() };
+        let mut resources = self.resources;
         let mut program = P::plan(op, gpu, resources)?;
         if let Mode::Plan(dry_run) = &self.mode {
             dry_run.names.lock().extend(program.names());

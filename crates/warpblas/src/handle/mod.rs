@@ -12,6 +12,8 @@ mod transfer;
 use std::fmt;
 use std::sync::Arc;
 
+use warpblas_kernels::Resources;
+
 pub(crate) use self::call::{Access, Call};
 pub use self::defaults::{default_math_mode, set_default_math_mode};
 use self::dry_run::DryRun;
@@ -39,7 +41,8 @@ pub struct Handle {
     /// `None` follows the process's default.
     math: Option<MathMode>,
     mode: Mode,
-    pub(crate) forced: Option<&'static str>,
+    /// What each plan starts from. Only tests change it.
+    pub(crate) resources: Resources<'static>,
     pub(crate) stages_host_memory: bool,
 }
 
@@ -64,7 +67,14 @@ impl Handle {
     /// [`Engine::Cublas`] needs a real GPU and cuBLAS.
     pub fn on_stream(stream: Stream, engine: Engine) -> Result<Self> {
         let engine = engine.resolve(stream.device())?;
-        Ok(Self { stream, engine, math: None, mode: Mode::Run, forced: None, stages_host_memory: false })
+        Ok(Self {
+            stream,
+            engine,
+            math: None,
+            mode: Mode::Run,
+            resources: Resources::default(),
+            stages_host_memory: false,
+        })
     }
 
     /// A handle like this one on another stream of the same device.
