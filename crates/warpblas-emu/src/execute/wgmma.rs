@@ -99,9 +99,18 @@ impl Executor<'_> {
         let first_row = 16 * (warp.index % 4);
         let halves = [a.panel(first_row, &mut read)?, a.panel(first_row + 8, &mut read)?];
         let rows = std::array::from_fn(|row| Factors::new(wgmma.input, &halves[row / 8].map(|by_k| by_k[row % 8])));
+        let a_contents = Contents::of(halves.as_flattened().as_flattened());
         for (first_column, sums) in (0..).step_by(COLUMNS).zip(wgmma.accumulator.as_chunks().0) {
             let panel = b.panel(first_column, &mut read)?;
-            multiply_panel(wgmma, &rows, &panel, &mut warp.registers, *sums, accumulate);
+            // Tiles of small problems are mostly the zeros that TMA fills in, and those need no arithmetic.
+            if a_contents.gives_zeros_with(Contents::of(panel.as_flattened())) {
+                for &reg in sums {
+                    let before = if accumulate { *warp.registers.get::<f32>(reg) } else { [0.0; 32] };
+                    *warp.registers.get_mut(reg) = before.map(|sum| sum + 0.0);
+                }
+            } else {
+                multiply_panel(wgmma, &rows, &panel, &mut warp.registers, *sums, accumulate);
+            }
         }
         Ok(())
     }
@@ -121,6 +130,24 @@ impl Executor<'_> {
         }
         state.fences_at_use = warp.wgmma_fences;
         Ok(())
+    }
+}
+
+/// What is sure of some 16-bit factors, of either type.
+#[derive(Clone, Copy)]
+struct Contents {
+    zero: bool,
+    finite: bool,
+}
+
+impl Contents {
+    fn of(factors: &[u16]) -> Self {
+        let largest = factors.iter().fold(0, |largest, bits| largest.max(bits & 0x7FFF));
+        Self { zero: largest == 0, finite: largest < 0x7C00 }
+    }
+
+    fn gives_zeros_with(self, other: Self) -> bool {
+        (self.zero && other.finite) || (other.zero && self.finite)
     }
 }
 

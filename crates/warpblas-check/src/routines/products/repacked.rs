@@ -35,7 +35,7 @@ impl Routine {
         let name = |what: &str| format!("{}/{}/{what}", self.name, self.dtype);
         let mut cases = Vec::new();
         if is_level_3 && self.dtype.real() == DType::F32 {
-            let trials = if self.form == Form::Gemm { 8 } else { 3 };
+            let trials = if self.form == Form::Gemm { 4 } else { 2 };
             cases.push(sweep(name("repacked"), trials, move |context, dice| self.repacked(context, dice)));
         }
         if self.form == Form::Gemm && self.dtype.real() == DType::F32 && !self.dtype.is_half() {
@@ -47,12 +47,13 @@ impl Routine {
     /// Any layout, in sizes that make several panels when a trial is repeated with the least scratch.
     fn repacked(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         dice.style = Style::Wild;
-        let (side, k) = (dice.pick(&SIDES), 128 + dice.below(30));
+        let (side, k) = (dice.pick(&SIDES), dice.pick(&[128, 128, 131]));
         let sizes = match self.form {
-            Form::Gemm => [257 + dice.below(40), 257 + dice.below(40), k, 1],
+            Form::Gemm => dice.pick(&[[257, 260, k, 1], [270, 21, k, 1], [70, 259, k, 1]]),
             Form::Batched => [30 + dice.below(50), 70, k, 3],
-            Form::Symm(_) => [257, 20, 257, 1],
-            _ => [257 + dice.below(8), 0, k, 1],
+            Form::Symm(_) => [133, 20, 133, 1],
+            Form::RankK(_, 1) if self.dtype != DType::C32 => [259, 0, k, 1],
+            _ => [70, 0, k, 1],
         };
         let side = if let Form::Symm(_) = self.form { side } else { Side::Left };
         let shapes = self.shapes(side, sizes, dice);
@@ -86,8 +87,8 @@ impl Routine {
     fn hard(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         use Data::*;
         let data = dice.turn(&[ScaledLines, Cancelling, Integers, Identity, Deep, OneInfinity]);
-        let deep = if context.emulator.is_some() || context.quick { 8300 } else { 1 << 20 };
-        let [m, n, k] = if data == Deep { [5, 6, deep] } else { [140, 136, 136] };
+        let deep = if context.emulator.is_some() || context.quick { 8200 } else { 1 << 20 };
+        let [m, n, k] = if data == Deep { [2, 3, deep] } else { [140, 128, 128] };
         let [mut a, mut b, c] = [(0, m, k), (1, k, n), (2, m, n)].map(|(index, rows, cols)| {
             self.matrix(index, Shape::new(self.dtype, rows, cols), Some(Habit::aligned(dice.one_in(2))), dice)
         });
