@@ -9,8 +9,11 @@ use crate::gemm::portable::Portable;
 
 impl Planner<'_> {
     /// A product with no banded or packed operand, with each element summed in the order of k.
-    pub(super) fn gemm(&mut self, product: Product) -> Result<()> {
-        let product = if product.c.runs_down_columns() { product } else { product.t() };
+    ///
+    /// It is computed as its transpose unless `upright`. That should follow the way c runs, and it changes
+    /// the bits of a complex result, so all panels of one product are given the same.
+    pub(super) fn gemm(&mut self, product: Product, upright: bool) -> Result<()> {
+        let product = if upright { product } else { product.t() };
         let [small, large] = portable_kernels(&product);
         let fills_tile = product.c.rows.min(product.c.cols) > large.tile() as usize / 2;
         let fills_gpu = blocks(large, &product) >= self.gpu.multiprocessors as usize / 2;

@@ -105,7 +105,7 @@ impl Planner<'_> {
     fn product(&mut self, product: Product) -> Result<()> {
         match matvec::as_matvec(product) {
             Some(product) => self.matvec(product),
-            None => self.on_tensor_cores(product).unwrap_or_else(|| self.gemm(product)),
+            None => self.on_tensor_cores(product).unwrap_or_else(|| self.gemm(product, product.c.runs_down_columns())),
         }
     }
 

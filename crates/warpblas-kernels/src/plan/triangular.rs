@@ -39,7 +39,7 @@ impl Planner<'_> {
                     planner.op(Op::Map(copy))?;
                     match division {
                         Some(division) => planner.divided_matvec(product, division)?,
-                        None => planner.gemm(product)?,
+                        None => planner.gemm(product, whole.b.runs_down_columns())?,
                     }
                 }
             }
