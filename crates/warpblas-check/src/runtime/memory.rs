@@ -62,6 +62,9 @@ pub(super) fn strided_transfers(context: &Context) -> Checked {
 
 /// Under a limit, workspace shrinks with no change of bits, the hook can make room, and a refusal harms nothing.
 pub(super) fn limit(context: &Context) -> Checked {
+    if context.handle.engine() == warpblas::Engine::Cublas {
+        return Err(crate::Failure::skip("cuBLAS's workspace has one size, so that its bits stay the same"));
+    }
     on_fresh_device(context, |blas| {
         let (device, order) = (blas.device(), 3 * slow_order(context) / 2);
         let bytes = 4 * order * order;

@@ -148,6 +148,7 @@ pub(super) type Scalar = Reals<2>;
 
 impl Scalar {
     pub fn of(value: Complex64, dtype: DType) -> Self {
-        Self::new([value.re, value.im], dtype)
+        // cuBLAS tells a zero beta by its bits, and reads the output for -0. Adding zero drops that sign.
+        Self::new([value.re + 0.0, value.im + 0.0], dtype)
     }
 }

@@ -115,7 +115,7 @@ macro_rules! routines {
 routines! {
     Copy "Scopy_v2 Dcopy_v2 Ccopy_v2 Zcopy_v2" (n: Size, x: Address, incx: Size, y: Address, incy: Size);
     Swap "Sswap_v2 Dswap_v2 Cswap_v2 Zswap_v2" (n: Size, x: Address, incx: Size, y: Address, incy: Size);
-    Scal "Sscal_v2 Dscal_v2 Cscal_v2 Zscal_v2 Csscal_v2 Zdscal_v2" (n: Size, alpha: Scalar, x: Address, incx: Size);
+    Scal "Sscal_v2 Dscal_v2 Cscal_v2 Zscal_v2" (n: Size, alpha: Scalar, x: Address, incx: Size);
     ScalEx "ScalEx" (n: Size, alpha: Scalar, alpha_type: DType, x: Address, x_type: DType, incx: Size, compute: DType);
     Axpy "Saxpy_v2 Daxpy_v2 Caxpy_v2 Zaxpy_v2" (n: Size, alpha: Scalar, x: Address, incx: Size, y: Address, incy: Size);
     AxpyEx "AxpyEx" (

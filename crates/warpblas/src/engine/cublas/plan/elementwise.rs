@@ -58,13 +58,13 @@ impl Planner {
     }
 
     fn scal(&mut self, alpha: Coefficient, out: Operand) -> Option<()> {
-        let (n, dtype, x, value) = (out.rows, out.dtype, Vector::of(out)?, on_host(alpha)?);
-        let alpha = Scalar::of(value, dtype);
+        let (n, dtype, x) = (out.rows, out.dtype, Vector::of(out)?);
+        let alpha = weight(alpha, dtype)?;
         let routine = match dtype.is_half() {
             true => Routine::ScalEx(n, alpha, DType::F32, x.address, dtype, x.inc, DType::F32),
             false => Routine::Scal(n, alpha, x.address, x.inc),
         };
-        self.vectors(routine, dtype, value.im == 0.0)
+        self.vectors(routine, dtype, false)
     }
 
     fn axpy(&mut self, alpha: Coefficient, x: Operand, out: Operand) -> Option<()> {

@@ -199,7 +199,7 @@ fn scaling_keeps_nans_and_the_parts_of_a_complex_number_apart() {
     let [x, y] = [A, C].map(|address| Operand::contiguous(address, DType::C32, 9, 1));
     let axpy = |alpha| map(Formula::Combine { alpha, x, beta: Coefficient::ONE, y });
     assert_eq!(map(Formula::Scale { alpha: Coefficient::ZERO }), "ours");
-    assert_eq!(map(Formula::Scale { alpha: TWO }), "cublasCsscal");
+    assert_eq!(map(Formula::Scale { alpha: TWO }), "ours");
     assert_eq!([axpy(TWO), axpy(Coefficient::Host(Complex64::I))], ["ours", "cublasCaxpy"]);
 }
 
