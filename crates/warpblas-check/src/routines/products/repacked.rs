@@ -46,6 +46,9 @@ impl Routine {
 
     /// Any layout, in sizes that make several panels when a trial is repeated with the least scratch.
     fn repacked(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+        // Only gemm's input orders are crossed, since each pair has a kernel. All else is left to chance.
+        let crossed = (self.form == Form::Gemm).then(|| [dice.turn(&[false, true]), dice.turn(&[false, true])]);
+        let dice = &mut Dice::new(dice.bits(), dice.below(1 << 16));
         dice.style = Style::Wild;
         let (side, k) = (dice.pick(&SIDES), dice.pick(&[128, 128, 131]));
         let sizes = match self.form {
@@ -59,16 +62,10 @@ impl Routine {
         let shapes = self.shapes(side, sizes, dice);
         let matrices = [0, 1, 2].map(|index| {
             let habit = Habit::draw(&shapes[index], if index == 2 { Role::Output } else { Role::Input }, dice);
-            // gemm crosses the orders of its inputs, each pair of which has a kernel of its own.
-            let crossed = self.form == Form::Gemm && index < 2;
-            let by_rows = if crossed { dice.turn(&[false, true]) != shapes[index].transposed } else { habit.by_rows };
-            let line_step = if crossed { 1 } else { habit.line_step };
-            let habit = Habit { by_rows, line_step, step: if crossed { 1 } else { habit.step }, shift: 1, ..habit };
-            let habit = if self.form == Form::Gemm && index == 2 {
-                Habit { by_rows: !shapes[2].transposed, ..habit }
-            } else {
-                habit
-            };
+            let habit = crossed.map_or(Habit { shift: 1, ..habit }, |[a, b]| Habit {
+                shift: 1,
+                ..Habit::aligned([a, b, true][index] != shapes[index].transposed)
+            });
             self.matrix(index, shapes[index], Some(habit), dice)
         });
         let mut coefficients = self.coefficients(dice);
