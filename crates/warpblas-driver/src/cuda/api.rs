@@ -35,6 +35,7 @@ pub(super) const SWIZZLE_128B: c_uint = 3;
 pub(super) const L2_PROMOTION_128B: c_uint = 2;
 
 /// `CUtensorMap`.
+#[derive(Clone, Copy)]
 #[repr(C, align(128))]
 pub(super) struct EncodedTensorMap(pub [u64; 16]);
 

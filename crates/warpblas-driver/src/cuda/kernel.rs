@@ -1,5 +1,6 @@
 //! Compiling and launching kernels.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::mem::MaybeUninit;
 
@@ -11,7 +12,18 @@ use super::Cuda;
 use super::api::{self, EncodedTensorMap, LaunchAttribute, LaunchConfig, Opaque};
 use crate::StreamId;
 
-const MOST_TENSOR_MAPS: usize = 8;
+const MOST_TENSOR_MAPS: usize = 4;
+
+/// Tensor maps that a thread keeps encoded. Programs call on the same buffers again and again, and
+/// encoding is a good part of what a small product costs the host.
+const REMEMBERED_MAPS: usize = 32;
+
+/// The id of a context, a map, and its encoding there.
+type Remembered = Option<(u64, TensorMap, EncodedTensorMap)>;
+
+thread_local! {
+    static ENCODED: RefCell<[Remembered; REMEMBERED_MAPS]> = const { RefCell::new([None; REMEMBERED_MAPS]) };
+}
 
 /// A loaded kernel, with what each launch needs of its header.
 #[derive(Clone, Copy)]
@@ -58,9 +70,10 @@ impl Cuda {
     pub(super) unsafe fn start(&self, stream: StreamId, function: Function, launch: &Launch) -> Result<()> {
         let mut maps = [const { MaybeUninit::<EncodedTensorMap>::uninit() }; MOST_TENSOR_MAPS];
         let mut arguments = [std::ptr::null::<c_void>(); MOST_TENSOR_MAPS + 1];
-        for ((map, encoded), argument) in launch.tensor_maps.iter().zip(&mut maps).zip(&mut arguments) {
-            self.encode(map, encoded)?;
-            *argument = encoded.as_ptr().cast();
+        for (position, ((map, encoded), argument)) in
+            launch.tensor_maps.iter().zip(&mut maps).zip(&mut arguments).enumerate()
+        {
+            *argument = std::ptr::from_ref(encoded.write(self.encoded(position, map)?)).cast();
         }
         arguments[launch.tensor_maps.len()] = launch.params.as_ptr().cast();
         let mut early = LaunchAttribute { id: api::LAUNCH_PROGRAMMATIC_SERIALIZATION, padding: 0, value: [0; 16] };
@@ -79,7 +92,17 @@ impl Cuda {
         self.api.check("launching a kernel", status)
     }
 
-    fn encode(&self, map: &TensorMap, encoded: &mut MaybeUninit<EncodedTensorMap>) -> Result<()> {
+    fn encoded(&self, position: usize, map: &TensorMap) -> Result<EncodedTensorMap> {
+        // The maps of one launch never share a slot.
+        let hash = (map.address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize;
+        ENCODED.with_borrow_mut(|remembered| match &mut remembered[(4 * hash + position) % REMEMBERED_MAPS] {
+            Some((context, known, encoded)) if *context == self.context.id && known == map => Ok(*encoded),
+            slot => Ok(slot.insert((self.context.id, *map, self.encode(map)?)).2),
+        })
+    }
+
+    fn encode(&self, map: &TensorMap) -> Result<EncodedTensorMap> {
+        let mut encoded = EncodedTensorMap([0; 16]);
         // Copies only move bits, so the unsigned type of each size serves.
         let data_type = if map.element_bytes == 8 { 4 } else { map.element_bytes / 2 };
         let swizzle = if map.swizzle == Swizzle::Bytes128 { api::SWIZZLE_128B } else { 0 };
@@ -87,7 +110,7 @@ impl Cuda {
         // SAFETY: each array has an entry for each of three dimensions, less one for the strides.
         let status = unsafe {
             (self.api.cuTensorMapEncodeTiled)(
-                encoded.as_mut_ptr(),
+                &raw mut encoded,
                 data_type,
                 3,
                 map.address,
@@ -101,6 +124,6 @@ impl Cuda {
                 zero_fill,
             )
         };
-        self.api.check("describing a matrix to the copy engine", status)
+        self.api.check("describing a matrix to the copy engine", status).map(|()| encoded)
     }
 }
