@@ -1,5 +1,6 @@
 //! What is measured, and the figures that it should reach on an H100. A section is a function that lists rows.
 
+mod every_product;
 mod first_product;
 mod other_routines;
 
@@ -15,7 +16,7 @@ pub const MIB: f64 = (1 << 20) as f64;
 const MEMORY_LIMIT: f64 = 3.2e12;
 
 pub fn all() -> Vec<Row> {
-    [first_product::rows(), other_routines::rows(|size| size)].into_iter().flatten().collect()
+    [first_product::rows(), every_product::rows(), other_routines::rows(|size| size)].into_iter().flatten().collect()
 }
 
 pub struct Row {
@@ -73,7 +74,7 @@ impl Row {
     /// A row that times a routine in `T` on the GPU. If it must only reach a rate, it needs no peer.
     fn on_device<T: Element>(name: String, build: Build, work: Work, targets: [Target; 2]) -> Self {
         // The tensor cores' rates: f32 has that of TF32.
-        let (limit, copies) = match (work, size_of::<T>()) {
+        let (limit, copies) = match (work, size_of::<T>().min(size_of::<T::Real>())) {
             (Work::Flops(_), 2) => (Some(790e12), 1),
             (Work::Flops(_), 4) => (Some(400e12), 1),
             (Work::Flops(_), _) => (Some(60e12), 1),
