@@ -1,6 +1,6 @@
 //! gemm, symm, syrk and their kin. The scalars are on the host and `c` is column-major; inputs may be copied.
 
-use warpblas_core::{Mirror, Product};
+use warpblas_core::{Coefficient, Map, Mirror, Operand, Product};
 
 use super::layout::{Dense, Form, both_triangles, fits_grid, reflected};
 use super::{Planner, math_for_lists, require, scalar, shares};
@@ -83,6 +83,12 @@ impl Planner {
             }
         };
         let c = plain(c)?;
+        if hermitian && symmetrized && product.beta != Coefficient::ZERO {
+            // cuBLAS's her2k lets the diagonal's imaginary parts into the result.
+            let (real, step) = (dtype.real(), 2 * (c.ld as isize + 1));
+            let imaginary = Operand::strided(c.address + real.bytes() as u64, real, [n, 1], [step, 0]);
+            self.native(Map::rescale(imaginary, Coefficient::ZERO, 1));
+        }
         let routine = match symmetrized {
             true => Routine::Syr2k(uplo, trans, n, k, alpha, a.address, a.ld, b.address, b.ld, beta, c.address, c.ld),
             false => Routine::Syrk(uplo, trans, n, k, alpha, a.address, a.ld, beta, c.address, c.ld),
