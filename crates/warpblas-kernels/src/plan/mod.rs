@@ -9,7 +9,7 @@ mod triangular;
 mod update;
 
 use smallvec::SmallVec;
-use warpblas_core::{Error, ErrorKind, Op, Product, Result};
+use warpblas_core::{Error, ErrorKind, Op, Operand, Product, Result};
 use warpblas_ptx::Launch;
 
 use crate::Variant;
@@ -105,6 +105,9 @@ impl Planner<'_> {
     fn product(&mut self, product: Product) -> Result<()> {
         match matvec::as_matvec(product) {
             Some(product) => self.matvec(product),
+            None if [product.a, product.b, product.c].iter().any(Operand::is_packed) => {
+                Err(Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices"))
+            }
             None => self.on_tensor_cores(product).unwrap_or_else(|| self.gemm(product, product.c.runs_down_columns())),
         }
     }

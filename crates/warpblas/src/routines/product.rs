@@ -70,9 +70,12 @@ impl<'a> Call<'a> {
     ) -> Result<()> {
         self.require_square((name, c))?;
         self.require_product([a, b, (name, c)])?;
-        if c.operand.structure.is_banded() || (c.operand.is_packed() && a.1.operand.cols > 1) {
-            let text =
-                format_args!("{name} must be a whole triangle, and can be packed only for an update of rank 1 or 2");
+        if c.operand.structure.is_banded()
+            || (c.operand.is_packed() && (a.1.operand.cols > 1 || c.operand.dtype.is_half()))
+        {
+            let text = format_args!(
+                "{name} must be a whole triangle, and can be packed only for an update of rank 1 or 2, in 32 bits or more"
+            );
             return Err(self.error(ErrorKind::Unsupported, text));
         }
         let product = self.product(alpha, [a, b], beta, (name, c.map(|c| c.mirrored(mirror))));
