@@ -78,7 +78,7 @@ type NamedBatch<'a> = (&'static str, Members<'a>);
 impl<'a> Call<'a> {
     fn multiply_each(&mut self, alpha: Coefficient, beta: Coefficient, batches: [NamedBatch<'a>; 3]) -> Result<()> {
         let (count, math) = (self.common_count(&batches)?, self.handle.math_mode());
-        if count == 0 {
+        if batches.iter().any(|(_, members)| members.is_empty_list()) {
             return Ok(());
         }
         self.require_product(batches.each_ref().map(|(name, members)| (*name, members.first)))?;
@@ -89,7 +89,7 @@ impl<'a> Call<'a> {
 
     fn solve_each(&mut self, side: Side, alpha: Coefficient, batches: [NamedBatch<'a>; 2]) -> Result<()> {
         let (count, math, a) = (self.common_count(&batches)?, self.handle.math_mode(), batches[0].1.first);
-        if count == 0 {
+        if batches.iter().any(|(_, members)| members.is_empty_list()) {
             return Ok(());
         }
         self.require_side(side, a, ("b", batches[1].1.first))?;

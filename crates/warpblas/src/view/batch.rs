@@ -65,6 +65,11 @@ impl<'a> Members<'a> {
         Ok(members)
     }
 
+    /// Whether there is no first member, and so no shape or device to check.
+    pub fn is_empty_list(&self) -> bool {
+        self.count == 0 && self.first.operand.address == 0 && matches!(self.first.source, Source::Host)
+    }
+
     pub fn map(self, change: impl FnOnce(Operand) -> Operand) -> Self {
         Self { first: self.first.map(change), ..self }
     }
