@@ -108,7 +108,8 @@ impl Handle {
                 self.exchange_panel(gpu, panel(host), device.map(panel), bounce.as_ref(), scratch.as_ref(), upload)
             }?;
         }
-        Ok(())
+        // The last panel's kernel too, since nothing else orders memory that is not ours.
+        if upload && scratch.is_some() { self.stream.synchronize() } else { Ok(()) }
     }
 
     /// Copies through `bounce` on the host and `scratch` on the device, where those sides need repacking.
@@ -151,9 +152,12 @@ impl Handle {
             true => region(Direction::HostToDevice, &host, &device.operand),
             false => region(Direction::DeviceToHost, &device.operand, &host),
         };
-        // SAFETY: the caller vouches for the host's side until the wait below, which fails only when the work has stopped.
+        // SAFETY: the caller vouches for the host's side until the wait below has seen the work end.
         self.submit(&[Access::operand(device, upload)], |stream| unsafe { gpu.driver.copy(stream, &region) })?;
-        self.stream.synchronize()
+        // Another thread may have begun to capture an adopted stream just now, and the borrow ends with this call.
+        self.stream
+            .synchronize()
+            .inspect_err(|_| self.stream.timeline().into_iter().for_each(|timeline| timeline.synchronize_at_any_cost()))
     }
 
     /// Copies to or from pinned memory with the copy engine, which leaves the multiprocessors free.

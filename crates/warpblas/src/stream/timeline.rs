@@ -96,7 +96,6 @@ impl Timeline {
 
     /// Returns once the stream's work is over or has stopped. A capture that stands in the way is thrown away,
     /// or waited out if only its own thread may end it.
-    #[cfg(feature = "cudarc-0_19")]
     pub fn synchronize_at_any_cost(&self) {
         while self.synchronize().is_err_and(|error| error.kind() == ErrorKind::Capture) {
             if let State::Live = *self.state.read() {
