@@ -12,6 +12,8 @@ pub(super) type Opaque = u64;
 const _: () = assert!(size_of::<*const c_void>() == size_of::<Opaque>());
 
 pub(super) const OUT_OF_MEMORY: c_int = 2;
+const STUB_LIBRARY: c_int = 34;
+const NO_DEVICE: c_int = 100;
 pub(super) const NOT_READY: c_int = 600;
 const CAPTURE_ERRORS: std::ops::RangeInclusive<c_int> = 900..=908;
 
@@ -148,8 +150,10 @@ impl Api {
         // SAFETY: this is the driver's name, and the signatures above are those of `cuda.h`.
         let api = unsafe { Self::load(library::open(WHAT, &[name])?, WHAT)? };
         // SAFETY: it takes no pointers.
-        api.check("starting the NVIDIA driver", unsafe { (api.cuInit)(0) })
-            .map_err(|error| Error::new(ErrorKind::Unavailable, error))?;
+        let status = unsafe { (api.cuInit)(0) };
+        // Any other failure is a GPU that is there and broken, which must not pass for none.
+        let kind = if matches!(status, NO_DEVICE | STUB_LIBRARY) { ErrorKind::Unavailable } else { ErrorKind::Device };
+        api.check("starting the NVIDIA driver", status).map_err(|error| Error::new(kind, error))?;
         Ok(api)
     }
 

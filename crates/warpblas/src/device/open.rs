@@ -54,7 +54,11 @@ impl Device {
     /// A GPU that is there but cannot be opened is an error, and not a reason to use the CPU.
     pub fn best() -> Result<Self> {
         let unavailable = |opened: &Result<Self>| opened.as_ref().is_err_and(|e| e.kind() == ErrorKind::Unavailable);
-        (0..Self::cuda_count()).map(Self::cuda).find(|opened| !unavailable(opened)).unwrap_or_else(|| Ok(Self::cpu()))
+        let count = match cuda::device_count() {
+            Err(error) if error.kind() == ErrorKind::Unavailable => 0,
+            count => count?,
+        };
+        (0..count).map(Self::cuda).find(|opened| !unavailable(opened)).unwrap_or_else(|| Ok(Self::cpu()))
     }
 
     /// The device with this [name](Device).
