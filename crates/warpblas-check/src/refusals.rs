@@ -92,6 +92,9 @@ const SHAPES: &[Refusal] = &[
     (&["gemm_batched", "a has 2", "c has 3"], |blas, i, o| {
         blas.gemm_batched(1.0, i.batch(2, 2, 2)?, i.batch(2, 2, 2)?, 0.0, o.batch(2, 2, 3)?)
     }),
+    (&["gemm_batched", "a is 2x3", "5x7"], |blas, i, o| {
+        blas.gemm_batched(1.0, i.batch(2, 3, 0)?, i.batch(5, 7, 0)?, 0.0, o.batch(1, 1, 0)?)
+    }),
     (&["gemv_batched", "x is 2x2"], |blas, i, o| {
         blas.gemv_batched(1.0, i.batch(2, 2, 3)?, i.batch(2, 2, 3)?, 0.0, o.batch(2, 2, 3)?)
     }),

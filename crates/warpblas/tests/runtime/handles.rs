@@ -150,3 +150,16 @@ fn precompiling_runs_nothing_and_leaves_nothing_to_compile() -> Result<()> {
     assert_eq!((internal::compiled_kernels(&rig.device), rig.driver.executed_kernels()), (names.len(), names));
     Ok(())
 }
+
+#[test]
+fn a_packed_output_that_no_kernel_takes_is_refused() -> warpblas::Result<()> {
+    use warpblas::{ErrorKind, Matrix, Triangle, Vector, f16};
+    crate::rig::on_both(|blas| {
+        let mut storage = Vector::<f16>::zeros(blas, 64 * 65 / 2)?;
+        for depth in [1, 2] {
+            let (a, c) = (Matrix::zeros(blas, 64, depth)?, storage.view_mut().as_packed(64, Triangle::Lower)?);
+            crate::rig::refused(blas.syrk(1.0, &a, 0.0, c), ErrorKind::Unsupported);
+        }
+        Ok(())
+    })
+}

@@ -102,3 +102,17 @@ fn shapes_and_directions_are_checked() -> Result<()> {
     assert_eq!(a.to_row_major(blas)?, [0.0; 6]);
     Ok(())
 }
+
+#[test]
+fn an_upload_that_is_repacked_on_the_device_has_finished_when_it_returns() -> Result<()> {
+    for seed in 0..8 {
+        let (rig, data) = (Rig::new(seed), integers(12, 0));
+        let (mut owner, layout) = (Matrix::<f32>::zeros(&rig.blas, 3, 4)?, Layout::col_major(3, 4));
+        rig.blas.synchronize()?;
+        // SAFETY: the owner is at rest until the upload has returned.
+        let raw = unsafe { MatrixMut::from_raw_parts(&rig.device, owner.view_mut().as_mut_ptr(), layout) }?;
+        rig.blas.upload(MatrixRef::from_slice(&data, Layout::row_major(3, 4))?, raw)?;
+        assert_eq!(owner.to_row_major(&rig.handle())?, data);
+    }
+    Ok(())
+}
