@@ -66,7 +66,10 @@ impl Planner<'_> {
                 tile.rounds_and_blocks([product.c.rows, product.c.cols], product.count, multiprocessors);
             u64::from(rounds * blocks.div_ceil(multiprocessors)) * (steps + TILE_STEPS) * cycles
         };
-        let best = STEP_CYCLES.into_iter().min_by_key(cost).map_or(kernel.tile, |(tile, _)| tile);
+        // Nothing beats one small tile for each multiprocessor, and such calls are bound by the host.
+        let small_tiles = product.c.rows.div_ceil(64) * product.c.cols.div_ceil(64) * product.count;
+        let cheapest = || STEP_CYCLES.into_iter().min_by_key(cost).map_or(kernel.tile, |(tile, _)| tile);
+        let best = if small_tiles <= multiprocessors as usize { Tile::SMALL } else { cheapest() };
         self.choose(Hopper { tile: best, ..kernel }, STEP_CYCLES.map(|(tile, _)| Hopper { tile, ..kernel }))
     }
 

@@ -8,7 +8,6 @@ mod reduce;
 mod triangular;
 mod update;
 
-use smallvec::SmallVec;
 use warpblas_core::{Error, ErrorKind, Op, Operand, Product, Result};
 use warpblas_ptx::Launch;
 
@@ -62,7 +61,7 @@ pub struct Step {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     /// The launches.
-    pub steps: SmallVec<[Step; 1]>,
+    pub steps: Vec<Step>,
     /// How much of [`Resources::scratch`] they use.
     pub scratch_bytes: usize,
     /// Whether they use [`Resources::counters`].
@@ -113,6 +112,8 @@ impl Planner<'_> {
     }
 
     fn push(&mut self, variant: impl Into<Variant>, launch: Launch) {
+        // Most plans have one step, and a `Vec` would start with room for four.
+        self.plan.steps.reserve_exact(usize::from(self.plan.steps.capacity() == 0));
         self.plan.steps.push(Step { variant: variant.into(), launch });
     }
 
