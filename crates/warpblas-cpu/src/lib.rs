@@ -1,12 +1,12 @@
 //! Runs operations on host memory. Internal to warpblas: nothing here is stable.
 //!
-//! Matrix products go to faer one tile at a time, and all else is loops over [lines](line::Line). How
+//! Matrix products go to faer one tile at a time, and all else is loops over lines. How
 //! work is cut up depends only on the operation and on [`threads`], so results repeat bit for bit.
 //!
 //! # Safety
 //!
 //! Every `unsafe fn` in this crate has the contract of [`run`] for the operands that it is given, and
-//! its type parameter is their element type. Those below [`batch`] take one matrix, not a batch.
+//! its type parameter is their element type. Those below `batch` take one matrix, not a batch.
 
 mod batch;
 mod dense;
