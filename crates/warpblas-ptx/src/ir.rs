@@ -326,6 +326,10 @@ pub enum Instr {
     /// `stmatrix.x4`: stores four 8x8 matrices of 16-bit elements. Lane `l` gives the address of row
     /// `l % 8` of matrix `l / 8`, and its `src[i]` holds row `l / 4`, columns `2 (l % 4)..`, of matrix `i`.
     StoreMatrices { address: Reg, src: [Reg; 4] },
+    /// `mma.m16n8k4` on `F64`: `dst = a b + c`, as fused multiply-adds in the order of k. The whole warp takes
+    /// part. With `g = lane / 4` and `t = lane % 4`, `a[i]` is element `(g + 8 i, t)`, `b` is `(t, g)`, and
+    /// `c[i]` and `dst[i]` are `(g + 8 (i / 2), 2 t + i % 2)`.
+    MmaF64 { dst: [Reg; 4], a: [Reg; 2], b: Reg, c: [Reg; 4] },
     /// Orders earlier accesses to accumulator registers before later `Wgmma`s.
     WgmmaFence,
     /// Starts a tensor-core product.

@@ -1,6 +1,6 @@
 //! Instructions in which the lanes of a warp work together.
 
-use warpblas_ptx::build::{Shared, elect_one, lane_index, store_matrices, sync_warp, thread_index, val};
+use warpblas_ptx::build::{Shared, elect_one, lane_index, mma_f64, store_matrices, sync_warp, thread_index, val};
 use warpblas_ptx::ir::Target;
 
 use super::Probe;
@@ -14,6 +14,7 @@ pub(super) fn probes() -> Vec<Probe> {
     vec![
         probe("shuffle", Target::Sm75, shuffles),
         probe("elect", Target::Sm90a, elections),
+        probe("mma_f64", Target::Sm90a, double_products),
         probe("stmatrix", Target::Sm90a, matrices),
     ]
 }
@@ -51,6 +52,22 @@ fn matrices(sheet: &mut Sheet) {
         sheet.column(&format!("word {word} of the row at the lane's index"), value, &|thread| {
             let row = 31 - thread % 32;
             pair_of(thread / 32 * 32 + row % 8 * 4 + word, row / 8)
+        });
+    }
+}
+
+/// No sum here is exact, so this also shows the order and the rounding of the additions.
+fn double_products(sheet: &mut Sheet) {
+    let value = |register: usize, thread: usize| {
+        (f64::from((register * 64 + thread) as u32 * 7919 % 1009) - 500.5) / 7.0 / f64::from(1 << (thread % 5 * 4))
+    };
+    let [a0, a1, b, c @ ..] =
+        [0, 1, 2, 3, 4, 5, 6].map(|i| sheet.input(&format!("input {i}"), &|thread| value(i, thread)));
+    for (i, sum) in mma_f64([a0, a1], b, c).into_iter().enumerate() {
+        sheet.column(&format!("sum {i}"), sum, &|thread| {
+            let (row_start, col_start) = (thread / 4 * 4, thread / 32 * 32 + (thread % 4 * 2 + i % 2) * 4);
+            (0..4)
+                .fold(value(3 + i, thread), |sum, k| value(i / 2, row_start + k).mul_add(value(2, col_start + k), sum))
         });
     }
 }

@@ -87,6 +87,7 @@ impl Executor<'_> {
             Instr::AtomicAdd { dst, address, value } => return self.atomic_add(dst, address, value),
             Instr::AwaitCounter { address, value } => return self.await_counter(address, value),
             Instr::Shuffle { mode, dst, src, lane } => self.shuffle(mode, dst, src, lane),
+            Instr::MmaF64 { dst, a, b, c } => self.mma_f64(dst, a, b, c),
             Instr::Elect { dst } => *self.warp.registers.get_mut(dst) = map(&LANE_INDICES, |lane| u32::from(lane == 0)),
             Instr::SyncWarp => self.warp.knowledge.meet(self.timeline),
             Instr::Barrier { id, threads } => return self.sync_threads(id, threads),
@@ -143,6 +144,26 @@ impl Executor<'_> {
             Special::SharedBase => [block.shared.base; LANES],
         };
         self.warp.registers.write(dst, self.warp.mask, &values);
+    }
+
+    fn mma_f64(&mut self, dst: [Reg; 4], a: [Reg; 2], b: Reg, c: [Reg; 4]) {
+        let registers = &mut self.warp.registers;
+        let (a, b) = (a.map(|reg| *registers.get::<f64>(reg)), *registers.get::<f64>(b));
+        let mut sums = c.map(|reg| *registers.get::<f64>(reg));
+        vectorised(
+            #[inline(always)]
+            || {
+                for (i, sums) in sums.iter_mut().enumerate() {
+                    for (lane, sum) in sums.iter_mut().enumerate() {
+                        let (row, col) = (lane / 4, lane % 4 * 2 + i % 2);
+                        for k in 0..4 {
+                            *sum = a[i / 2][4 * row + k].mul_add(b[4 * col + k], *sum);
+                        }
+                    }
+                }
+            },
+        );
+        dst.into_iter().zip(sums).for_each(|(reg, sums)| *registers.get_mut(reg) = sums);
     }
 
     fn shuffle(&mut self, mode: ShuffleMode, dst: Reg, src: Reg, lane: Operand) {
@@ -236,6 +257,7 @@ fn needs_whole_warp(instr: &Instr) -> bool {
     matches!(
         instr,
         Instr::Shuffle { .. }
+            | Instr::MmaF64 { .. }
             | Instr::Elect { .. }
             | Instr::SyncWarp
             | Instr::Barrier { .. }

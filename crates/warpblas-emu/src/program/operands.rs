@@ -41,6 +41,9 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
         Instr::Store { address, src, .. } => {
             all(&mut [], &mut Vec::from_iter(src.iter_mut().chain([address])), &mut [])
         }
+        Instr::MmaF64 { dst, a: [a0, a1], b, c: [c0, c1, c2, c3] } => {
+            all(&mut [], &mut [a0, a1, b, c0, c1, c2, c3], &mut dst.each_mut());
+        }
         Instr::StoreMatrices { address, src: [a, b, c, d] } => all(&mut [], &mut [address, a, b, c, d], &mut []),
         Instr::AtomicAdd { dst, address: reg, value } | Instr::Shuffle { dst, src: reg, lane: value, .. } => {
             all(&mut [value], &mut [reg], &mut [dst]);

@@ -1,4 +1,4 @@
-//! Hopper's instructions: clusters, mbarriers, TMA and wgmma. [`Instr`] has their exact rules.
+//! Hopper's instructions: clusters, mbarriers, TMA, wgmma and the `f64` mma. [`Instr`] has their exact rules.
 
 use super::memory::Shared;
 use super::recorder::{emit, new_register, with_kernel};
@@ -158,6 +158,15 @@ pub fn fence_async_proxy() {
 #[track_caller]
 pub fn store_matrices(row: Shared, pairs: [Val<u32>; 4]) {
     emit(Instr::StoreMatrices { address: row.address().register(), src: pairs.map(Val::register) });
+}
+
+/// A warp's `a b + c` on the `f64` tensor cores: 16 x 8 x 4, laid out as [`Instr::MmaF64`] says.
+#[track_caller]
+pub fn mma_f64(a: [Val<f64>; 2], b: Val<f64>, c: [Val<f64>; 4]) -> [Val<f64>; 4] {
+    let (a, b, c) = (a.map(Val::register), b.register(), c.map(Val::register));
+    let dst = [(); 4].map(|()| new_register(Width::B64));
+    emit(Instr::MmaF64 { dst, a, b, c });
+    dst.map(|reg| Val::of(Operand::Reg(reg)))
 }
 
 /// A warpgroup's 64 rows of `f32` sums, spread over its threads as [`Wgmma::accumulator`] says.

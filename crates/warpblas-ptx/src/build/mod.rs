@@ -17,7 +17,7 @@ mod value;
 pub use control::{Var, branch, for_range, when, while_loop};
 pub use hopper::{
     Accumulator, Mbarrier, Tensor, await_previous_grid, cluster_rank, commit_tensor_stores, elect_one,
-    fence_async_proxy, fence_barrier_init, release_next_grid, release_registers, store_matrices, sync_cluster,
+    fence_async_proxy, fence_barrier_init, mma_f64, release_next_grid, release_registers, store_matrices, sync_cluster,
     take_registers, wait_tensor_store_reads, wait_tensor_stores, wgmma_commit, wgmma_fence, wgmma_wait,
 };
 pub use memory::{Global, Param, Shared};

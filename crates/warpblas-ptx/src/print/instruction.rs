@@ -110,6 +110,10 @@ impl Printer<'_> {
             Instr::StoreMatrices { address, src } => {
                 format!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {}", r(address), self.list(src))
             }
+            Instr::MmaF64 { dst, a, b, c } => {
+                let operands = [&dst[..], a, &[*b], c].map(|registers| self.list(registers));
+                format!("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {}", operands.join(", "))
+            }
             Instr::WgmmaFence => "wgmma.fence.sync.aligned".into(),
             Instr::Wgmma(wgmma) => self.wgmma(wgmma),
             Instr::WgmmaCommit => "wgmma.commit_group.sync.aligned".into(),
