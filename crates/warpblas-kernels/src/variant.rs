@@ -3,7 +3,7 @@
 use warpblas_ptx::ir::Kernel;
 
 use crate::gemm::hopper::{Hopper, Repack};
-use crate::gemm::portable::Portable;
+use crate::gemm::tiled::Tiled;
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
@@ -11,8 +11,16 @@ use crate::reduce::Reducer;
 use crate::solve::Solver;
 
 /// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
-pub const FORCEABLE: &[&str] =
-    &["portable_large", "portable_small", "hopper_128x256", "hopper_128x128", "hopper_64x64", "solve_chain"];
+pub const FORCEABLE: &[&str] = &[
+    "portable_large",
+    "portable_small",
+    "dmma_large",
+    "dmma_small",
+    "hopper_128x256",
+    "hopper_128x128",
+    "hopper_64x64",
+    "solve_chain",
+];
 
 /// What a family's description of one kernel can do.
 pub(crate) trait Family: Copy {
@@ -78,7 +86,7 @@ families! {
     Elementwise,
     Reducer,
     RotationSetup,
-    Portable,
+    Tiled,
     Hopper,
     Repack,
     Matvec,

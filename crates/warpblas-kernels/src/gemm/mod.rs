@@ -2,4 +2,4 @@
 
 pub(crate) mod hopper;
 pub(crate) mod marks;
-pub(crate) mod portable;
+pub(crate) mod tiled;

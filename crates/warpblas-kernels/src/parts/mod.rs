@@ -1,5 +1,4 @@
 //! Pieces that several kernels share.
-#![allow(dead_code)]
 
 mod coefficient;
 mod matrix;

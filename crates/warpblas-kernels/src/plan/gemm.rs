@@ -1,11 +1,15 @@
-//! Which tile the portable product gets.
+//! Which unit and tile the tiled product gets.
 
 use std::ops::Range;
 
-use warpblas_core::{Error, ErrorKind, Product, Result};
+use warpblas_core::{DType, Error, ErrorKind, MathMode, Product, Result};
+use warpblas_ptx::ir::Target;
 
 use super::Planner;
-use crate::gemm::portable::Portable;
+use crate::gemm::tiled::{Tiled, Unit};
+
+/// From this depth on, the `f64` tensor cores repay their larger tile and step.
+const SHALLOWEST_DMMA: usize = 24;
 
 impl Planner<'_> {
     /// A product with no banded or packed operand, with each element summed in the order of k.
@@ -14,21 +18,25 @@ impl Planner<'_> {
     /// the bits of a complex result, so all panels of one product are given the same.
     pub(super) fn gemm(&mut self, product: Product, upright: bool) -> Result<()> {
         let product = if upright { product } else { product.t() };
-        let [small, large] = portable_kernels(&product);
+        let (major, minor) = self.gpu.capability;
+        // Nothing here depends on the size of c, which a panel changes.
+        let takes_dmma = Target::Sm90a.runs_on(major, minor)
+            && product.c.dtype.real() == DType::F64
+            && product.math != MathMode::Pedantic
+            && product.a.cols >= SHALLOWEST_DMMA;
+        let portable = portable_kernels(&product);
+        let [small, large] =
+            portable.map(|kernel| Tiled { unit: if takes_dmma { Unit::Dmma } else { kernel.unit }, ..kernel });
+        let large = if large.exists() { large } else { small };
         let fills_tile = product.c.rows.min(product.c.cols) > large.tile() as usize / 2;
-        let fills_gpu = blocks(large, &product) >= self.gpu.multiprocessors as usize / 2;
-        let kernel = self.choose(if fills_tile && fills_gpu { large } else { small }, [small, large]);
-        self.portable(kernel, product, 0..product.a.cols, 0)
+        let enough = self.gpu.multiprocessors as usize * if takes_dmma { 4 } else { 1 } / 2;
+        let best = if fills_tile && blocks(large, &product) >= enough { large } else { small };
+        let kernel = self.choose(best, [small, large].into_iter().chain(portable));
+        self.tiled(kernel, product, 0..product.a.cols, 0)
     }
 
     /// `depth` of a product: all of its c, or only the parts under `marks`.
-    pub(super) fn portable(
-        &mut self,
-        kernel: Portable,
-        product: Product,
-        depth: Range<usize>,
-        marks: u64,
-    ) -> Result<()> {
+    pub(super) fn tiled(&mut self, kernel: Tiled, product: Product, depth: Range<usize>, marks: u64) -> Result<()> {
         let each = blocks(kernel, &product) / product.count;
         let at_once = i32::MAX as usize / each.max(1);
         if at_once == 0 || blocks(kernel, &product) == usize::MAX {
@@ -45,11 +53,11 @@ impl Planner<'_> {
 }
 
 /// The small tile and the large one.
-pub(super) fn portable_kernels(product: &Product) -> [Portable; 2] {
+pub(super) fn portable_kernels(product: &Product) -> [Tiled; 2] {
     let structured = !product.a.is_general() || !product.b.is_general();
-    [false, true].map(|large| Portable { dtype: product.c.dtype, large, structured })
+    [false, true].map(|large| Tiled { unit: Unit::Portable, dtype: product.c.dtype, large, structured })
 }
 
-fn blocks(kernel: Portable, product: &Product) -> usize {
+fn blocks(kernel: Tiled, product: &Product) -> usize {
     kernel.tiles(product).into_iter().fold(product.count, usize::saturating_mul)
 }

@@ -131,7 +131,7 @@ impl Planner<'_> {
                     }
                     if is_split {
                         // No flag reaches the host: this always runs, and its blocks leave at once if nothing is marked.
-                        planner.portable(finisher, product.t(), depth, marks)?;
+                        planner.tiled(finisher, product.t(), depth, marks)?;
                     }
                 }
             }

@@ -83,7 +83,6 @@ struct Planner<'a> {
     plan: Plan,
 }
 
-#[allow(dead_code)]
 impl Planner<'_> {
     /// Appends the steps of `op`, which may be a part of a larger one.
     fn op(&mut self, op: Op) -> Result<()> {

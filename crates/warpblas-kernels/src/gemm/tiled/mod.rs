@@ -1,5 +1,8 @@
-//! The product for every type, stride, alignment and structure: IEEE fused multiply-adds on tiles in
-//! shared memory. Each element is summed in the order of k, whatever the tile.
+//! The product for every type, stride, alignment and structure. Threads bring tiles into shared memory,
+//! and each element is summed by IEEE fused multiply-adds in the order of k, whatever the tile.
+
+mod dmma;
+mod panel;
 
 use std::ops::Range;
 
@@ -9,15 +12,23 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
+use self::panel::Panel;
 use super::marks::{MARK_LINES, Marks};
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision};
 use crate::variant::Family;
 
-/// The depth of one step along k.
-const DEPTH: u32 = 8;
+/// What does the multiply-adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Unit {
+    /// Each thread for itself, on any GPU.
+    Portable,
+    /// Hopper's `f64` tensor cores.
+    Dmma,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Portable {
+pub(crate) struct Tiled {
+    pub unit: Unit,
     pub dtype: DType,
     /// The large tile reuses more; the small one spreads a small problem over more of the GPU.
     pub large: bool,
@@ -44,21 +55,29 @@ struct Args {
     runs_down: [u32; 2],
 }
 
-impl Family for Portable {
+impl Family for Tiled {
     fn all() -> Vec<Self> {
         let choices = [(false, false), (false, true), (true, false), (true, true)];
-        let each = |dtype| choices.map(|(large, structured)| Self { dtype, large, structured });
-        DType::ALL.into_iter().flat_map(each).collect()
+        let kinds = DType::ALL
+            .map(|dtype| (Unit::Portable, dtype))
+            .into_iter()
+            .chain([DType::F64, DType::C64].map(|dtype| (Unit::Dmma, dtype)));
+        let each = |(unit, dtype)| choices.map(|(large, structured)| Self { unit, dtype, large, structured });
+        kinds.flat_map(each).filter(|kernel| kernel.exists()).collect()
     }
 
     fn name(self) -> String {
-        let size = if self.large { "large" } else { "small" };
-        format!("gemm_portable_{size}_{}{}", self.dtype, if self.structured { "_structured" } else { "" })
+        let (unit, size) = (["portable", "dmma"][self.unit as usize], if self.large { "large" } else { "small" });
+        format!("gemm_{unit}_{size}_{}{}", self.dtype, if self.structured { "_structured" } else { "" })
     }
 
     fn build(self) -> Kernel {
-        let resident_blocks = if self.large && !self.structured && self.number_bytes() == 4 { 2 } else { 1 };
-        let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, self.threads()) };
+        let (target, fits_twice) = match self.unit {
+            Unit::Portable => (Target::Sm75, self.large && self.number_bytes() == 4),
+            Unit::Dmma => (Target::Sm90a, !self.large && self.dtype == DType::F64),
+        };
+        let resident_blocks = if fits_twice && !self.structured { 2 } else { 1 };
+        let header = Header { resident_blocks, ..Header::new(self.name(), target, self.threads()) };
         kernel(
             header,
             |args| if self.dtype.real() == DType::F64 { self.body::<f64>(args) } else { self.body::<f32>(args) },
@@ -70,10 +89,20 @@ impl Family for Portable {
     }
 }
 
-impl Portable {
+impl Tiled {
+    /// A large tile of complex `f64` would need more registers than there are.
+    pub fn exists(self) -> bool {
+        !(self.unit == Unit::Dmma && self.large && self.dtype == DType::C64)
+    }
+
+    /// The depth of one step along k.
+    fn depth(self) -> u32 {
+        if self.unit == Unit::Dmma { 16 } else { 8 }
+    }
+
     /// Threads along each side of the square tile.
     fn side(self) -> u32 {
-        if self.large { 16 } else { 8 }
+        if self.large || self.unit == Unit::Dmma { 16 } else { 8 }
     }
 
     fn threads(self) -> u32 {
@@ -82,7 +111,7 @@ impl Portable {
 
     /// Sums along each side of a thread's own square.
     fn share(self) -> u32 {
-        if self.large && self.number_bytes() == 4 { 8 } else { 4 }
+        if self.large && (self.number_bytes() == 4 || self.unit == Unit::Dmma) { 8 } else { 4 }
     }
 
     /// The side of a block's tile of c.
@@ -147,148 +176,111 @@ impl Portable {
         });
         when(wanted.get().ne(0), || {
             let sums: Vec<_> = (0..self.share().pow(2)).map(|_| NumberVar::<F>::zero(dtype)).collect();
-            let place = [thread_index() % self.side(), thread_index() / self.side()];
             let panels = [0, 1]
                 .map(|side| Panel::new(self, [a, b][side], corner[side], args.get(|args| &args.runs_down[side]).ne(0)));
             let [(a_start, a_end), (b_start, b_end)] = panels.each_ref().map(Panel::depth_range);
             let [start, end] = [0, 1].map(|bound| args.get(|args| &args.depth[bound]));
             let (start, end) = (start.max(a_start).max(b_start), end.min(a_end).min(b_end));
-            when(!alpha.is_zero(), || self.accumulate(&sums, &panels, place, start, end));
+            when(!alpha.is_zero(), || self.accumulate(&sums, &panels, start, end));
 
             let beta = CoefficientArg::read::<F>(args.part(|args| &args.beta), dtype);
-            let [rows, cols] = [0, 1].map(|side| self.own_indices(corner[side], place[side]));
+            let [rows, cols] = [0, 1].map(|side| self.own_indices(side, corner[side]));
             for (&col, sums) in cols.iter().zip(sums.chunks(rows.len())) {
                 let group = (col - corner[1]).cast::<u32>() / MARK_LINES;
                 when(col.lt(c.cols) & ((wanted.get() >> group) & 1).ne(0), || {
-                    let (first, last) = (col - c.above, (col + c.below).min(c.rows - 1));
-                    for (&row, sum) in rows.iter().zip(sums) {
-                        when(row.ge(first) & row.le(last), || {
-                            c.update(c.at(row, col), row.eq(col), alpha.scale(sum.get()), beta);
-                        });
-                    }
+                    update_column(&c, &rows, col, sums, [alpha, beta])
                 });
             }
         });
     }
 
     /// Adds the products for `start..end` of k. The next step's loads are in flight during this one's sums.
-    fn accumulate<F: Precision>(
-        self,
-        sums: &[NumberVar<F>],
-        panels: &[Panel<F>; 2],
-        place: [Val<u32>; 2],
-        start: Val<i64>,
-        end: Val<i64>,
-    ) {
-        let (step, half) = (i64::from(DEPTH), Var::<u32>::new(0));
+    fn accumulate<F: Precision>(self, sums: &[NumberVar<F>], panels: &[Panel<F>; 2], start: Val<i64>, end: Val<i64>) {
+        let (step, half) = (i64::from(self.depth()), Var::<u32>::new(0));
         panels.iter().for_each(|panel| panel.fetch(start, end));
+        panels.iter().for_each(|panel| panel.publish(val(0)));
         for_range(start, end, step, |k| {
             // With two halves, one barrier a step keeps the writers of a half from its last readers.
-            let current = half.get();
+            let (current, goes_on) = (half.get(), (k + step).lt(end));
             half.set(current ^ 1);
-            panels.iter().for_each(|panel| panel.publish(current));
             sync_block();
-            when((k + step).lt(end), || panels.iter().for_each(|panel| panel.fetch(k + step, end)));
+            when(goes_on, || panels.iter().for_each(|panel| panel.fetch(k + step, end)));
             let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
-            let [a_at, b_at] = [0, 1].map(|side| panels[side].half(current).offset(place[side] * 16));
-            for depth in 0..DEPTH {
-                let (a, b) = (panels[0].read(a_at, depth), panels[1].read(b_at, depth));
-                let pairs = b.iter().flat_map(|&b| a.iter().map(move |&a| (a, b)));
-                totals.iter_mut().zip(pairs).for_each(|(total, (a, b))| *total = a.mul_add(b, *total));
+            for first in (0..self.depth()).step_by(4) {
+                // The last sums of a step cover the time that this takes.
+                if first + 4 == self.depth() {
+                    when(goes_on, || panels.iter().for_each(|panel| panel.publish(current ^ 1)));
+                }
+                let slices = panels.each_ref().map(|panel| panel.slice(current, first));
+                match self.unit {
+                    Unit::Portable => self.multiply(slices, &mut totals),
+                    Unit::Dmma => dmma::multiply(self, slices, &mut totals),
+                }
             }
             sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
         });
     }
 
+    /// Adds the products of the four k at `slices` to a thread's sums, which run down its columns.
+    fn multiply<F: Precision>(self, slices: [Shared; 2], totals: &mut [Number<F>]) {
+        let runs = self.share() * self.number_bytes() / 16;
+        for depth in 0..4 {
+            let [a, b] = [0, 1].map(|side| {
+                let own = slices[side].offset(self.place(side) * 16).offset(depth * self.pitch());
+                (0..runs).flat_map(|run| self.read_run(own.offset(run * 16 * self.side()))).collect::<Vec<_>>()
+            });
+            let pairs = b.iter().flat_map(|&b| a.iter().map(move |&a| (a, b)));
+            totals.iter_mut().zip(pairs).for_each(|(total, (a, b))| *total = a.mul_add(b, *total));
+        }
+    }
+
+    /// The numbers in 16 bytes of a panel.
+    fn read_run<F: Precision>(self, at: Shared) -> Vec<Number<F>> {
+        let parts = at.load_vector::<F>(16 / size_of::<F>());
+        parts.chunks(self.number_bytes() as usize / size_of::<F>()).map(Number::from_parts).collect()
+    }
+
+    /// The thread's place down (side 0) or across (side 1) the tile.
+    fn place(self, side: usize) -> Val<u32> {
+        if side == 0 { thread_index() % self.side() } else { thread_index() / self.side() }
+    }
+
     /// A thread's rows or columns: runs of 16 bytes, dealt out in turn so that no two meet in a bank.
-    fn own_indices(self, corner: Val<i64>, place: Val<u32>) -> Vec<Val<i64>> {
+    fn own_indices(self, side: usize, corner: Val<i64>) -> Vec<Val<i64>> {
         let run = 16 / self.number_bytes();
-        let first = corner + (place * run).cast::<i64>();
-        (0..self.share()).map(|own| first + i64::from(own / run * run * self.side() + own % run)).collect()
+        let (first, offsets): (_, Vec<u32>) = match self.unit {
+            Unit::Portable => (
+                self.place(side) * run,
+                (0..self.share()).map(|own| own / run * run * self.side() + own % run).collect(),
+            ),
+            Unit::Dmma => dmma::own_indices(self, side),
+        };
+        let first = corner + first.cast::<i64>();
+        offsets.into_iter().map(|offset| first + i64::from(offset)).collect()
+    }
+
+    /// Bytes from one k of a panel to the next. The padding spreads threads that hold neighbouring k over the banks.
+    fn pitch(self) -> u32 {
+        self.tile() * self.number_bytes() + if self.unit == Unit::Dmma { 32 } else { 16 }
     }
 }
 
-/// A tile's rows of one input, on their way from global memory through registers to shared memory.
-struct Panel<F> {
-    shape: Portable,
-    matrix: Matrix,
-    corner: Val<i64>,
-    shared: Shared,
-    /// The row and the depth, within a step, of this thread's first element.
-    first: [Val<u32>; 2],
-    /// From each of its elements to the next.
-    stride: [Val<u32>; 2],
-    fetched: Vec<NumberVar<F>>,
-}
-
-impl<F: Precision> Panel<F> {
-    fn new(shape: Portable, matrix: Matrix, corner: Val<i64>, runs_down: Val<bool>) -> Self {
-        let (thread, threads, tile) = (thread_index(), shape.threads(), shape.tile());
-        Self {
-            shape,
-            matrix,
-            corner,
-            shared: Shared::allocate(2 * DEPTH * Self::pitch(shape), 16),
-            first: [runs_down.select(thread % tile, thread / DEPTH), runs_down.select(thread / tile, thread % DEPTH)],
-            stride: [runs_down.select(val(0), threads / DEPTH), runs_down.select(val(threads / tile), 0)],
-            fetched: (0..tile * DEPTH / threads).map(|_| NumberVar::zero(shape.dtype)).collect(),
-        }
-    }
-
-    /// Bytes from one k to the next. The padding spreads threads that hold neighbouring k over the banks.
-    fn pitch(shape: Portable) -> u32 {
-        shape.tile() * shape.number_bytes() + 16
-    }
-
-    fn half(&self, half: Val<u32>) -> Shared {
-        self.shared.offset(half * (DEPTH * Self::pitch(self.shape)))
-    }
-
-    /// The range of k outside which these rows are zero.
-    fn depth_range(&self) -> (Val<i64>, Val<i64>) {
-        let Matrix { cols, below, above, mirrored, .. } = self.matrix;
-        if !self.shape.structured {
-            return (val(0), cols);
-        }
-        let end = self.corner + i64::from(self.shape.tile()) + above;
-        (mirrored.select(val(0), (self.corner - below).max(0)), mirrored.select(cols, end.min(cols)))
-    }
-
-    /// Starts loading this thread's elements of the step at `k`.
-    fn fetch(&self, k: Val<i64>, end: Val<i64>) {
-        let matrix = &self.matrix;
-        let [row_step, col_step] = self.stride.map(Val::cast::<i64>);
-        let (mut row, mut col) = (self.corner + self.first[0].cast::<i64>(), k + self.first[1].cast::<i64>());
-        let (mut at, step) = (matrix.at(row, col), row_step * matrix.row_stride + col_step * matrix.col_stride);
-        for slot in &self.fetched {
-            if self.shape.structured {
-                // A row out of range reads as zero, and so keeps out what lies beyond the other input's end.
-                slot.set(matrix.element(col.lt(end).select(row, matrix.rows), col));
-            } else {
-                slot.set(Number::constant(matrix.dtype, 0.0));
-                when(matrix.contains(row, col), || slot.set(Number::load(matrix.dtype, at)));
-            }
-            (row, col, at) = (row + row_step, col + col_step, at.offset(step));
-        }
-    }
-
-    /// Puts what was fetched into one half of the shared panel.
-    fn publish(&self, half: Val<u32>) {
-        let bytes = |[row, depth]: [Val<u32>; 2]| row * self.shape.number_bytes() + depth * Self::pitch(self.shape);
-        let (mut at, step) = (self.half(half).offset(bytes(self.first)), bytes(self.stride));
-        for slot in &self.fetched {
-            let value = if self.shape.structured { slot.get() } else { slot.get().conj_if(self.matrix.conjugate) };
-            at.store_vector(&value.parts());
-            at = at.offset(step);
-        }
-    }
-
-    /// This thread's share of the panel at one depth, in the order of [`Portable::own_indices`].
-    fn read(&self, own: Shared, depth: u32) -> Vec<Number<F>> {
-        let shape = self.shape;
-        let run = |run: u32| own.offset(depth * Self::pitch(shape) + run * 16 * shape.side());
-        let runs = shape.share() * shape.number_bytes() / 16;
-        let parts: Vec<Val<F>> = (0..runs).flat_map(|index| run(index).load_vector(16 / size_of::<F>())).collect();
-        parts.chunks(parts.len() / shape.share() as usize).map(Number::from_parts).collect()
+/// Writes a thread's stored elements of one column. All loads start before the first store.
+fn update_column<F: Precision>(
+    c: &Matrix,
+    rows: &[Val<i64>],
+    col: Val<i64>,
+    sums: &[NumberVar<F>],
+    [alpha, beta]: [Number<F>; 2],
+) {
+    let (first, last, reads) = (col - c.above, (col + c.below).min(c.rows - 1), !beta.is_zero());
+    let places: Vec<_> =
+        rows.iter().map(|&row| (row.ge(first) & row.le(last), c.at(row, col), NumberVar::zero(c.dtype))).collect();
+    when(reads, || places.iter().for_each(|&(stored, at, old)| when(stored, || old.set(Number::load(c.dtype, at)))));
+    for ((&row, sum), (stored, at, old)) in rows.iter().zip(sums).zip(places) {
+        when(stored, || {
+            let (new, real) = (alpha.scale(sum.get()), c.hermitian & row.eq(col));
+            Number::select(reads, new + beta.scale(old.get().real_if(real)), new).real_if(real).store(c.dtype, at);
+        });
     }
 }

@@ -1,0 +1,121 @@
+//! The inputs of the tiled product.
+
+use warpblas_ptx::build::*;
+
+use super::{Tiled, Unit};
+use crate::parts::{Matrix, Number, NumberVar, Precision};
+
+/// A tile's rows of one input, on their way from global memory through registers to shared memory.
+pub(super) struct Panel<F> {
+    shape: Tiled,
+    matrix: Matrix,
+    corner: Val<i64>,
+    shared: Shared,
+    /// The row and the depth, within a step, of this thread's first element.
+    first: [Val<u32>; 2],
+    /// From each of its elements to the next.
+    stride: [Val<u32>; 2],
+    fetched: Vec<NumberVar<F>>,
+    /// Whether what was fetched has yet to be conjugated. Doing so at once would wait for the loads.
+    conjugates: Var<bool>,
+}
+
+impl<F: Precision> Panel<F> {
+    pub fn new(shape: Tiled, matrix: Matrix, corner: Val<i64>, runs_down: Val<bool>) -> Self {
+        let (thread, threads, tile) = (thread_index(), shape.threads(), shape.tile());
+        let depth = shape.depth();
+        // Along k, the threads that store together must differ in the banks that the pitch gives them.
+        let along_k = match shape.unit {
+            Unit::Portable => [thread / depth, thread % depth],
+            Unit::Dmma => [thread / 4 % 4 + thread / 64 * 4, thread % 4 + thread / 16 % 4 * 4],
+        };
+        Self {
+            shape,
+            matrix,
+            corner,
+            shared: Shared::allocate(2 * depth * shape.pitch(), 16),
+            first: [runs_down.select(thread % tile, along_k[0]), runs_down.select(thread / tile, along_k[1])],
+            stride: [runs_down.select(val(0), threads / depth), runs_down.select(val(threads / tile), 0)],
+            fetched: (0..tile * depth / threads).map(|_| NumberVar::zero(shape.dtype)).collect(),
+            conjugates: Var::new(false),
+        }
+    }
+
+    fn half(&self, half: Val<u32>) -> Shared {
+        self.shared.offset(half * (self.shape.depth() * self.shape.pitch()))
+    }
+
+    /// The range of k outside which these rows are zero.
+    pub fn depth_range(&self) -> (Val<i64>, Val<i64>) {
+        let Matrix { cols, below, above, mirrored, .. } = self.matrix;
+        if !self.shape.structured {
+            return (val(0), cols);
+        }
+        let end = self.corner + i64::from(self.shape.tile()) + above;
+        (mirrored.select(val(0), (self.corner - below).max(0)), mirrored.select(cols, end.min(cols)))
+    }
+
+    /// Starts loading this thread's elements of the step at `k`.
+    pub fn fetch(&self, k: Val<i64>, end: Val<i64>) {
+        let (matrix, bottom) = (&self.matrix, self.corner + i64::from(self.shape.tile()));
+        let right = k + i64::from(self.shape.depth());
+        let (is_plain, reflected) = if self.shape.structured {
+            // A step that keeps clear of the diagonal is wholly stored, or wholly a mirror image.
+            let [has_below, has_above] = [matrix.below, matrix.above].map(|diagonals| diagonals.ne(0));
+            let (is_below, is_above) = (right.le(self.corner), bottom.le(k));
+            let stored = (has_below & has_above) | (has_below & is_below) | (has_above & is_above);
+            let reflected = matrix.mirrored & (is_below | is_above) & !stored;
+            (stored | reflected, reflected)
+        } else {
+            (val(true), val(false))
+        };
+        let whole = is_plain & bottom.le(matrix.rows) & right.le(end);
+        branch(whole, || self.fetch_unmasked(k, reflected), || self.fetch_masked(k, end));
+    }
+
+    fn fetch_unmasked(&self, k: Val<i64>, reflected: Val<bool>) {
+        let Matrix { row_stride, col_stride, conjugate, hermitian, .. } = self.matrix;
+        let (down, across) = (reflected.select(col_stride, row_stride), reflected.select(row_stride, col_stride));
+        let bytes = |[row, col]: [Val<u32>; 2]| row.cast::<i64>() * down + col.cast::<i64>() * across;
+        let mut at = self.matrix.origin.offset(self.corner * down + bytes(self.first)).offset(k * across);
+        let step = bytes(self.stride);
+        for slot in &self.fetched {
+            slot.set(Number::load(self.matrix.dtype, at));
+            at = at.offset(step);
+        }
+        self.conjugates.set(conjugate ^ (hermitian & reflected));
+    }
+
+    fn fetch_masked(&self, k: Val<i64>, end: Val<i64>) {
+        let matrix = &self.matrix;
+        let [row_step, col_step] = self.stride.map(Val::cast::<i64>);
+        let (mut row, mut col) = (self.corner + self.first[0].cast::<i64>(), k + self.first[1].cast::<i64>());
+        let (mut at, step) = (matrix.at(row, col), row_step * matrix.row_stride + col_step * matrix.col_stride);
+        for slot in &self.fetched {
+            if self.shape.structured {
+                // A row out of range reads as zero, and so keeps out what lies beyond the other input's end.
+                slot.set(matrix.element(col.lt(end).select(row, matrix.rows), col));
+            } else {
+                slot.set(Number::constant(matrix.dtype, 0.0));
+                when(matrix.contains(row, col), || slot.set(Number::load(matrix.dtype, at)));
+            }
+            (row, col, at) = (row + row_step, col + col_step, at.offset(step));
+        }
+        self.conjugates.set(if self.shape.structured { val(false) } else { matrix.conjugate });
+    }
+
+    /// Puts what was fetched into one half of the shared panel.
+    pub fn publish(&self, half: Val<u32>) {
+        let bytes = |[row, depth]: [Val<u32>; 2]| row * self.shape.number_bytes() + depth * self.shape.pitch();
+        let (mut at, step) = (self.half(half).offset(bytes(self.first)), bytes(self.stride));
+        for slot in &self.fetched {
+            at.store_vector(&slot.get().conj_if(self.conjugates.get()).parts());
+            at = at.offset(step);
+        }
+    }
+
+    /// Where one half holds depth `k` and those after it.
+    pub fn slice(&self, half: Val<u32>, k: u32) -> Shared {
+        self.half(half).offset(k * self.shape.pitch())
+    }
+}
