@@ -19,7 +19,7 @@ step "Assembling every kernel"
 cargo test "${everything[@]}" --test assemble --test probes -- --ignored assembl
 
 step "netlib's testers, NumPy and LAPACK"
-cargo build "${everything[@]}"
+cargo build "${everything[@]}" --lib --tests
 library="${CARGO_TARGET_DIR:-target}/debug/libwarpblas_blas.so"
 scripts/netlib.sh "$library" cpu
 scripts/netlib.sh "$library" emu:sm90

@@ -12,9 +12,9 @@ install_ptxas() {
     python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder" "nvidia-cuda-nvcc==$version"
 }
 
-# netlib's testers, and programs that link libblas.so.3.
+# netlib's testers, programs that link libblas.so.3, and a C compiler for more of those.
 install_blas_clients() {
-    install_packages libblas-test libblas3 liblapack3 python3-numpy
+    install_packages gcc libblas-test libblas3 liblapack3 python3-numpy
 }
 
 install_packages() {
