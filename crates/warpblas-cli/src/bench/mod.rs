@@ -145,7 +145,7 @@ impl Bench {
     }
 }
 
-/// cuBLAS on the same stream.
+/// cuBLAS on the same stream, with the nrm2 and iamax that the engine otherwise leaves to our kernels.
 fn cublas_beside(ours: &Handle) -> Outcome<Handle> {
-    ours.with_engine(Engine::Cublas).map_err(Missing::not_run)
+    ours.with_engine(Engine::Cublas).map(|peer| internal::forcing(peer, "cublas")).map_err(Missing::not_run)
 }

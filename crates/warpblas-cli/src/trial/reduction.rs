@@ -70,6 +70,8 @@ impl<T: Real> Trial for Prepared<T> {
             Reduction::Iamax => {
                 let first =
                     (0..x.period()).fold(0, |best, i| if x.at(i).l1_norm() > x.at(best).l1_norm() { i } else { best });
+                // The bench's peer is cuBLAS's own routine, which counts from one.
+                let first = first + usize::from(blas.engine() == warpblas::Engine::Cublas);
                 let found = self.index.get(blas)?;
                 if found == first as u64 { Ok(()) } else { Err(format!("{found} should equal {first}")) }
             }
