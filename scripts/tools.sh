@@ -1,15 +1,18 @@
 # Installs the outside programs that the tests use. Each function does nothing if they are there.
 # shellcheck shell=bash
 
-# NVIDIA's assembler, from its own wheel, into the build folder. Set PTXAS to use another.
+# NVIDIA's assembler in a current and in the oldest supported version. Set the variables to use others.
 install_ptxas() {
-    local version=13.0.88
-    local folder="${CARGO_TARGET_DIR:-$PWD/target}/tools/nvcc-$version"
-    [[ -n "${PTXAS:-}" ]] && return
-    export PTXAS="$folder/nvidia/cu13/bin/ptxas"
-    [[ -x "$PTXAS" ]] && return
+    local tools="${CARGO_TARGET_DIR:-$PWD/target}/tools"
+    export PTXAS="${PTXAS:-$tools/nvidia/cu13/bin/ptxas}"
+    export OLDEST_PTXAS="${OLDEST_PTXAS:-$tools/oldest/nvidia/cuda_nvcc/bin/ptxas}"
+    [[ -x "$PTXAS" ]] || install_wheel "$tools" nvidia-cuda-nvcc==13.0.88
+    [[ -x "$OLDEST_PTXAS" ]] || install_wheel "$tools/oldest" nvidia-cuda-nvcc-cu12==12.0.140
+}
+
+install_wheel() {
     python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
-    python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder" "nvidia-cuda-nvcc==$version"
+    python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$1" "$2"
 }
 
 # netlib's testers, programs that link libblas.so.3, and a C compiler for more of those.

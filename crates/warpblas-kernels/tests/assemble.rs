@@ -1,6 +1,7 @@
 //! Assembles every kernel with NVIDIA's ptxas, which needs no GPU.
 //!
-//! `PTXAS` names the program, and `KERNELS`, if set, a part of the names to try.
+//! `PTXAS` names the program, and `KERNELS`, if set, a part of the names to try. `OLDEST_PTXAS` names that
+//! of CUDA 12.0, which compiles as the oldest driver that we support does.
 
 use std::collections::HashSet;
 use std::process::Command;
@@ -17,7 +18,7 @@ fn architectures(target: Target) -> &'static [&'static str] {
     }
 }
 
-fn faults(variant: Variant, ptxas: &str) -> Vec<String> {
+fn faults(variant: Variant, ptxas: &str, minds_spills: bool) -> Vec<String> {
     let (kernel, folder) = (variant.build(), tempfile::tempdir().unwrap());
     let source = folder.path().join("kernel.ptx");
     std::fs::write(&source, warpblas_ptx::print(&kernel)).unwrap();
@@ -27,7 +28,7 @@ fn faults(variant: Variant, ptxas: &str) -> Vec<String> {
         let output = command.output().expect("PTXAS names a program");
         let report = String::from_utf8_lossy(&output.stderr);
         println!("{architecture} {}: {}", variant.name(), report.lines().find(|l| l.contains("Used")).unwrap_or(""));
-        let spills = variant.is_tuned() && !report.contains(" 0 bytes spill stores");
+        let spills = minds_spills && !report.contains(" 0 bytes spill stores");
         // The C75xx notes say that wgmma was serialised or that setmaxnreg was ignored.
         let slowed = report.contains("(C75") || report.contains("Performance Loss");
         (!output.status.success() || spills || slowed)
@@ -43,7 +44,17 @@ fn every_kernel_assembles_without_spills_or_serialised_wgmma() {
     let part = std::env::var("KERNELS").unwrap_or_default();
     let variants: Vec<_> = Variant::all().into_iter().filter(|variant| variant.name().contains(&part)).collect();
     assert!(!variants.is_empty(), "no kernel's name contains {part}");
-    let faults: Vec<String> = variants.into_par_iter().flat_map(|variant| faults(variant, &ptxas)).collect();
+    let faults: Vec<String> =
+        variants.into_par_iter().flat_map(|variant| faults(variant, &ptxas, variant.is_tuned())).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+#[ignore = "needs ptxas; scripts/test.sh installs it and runs this"]
+fn the_oldest_compiler_assembles_hoppers_kernels_without_serialising_wgmma() {
+    let ptxas = std::env::var("OLDEST_PTXAS").expect("OLDEST_PTXAS names the assembler of CUDA 12.0");
+    let for_hopper = Variant::all().into_par_iter().filter(|variant| variant.build().header.target == Target::Sm90a);
+    let faults: Vec<String> = for_hopper.flat_map(|variant| faults(variant, &ptxas, false)).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 

@@ -120,6 +120,8 @@ impl Block<'_> {
     fn consume<H: Half>(&self, warp: Val<u32>, buffer: Shared) {
         let (ring, sums) = (self.ring, Accumulator::new(self.kernel.tile.cols));
         let (mut cursor, writer) = (ring.cursor(), self.output.writer::<H>(warp, buffer));
+        // A zero alpha makes no steps. Clearing anywhere later would make older drivers serialise the products.
+        sums.clear();
         self.schedule.for_each_tile(|place| {
             let previous = Var::<u32>::new(0);
             for_range(0, self.steps, 1, |step| {
@@ -135,7 +137,7 @@ impl Block<'_> {
             });
             writer.flush();
             wgmma_wait(0);
-            branch(self.steps.ne(0), || ring.release(previous.get()), || sums.clear());
+            when(self.steps.ne(0), || ring.release(previous.get()));
             writer.take(&sums, &mut cursor, place);
         });
         writer.finish();
