@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use warpblas_core::{DType, Error, ErrorKind, MathMode, Product, Result};
-use warpblas_ptx::ir::Target;
+use warpblas_core::{DType, Product, Result};
 
 use super::Planner;
+use super::matvec::per_grid;
 use crate::gemm::tiled::{Tiled, Unit};
 
 /// From this depth on, the `f64` tensor cores repay their larger tile and step.
@@ -18,11 +18,9 @@ impl Planner<'_> {
     /// the bits of a complex result, so all panels of one product are given the same.
     pub(super) fn gemm(&mut self, product: Product, upright: bool) -> Result<()> {
         let product = if upright { product } else { product.t() };
-        let (major, minor) = self.gpu.capability;
         // Nothing here depends on the size of c, which a panel changes.
-        let takes_dmma = Target::Sm90a.runs_on(major, minor)
+        let takes_dmma = self.allows_tensor_cores(product.math)
             && product.c.dtype.real() == DType::F64
-            && product.math != MathMode::Pedantic
             && product.a.cols >= SHALLOWEST_DMMA;
         let portable = portable_kernels(&product);
         let [small, large] =
@@ -37,11 +35,8 @@ impl Planner<'_> {
 
     /// `depth` of a product: all of its c, or only the parts under `marks`.
     pub(super) fn tiled(&mut self, kernel: Tiled, product: Product, depth: Range<usize>, marks: u64) -> Result<()> {
-        let each = blocks(kernel, &product) / product.count;
-        let at_once = i32::MAX as usize / each.max(1);
-        if at_once == 0 || blocks(kernel, &product) == usize::MAX {
-            return Err(Error::new(ErrorKind::TooLarge, "the output has more tiles than a GPU has blocks"));
-        }
+        let each = blocks(kernel, &Product { count: 1, ..product });
+        let at_once = per_grid(each)?;
         for first in (0..product.count).step_by(at_once) {
             let [a, b, c] = [product.a, product.b, product.c].map(|operand| operand.skip_batch(first));
             let count = at_once.min(product.count - first);

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use warpblas_core::{Coefficient, DType, MathMode, Operand, Product, Result};
-use warpblas_ptx::ir::Target;
+use warpblas_core::{Coefficient, DType, Operand, Product, Result};
 
 use super::Planner;
 use super::gemm::portable_kernels;
@@ -31,12 +30,10 @@ struct Panels {
 impl Planner<'_> {
     /// Plans a product with no banded or packed operand, unless the portable kernel should have it.
     pub(super) fn on_tensor_cores(&mut self, product: Product) -> Option<Result<()>> {
-        let (major, minor) = self.gpu.capability;
         let product = if product.c.runs_down_columns() { product.t() } else { product };
         let (dtype, depth) = (product.c.dtype, product.a.cols);
         let has_kernel = dtype.is_half() || (dtype.real() == DType::F32 && depth >= SHALLOWEST_SPLIT);
-        let allowed = Target::Sm90a.runs_on(major, minor) && product.math != MathMode::Pedantic;
-        if !(has_kernel && allowed && Hopper::can_cover(&product))
+        if !(has_kernel && self.allows_tensor_cores(product.math) && Hopper::can_cover(&product))
             || portable_kernels(&product).into_iter().any(|kernel| self.is_forced(kernel))
         {
             return None;

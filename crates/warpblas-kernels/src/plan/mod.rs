@@ -8,8 +8,9 @@ mod reduce;
 mod triangular;
 mod update;
 
-use warpblas_core::{Error, ErrorKind, Op, Operand, Product, Result};
+use warpblas_core::{Error, ErrorKind, MathMode, Op, Operand, Product, Result};
 use warpblas_ptx::Launch;
+use warpblas_ptx::ir::Target;
 
 use crate::Variant;
 use crate::givens::RotationSetup;
@@ -108,6 +109,12 @@ impl Planner<'_> {
             }
             None => self.on_tensor_cores(product).unwrap_or_else(|| self.gemm(product, product.c.runs_down_columns())),
         }
+    }
+
+    /// Only Hopper's tensor cores have kernels, and `Pedantic` uses none.
+    fn allows_tensor_cores(&self, math: MathMode) -> bool {
+        let (major, minor) = self.gpu.capability;
+        Target::Sm90a.runs_on(major, minor) && math != MathMode::Pedantic
     }
 
     fn push(&mut self, variant: impl Into<Variant>, launch: Launch) {
