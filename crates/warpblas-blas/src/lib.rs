@@ -1,9 +1,8 @@
 //! warpblas as `libblas.so.3`: the Fortran BLAS and CBLAS interfaces, with 32-bit integers.
 //!
-//! `classic` has each routine once, in BLAS's terms, and knows nothing of symbols. `abi` exports them
-//! under their names, picks the device, and deals with failures, which these interfaces cannot return.
+//! `warpblas-classic` has each routine once, in BLAS's terms, and knows nothing of symbols. `abi` exports
+//! them under their names, picks the device, and deals with failures, which these interfaces cannot return.
 
 #![cfg(unix)]
 
 mod abi;
-mod classic;

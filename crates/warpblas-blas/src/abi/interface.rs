@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 
 use warpblas::{Complex, Side, Triangle};
+use warpblas_classic::{Diagonal, Order, Transpose};
 
 use super::xerbla;
-use crate::classic::{Diagonal, Order, Transpose};
 
 pub trait Interface {
     /// Reports a bad argument, by its position in the Fortran routine.

@@ -8,8 +8,9 @@ mod xerbla;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use warpblas_classic::{Context, Failure, Order, Outcome};
+
 use self::interface::Interface;
-use crate::classic::{Context, Failure, Order, Outcome};
 
 /// Runs the body of the routine that BLAS calls `name`. An `order` of `None` is a bad one.
 fn enter<I: Interface, R: Default>(name: &str, order: Option<Order>, body: impl FnOnce(&Context) -> Outcome<R>) -> R {

@@ -4,12 +4,12 @@
 use std::ffi::c_int;
 
 use warpblas::{Complex, Element};
+use warpblas_classic::{
+    CONJUGATED, Diag, Int, MULTIPLY, Order, PLAIN, SOLVE, Sided, Trans, Uplo, level1, level2, level3,
+};
 
 use super::enter;
 use super::interface::{Argument, Cblas, Fortran, Returned};
-use crate::classic::{
-    CONJUGATED, Diag, Int, MULTIPLY, Order, PLAIN, SOLVE, Sided, Trans, Uplo, level1, level2, level3,
-};
 
 type C32 = Complex<f32>;
 type C64 = Complex<f64>;
@@ -90,7 +90,7 @@ subroutines! {
     level1::copy, (n: Int, x: *const T, incx: Int, y: *mut T, incy: Int) => scopy f32, dcopy f64, ccopy C32, zcopy C64;
     level1::swap, (n: Int, x: *mut T, incx: Int, y: *mut T, incy: Int) => sswap f32, dswap f64, cswap C32, zswap C64;
     level1::scal, (n: Int, alpha: T, x: *mut T, incx: Int) => sscal f32, dscal f64, cscal C32, zscal C64;
-    level1::scal_real, (n: Int, alpha: R, x: *mut T, incx: Int) => csscal C32, zdscal C64;
+    level1::scal, (n: Int, alpha: R, x: *mut T, incx: Int) => csscal C32, zdscal C64;
     level1::axpy, (n: Int, alpha: T, x: *const T, incx: Int, y: *mut T, incy: Int)
         => saxpy f32, daxpy f64, caxpy C32, zaxpy C64;
     level1::axpby, (n: Int, alpha: T, x: *const T, incx: Int, beta: T, y: *mut T, incy: Int)
@@ -108,8 +108,8 @@ subroutines! {
         beta: T, y: *mut T, incy: Int) => sgemv f32, dgemv f64, cgemv C32, zgemv C64;
     level2::gbmv, (trans: Trans, m: Int, n: Int, kl: Int, ku: Int, alpha: T, a: *const T, lda: Int, x: *const T,
         incx: Int, beta: T, y: *mut T, incy: Int) => sgbmv f32, dgbmv f64, cgbmv C32, zgbmv C64;
-    level2::hemv, (uplo: Uplo, n: Int, alpha: T, a: *const T, lda: Int, x: *const T, incx: Int,
-        beta: T, y: *mut T, incy: Int) => ssymv f32, dsymv f64, chemv C32, zhemv C64;
+    level2::symv::<_, CONJUGATED>, (uplo: Uplo, n: Int, alpha: T, a: *const T, lda: Int, x: *const T,
+        incx: Int, beta: T, y: *mut T, incy: Int) => ssymv f32, dsymv f64, chemv C32, zhemv C64;
     level2::hbmv, (uplo: Uplo, n: Int, k: Int, alpha: T, a: *const T, lda: Int, x: *const T, incx: Int,
         beta: T, y: *mut T, incy: Int) => ssbmv f32, dsbmv f64, chbmv C32, zhbmv C64;
     level2::hpmv, (uplo: Uplo, n: Int, alpha: T, a: *const T, x: *const T, incx: Int, beta: T, y: *mut T, incy: Int)
@@ -134,8 +134,8 @@ subroutines! {
         => ssyr f32, dsyr f64, cher C32, zher C64;
     level2::hpr, (uplo: Uplo, n: Int, alpha: R, x: *const T, incx: Int, a: *mut T)
         => sspr f32, dspr f64, chpr C32, zhpr C64;
-    level2::her2, (uplo: Uplo, n: Int, alpha: T, x: *const T, incx: Int, y: *const T, incy: Int, a: *mut T, lda: Int)
-        => ssyr2 f32, dsyr2 f64, cher2 C32, zher2 C64;
+    level2::syr2::<_, CONJUGATED>, (uplo: Uplo, n: Int, alpha: T, x: *const T, incx: Int, y: *const T, incy: Int,
+        a: *mut T, lda: Int) => ssyr2 f32, dsyr2 f64, cher2 C32, zher2 C64;
     level2::hpr2, (uplo: Uplo, n: Int, alpha: T, x: *const T, incx: Int, y: *const T, incy: Int, a: *mut T)
         => sspr2 f32, dspr2 f64, chpr2 C32, zhpr2 C64;
 

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use warpblas::{Complex, Element, Field, Real, Result, VectorMut, VectorRef};
+use warpblas::{Complex, Element, Field, Real, Result, Scalar, VectorMut, VectorRef};
 
-use super::arguments::{Int, Outcome, is_complex};
-use super::views::{Context, first};
+use crate::arguments::{Int, Outcome, is_complex};
+use crate::views::{Context, first};
 
 /// Some elements of vectors of length `n`.
-struct Run<'a> {
+pub struct Run<'a> {
     cx: &'a Context<'a>,
     n: usize,
     elements: Range<usize>,
@@ -16,14 +16,14 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// A length below zero is zero.
-    fn whole(cx: &'a Context<'a>, n: Int) -> Self {
+    pub fn whole(cx: &'a Context<'a>, n: Int) -> Self {
         let n = n.try_into().unwrap_or(0);
         Self { cx, n, elements: 0..n }
     }
 
     /// All elements at once, unless an output has an increment of zero: the reference then updates its
     /// one element again and again.
-    fn each(cx: &'a Context<'a>, n: Int, outputs: &[Int], step: impl Fn(Self) -> Result<()>) -> Outcome {
+    pub fn each(cx: &'a Context<'a>, n: Int, outputs: &[Int], step: impl Fn(Self) -> Result<()>) -> Outcome {
         let whole = Self::whole(cx, n);
         if outputs.contains(&0) {
             return Ok((0..whole.n).try_for_each(|index| step(Self { elements: index..index + 1, ..whole }))?);
@@ -35,45 +35,56 @@ impl<'a> Run<'a> {
         first(self.n, inc as isize).wrapping_add((self.elements.start as isize).wrapping_mul(inc as isize))
     }
 
-    unsafe fn input<T: Element>(&self, x: *const T, inc: Int) -> Result<VectorRef<'a, T>> {
+    pub unsafe fn input<T: Element>(&self, x: *const T, inc: Int) -> Result<VectorRef<'a, T>> {
         let start = x.wrapping_offset(self.offset(inc));
         // SAFETY: the caller's promise.
-        unsafe { VectorRef::from_raw_parts(self.cx.memory, start, self.elements.len(), inc as isize) }
+        unsafe { VectorRef::from_raw_parts(self.cx.device_of(x), start, self.elements.len(), inc as isize) }
     }
 
-    unsafe fn output<T: Element>(&self, x: *mut T, inc: Int) -> Result<VectorMut<'a, T>> {
+    pub unsafe fn output<T: Element>(&self, x: *mut T, inc: Int) -> Result<VectorMut<'a, T>> {
         let start = x.wrapping_offset(self.offset(inc));
         // SAFETY: the caller's promise.
-        unsafe { VectorMut::from_raw_parts(self.cx.memory, start, self.elements.len(), inc as isize) }
+        unsafe { VectorMut::from_raw_parts(self.cx.device_of(x), start, self.elements.len(), inc as isize) }
     }
 }
 
 /// scal, asum and iamax take a vector that does not run forwards to be empty.
-fn forwards(n: Int, inc: Int) -> Int {
+pub fn forwards(n: Int, inc: Int) -> Int {
     if inc > 0 { n } else { 0 }
 }
 
-pub unsafe fn copy<T: Field>(cx: &Context, n: Int, x: *const T, incx: Int, y: *mut T, incy: Int) -> Outcome {
+pub unsafe fn copy<T: Element>(cx: &Context, n: Int, x: *const T, incx: Int, y: *mut T, incy: Int) -> Outcome {
     // SAFETY: the caller's promise.
     Run::each(cx, n, &[incy], |run| unsafe { cx.blas.copy(run.input(x, incx)?, run.output(y, incy)?) })
 }
 
-pub unsafe fn swap<T: Field>(cx: &Context, n: Int, x: *mut T, incx: Int, y: *mut T, incy: Int) -> Outcome {
+pub unsafe fn swap<T: Element>(cx: &Context, n: Int, x: *mut T, incx: Int, y: *mut T, incy: Int) -> Outcome {
     // SAFETY: the caller's promise.
     Run::each(cx, n, &[incx, incy], |run| unsafe { cx.blas.swap(run.output(x, incx)?, run.output(y, incy)?) })
 }
 
-pub unsafe fn scal<T: Field>(cx: &Context, n: Int, alpha: T, x: *mut T, incx: Int) -> Outcome {
+pub unsafe fn scal<'a, T: Element>(
+    cx: &Context<'a>,
+    n: Int,
+    alpha: impl Into<Scalar<'a, T::Scalar>>,
+    x: *mut T,
+    incx: Int,
+) -> Outcome {
+    let alpha = alpha.into();
     // SAFETY: the caller's promise.
     Run::each(cx, forwards(n, incx), &[], |run| unsafe { cx.blas.scal(alpha, run.output(x, incx)?) })
 }
 
-pub unsafe fn scal_real<T: Field>(cx: &Context, n: Int, alpha: T::Real, x: *mut T, incx: Int) -> Outcome {
-    // SAFETY: the caller's promise.
-    unsafe { scal(cx, n, T::from_c64(alpha.to_c64()), x, incx) }
-}
-
-pub unsafe fn axpy<T: Field>(cx: &Context, n: Int, alpha: T, x: *const T, incx: Int, y: *mut T, incy: Int) -> Outcome {
+pub unsafe fn axpy<'a, T: Element>(
+    cx: &Context<'a>,
+    n: Int,
+    alpha: impl Into<Scalar<'a, T::Scalar>>,
+    x: *const T,
+    incx: Int,
+    y: *mut T,
+    incy: Int,
+) -> Outcome {
+    let alpha = alpha.into();
     // SAFETY: the caller's promise.
     Run::each(cx, n, &[incy], |run| unsafe { cx.blas.axpy(alpha, run.input(x, incx)?, run.output(y, incy)?) })
 }
@@ -92,17 +103,17 @@ pub unsafe fn axpby<T: Field>(
     Run::each(cx, n, &[incy], |run| unsafe { cx.blas.axpby(alpha, run.input(x, incx)?, beta, run.output(y, incy)?) })
 }
 
-pub unsafe fn rot<T: Field>(
-    cx: &Context,
+pub unsafe fn rot<'a, T: Field>(
+    cx: &Context<'a>,
     n: Int,
     x: *mut T,
     incx: Int,
     y: *mut T,
     incy: Int,
-    c: T::Real,
-    s: T::Real,
+    c: impl Into<Scalar<'a, T::Real>>,
+    s: impl Into<Scalar<'a, T>>,
 ) -> Outcome {
-    let s = T::from_c64(s.to_c64());
+    let (c, s) = (c.into(), s.into());
     // SAFETY: the caller's promise.
     Run::each(cx, n, &[incx, incy], |run| unsafe { cx.blas.rot(run.output(x, incx)?, run.output(y, incy)?, c, s) })
 }

@@ -3,8 +3,8 @@
 use warpblas::structure::{Structure, Triangular};
 use warpblas::{Field, MatrixRef, Scalar, VectorMut, VectorRef};
 
-use super::arguments::{Diag, Int, Outcome, Trans, Uplo, flag, size};
-use super::views::Context;
+use crate::arguments::{Diag, Int, Outcome, Trans, Uplo, flag, size};
+use crate::views::Context;
 
 pub unsafe fn gemv<'a, T: Field>(
     cx: &Context<'a>,
@@ -78,7 +78,8 @@ fn times_vector<'a, T: Field, S: Structure>(
     if x.is_empty() { Ok(()) } else { Ok(cx.blas.gemv(alpha, a, x, beta, y)?) }
 }
 
-pub unsafe fn hemv<'a, T: Field>(
+/// symv and hemv.
+pub unsafe fn symv<'a, T: Field, const CONJUGATED: bool>(
     cx: &Context<'a>,
     uplo: Uplo,
     n: Int,
@@ -94,8 +95,13 @@ pub unsafe fn hemv<'a, T: Field>(
     let (triangle, n) = (flag(uplo, 1)?, size(n, 2)?);
     // SAFETY: the caller's promise.
     unsafe {
-        let a = cx.matrix(a, [n, n], (lda, 5))?.triangle(triangle).hermitian();
-        Ok(cx.blas.hemv(alpha, a, cx.vector(x, n, (incx, 7))?, beta, cx.vector_mut(y, n, (incy, 10))?)?)
+        let a = cx.matrix(a, [n, n], (lda, 5))?.triangle(triangle);
+        let (x, y) = (cx.vector(x, n, (incx, 7))?, cx.vector_mut(y, n, (incy, 10))?);
+        if CONJUGATED {
+            Ok(cx.blas.hemv(alpha, a.hermitian(), x, beta, y)?)
+        } else {
+            Ok(cx.blas.symv(alpha, a.symmetric(), x, beta, y)?)
+        }
     }
 }
 
@@ -231,6 +237,24 @@ pub unsafe fn ger<'a, T: Field, const CONJUGATED: bool>(
     }
 }
 
+pub unsafe fn syr<'a, T: Field>(
+    cx: &Context<'a>,
+    uplo: Uplo,
+    n: Int,
+    alpha: impl Into<Scalar<'a, T>>,
+    x: *const T,
+    incx: Int,
+    a: *mut T,
+    lda: Int,
+) -> Outcome {
+    let (triangle, n) = (flag(uplo, 1)?, size(n, 2)?);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let x = cx.vector(x, n, (incx, 5))?;
+        Ok(cx.blas.syr(alpha, x, cx.matrix_mut(a, [n, n], (lda, 7))?.triangle(triangle))?)
+    }
+}
+
 pub unsafe fn her<'a, T: Field>(
     cx: &Context<'a>,
     uplo: Uplo,
@@ -266,7 +290,8 @@ pub unsafe fn hpr<'a, T: Field>(
     }
 }
 
-pub unsafe fn her2<'a, T: Field>(
+/// syr2 and her2.
+pub unsafe fn syr2<'a, T: Field, const CONJUGATED: bool>(
     cx: &Context<'a>,
     uplo: Uplo,
     n: Int,
@@ -282,7 +307,8 @@ pub unsafe fn her2<'a, T: Field>(
     // SAFETY: the caller's promise.
     unsafe {
         let (x, y) = (cx.vector(x, n, (incx, 5))?, cx.vector(y, n, (incy, 7))?);
-        Ok(cx.blas.her2(alpha, x, y, cx.matrix_mut(a, [n, n], (lda, 9))?.triangle(triangle))?)
+        let a = cx.matrix_mut(a, [n, n], (lda, 9))?.triangle(triangle);
+        Ok(if CONJUGATED { cx.blas.her2(alpha, x, y, a) } else { cx.blas.syr2(alpha, x, y, a) }?)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Level 3.
 
-use warpblas::{Field, Scalar, Side};
+use warpblas::structure::Triangular;
+use warpblas::{Element, Field, MatrixMut, MatrixRef, Scalar, Side};
 
-use super::arguments::{Diag, Int, Outcome, Sided, Trans, Transpose, Uplo, flag, is_complex, size};
-use super::views::Context;
+use crate::arguments::{Diag, Int, Outcome, Sided, Trans, Transpose, Uplo, flag, is_complex, size};
+use crate::views::Context;
 
 pub unsafe fn gemm<'a, T: Field>(
     cx: &Context<'a>,
@@ -21,12 +22,26 @@ pub unsafe fn gemm<'a, T: Field>(
     c: *mut T,
     ldc: Int,
 ) -> Outcome {
+    // SAFETY: the caller's promise.
+    let (a, b, c) = unsafe { gemm_operands(cx, [transa, transb], [m, n, k], (a, lda), (b, ldb), (c, ldc)) }?;
+    Ok(cx.blas.gemm(alpha, a, b, beta, c)?)
+}
+
+/// The matrices of gemm, and of its forms for batches and mixed types.
+pub unsafe fn gemm_operands<'a, T: Element, U: Element>(
+    cx: &Context<'a>,
+    [transa, transb]: [Trans; 2],
+    [m, n, k]: [Int; 3],
+    (a, lda): (*const T, Int),
+    (b, ldb): (*const T, Int),
+    (c, ldc): (*mut U, Int),
+) -> Outcome<(MatrixRef<'a, T>, MatrixRef<'a, T>, MatrixMut<'a, U>)> {
     let (transa, transb, m, n, k) = (flag(transa, 1)?, flag(transb, 2)?, size(m, 3)?, size(n, 4)?, size(k, 5)?);
     // SAFETY: the caller's promise.
     unsafe {
         let a = transa.of(cx.matrix(a, transa.shape([m, k]), (lda, 8))?);
         let b = transb.of(cx.matrix(b, transb.shape([k, n]), (ldb, 10))?);
-        Ok(cx.blas.gemm(alpha, a, b, beta, cx.matrix_mut(c, [m, n], (ldc, 13))?)?)
+        Ok((a, b, cx.matrix_mut(c, [m, n], (ldc, 13))?))
     }
 }
 
@@ -192,18 +207,30 @@ pub unsafe fn trxm<'a, T: Field, const SOLVE: bool>(
     b: *mut T,
     ldb: Int,
 ) -> Outcome {
+    // SAFETY: the caller's promise.
+    let (side, a, b) = unsafe { trxm_operands(cx, (side, uplo, trans, diag), [m, n], (a, lda), (b, ldb)) }?;
+    Ok(if SOLVE { cx.blas.trsm(side, alpha, a, b) } else { cx.blas.trmm(side, alpha, a, b) }?)
+}
+
+/// The side and the matrices of trmm and trsm, and of their forms for batches and separate outputs.
+pub unsafe fn trxm_operands<'a, T: Field>(
+    cx: &Context<'a>,
+    (side, uplo, trans, diag): (Sided, Uplo, Trans, Diag),
+    [m, n]: [Int; 2],
+    (a, lda): (*const T, Int),
+    (b, ldb): (*mut T, Int),
+) -> Outcome<(Side, MatrixRef<'a, T, Triangular>, MatrixMut<'a, T>)> {
     let (side, triangle, trans, diag) = (flag(side, 1)?, flag(uplo, 2)?, flag(trans, 3)?, flag(diag, 4)?);
     let shape = [size(m, 5)?, size(n, 6)?];
     // SAFETY: the caller's promise.
     unsafe {
         let a = trans.of(diag.of(cx.matrix(a, square_beside(side, shape), (lda, 9))?.triangle(triangle)));
-        let b = cx.matrix_mut(b, shape, (ldb, 11))?;
-        Ok(if SOLVE { cx.blas.trsm(side, alpha, a, b) } else { cx.blas.trmm(side, alpha, a, b) }?)
+        Ok((side, a, cx.matrix_mut(b, shape, (ldb, 11))?))
     }
 }
 
 /// The shape of a square matrix that multiplies one of this shape from `side`.
-fn square_beside(side: Side, [rows, cols]: [usize; 2]) -> [usize; 2] {
+pub fn square_beside(side: Side, [rows, cols]: [usize; 2]) -> [usize; 2] {
     [if side == Side::Left { rows } else { cols }; 2]
 }
 

@@ -5,17 +5,32 @@
 use warpblas::structure::{Band, Triangular};
 use warpblas::{Device, Element, Handle, Layout, MatrixMut, MatrixRef, Triangle, VectorMut, VectorRef};
 
-use super::arguments::{Int, Order, Outcome, increment, leading};
+use crate::arguments::{Int, Order, Outcome, increment, leading};
 
 /// What a call has besides its Fortran arguments.
 pub struct Context<'a> {
     pub blas: &'a Handle,
-    /// The device whose memory the pointers lead to.
-    pub memory: &'a Device,
+    pub memory: &'a dyn Memory,
     pub order: Order,
 }
 
+/// Knows whose memory a call's pointers lead to.
+pub trait Memory {
+    fn device_of(&self, address: usize) -> &Device;
+}
+
+/// All of it is this device's.
+impl Memory for Device {
+    fn device_of(&self, _: usize) -> &Device {
+        self
+    }
+}
+
 impl<'a> Context<'a> {
+    pub fn device_of<T>(&self, pointer: *const T) -> &'a Device {
+        self.memory.device_of(pointer.addr())
+    }
+
     fn layout(&self, [rows, cols]: [usize; 2], (ld, position): (Int, i32)) -> Outcome<Layout> {
         Ok(match self.order {
             Order::ColumnMajor => Layout::strided(rows, cols, 1, leading(ld, rows, position)?),
@@ -30,7 +45,7 @@ impl<'a> Context<'a> {
         ld: (Int, i32),
     ) -> Outcome<MatrixRef<'a, T>> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { MatrixRef::from_raw_parts(self.memory, a, self.layout(shape, ld)?) }?)
+        Ok(unsafe { MatrixRef::from_raw_parts(self.device_of(a), a, self.layout(shape, ld)?) }?)
     }
 
     pub unsafe fn matrix_mut<T: Element>(
@@ -40,7 +55,7 @@ impl<'a> Context<'a> {
         ld: (Int, i32),
     ) -> Outcome<MatrixMut<'a, T>> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { MatrixMut::from_raw_parts(self.memory, a, self.layout(shape, ld)?) }?)
+        Ok(unsafe { MatrixMut::from_raw_parts(self.device_of(a), a, self.layout(shape, ld)?) }?)
     }
 
     /// Row-major band storage is that of the transpose.
@@ -55,7 +70,7 @@ impl<'a> Context<'a> {
         let ld = leading(ld, diagonals, position)?;
         // SAFETY: the caller's promise. Calls use only the band's elements, not the storage's corners.
         let storage =
-            |runs| unsafe { MatrixRef::from_raw_parts(self.memory, a, Layout::strided(diagonals, runs, 1, ld)) };
+            |runs| unsafe { MatrixRef::from_raw_parts(self.device_of(a), a, Layout::strided(diagonals, runs, 1, ld)) };
         Ok(match self.order {
             Order::ColumnMajor => storage(cols)?.as_band(rows, below, above)?,
             Order::RowMajor => storage(rows)?.as_band(cols, above, below)?.t(),
@@ -82,7 +97,7 @@ impl<'a> Context<'a> {
         n: usize,
     ) -> Outcome<MatrixRef<'a, T, Triangular>> {
         // SAFETY: the caller's promise.
-        let elements = unsafe { VectorRef::from_raw_parts(self.memory, a, packed_len(n), 1) }?;
+        let elements = unsafe { VectorRef::from_raw_parts(self.device_of(a), a, packed_len(n), 1) }?;
         Ok(match self.order {
             Order::ColumnMajor => elements.as_packed(n, triangle)?,
             Order::RowMajor => elements.as_packed(n, opposite(triangle))?.t(),
@@ -96,7 +111,7 @@ impl<'a> Context<'a> {
         n: usize,
     ) -> Outcome<MatrixMut<'a, T, Triangular>> {
         // SAFETY: the caller's promise.
-        let elements = unsafe { VectorMut::from_raw_parts(self.memory, a, packed_len(n), 1) }?;
+        let elements = unsafe { VectorMut::from_raw_parts(self.device_of(a), a, packed_len(n), 1) }?;
         Ok(match self.order {
             Order::ColumnMajor => elements.as_packed(n, triangle)?,
             Order::RowMajor => elements.as_packed(n, opposite(triangle))?.t(),
@@ -111,7 +126,7 @@ impl<'a> Context<'a> {
     ) -> Outcome<VectorRef<'a, T>> {
         let step = increment(inc, position)?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { VectorRef::from_raw_parts(self.memory, x.wrapping_offset(first(len, step)), len, step) }?)
+        Ok(unsafe { VectorRef::from_raw_parts(self.device_of(x), x.wrapping_offset(first(len, step)), len, step) }?)
     }
 
     pub unsafe fn vector_mut<T: Element>(
@@ -122,7 +137,7 @@ impl<'a> Context<'a> {
     ) -> Outcome<VectorMut<'a, T>> {
         let step = increment(inc, position)?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { VectorMut::from_raw_parts(self.memory, x.wrapping_offset(first(len, step)), len, step) }?)
+        Ok(unsafe { VectorMut::from_raw_parts(self.device_of(x), x.wrapping_offset(first(len, step)), len, step) }?)
     }
 }
 
