@@ -3,6 +3,7 @@
 use warpblas_ptx::ir::Kernel;
 
 use crate::gemm::hopper::{Hopper, Repack};
+use crate::gemm::partial::PartialSums;
 use crate::gemm::tiled::Tiled;
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
@@ -89,6 +90,7 @@ families! {
     Tiled,
     Hopper,
     Repack,
+    PartialSums,
     Matvec,
     Solver,
 }

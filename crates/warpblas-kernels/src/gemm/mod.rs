@@ -2,4 +2,5 @@
 
 pub(crate) mod hopper;
 pub(crate) mod marks;
+pub(crate) mod partial;
 pub(crate) mod tiled;

@@ -4,6 +4,8 @@ mod gemm;
 mod hopper;
 mod map;
 mod matvec;
+#[allow(dead_code, reason = "the kernels that cut k follow")]
+mod partial;
 mod reduce;
 mod triangular;
 mod update;
