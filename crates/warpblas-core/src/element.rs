@@ -5,7 +5,9 @@ use std::fmt::{self, Debug, Display};
 use half::{bf16, f16};
 use num_complex::{Complex, Complex64};
 
-/// An [`Element`] type as a value.
+use crate::{Coefficient, e4m3, e5m2};
+
+/// A [`Storable`] type as a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the names are the types'; C32 is two f32")]
 pub enum DType {
@@ -15,17 +17,22 @@ pub enum DType {
     F64,
     C32,
     C64,
+    I8,
+    I32,
+    E4M3,
+    E5M2,
 }
 
 impl DType {
-    /// Every type.
+    /// Every [`Element`] type. The others are only copied, and multiplied by [`Matmul`](crate::Matmul).
     pub const ALL: [Self; 6] = [Self::F16, Self::BF16, Self::F32, Self::F64, Self::C32, Self::C64];
 
     /// The size of an element.
     pub const fn bytes(self) -> usize {
         match self {
+            Self::I8 | Self::E4M3 | Self::E5M2 => 1,
             Self::F16 | Self::BF16 => 2,
-            Self::F32 => 4,
+            Self::F32 | Self::I32 => 4,
             Self::F64 | Self::C32 => 8,
             Self::C64 => 16,
         }
@@ -33,10 +40,14 @@ impl DType {
 
     /// The type that arithmetic on it is done in.
     pub const fn scalar(self) -> Self {
-        if self.is_half() { Self::F32 } else { self }
+        match self {
+            Self::F16 | Self::BF16 | Self::E4M3 | Self::E5M2 => Self::F32,
+            Self::I8 => Self::I32,
+            _ => self,
+        }
     }
 
-    /// The real type of that arithmetic.
+    /// The real type of that arithmetic, unless it is on integers.
     pub const fn real(self) -> Self {
         if matches!(self, Self::F64 | Self::C64) { Self::F64 } else { Self::F32 }
     }
@@ -51,9 +62,19 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16)
     }
 
+    /// Whether it is `E4M3` or `E5M2`.
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::E4M3 | Self::E5M2)
+    }
+
+    /// Whether it is `I8` or `I32`.
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::I32)
+    }
+
     /// Its name in messages and in the names of kernels.
     pub const fn name(self) -> &'static str {
-        ["f16", "bf16", "f32", "f64", "c32", "c64"][self as usize]
+        ["f16", "bf16", "f32", "f64", "c32", "c64", "i8", "i32", "e4m3", "e5m2"][self as usize]
     }
 }
 
@@ -65,20 +86,24 @@ impl Display for DType {
 
 mod sealed {
     pub trait Sealed {}
+    pub trait Combination<B, C> {}
 }
 
-/// A type that a matrix can hold: `f16`, `bf16`, `f32`, `f64`, `Complex<f32>` or `Complex<f64>`.
-pub trait Element: sealed::Sealed + bytemuck::Pod + Debug + Display + Default + PartialEq + Send + Sync {
-    /// The type of alpha, beta and sums: `f32` for the 16-bit types, and the type itself otherwise.
-    type Scalar: Field<Real = Self::Real>;
-    /// The type of a norm: `f32` or `f64`.
-    type Real: Real;
-
-    /// A short name: `f16`, `bf16`, `f32`, `f64`, `c32` (two `f32`) or `c64`.
+/// A type that a matrix can hold, upload, download and copy: an [`Element`], `i8`, `i32`, [`e4m3`] or [`e5m2`].
+pub trait Storable: sealed::Sealed + bytemuck::Pod + Debug + Display + Default + PartialEq + Send + Sync {
+    /// A short name: `f16`, `bf16`, `f32`, `f64`, `c32` (two `f32`), `c64`, `i8`, `i32`, `e4m3` or `e5m2`.
     const NAME: &'static str = Self::DTYPE.name();
 
     #[doc(hidden)]
     const DTYPE: DType;
+}
+
+/// A type that the routines compute on: `f16`, `bf16`, `f32`, `f64`, `Complex<f32>` or `Complex<f64>`.
+pub trait Element: Storable {
+    /// The type of alpha, beta and sums: `f32` for the 16-bit types, and the type itself otherwise.
+    type Scalar: Field<Real = Self::Real>;
+    /// The type of a norm: `f32` or `f64`.
+    type Real: Real;
 
     /// The same value in the widest type, which holds every element exactly.
     fn to_c64(self) -> Complex64;
@@ -93,13 +118,44 @@ pub trait Field: Element<Scalar = Self> {}
 /// `f32` and `f64`.
 pub trait Real: Field<Real = Self> + PartialOrd + Into<f64> {}
 
-macro_rules! elements {
-    ($($ty:ty: $dtype:ident, $scalar:ty, $real:ty, $widen:expr, $narrow:expr;)*) => {$(
+/// A type that products are summed in, and so that of an alpha or a beta: a [`Field`], or `i32`.
+pub trait Accumulator: Storable {
+    #[doc(hidden)]
+    fn coefficient(self) -> Coefficient;
+}
+
+/// A matrix of this type times one of type `B` can be stored as `C`.
+///
+/// | this | `B` | `C` | summed in |
+/// |---|---|---|---|
+/// | any [`Element`] | the same | the same | its [`Scalar`](Element::Scalar) |
+/// | `f16`, `bf16` | the same | `f32` | `f32` |
+/// | [`e4m3`], [`e5m2`] | either | `f16`, `bf16`, `f32` | `f32` |
+/// | `i8` | `i8` | `i32` | `i32`, wrapping |
+#[diagnostic::on_unimplemented(message = "there is no product of `{Self}` and `{B}` into `{C}`")]
+pub trait Factor<B, C>: Storable + sealed::Combination<B, C> {
+    /// The type of the sums, of alpha and of beta.
+    type Sum: Accumulator;
+}
+
+macro_rules! storables {
+    ($($ty:ty: $dtype:ident),*) => {$(
         impl sealed::Sealed for $ty {}
+        impl Storable for $ty {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+
+storables! {
+    f16: F16, bf16: BF16, f32: F32, f64: F64, Complex<f32>: C32, Complex<f64>: C64, i8: I8, i32: I32, e4m3: E4M3, e5m2: E5M2
+}
+
+macro_rules! elements {
+    ($($ty:ty: $scalar:ty, $real:ty, $widen:expr, $narrow:expr;)*) => {$(
         impl Element for $ty {
             type Scalar = $scalar;
             type Real = $real;
-            const DTYPE: DType = DType::$dtype;
             #[inline]
             fn to_c64(self) -> Complex64 {
                 $widen(self)
@@ -113,13 +169,13 @@ macro_rules! elements {
 }
 
 elements! {
-    f16: F16, f32, f32, |x: f16| f64::from(x.to_f32()).into(), |z: Complex64| f16::from_f32(round_to_odd(z.re));
-    bf16: BF16, f32, f32, |x: bf16| f64::from(x.to_f32()).into(), |z: Complex64| bf16::from_f32(round_to_odd(z.re));
-    f32: F32, f32, f32, |x| f64::from(x).into(), |z: Complex64| z.re as f32;
-    f64: F64, f64, f64, Complex64::from, |z: Complex64| z.re;
-    Complex<f32>: C32, Self, f32,
+    f16: f32, f32, |x: f16| f64::from(x.to_f32()).into(), |z: Complex64| f16::from_f32(round_to_odd(z.re));
+    bf16: f32, f32, |x: bf16| f64::from(x.to_f32()).into(), |z: Complex64| bf16::from_f32(round_to_odd(z.re));
+    f32: f32, f32, |x| f64::from(x).into(), |z: Complex64| z.re as f32;
+    f64: f64, f64, Complex64::from, |z: Complex64| z.re;
+    Complex<f32>: Self, f32,
         |z: Self| Complex::new(z.re.into(), z.im.into()), |z: Complex64| Complex::new(z.re as f32, z.im as f32);
-    Complex<f64>: C64, Self, f64, |z| z, |z| z;
+    Complex<f64>: Self, f64, |z| z, |z| z;
 }
 
 impl Field for f32 {}
@@ -128,6 +184,44 @@ impl Field for Complex<f32> {}
 impl Field for Complex<f64> {}
 impl Real for f32 {}
 impl Real for f64 {}
+
+impl<T: Field> Accumulator for T {
+    #[inline]
+    fn coefficient(self) -> Coefficient {
+        Coefficient::Host(self.to_c64())
+    }
+}
+
+impl Accumulator for i32 {
+    #[inline]
+    fn coefficient(self) -> Coefficient {
+        Coefficient::real(self.into())
+    }
+}
+
+impl<T: Element> sealed::Combination<T, T> for T {}
+impl<T: Element> Factor<T, T> for T {
+    type Sum = T::Scalar;
+}
+
+macro_rules! mixed_products {
+    ($($a:ty, $b:ty, $sum:ty => $($c:ty),*;)*) => {$($(
+        impl sealed::Combination<$b, $c> for $a {}
+        impl Factor<$b, $c> for $a {
+            type Sum = $sum;
+        }
+    )*)*};
+}
+
+mixed_products! {
+    f16, f16, f32 => f32;
+    bf16, bf16, f32 => f32;
+    i8, i8, i32 => i32;
+    e4m3, e4m3, f32 => f16, bf16, f32;
+    e4m3, e5m2, f32 => f16, bf16, f32;
+    e5m2, e4m3, f32 => f16, bf16, f32;
+    e5m2, e5m2, f32 => f16, bf16, f32;
+}
 
 /// Narrows so that a second rounding, to 16 bits, gives what one rounding would have.
 #[inline]

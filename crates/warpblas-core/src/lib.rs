@@ -5,13 +5,17 @@
 
 mod element;
 mod error;
+mod fp8;
 mod lower;
+mod matmul;
 mod op;
 mod operand;
 mod structure;
 
-pub use element::{DType, Element, Field, Real};
+pub use element::{Accumulator, DType, Element, Factor, Field, Real, Storable};
 pub use error::{Error, ErrorKind, Result};
+pub use fp8::{e4m3, e5m2};
+pub use matmul::{Activation, Broadcast, Grouped, Matmul};
 pub use op::{
     Coefficient, Formula, Givens, Map, MathMode, ModifiedGivens, Op, Product, Reduce, Reduction, Rotate, Rotation,
     Triangular,

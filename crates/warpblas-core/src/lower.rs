@@ -1,12 +1,27 @@
 //! Operations in terms of simpler ones, for every backend.
 
-use crate::{Coefficient, Formula, Map, Mirror, Op, Operand, Product, Rotation, Triangular};
+use crate::{Coefficient, DType, Formula, Grouped, Map, Matmul, Mirror, Op, Operand, Product, Rotation, Triangular};
 
 impl Op {
     /// The quick returns: `None` if there is nothing to do, or else an op whose output is not empty.
     /// A product that is left has some depth, and no alpha that is known to be zero.
+    ///
+    /// A [`Matmul`] that asks for nothing special becomes a product. Any other, and a [`Grouped`], may be left
+    /// with no depth, and has none if its alpha is known to be zero.
     pub fn simplified(self) -> Option<Self> {
         match self {
+            Self::Matmul(Matmul { product, .. }) | Self::Grouped(Grouped { product, .. })
+                if product.c.is_empty() || product.count == 0 =>
+            {
+                None
+            }
+            Self::Matmul(matmul) if matmul.is_plain() => Self::Product(matmul.product).simplified(),
+            Self::Matmul(matmul) if matmul.product.vanishes() => {
+                Some(Self::Matmul(Matmul { product: matmul.product.without_depth(), scales: [None; 2], ..matmul }))
+            }
+            Self::Grouped(grouped) if grouped.product.vanishes() => {
+                Some(Self::Grouped(Grouped { product: grouped.product.without_depth(), ..grouped }))
+            }
             Self::Map(Map { out, count, .. }) if out.is_empty() || count == 0 => None,
             Self::Map(Map { out, formula: Formula::Combine { alpha, beta, y, .. }, .. })
                 if alpha == Coefficient::ZERO && beta == Coefficient::ONE && y == out =>
@@ -17,7 +32,7 @@ impl Op {
             // A flag of -2 is rotm's identity.
             Self::Rotate(rotate) if matches!(rotate.rotation, Rotation::Modified([-2.0, ..])) => None,
             Self::Product(product) if product.c.is_empty() || product.count == 0 => None,
-            Self::Product(product) if product.a.cols == 0 || product.alpha == Coefficient::ZERO => {
+            Self::Product(product) if product.vanishes() => {
                 Self::Map(Map::rescale(product.c, product.beta, product.count)).simplified()
             }
             Self::TriangularProduct(Triangular { b, count, .. }) | Self::Solve(Triangular { b, count, .. })
@@ -34,6 +49,12 @@ impl Op {
             _ => Some(self),
         }
     }
+
+    /// Whether it is a product that [`Self::simplified`] would leave as it is. Asking first saves copying it.
+    #[inline]
+    pub fn is_simple_product(&self) -> bool {
+        matches!(self, Self::Product(product) if !product.c.is_empty() && product.count > 0 && !product.vanishes())
+    }
 }
 
 impl Map {
@@ -42,8 +63,13 @@ impl Map {
         Self { out, formula: Formula::Combine { alpha: Coefficient::ZERO, x: out, beta, y: out }, count }
     }
 
-    /// `out = x`.
+    /// `out = x`. A copy keeps every bit, so integers and FP8 go as the type of their size that backends copy.
     pub fn copy(x: Operand, out: Operand, count: usize) -> Self {
+        let [x, out] = [x, out].map(|operand| match operand.dtype {
+            DType::I32 => Operand { dtype: DType::F32, ..operand },
+            DType::E4M3 | DType::E5M2 => Operand { dtype: DType::I8, ..operand },
+            _ => operand,
+        });
         Self { out, formula: Formula::Copy { x }, count }
     }
 }
@@ -52,6 +78,17 @@ impl Product {
     /// The same result, computed as its transpose.
     pub fn t(self) -> Self {
         Self { a: self.b.t(), b: self.a.t(), c: self.c.t(), ..self }
+    }
+
+    /// Whether `alpha a b` is known to be left out.
+    #[inline]
+    fn vanishes(&self) -> bool {
+        self.a.cols == 0 || self.alpha == Coefficient::ZERO
+    }
+
+    fn without_depth(self) -> Self {
+        let (a, b) = (Operand { cols: 0, ..self.a }, Operand { rows: 0, ..self.b });
+        Self { alpha: Coefficient::ZERO, a, b, ..self }
     }
 
     /// Plain products that give this one when run in order: two if it is symmetrized.

@@ -6,7 +6,7 @@
 
 use num_complex::Complex64;
 
-use crate::{DType, Operand};
+use crate::{DType, Grouped, Matmul, Operand};
 
 /// How freely a product may trade IEEE arithmetic for speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -62,6 +62,7 @@ impl Coefficient {
 
 /// One unit of work for a backend.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "it lives on the stack for one call, which a box would slow")]
 pub enum Op {
     /// copy, scal, axpy, geam, dgmm and conversions.
     Map(Map),
@@ -71,6 +72,10 @@ pub enum Op {
     Reduce(Reduce),
     /// gemm, gemv, symm, ger, syrk, her2 and every other product into a separate output.
     Product(Product),
+    /// A product with mixed types, a fused epilogue or invariant bits.
+    Matmul(Matmul),
+    /// Groups of rows, each times a matrix of its own.
+    Grouped(Grouped),
     /// `b = alpha a b`: trmm, trmv, tbmv and tpmv.
     TriangularProduct(Triangular),
     /// `b = alpha inverse(a) b`: trsm, trsv, tbsv and tpsv.
@@ -99,6 +104,7 @@ pub struct Map {
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Formula {
     /// `x`, bit for bit if the types are the same and rounded once if not. Complex never becomes real.
+    /// Of the types that are not an `Element`, only `I8` occurs, on both sides: see [`Map::copy`].
     Copy { x: Operand },
     /// `alpha out`. It multiplies even by zero, so a NaN stays.
     Scale { alpha: Coefficient },
@@ -163,7 +169,7 @@ pub enum Reduction {
     MinIndex,
 }
 
-/// `c = alpha a b + beta c`, on operands of one type.
+/// `c = alpha a b + beta c`, on operands of one `Element` type unless it is part of a [`Matmul`].
 ///
 /// With a zero `beta`, `c` is not read; with a zero `alpha`, `a` and `b` are not. Any of the three may
 /// be structured, but only one is. A structured `c` is a triangle, possibly packed, whose mirror tells

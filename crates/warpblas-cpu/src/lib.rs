@@ -9,10 +9,12 @@
 //! its type parameter is their element type. Those below `batch` take one matrix, not a batch.
 
 mod batch;
+mod bytes;
 mod dense;
 mod givens;
 mod line;
 mod map;
+mod matmul;
 mod matvec;
 mod number;
 mod pool;
@@ -37,6 +39,12 @@ pub use crate::pool::threads;
 /// thread writes, or reads if `op` writes it, until this returns.
 pub unsafe fn run(op: &Op) -> Result<()> {
     let dtype = match op {
+        // SAFETY: the caller's promise.
+        Op::Map(map) if map.out.dtype == DType::I8 => return unsafe { bytes::copy(map) },
+        // SAFETY: the caller's promise.
+        Op::Matmul(matmul) => return unsafe { matmul::run(matmul) },
+        // SAFETY: the caller's promise.
+        Op::Grouped(grouped) => return unsafe { matmul::run_groups(grouped) },
         Op::Map(map) => map.out.dtype,
         Op::Rotate(rotate) => rotate.x.dtype,
         Op::Reduce(reduce) => reduce.x.dtype,
@@ -54,6 +62,7 @@ pub unsafe fn run(op: &Op) -> Result<()> {
             DType::F64 => run_as::<f64>(op),
             DType::C32 => run_as::<Complex32>(op),
             DType::C64 => run_as::<Complex64>(op),
+            other => unreachable!("{other} is not an element type"),
         }
     }
 }
@@ -87,6 +96,7 @@ unsafe fn run_as<T: Stored>(op: &Op) -> Result<()> {
                 givens::modified::<T::Wide>(op);
                 Ok(())
             }
+            Op::Matmul(_) | Op::Grouped(_) => run(op),
         }
     }
 }
@@ -99,6 +109,8 @@ pub fn explain(op: &Op) -> Vec<String> {
         Op::Rotate(rotate) => ("rotate", rotate.x.dtype),
         Op::Reduce(reduce) => ("reduce", reduce.x.dtype),
         Op::Product(product) => (product::Method::of(product).name(), product.c.dtype),
+        Op::Matmul(matmul) => ("matmul", matmul.product.a.dtype),
+        Op::Grouped(grouped) => ("grouped", grouped.product.c.dtype),
         Op::TriangularProduct(op) if op.b.cols == 1 => ("triangular_matvec", op.b.dtype),
         Op::TriangularProduct(op) => ("triangular_product", op.b.dtype),
         Op::Solve(op) if op.b.cols == 1 => ("substitute", op.b.dtype),

@@ -47,7 +47,7 @@ pub unsafe fn copy<T: Stored>(out: &Operand, x: &Operand, threads: Threads) -> R
             DType::F64 => convert::<T, f64>(out, x, threads),
             DType::C32 if T::COMPLEX => convert::<T, Complex32>(out, x, threads),
             DType::C64 if T::COMPLEX => convert::<T, Complex64>(out, x, threads),
-            DType::C32 | DType::C64 => unreachable!("complex never becomes real"),
+            other => unreachable!("{other} never becomes {}", T::DTYPE),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpblas_core::{Element, Mirror, Operand, Result, Structure};
+use warpblas_core::{Mirror, Operand, Result, Storable, Structure};
 
 use crate::line::{Line, add_multiples, around, dot, dots, element, exchange, intersection, vectorized, zip};
 use crate::number::{Factor, Number, Stored};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpblas_core::{Element, Mirror, Operand, Product, Result, Structure};
+use warpblas_core::{Mirror, Operand, Product, Result, Storable, Structure};
 
 use crate::line::{address_of, element};
 use crate::number::{Factor, Number, Stored, store};

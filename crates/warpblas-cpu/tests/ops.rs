@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use warpblas_core::{
     Batch, Coefficient, Element, Formula, Givens, Map, MathMode, Mirror, Op, Operand, Product, Reduce, Reduction,
-    Structure, Triangle, Triangular,
+    Storable, Structure, Triangle, Triangular,
 };
 
 const NAN: Complex64 = Complex64::new(f64::NAN, f64::NAN);

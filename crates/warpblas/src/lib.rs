@@ -34,7 +34,10 @@ mod view;
 
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
-pub use warpblas_core::{Element, Error, ErrorKind, Field, MathMode, Real, Result, Triangle};
+pub use warpblas_core::{
+    Accumulator, Activation, Element, Error, ErrorKind, Factor, Field, MathMode, Real, Result, Storable, Triangle,
+    e4m3, e5m2,
+};
 pub use warpblas_driver::MemoryKind;
 
 pub use crate::device::Device;
@@ -46,7 +49,7 @@ pub use crate::interop::CudarcScope;
 pub use crate::interop::HostMatrix;
 pub use crate::memory::{HostMut, HostRef, MemoryUsage};
 pub use crate::owned::{DeviceScalar, Matrix, Vector};
-pub use crate::routines::{Givens, ModifiedGivens, Side};
+pub use crate::routines::{Givens, Groups, Matmul, ModifiedGivens, Side};
 pub use crate::stream::{Completion, Event, Stream};
 pub use crate::view::{
     BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Scalar, ScalarMut, VectorMut, VectorRef, structure,

@@ -27,6 +27,7 @@ impl Format {
             DType::BF16 => (8, 127),
             DType::F32 | DType::C32 => (24, 127),
             DType::F64 | DType::C64 => (53, 1023),
+            other => unreachable!("{other} is not an element type"),
         };
         Self { digits, max_exponent }
     }
@@ -80,6 +81,7 @@ pub fn write(dtype: DType, value: Complex64, bytes: &mut [u8]) {
         DType::F64 => bytes.copy_from_slice(&value.re.to_ne_bytes()),
         DType::C32 => bytes.copy_from_slice(bytemuck::bytes_of(&[value.re as f32, value.im as f32])),
         DType::C64 => bytes.copy_from_slice(bytemuck::bytes_of(&value)),
+        other => unreachable!("{other} is not an element type"),
     }
 }
 
@@ -105,5 +107,6 @@ pub fn upload(blas: &Handle, dtype: DType, bytes: &[u8]) -> Result<Box<dyn Buffe
         DType::F64 => typed::<f64>(blas, bytes),
         DType::C32 => typed::<Complex32>(blas, bytes),
         DType::C64 => typed::<Complex64>(blas, bytes),
+        other => unreachable!("{other} is not an element type"),
     }
 }

@@ -57,6 +57,7 @@ impl<F: Precision> Number<F> {
             DType::BF16 => at.load::<bf16>().cast::<f32>().cast(),
             DType::F32 | DType::C32 => at.load::<f32>().cast(),
             DType::F64 | DType::C64 => at.load::<f64>().cast(),
+            other => unreachable!("{other} is not an element type"),
         };
         let im = dtype.is_complex().then(|| Self::load(dtype.real(), at.offset(dtype.real().bytes() as i64)).re);
         Self { re, im }
@@ -70,6 +71,7 @@ impl<F: Precision> Number<F> {
             DType::BF16 => at.store(round_to_bf16(self.re.bitcast())),
             DType::F32 | DType::C32 => at.store(self.re.cast::<f32>()),
             DType::F64 | DType::C64 => at.store(self.re.cast::<f64>()),
+            other => unreachable!("{other} is not an element type"),
         }
         if dtype.is_complex() {
             let im = Self { re: self.im.unwrap_or(val(F::from(0.0))), im: None };

@@ -72,6 +72,7 @@ impl Pack {
             DType::BF16 => halves().map(|bits| bits.bitcast::<bf16>().cast::<f32>().cast()).collect(),
             DType::F32 | DType::C32 => from_words::<f32>(&self.words).into_iter().map(Val::cast).collect(),
             DType::F64 | DType::C64 => from_words::<f64>(&self.words).into_iter().map(Val::cast).collect(),
+            other => unreachable!("{other} is not an element type"),
         };
         parts.chunks(parts.len() / self.len).map(Number::from_parts).collect()
     }
@@ -88,6 +89,7 @@ impl Pack {
             DType::BF16 => halves(|part| round_to_bf16(part).bitcast()),
             DType::F32 | DType::C32 => to_words(&parts.map(Val::cast::<f32>).collect::<Vec<_>>()),
             DType::F64 | DType::C64 => to_words(&parts.map(Val::cast::<f64>).collect::<Vec<_>>()),
+            other => unreachable!("{other} is not an element type"),
         };
         Self { dtype, len: numbers.len(), words }
     }

@@ -19,6 +19,9 @@ const BLOCKS_TO_FILL: usize = 4;
 
 impl Planner<'_> {
     pub(super) fn map(&mut self, Map { out, formula, count }: Map) -> Result<()> {
+        if out.dtype == DType::I8 {
+            return Err(Error::new(ErrorKind::Unsupported, "no kernel copies bytes"));
+        }
         let (zero, one) = (Coefficient::ZERO, Coefficient::ONE);
         let (mode, [(alpha, x), (beta, y)]) = match formula {
             Formula::Copy { x } if x.dtype == out.dtype => (Mode::Copy, [(one, x), (zero, out)]),

@@ -3,6 +3,7 @@
 mod gemm;
 mod hopper;
 mod map;
+mod matmul;
 mod matvec;
 #[allow(dead_code, reason = "the kernels that cut k follow")]
 mod partial;
@@ -74,7 +75,7 @@ pub struct Plan {
 /// Plans `op`. It touches no memory, and the same arguments give the same plan.
 pub fn plan(op: &Op, gpu: Gpu, resources: Resources<'_>) -> Result<Plan> {
     let mut planner = Planner { gpu, resources, scratch_held: 0, plan: Plan::default() };
-    planner.op(*op)?;
+    if op.is_simple_product() { planner.simple(op) } else { planner.op(*op) }?;
     Ok(planner.plan)
 }
 
@@ -89,17 +90,24 @@ struct Planner<'a> {
 impl Planner<'_> {
     /// Appends the steps of `op`, which may be a part of a larger one.
     fn op(&mut self, op: Op) -> Result<()> {
-        match op.simplified() {
-            None => Ok(()),
-            Some(Op::Map(map)) => self.map(map),
-            Some(Op::Rotate(rotate)) => self.rotate(rotate),
-            Some(Op::Reduce(reduce)) => self.reduce(reduce),
-            Some(Op::Givens(givens)) => self.set_up_rotation(RotationSetup::plane(givens)),
-            Some(Op::ModifiedGivens(givens)) => self.set_up_rotation(RotationSetup::modified(givens)),
-            Some(Op::Product(product)) if update::is_update(&product) => self.update(product),
-            Some(Op::Product(product)) => product.terms().try_for_each(|term| self.product(term)),
-            Some(Op::TriangularProduct(product)) => self.triangular_product(product),
-            Some(Op::Solve(system)) => self.solve(system),
+        op.simplified().map_or(Ok(()), |op| self.simple(&op))
+    }
+
+    /// Appends the steps of an op that has no quick return.
+    fn simple(&mut self, op: &Op) -> Result<()> {
+        match *op {
+            Op::Map(map) => self.map(map),
+            Op::Rotate(rotate) => self.rotate(rotate),
+            Op::Reduce(reduce) => self.reduce(reduce),
+            Op::Givens(givens) => self.set_up_rotation(RotationSetup::plane(givens)),
+            Op::ModifiedGivens(givens) => self.set_up_rotation(RotationSetup::modified(givens)),
+            Op::Product(product) if update::is_update(&product) => self.update(product),
+            Op::Product(product) if !product.symmetrized => self.product(product),
+            Op::Product(product) => product.terms().try_for_each(|term| self.product(term)),
+            Op::Matmul(matmul) => self.matmul(matmul),
+            Op::Grouped(grouped) => self.grouped(grouped),
+            Op::TriangularProduct(product) => self.triangular_product(product),
+            Op::Solve(system) => self.solve(system),
         }
     }
 

@@ -5,8 +5,9 @@ pub(crate) mod cublas;
 use std::fmt;
 use std::str::FromStr;
 
+use smallvec::SmallVec;
 use warpblas_core::Op;
-use warpblas_driver::StreamId;
+use warpblas_driver::{FunctionId, StreamId};
 use warpblas_kernels::{Plan, Resources};
 
 use crate::device::Gpu;
@@ -65,6 +66,9 @@ impl FromStr for Engine {
     }
 }
 
+/// The compiled kernels of a program's launches, in order.
+pub(crate) type Functions = SmallVec<[FunctionId; 8]>;
+
 /// An engine's way to carry out one operation.
 pub(crate) trait Program: Sized {
     /// Plans without touching memory, under the rules of [`Resources`].
@@ -78,14 +82,15 @@ pub(crate) trait Program: Sized {
     fn names(&self) -> Vec<String>;
 
     /// Does all that is slow, such as compiling, so that no lock is held meanwhile.
-    fn prepare(&self, gpu: &Gpu) -> Result<()>;
+    fn prepare(&self, gpu: &Gpu) -> Result<Functions>;
 
     /// Queues the work. The stream may be under capture.
     ///
     /// # Safety
     ///
-    /// The stream is live, and the operands and resources are the work's alone until it has finished.
-    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId) -> Result<()>;
+    /// The stream is live, the functions are those that `prepare` gave, and the operands and resources are the
+    /// work's alone until it has finished.
+    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, functions: &[FunctionId]) -> Result<()>;
 }
 
 impl Program for Plan {
@@ -105,14 +110,17 @@ impl Program for Plan {
         self.steps.iter().map(|step| step.variant.name()).collect()
     }
 
-    fn prepare(&self, gpu: &Gpu) -> Result<()> {
-        self.steps.iter().try_for_each(|step| gpu.function(step.variant).map(drop))
+    fn prepare(&self, gpu: &Gpu) -> Result<Functions> {
+        let mut functions = Functions::new();
+        for step in &self.steps {
+            functions.push(gpu.function(step.variant)?);
+        }
+        Ok(functions)
     }
 
-    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId) -> Result<()> {
+    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, functions: &[FunctionId]) -> Result<()> {
+        let mut launches = self.steps.iter().zip(functions);
         // SAFETY: the planner's launches touch only what the caller vouches for.
-        self.steps
-            .iter()
-            .try_for_each(|step| unsafe { gpu.driver.launch(stream, gpu.function(step.variant)?, &step.launch) })
+        launches.try_for_each(|(step, &function)| unsafe { gpu.driver.launch(stream, function, &step.launch) })
     }
 }

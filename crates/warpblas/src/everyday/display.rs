@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 
-use crate::{Element, Handle, Matrix, MatrixRef, Result, Vector, VectorRef};
+use crate::{Handle, Matrix, MatrixRef, Result, Storable, Vector, VectorRef};
 
 /// Of more than `2 * EDGE + 2` rows or columns, only this many at each end are printed.
 const EDGE: usize = 4;
@@ -15,7 +15,7 @@ fn shown(len: usize, whole: bool) -> Vec<Range<usize>> {
 }
 
 /// The text of each printed element, row by row. A gap between rows is a row of nothing.
-fn cells<T: Element>(a: MatrixRef<'_, T>, f: &Formatter<'_>) -> Result<Vec<Vec<String>>> {
+fn cells<T: Storable>(a: MatrixRef<'_, T>, f: &Formatter<'_>) -> Result<Vec<Vec<String>>> {
     let blas = Handle::default_for(a.device())?;
     let text = |value: &T| f.precision().map_or_else(|| value.to_string(), |digits| format!("{value:.digits$}"));
     let mut lines = Vec::new();
@@ -34,7 +34,7 @@ fn cells<T: Element>(a: MatrixRef<'_, T>, f: &Formatter<'_>) -> Result<Vec<Vec<S
 }
 
 /// Writes the rows of `a` between two `brackets`.
-fn write<T: Element>(a: MatrixRef<'_, T>, [open, close]: [&str; 2], f: &mut Formatter<'_>) -> fmt::Result {
+fn write<T: Storable>(a: MatrixRef<'_, T>, [open, close]: [&str; 2], f: &mut Formatter<'_>) -> fmt::Result {
     if a.view.operand.is_empty() {
         return write!(f, "{open}[]{close}");
     }
@@ -54,28 +54,28 @@ fn write<T: Element>(a: MatrixRef<'_, T>, [open, close]: [&str; 2], f: &mut Form
 
 /// The rows in aligned columns, with the format's precision and width. Of more than ten rows or columns
 /// it downloads and prints four at each end, or with `{:#}` all. If the download fails, it prints the error.
-impl<T: Element> Display for MatrixRef<'_, T> {
+impl<T: Storable> Display for MatrixRef<'_, T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write(*self, ["[", "]"], f)
     }
 }
 
 /// As one row of a [`MatrixRef`].
-impl<T: Element> Display for VectorRef<'_, T> {
+impl<T: Storable> Display for VectorRef<'_, T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write(MatrixRef::from(*self).t(), ["", ""], f)
     }
 }
 
 /// As its [view](MatrixRef).
-impl<T: Element> Display for Matrix<T> {
+impl<T: Storable> Display for Matrix<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         Display::fmt(&self.view(), f)
     }
 }
 
 /// As its [view](VectorRef).
-impl<T: Element> Display for Vector<T> {
+impl<T: Storable> Display for Vector<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         Display::fmt(&self.view(), f)
     }

@@ -60,22 +60,32 @@ impl<'a> Call<'a> {
         Error::new(kind, text).during(self.routine)
     }
 
+    #[inline]
     pub fn declare(&mut self, name: &'static str, source: Source<'a>, writes: bool) {
         self.accesses.push(Access { name, source, writes, is_operand: true });
     }
 
+    #[inline]
     pub fn input(&mut self, name: &'static str, view: View<'a>) -> Operand {
         self.declare(name, view.source, false);
         view.operand
     }
 
+    #[inline]
     pub fn output(&mut self, name: &'static str, view: View<'a>) -> Operand {
         self.declare(name, view.source, true);
         view.operand
     }
 
+    /// Declares memory that the op reads at a bare address.
+    pub fn declare_address(&mut self, name: &'static str, source: Source<'a>) {
+        self.accesses.push(Access { name, source, writes: false, is_operand: false });
+    }
+
     pub fn coefficient<T>(&mut self, name: &'static str, scalar: Scalar<'a, T>) -> Coefficient {
-        self.accesses.extend(scalar.source.map(|source| Access { name, source, writes: false, is_operand: false }));
+        if let Some(source) = scalar.source {
+            self.declare_address(name, source);
+        }
         scalar.coefficient
     }
 
@@ -86,14 +96,15 @@ impl<'a> Call<'a> {
     }
 
     /// Runs `op`, whose memory has all been declared. Further accesses are of buffers made for this call.
-    pub fn run_with(&self, op: Op, temporaries: &[Access<'_>]) -> Result<()> {
+    pub fn run_with(&self, op: &Op, temporaries: &[Access<'_>]) -> Result<()> {
         let run = |accesses: &[Access<'_>]| self.handle.run(self.routine, op, accesses);
         let outcome =
             if temporaries.is_empty() { run(&self.accesses) } else { run(&[&self.accesses, temporaries].concat()) };
         outcome.map_err(|error| error.during(self.routine))
     }
 
+    #[inline]
     pub fn run(&self, op: Op) -> Result<()> {
-        self.run_with(op, &[])
+        self.run_with(&op, &[])
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use warpblas_core::{Map, Op, Operand, Reduce, Rotate};
+use warpblas_core::{Grouped, Map, Matmul, Op, Operand, Reduce, Rotate};
 use warpblas_kernels::{COUNTER_BYTES, Plan};
 
 use super::call::{Access, Accesses};
@@ -16,7 +16,7 @@ use crate::view::Source;
 use crate::{Engine, ErrorKind, MathMode, MemoryKind, Result};
 
 impl Handle {
-    pub(super) fn run(&self, routine: &'static str, op: Op, accesses: &[Access<'_>]) -> Result<()> {
+    pub(super) fn run(&self, routine: &'static str, op: &Op, accesses: &[Access<'_>]) -> Result<()> {
         let gpu = self.device().gpu();
         let on_host = |access: &Access<'_>| matches!(access.source, Source::Host);
         let staged = self.stages_host_memory
@@ -25,14 +25,20 @@ impl Handle {
         for access in accesses.iter().filter(|access| !(staged && access.is_operand)) {
             self.device().require_same(access.name, access.source.device())?;
         }
-        let Some(simplified) = op.simplified() else {
-            trace(routine, &op, self, Vec::new);
-            return Ok(());
+        let dispatch = |op: &Op| match gpu {
+            None => self.run_on_cpu(routine, op, accesses),
+            Some(gpu) if staged => self.run_staged(routine, *op, gpu, accesses),
+            Some(gpu) => self.run_on_gpu(routine, op, gpu, accesses),
         };
-        match gpu {
-            None => self.run_on_cpu(routine, &simplified, accesses),
-            Some(gpu) if staged => self.run_staged(routine, simplified, gpu, accesses),
-            Some(gpu) => self.run_on_gpu(routine, &simplified, gpu, accesses),
+        if op.is_simple_product() {
+            return dispatch(op);
+        }
+        match &op.simplified() {
+            Some(simplified) => dispatch(simplified),
+            None => {
+                trace(routine, op, self, Vec::new);
+                Ok(())
+            }
         }
     }
 
@@ -72,7 +78,10 @@ impl Handle {
         let mut program = P::plan(op, gpu, resources)?;
         if let Mode::Plan(dry_run) = &self.mode {
             dry_run.names.lock().extend(program.names());
-            return if dry_run.compiles { program.prepare(gpu) } else { Ok(()) };
+            return if dry_run.compiles { program.prepare(gpu).map(drop) } else { Ok(()) };
+        }
+        if program.scratch_bytes() == 0 && !program.uses_counters() {
+            return self.queue(routine, op, gpu, &program, accesses);
         }
 
         let counters = program.uses_counters().then(|| self.counters()).transpose()?;
@@ -97,11 +106,22 @@ impl Handle {
             accesses.extend(scratch.iter().chain(&counters).map(|buffer| Access::workspace(buffer, true)));
             program = P::plan(op, gpu, resources)?;
         }
+        self.queue(routine, op, gpu, &program, &accesses)
+    }
 
-        program.prepare(gpu)?;
+    /// Queues a program whose workspace is among `accesses`.
+    fn queue<P: Program>(
+        &self,
+        routine: &'static str,
+        op: &Op,
+        gpu: &Gpu,
+        program: &P,
+        accesses: &[Access<'_>],
+    ) -> Result<()> {
+        let functions = program.prepare(gpu)?;
         trace(routine, op, self, || program.names());
         // SAFETY: `submit` orders the work against every other use of its memory.
-        self.submit(&accesses, |stream| unsafe { program.enqueue(gpu, stream) })
+        self.submit(accesses, |stream| unsafe { program.enqueue(gpu, stream, &functions) })
     }
 
     /// A buffer with no defined contents, to be written first by this handle.
@@ -157,7 +177,7 @@ impl Handle {
         Ok(buffer)
     }
 
-    /// Zeroes the first `bytes`, an even number, of a new buffer.
+    /// Zeroes the first `bytes` of a new buffer.
     fn clear(&self, buffer: &Arc<Buffer>, bytes: usize) -> Result<()> {
         let accesses = [Access::workspace(buffer, true)];
         match (self.device().gpu(), &self.mode) {
@@ -167,8 +187,10 @@ impl Handle {
                 self.submit(&accesses, |stream| unsafe { gpu.driver.zero(stream, buffer.address(), bytes) })
             }
             (None, Mode::Record(recorder)) => {
-                let all = Operand::contiguous(buffer.address(), warpblas_core::DType::F16, bytes / 2, 1);
-                recorder.record_op(Op::Map(Map::rescale(all, warpblas_core::Coefficient::ZERO, 1)), &accesses)
+                static ZERO: u8 = 0;
+                let all = Operand::contiguous(buffer.address(), warpblas_core::DType::I8, bytes, 1);
+                let zeros = Operand { address: &raw const ZERO as u64, row_stride: 0, ..all };
+                recorder.record_op(Op::Map(Map::copy(zeros, all, 1)), &accesses)
             }
             // The CPU's pool gives zeros.
             (None, _) => Ok(()),
@@ -191,7 +213,9 @@ pub(super) fn trace(routine: &'static str, op: &Op, handle: &Handle, kernels: im
 
 fn math_mode(op: &Op) -> Option<MathMode> {
     match op {
-        Op::Product(product) => Some(product.math),
+        Op::Product(product) | Op::Matmul(Matmul { product, .. }) | Op::Grouped(Grouped { product, .. }) => {
+            Some(product.math)
+        }
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => Some(triangular.math),
         _ => None,
     }
@@ -201,7 +225,9 @@ fn shapes(op: &Op) -> String {
     let (operands, count): (&[&Operand], usize) = match op {
         Op::Map(Map { out, count, .. }) => (&[out], *count),
         Op::Rotate(Rotate { x, .. }) | Op::Reduce(Reduce { x, .. }) => (&[x], 1),
-        Op::Product(product) => (&[&product.a, &product.b, &product.c], product.count),
+        Op::Product(product) | Op::Matmul(Matmul { product, .. }) | Op::Grouped(Grouped { product, .. }) => {
+            (&[&product.a, &product.b, &product.c], product.count)
+        }
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => {
             (&[&triangular.a, &triangular.b], triangular.count)
         }

@@ -40,6 +40,7 @@ pub struct Handle {
     engine: Engine,
     /// `None` follows the process's default.
     math: Option<MathMode>,
+    batch_invariant: bool,
     mode: Mode,
     /// What each plan starts from. Only tests change it.
     pub(crate) resources: Resources<'static>,
@@ -71,6 +72,7 @@ impl Handle {
             stream,
             engine,
             math: None,
+            batch_invariant: false,
             mode: Mode::Run,
             resources: Resources::default(),
             stages_host_memory: false,
@@ -111,6 +113,38 @@ impl Handle {
     /// The handle's own math mode, or else [the process's](default_math_mode).
     pub fn math_mode(&self) -> MathMode {
         self.math.unwrap_or_else(default_math_mode)
+    }
+
+    /// A handle like this one, on the same stream, whose products are batch-invariant or not.
+    ///
+    /// In that mode the bits of a row of the output depend neither on the other rows nor on how many there are, and
+    /// the same holds of a column and of a matrix in a batch. It covers [`gemm`](Self::gemm), [`gemv`](Self::gemv)
+    /// with a general matrix, their batches and [`matmul`](Self::matmul). It is slower for some shapes.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let blas = blas.with_batch_invariance(true);
+    /// let values: Vec<f32> = (0..20 * 300).map(|i| (i as f32).sin()).collect();
+    /// let x = Matrix::from_row_major(&blas, 20, 300, &values)?;
+    /// let (mut all, mut one) = (Matrix::zeros(&blas, 20, 20)?, Matrix::zeros(&blas, 1, 20)?);
+    /// blas.gemm(1.0, &x, x.t(), 0.0, &mut all)?;
+    /// blas.gemm(1.0, x.block(7..8, ..)?, x.t(), 0.0, &mut one)?;
+    /// assert_eq!(all.row(7)?.to_vec(&blas)?, one.to_row_major(&blas)?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn with_batch_invariance(&self, invariant: bool) -> Self {
+        Self { batch_invariant: invariant, ..self.clone() }
+    }
+
+    /// Sets whether this handle's later products are [batch-invariant](Self::with_batch_invariance).
+    pub fn set_batch_invariance(&mut self, invariant: bool) {
+        self.batch_invariant = invariant;
+    }
+
+    /// Whether its products are [batch-invariant](Self::with_batch_invariance). Those of a new handle are not.
+    pub fn is_batch_invariant(&self) -> bool {
+        self.batch_invariant
     }
 
     /// The engine in use: never [`Engine::Auto`].
@@ -170,6 +204,7 @@ impl fmt::Debug for Handle {
             .field("stream", &self.stream)
             .field("engine", &self.engine)
             .field("math_mode", &self.math_mode())
+            .field("batch_invariant", &self.batch_invariant)
             .finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use warpblas_core::{Coefficient, Formula, Map, Op, Operand, Reduction, Structure};
+use warpblas_core::{Coefficient, Formula, Map, Matmul, Op, Operand, Reduction, Structure};
 
 use super::Handle;
 use super::call::{Access, Accesses};
@@ -144,6 +144,11 @@ fn operands(op: &mut Op) -> Result<Vec<(&mut Operand, Role)>> {
             let c = role(is_used(&product.beta), true);
             (vec![(&mut product.a, input), (&mut product.b, input), (&mut product.c, c)], product.count)
         }
+        Op::Matmul(Matmul { product, addend, .. }) => {
+            let (addend, c) = ((addend, role(is_used(&product.beta), false)), (&mut product.c, role(false, true)));
+            (vec![(&mut product.a, input), (&mut product.b, input), addend, c], product.count)
+        }
+        Op::Grouped(_) => return Err(Error::new(ErrorKind::Unsupported, "groups in host memory cannot run on a GPU")),
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => {
             (vec![(&mut triangular.a, input), (&mut triangular.b, updated)], triangular.count)
         }

@@ -13,7 +13,7 @@ use super::{Call, Handle};
 use crate::device::Gpu;
 use crate::memory::{Buffer, Request};
 use crate::view::{Source, View};
-use crate::{Device, Element, Error, ErrorKind, MatrixMut, MatrixRef, MemoryKind, Result};
+use crate::{Device, Error, ErrorKind, MatrixMut, MatrixRef, MemoryKind, Result, Storable};
 
 /// The most that a copy with awkward strides repacks at a time.
 const PANEL_BYTES: usize = 64 << 20;
@@ -24,7 +24,7 @@ impl Handle {
     ///
     /// To overlap a copy with other work, keep the data in [pinned](MemoryKind::Pinned) memory and use [`Self::copy`].
     #[doc(alias("cublasSetMatrix", "cublasSetVector"))]
-    pub fn upload<'a, T: Element>(
+    pub fn upload<'a, T: Storable>(
         &self,
         from: impl Into<MatrixRef<'a, T>>,
         to: impl Into<MatrixMut<'a, T>>,
@@ -35,7 +35,7 @@ impl Handle {
     /// Copies a matrix or vector on this handle's device to one of the same shape on the CPU, once the
     /// work that writes it has run. Both may have any strides.
     #[doc(alias("cublasGetMatrix", "cublasGetVector"))]
-    pub fn download<'a, T: Element>(
+    pub fn download<'a, T: Storable>(
         &self,
         from: impl Into<MatrixRef<'a, T>>,
         to: impl Into<MatrixMut<'a, T>>,

@@ -9,7 +9,7 @@ use warpblas_driver::cuda::Context;
 
 use super::loan::Loan;
 use crate::view::{Source, View};
-use crate::{Device, Element, Error, ErrorKind, Handle, Layout, MatrixMut, MatrixRef, Result, Stream};
+use crate::{Device, Error, ErrorKind, Handle, Layout, MatrixMut, MatrixRef, Result, Storable, Stream};
 use crate::{VectorMut, VectorRef};
 
 impl Device {
@@ -93,28 +93,28 @@ struct Borrowed<'env> {
 
 impl<'env> CudarcScope<'env> {
     /// A slice's elements, to read.
-    pub fn vector<T: Element>(&self, slice: CudaView<'env, T>) -> Result<VectorRef<'_, T>> {
+    pub fn vector<T: Storable>(&self, slice: CudaView<'env, T>) -> Result<VectorRef<'_, T>> {
         let (stream, len) = (Arc::clone(slice.stream()), slice.len());
         self.borrow::<T>(&stream, len, |stream| slice.view_ptr(stream)).map(VectorRef::of)
     }
 
     /// A slice's elements, to write.
-    pub fn vector_mut<T: Element>(&self, slice: CudaViewMut<'env, T>) -> Result<VectorMut<'_, T>> {
+    pub fn vector_mut<T: Storable>(&self, slice: CudaViewMut<'env, T>) -> Result<VectorMut<'_, T>> {
         let (stream, len) = (Arc::clone(slice.stream()), slice.len());
         self.borrow::<T>(&stream, len, |stream| slice.view_ptr_mut(stream)).map(VectorMut::of)
     }
 
     /// The matrix that `layout` picks from a slice, to read.
-    pub fn matrix<T: Element>(&self, slice: CudaView<'env, T>, layout: Layout) -> Result<MatrixRef<'_, T>> {
+    pub fn matrix<T: Storable>(&self, slice: CudaView<'env, T>, layout: Layout) -> Result<MatrixRef<'_, T>> {
         self.vector(slice)?.as_matrix(layout)
     }
 
     /// The matrix that `layout` picks from a slice, to write.
-    pub fn matrix_mut<T: Element>(&self, slice: CudaViewMut<'env, T>, layout: Layout) -> Result<MatrixMut<'_, T>> {
+    pub fn matrix_mut<T: Storable>(&self, slice: CudaViewMut<'env, T>, layout: Layout) -> Result<MatrixMut<'_, T>> {
         self.vector_mut(slice)?.as_matrix(layout)
     }
 
-    fn borrow<T: Element>(
+    fn borrow<T: Storable>(
         &self,
         stream: &Arc<CudaStream>,
         len: usize,

@@ -4,9 +4,9 @@ use faer::{Col, ColMut, ColRef, Mat, MatMut, MatRef, RowMut, RowRef};
 
 use super::HostMatrix;
 use super::sealed::Sealed;
-use crate::{Device, Element, Error, Handle, Layout, MatrixMut, MatrixRef, Result, VectorMut, VectorRef};
+use crate::{Device, Error, Handle, Layout, MatrixMut, MatrixRef, Result, Storable, VectorMut, VectorRef};
 
-impl<'a, T: Element> TryFrom<MatRef<'a, T>> for MatrixRef<'a, T> {
+impl<'a, T: Storable> TryFrom<MatRef<'a, T>> for MatrixRef<'a, T> {
     type Error = Error;
 
     fn try_from(view: MatRef<'a, T>) -> Result<Self> {
@@ -16,7 +16,7 @@ impl<'a, T: Element> TryFrom<MatRef<'a, T>> for MatrixRef<'a, T> {
     }
 }
 
-impl<'a, T: Element> TryFrom<MatMut<'a, T>> for MatrixMut<'a, T> {
+impl<'a, T: Storable> TryFrom<MatMut<'a, T>> for MatrixMut<'a, T> {
     type Error = Error;
 
     fn try_from(view: MatMut<'a, T>) -> Result<Self> {
@@ -26,7 +26,7 @@ impl<'a, T: Element> TryFrom<MatMut<'a, T>> for MatrixMut<'a, T> {
     }
 }
 
-impl<'a, T: Element> TryFrom<ColRef<'a, T>> for VectorRef<'a, T> {
+impl<'a, T: Storable> TryFrom<ColRef<'a, T>> for VectorRef<'a, T> {
     type Error = Error;
 
     fn try_from(view: ColRef<'a, T>) -> Result<Self> {
@@ -34,7 +34,7 @@ impl<'a, T: Element> TryFrom<ColRef<'a, T>> for VectorRef<'a, T> {
     }
 }
 
-impl<'a, T: Element> TryFrom<ColMut<'a, T>> for VectorMut<'a, T> {
+impl<'a, T: Storable> TryFrom<ColMut<'a, T>> for VectorMut<'a, T> {
     type Error = Error;
 
     fn try_from(view: ColMut<'a, T>) -> Result<Self> {
@@ -42,7 +42,7 @@ impl<'a, T: Element> TryFrom<ColMut<'a, T>> for VectorMut<'a, T> {
     }
 }
 
-impl<'a, T: Element> TryFrom<RowRef<'a, T>> for VectorRef<'a, T> {
+impl<'a, T: Storable> TryFrom<RowRef<'a, T>> for VectorRef<'a, T> {
     type Error = Error;
 
     fn try_from(view: RowRef<'a, T>) -> Result<Self> {
@@ -50,7 +50,7 @@ impl<'a, T: Element> TryFrom<RowRef<'a, T>> for VectorRef<'a, T> {
     }
 }
 
-impl<'a, T: Element> TryFrom<RowMut<'a, T>> for VectorMut<'a, T> {
+impl<'a, T: Storable> TryFrom<RowMut<'a, T>> for VectorMut<'a, T> {
     type Error = Error;
 
     fn try_from(view: RowMut<'a, T>) -> Result<Self> {
@@ -58,9 +58,9 @@ impl<'a, T: Element> TryFrom<RowMut<'a, T>> for VectorMut<'a, T> {
     }
 }
 
-impl<T: Element> Sealed for Mat<T> {}
+impl<T: Storable> Sealed for Mat<T> {}
 
-impl<T: Element> HostMatrix for Mat<T> {
+impl<T: Storable> HostMatrix for Mat<T> {
     type Element = T;
 
     fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {
@@ -76,9 +76,9 @@ impl<T: Element> HostMatrix for Mat<T> {
     }
 }
 
-impl<T: Element> Sealed for Col<T> {}
+impl<T: Storable> Sealed for Col<T> {}
 
-impl<T: Element> HostMatrix for Col<T> {
+impl<T: Storable> HostMatrix for Col<T> {
     type Element = T;
 
     fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {

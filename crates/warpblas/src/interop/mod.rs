@@ -13,7 +13,7 @@ mod ndarray_0_17;
 
 #[cfg(feature = "cudarc-0_19")]
 pub use self::cudarc_0_19::CudarcScope;
-use crate::{Element, Error, ErrorKind, Handle, MatrixRef, Result};
+use crate::{Error, ErrorKind, Handle, MatrixRef, Result, Storable};
 
 mod sealed {
     pub trait Sealed {}
@@ -32,7 +32,7 @@ mod sealed {
 /// views on the [CPU](crate::Device::cpu) without a copy. It fails only on a view of 2⁶² bytes or more.
 pub trait HostMatrix: sealed::Sealed + Sized {
     /// The type of its elements.
-    type Element: Element;
+    type Element: Storable;
 
     #[doc(hidden)]
     fn download(blas: &Handle, from: MatrixRef<'_, Self::Element>) -> Result<Self>;
@@ -49,9 +49,9 @@ impl Handle {
     }
 }
 
-impl<T: Element> sealed::Sealed for Vec<T> {}
+impl<T: Storable> sealed::Sealed for Vec<T> {}
 
-impl<T: Element> HostMatrix for Vec<T> {
+impl<T: Storable> HostMatrix for Vec<T> {
     type Element = T;
 
     fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {

@@ -4,7 +4,7 @@ use nalgebra::{DMatrix, DVector, Dim, Matrix, RawStorage, RawStorageMut, U1};
 
 use super::HostMatrix;
 use super::sealed::Sealed;
-use crate::{Device, Element, Error, Handle, Layout, MatrixMut, MatrixRef, Result, VectorMut, VectorRef};
+use crate::{Device, Error, Handle, Layout, MatrixMut, MatrixRef, Result, Storable, VectorMut, VectorRef};
 
 fn layout<T, R: Dim, C: Dim, S: RawStorage<T, R, C>>(matrix: &Matrix<T, R, C, S>) -> Layout {
     // Only a stride that is never taken can be too large for an `isize`.
@@ -12,7 +12,7 @@ fn layout<T, R: Dim, C: Dim, S: RawStorage<T, R, C>>(matrix: &Matrix<T, R, C, S>
     Layout::strided(matrix.nrows(), matrix.ncols(), row_stride as isize, col_stride as isize)
 }
 
-impl<'a, T: Element, R: Dim, C: Dim, S: RawStorage<T, R, C>> TryFrom<&'a Matrix<T, R, C, S>> for MatrixRef<'a, T> {
+impl<'a, T: Storable, R: Dim, C: Dim, S: RawStorage<T, R, C>> TryFrom<&'a Matrix<T, R, C, S>> for MatrixRef<'a, T> {
     type Error = Error;
 
     fn try_from(matrix: &'a Matrix<T, R, C, S>) -> Result<Self> {
@@ -21,7 +21,7 @@ impl<'a, T: Element, R: Dim, C: Dim, S: RawStorage<T, R, C>> TryFrom<&'a Matrix<
     }
 }
 
-impl<'a, T: Element, R: Dim, C: Dim, S: RawStorageMut<T, R, C>> TryFrom<&'a mut Matrix<T, R, C, S>>
+impl<'a, T: Storable, R: Dim, C: Dim, S: RawStorageMut<T, R, C>> TryFrom<&'a mut Matrix<T, R, C, S>>
     for MatrixMut<'a, T>
 {
     type Error = Error;
@@ -33,7 +33,7 @@ impl<'a, T: Element, R: Dim, C: Dim, S: RawStorageMut<T, R, C>> TryFrom<&'a mut 
     }
 }
 
-impl<'a, T: Element, R: Dim, S: RawStorage<T, R>> TryFrom<&'a Matrix<T, R, U1, S>> for VectorRef<'a, T> {
+impl<'a, T: Storable, R: Dim, S: RawStorage<T, R>> TryFrom<&'a Matrix<T, R, U1, S>> for VectorRef<'a, T> {
     type Error = Error;
 
     fn try_from(vector: &'a Matrix<T, R, U1, S>) -> Result<Self> {
@@ -41,7 +41,7 @@ impl<'a, T: Element, R: Dim, S: RawStorage<T, R>> TryFrom<&'a Matrix<T, R, U1, S
     }
 }
 
-impl<'a, T: Element, R: Dim, S: RawStorageMut<T, R>> TryFrom<&'a mut Matrix<T, R, U1, S>> for VectorMut<'a, T> {
+impl<'a, T: Storable, R: Dim, S: RawStorageMut<T, R>> TryFrom<&'a mut Matrix<T, R, U1, S>> for VectorMut<'a, T> {
     type Error = Error;
 
     fn try_from(vector: &'a mut Matrix<T, R, U1, S>) -> Result<Self> {
@@ -49,9 +49,9 @@ impl<'a, T: Element, R: Dim, S: RawStorageMut<T, R>> TryFrom<&'a mut Matrix<T, R
     }
 }
 
-impl<T: Element> Sealed for DMatrix<T> {}
+impl<T: Storable> Sealed for DMatrix<T> {}
 
-impl<T: Element> HostMatrix for DMatrix<T> {
+impl<T: Storable> HostMatrix for DMatrix<T> {
     type Element = T;
 
     fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {
@@ -59,9 +59,9 @@ impl<T: Element> HostMatrix for DMatrix<T> {
     }
 }
 
-impl<T: Element> Sealed for DVector<T> {}
+impl<T: Storable> Sealed for DVector<T> {}
 
-impl<T: Element> HostMatrix for DVector<T> {
+impl<T: Storable> HostMatrix for DVector<T> {
     type Element = T;
 
     fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {

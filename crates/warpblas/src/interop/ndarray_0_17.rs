@@ -4,13 +4,13 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut1, ArrayViewMu
 
 use super::HostMatrix;
 use super::sealed::Sealed;
-use crate::{Device, Element, Error, Handle, Layout, MatrixMut, MatrixRef, Result, VectorMut, VectorRef};
+use crate::{Device, Error, Handle, Layout, MatrixMut, MatrixRef, Result, Storable, VectorMut, VectorRef};
 
 fn layout(shape: &[usize], strides: &[isize]) -> Layout {
     Layout::strided(shape[0], shape[1], strides[0], strides[1])
 }
 
-impl<'a, T: Element> TryFrom<ArrayView2<'a, T>> for MatrixRef<'a, T> {
+impl<'a, T: Storable> TryFrom<ArrayView2<'a, T>> for MatrixRef<'a, T> {
     type Error = Error;
 
     fn try_from(view: ArrayView2<'a, T>) -> Result<Self> {
@@ -19,7 +19,7 @@ impl<'a, T: Element> TryFrom<ArrayView2<'a, T>> for MatrixRef<'a, T> {
     }
 }
 
-impl<'a, T: Element> TryFrom<ArrayViewMut2<'a, T>> for MatrixMut<'a, T> {
+impl<'a, T: Storable> TryFrom<ArrayViewMut2<'a, T>> for MatrixMut<'a, T> {
     type Error = Error;
 
     fn try_from(mut view: ArrayViewMut2<'a, T>) -> Result<Self> {
@@ -28,7 +28,7 @@ impl<'a, T: Element> TryFrom<ArrayViewMut2<'a, T>> for MatrixMut<'a, T> {
     }
 }
 
-impl<'a, T: Element> TryFrom<ArrayView1<'a, T>> for VectorRef<'a, T> {
+impl<'a, T: Storable> TryFrom<ArrayView1<'a, T>> for VectorRef<'a, T> {
     type Error = Error;
 
     fn try_from(view: ArrayView1<'a, T>) -> Result<Self> {
@@ -36,7 +36,7 @@ impl<'a, T: Element> TryFrom<ArrayView1<'a, T>> for VectorRef<'a, T> {
     }
 }
 
-impl<'a, T: Element> TryFrom<ArrayViewMut1<'a, T>> for VectorMut<'a, T> {
+impl<'a, T: Storable> TryFrom<ArrayViewMut1<'a, T>> for VectorMut<'a, T> {
     type Error = Error;
 
     fn try_from(view: ArrayViewMut1<'a, T>) -> Result<Self> {
@@ -44,9 +44,9 @@ impl<'a, T: Element> TryFrom<ArrayViewMut1<'a, T>> for VectorMut<'a, T> {
     }
 }
 
-impl<T: Element> Sealed for Array2<T> {}
+impl<T: Storable> Sealed for Array2<T> {}
 
-impl<T: Element> HostMatrix for Array2<T> {
+impl<T: Storable> HostMatrix for Array2<T> {
     type Element = T;
 
     fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {
@@ -55,9 +55,9 @@ impl<T: Element> HostMatrix for Array2<T> {
     }
 }
 
-impl<T: Element> Sealed for Array1<T> {}
+impl<T: Storable> Sealed for Array1<T> {}
 
-impl<T: Element> HostMatrix for Array1<T> {
+impl<T: Storable> HostMatrix for Array1<T> {
     type Element = T;
 
     fn download(blas: &Handle, from: MatrixRef<'_, T>) -> Result<Self> {

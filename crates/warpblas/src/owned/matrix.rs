@@ -7,7 +7,7 @@ use warpblas_core::Operand;
 
 use crate::structure::Triangular;
 use crate::{
-    Device, Element, Error, ErrorKind, Handle, HostMut, HostRef, Layout, MatrixMut, MatrixRef, MemoryKind, Result,
+    Device, Error, ErrorKind, Handle, HostMut, HostRef, Layout, MatrixMut, MatrixRef, MemoryKind, Result, Storable,
     Vector, VectorRef,
 };
 
@@ -19,7 +19,7 @@ pub struct Matrix<T> {
     layout: Layout,
 }
 
-impl<T: Element> Matrix<T> {
+impl<T: Storable> Matrix<T> {
     /// Zeros in the device's own memory, column by column.
     pub fn zeros(blas: &Handle, rows: usize, cols: usize) -> Result<Self> {
         Self::zeros_in(blas, rows, cols, MemoryKind::Device)
@@ -176,19 +176,19 @@ impl<T: Element> Matrix<T> {
     }
 }
 
-impl<'a, T: Element> From<&'a Matrix<T>> for MatrixRef<'a, T> {
+impl<'a, T: Storable> From<&'a Matrix<T>> for MatrixRef<'a, T> {
     fn from(matrix: &'a Matrix<T>) -> Self {
         matrix.view()
     }
 }
 
-impl<'a, T: Element> From<&'a mut Matrix<T>> for MatrixMut<'a, T> {
+impl<'a, T: Storable> From<&'a mut Matrix<T>> for MatrixMut<'a, T> {
     fn from(matrix: &'a mut Matrix<T>) -> Self {
         matrix.view_mut()
     }
 }
 
-impl<T: Element> fmt::Debug for Matrix<T> {
+impl<T: Storable> fmt::Debug for Matrix<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().view.describe("Matrix", f)
     }

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::view::View;
-use crate::{Complex, Device, Field, Handle, Real, Result, Scalar, ScalarMut, Vector, VectorMut, VectorRef, f16};
+use crate::{Accumulator, Complex, Device, Handle, Real, Result, Scalar, ScalarMut, Vector, VectorMut, VectorRef, f16};
 
 /// One value on a device: an alpha, a beta, or the result of a reduction (a `u64` for an index).
 ///
@@ -60,10 +60,17 @@ impl<T: Pod> DeviceScalar<T> {
     }
 }
 
-impl<'a, T: Field> From<&'a DeviceScalar<T>> for Scalar<'a, T> {
+/// A vector of one element.
+impl<'a, T: Accumulator> From<&'a DeviceScalar<T>> for VectorRef<'a, T> {
     fn from(scalar: &'a DeviceScalar<T>) -> Self {
         let storage = scalar.storage.view().view;
-        Self::in_memory(View::of_elements::<T>(storage.source, storage.operand.address, 1))
+        Self::of(View::of_elements::<T>(storage.source, storage.operand.address, 1))
+    }
+}
+
+impl<'a, T: Accumulator> From<&'a DeviceScalar<T>> for Scalar<'a, T> {
+    fn from(scalar: &'a DeviceScalar<T>) -> Self {
+        Self::in_memory(VectorRef::from(scalar).view)
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::memory::Buffer;
 use crate::view::{Source, View};
 use crate::{
-    Device, Element, Error, ErrorKind, Handle, HostMut, HostRef, MatrixMut, MatrixRef, MemoryKind, Result, VectorMut,
+    Device, Error, ErrorKind, Handle, HostMut, HostRef, MatrixMut, MatrixRef, MemoryKind, Result, Storable, VectorMut,
     VectorRef,
 };
 
@@ -20,7 +20,7 @@ pub struct Vector<T> {
     marker: PhantomData<T>,
 }
 
-impl<T: Element> Vector<T> {
+impl<T: Storable> Vector<T> {
     /// `len` zeros in the device's own memory.
     pub fn zeros(blas: &Handle, len: usize) -> Result<Self> {
         Self::zeros_in(blas, len, MemoryKind::Device)
@@ -109,31 +109,31 @@ impl<T: Element> Vector<T> {
     }
 }
 
-impl<'a, T: Element> From<&'a Vector<T>> for VectorRef<'a, T> {
+impl<'a, T: Storable> From<&'a Vector<T>> for VectorRef<'a, T> {
     fn from(vector: &'a Vector<T>) -> Self {
         vector.view()
     }
 }
 
-impl<'a, T: Element> From<&'a mut Vector<T>> for VectorMut<'a, T> {
+impl<'a, T: Storable> From<&'a mut Vector<T>> for VectorMut<'a, T> {
     fn from(vector: &'a mut Vector<T>) -> Self {
         vector.view_mut()
     }
 }
 
-impl<'a, T: Element> From<&'a Vector<T>> for MatrixRef<'a, T> {
+impl<'a, T: Storable> From<&'a Vector<T>> for MatrixRef<'a, T> {
     fn from(vector: &'a Vector<T>) -> Self {
         vector.view().into()
     }
 }
 
-impl<'a, T: Element> From<&'a mut Vector<T>> for MatrixMut<'a, T> {
+impl<'a, T: Storable> From<&'a mut Vector<T>> for MatrixMut<'a, T> {
     fn from(vector: &'a mut Vector<T>) -> Self {
         vector.view_mut().into()
     }
 }
 
-impl<T: Element> fmt::Debug for Vector<T> {
+impl<T: Storable> fmt::Debug for Vector<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Vector({} {}, on {})", self.len, T::NAME, self.device())
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use warpblas_core::{Batch, Coefficient, Op, Operand, Product};
 
 use super::Side;
+use super::product::as_op;
 use crate::handle::{Access, Call};
 use crate::memory::Buffer;
 use crate::structure::Triangular;
@@ -81,9 +82,10 @@ impl<'a> Call<'a> {
         if batches.iter().any(|(_, members)| members.is_empty_list()) {
             return Ok(());
         }
-        self.require_product(batches.each_ref().map(|(name, members)| (*name, members.first)))?;
+        self.require_product(batches.each_ref().map(|(name, members)| (*name, members.first)).each_ref())?;
+        let invariant = self.handle.is_batch_invariant();
         self.run_batch(batches, |[a, b, c]| {
-            Op::Product(Product { alpha, a, b, beta, c, symmetrized: false, count, math })
+            as_op(Product { alpha, a, b, beta, c, symmetrized: false, count, math }, invariant)
         })
     }
 
@@ -101,39 +103,59 @@ impl<'a> Call<'a> {
         self.run_batch(batches, |[a, b]| Op::Solve(warpblas_core::Triangular { alpha, a, b, count, math }))
     }
 
-    fn common_count(&self, batches: &[NamedBatch<'_>]) -> Result<usize> {
-        let (first, count) = (batches[0].0, batches[0].1.count);
-        for (name, Members { count: other, .. }) in batches {
+    /// There is at least one batch.
+    pub(super) fn common_count<'b>(&self, batches: impl IntoIterator<Item = &'b NamedBatch<'a>>) -> Result<usize>
+    where
+        'a: 'b,
+    {
+        let mut batches = batches.into_iter().map(|(name, members)| (name, members.count));
+        let (first, count) = batches.next().expect("a routine has operands");
+        for (name, other) in batches {
             self.require(
-                *other == count,
+                other == count,
                 format_args!("{first} has {count} matrices and {name} has {other}; the counts must be equal"),
             )?;
         }
         Ok(count)
     }
 
-    /// Runs an op on batches of which the last is the output. A list goes to the device as a table of addresses.
-    fn run_batch<const N: usize>(
+    /// Runs an op on batches of which the last is the output.
+    pub(super) fn run_batch<const N: usize>(
         &mut self,
         batches: [NamedBatch<'a>; N],
         op: impl FnOnce([Operand; N]) -> Op,
     ) -> Result<()> {
         let mut operands = batches.each_ref().map(|(_, members)| members.first.operand);
-        let mut tables: Vec<Arc<Buffer>> = Vec::new();
-        for (index, (name, members)) in batches.into_iter().enumerate() {
-            let sources = members.list.iter().map(|&(_, source)| source);
-            sources.chain([members.first.source]).for_each(|source| self.declare(name, source, index == N - 1));
-            if members.list.len() > 1 {
-                let addresses: Vec<u64> = members.list.iter().map(|&(address, _)| address).collect();
-                let table = self
-                    .handle
-                    .constant(bytemuck::cast_slice(&addresses))
-                    .map_err(|error| error.during(self.routine))?;
-                operands[index] = Operand { address: 0, batch: Batch::List(table.address()), ..operands[index] };
-                tables.push(table);
-            }
+        let mut tables = Vec::new();
+        for (index, batch) in batches.iter().enumerate() {
+            operands[index] = self.members(batch, index == N - 1, &mut tables)?;
         }
         let tables: Vec<_> = tables.iter().map(|table| Access::workspace(table, false)).collect();
-        self.run_with(op(operands), &tables)
+        self.run_with(&op(operands), &tables)
+    }
+
+    /// Declares a batch. A list goes to the device as a table of addresses, which joins `tables`.
+    pub(super) fn members(
+        &mut self,
+        (name, members): &NamedBatch<'a>,
+        writes: bool,
+        tables: &mut Vec<Arc<Buffer>>,
+    ) -> Result<Operand> {
+        let sources = members.list.iter().map(|&(_, source)| source);
+        sources.chain([members.first.source]).for_each(|source| self.declare(name, source, writes));
+        if members.list.len() <= 1 {
+            return Ok(members.first.operand);
+        }
+        let addresses: Vec<u64> = members.list.iter().map(|&(address, _)| address).collect();
+        let table = self.table(bytemuck::cast_slice(&addresses), tables)?;
+        Ok(Operand { address: 0, batch: Batch::List(table), ..members.first.operand })
+    }
+
+    /// The address of a copy of `bytes` on the device, which joins `tables`.
+    pub(super) fn table(&self, bytes: &[u8], tables: &mut Vec<Arc<Buffer>>) -> Result<u64> {
+        let table = self.handle.constant(bytes).map_err(|error| error.during(self.routine))?;
+        let address = table.address();
+        tables.push(table);
+        Ok(address)
     }
 }

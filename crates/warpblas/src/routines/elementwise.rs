@@ -7,7 +7,7 @@ use super::product::Named;
 use crate::handle::Call;
 use crate::structure::Structure;
 use crate::view::View;
-use crate::{Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Scalar, VectorRef};
+use crate::{Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Scalar, Storable, VectorRef};
 
 /// # Element by element
 ///
@@ -16,7 +16,7 @@ use crate::{Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Scalar, Ve
 impl Handle {
     /// `y = x`, bit for bit. With `x.t()` it transposes, and between structured views it packs and unpacks.
     #[doc(alias("scopy", "dcopy", "ccopy", "zcopy", "lacpy", "tpttr", "trttp"))]
-    pub fn copy<'a, T: Element, S: Structure, Z: Structure>(
+    pub fn copy<'a, T: Storable, S: Structure, Z: Structure>(
         &'a self,
         x: impl Into<MatrixRef<'a, T, S>>,
         y: impl Into<MatrixMut<'a, T, Z>>,

@@ -156,13 +156,13 @@ impl Handle {
         [a, x, y]: [View<'a>; 3],
     ) -> Result<()> {
         let (mut call, alpha, beta) = self.scaled(routine, alpha, beta);
-        call.multiply(alpha, [("a", a), ("x", x)], beta, ("y", y))
+        call.multiply(alpha, [&("a", a), &("x", x)], beta, &("y", y), self.is_batch_invariant())
     }
 
     fn outer<'a, T>(&'a self, routine: &'static str, alpha: Scalar<'a, T>, [x, y, a]: [View<'a>; 3]) -> Result<()> {
         let mut call = Call::new(self, routine);
         let alpha = call.coefficient("alpha", alpha);
-        call.multiply(alpha, [("x", x), ("y'", y.map(Operand::t))], Coefficient::ONE, ("a", a))
+        call.multiply(alpha, [&("x", x), &("y'", y.map(Operand::t))], Coefficient::ONE, &("a", a), false)
     }
 
     fn mirrored_outer<'a, T>(

@@ -230,6 +230,7 @@ impl Handle {
     ) -> Result<()> {
         let (mut call, alpha, beta) = self.scaled(routine, alpha, beta);
         let (a, b): ((_, View<'a>), _) = (("a", a.view), ("b", b.view));
-        call.multiply(alpha, if side == Side::Left { [a, b] } else { [b, a] }, beta, ("c", c.view))
+        let factors = if side == Side::Left { [&a, &b] } else { [&b, &a] };
+        call.multiply(alpha, factors, beta, &("c", c.view), self.is_batch_invariant())
     }
 }

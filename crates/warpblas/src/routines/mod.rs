@@ -2,12 +2,16 @@
 
 mod batched;
 mod elementwise;
+mod grouped;
 mod level2;
 mod level3;
+mod matmul;
 mod product;
 mod reductions;
 mod rotations;
 
+pub use self::grouped::Groups;
+pub use self::matmul::Matmul;
 pub use self::rotations::{Givens, ModifiedGivens};
 
 /// Which side of the other operand a structured matrix stands on.

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use warpblas_core::{Batch, Operand};
 
 use super::structure::{General, Structure, Triangular};
-use super::{MatrixMut, MatrixRef, Source, View};
-use crate::{Element, Error, ErrorKind, Result, Triangle};
+use super::{Layout, MatrixMut, MatrixRef, Source, View, check_alignment};
+use crate::{Device, Error, ErrorKind, Result, Storable, Triangle};
 
 /// Borrowed matrices that differ only in where they are: [at a stride](crate::VectorRef::as_batch),
 /// [in a list](Self::from_list), or [all the same one](Self::repeat). A batch of vectors has one column.
@@ -38,7 +38,31 @@ impl<'a> Members<'a> {
         Self { first, count, list: Vec::new() }
     }
 
-    fn listed<T: Element>(views: impl Iterator<Item = View<'a>>) -> Result<Self> {
+    /// Matrices `stride` elements apart, of which the first has its layout's offset from `address`.
+    fn from_pointer<T: Storable>(
+        device: &'a Device,
+        address: u64,
+        layout: Layout,
+        count: usize,
+        stride: isize,
+    ) -> Result<Self> {
+        check_alignment::<T>(address)?;
+        let (first, _) = layout.resolve(T::DTYPE, count, stride)?;
+        let operand = Operand { address: address.wrapping_add(first.address), ..first };
+        Ok(Self::strided(View { operand, source: Source::raw(device) }, count))
+    }
+
+    /// Matrices that each have the layout's offset from an entry of a table in the device's memory.
+    fn from_table<T: Storable>(device: &'a Device, table: u64, layout: Layout, count: usize) -> Result<Self> {
+        check_alignment::<u64>(table)?;
+        if table == 0 && count > 0 {
+            return Err(Error::new(ErrorKind::InvalidArgument, "the pointer to a batch's table is null"));
+        }
+        let members = Self::from_pointer::<T>(device, 0, layout, count, 0)?;
+        Ok(members.map(|first| Operand { batch: Batch::List(table), ..first }))
+    }
+
+    fn listed<T: Storable>(views: impl Iterator<Item = View<'a>>) -> Result<Self> {
         // A stride that is never taken may differ.
         let shape = |view: &View<'_>| {
             let Operand { rows, cols, row_stride, col_stride, .. } = view.operand;
@@ -75,7 +99,7 @@ impl<'a> Members<'a> {
     }
 }
 
-impl<'a, T: Element, S: Structure> BatchRef<'a, T, S> {
+impl<'a, T: Storable, S: Structure> BatchRef<'a, T, S> {
     fn of(members: Members<'a>) -> Self {
         Self { members, marker: PhantomData }
     }
@@ -119,14 +143,44 @@ impl<'a, T: Element, S: Structure> BatchRef<'a, T, S> {
     }
 }
 
-impl<'a, T: Element> BatchRef<'a, T> {
+impl<'a, T: Storable> BatchRef<'a, T> {
+    /// `count` matrices in memory that warpblas does not own, each `stride` elements after the one before.
+    ///
+    /// # Safety
+    ///
+    /// That of [`MatrixRef::from_raw_parts`], for each.
+    pub unsafe fn from_raw_parts(
+        device: &'a Device,
+        pointer: *const T,
+        layout: Layout,
+        count: usize,
+        stride: isize,
+    ) -> Result<Self> {
+        Members::from_pointer::<T>(device, pointer as u64, layout, count, stride).map(Self::of)
+    }
+
+    /// `count` matrices whose pointers lie side by side in the memory of `device`, as in cuBLAS's batched routines.
+    /// They are read when a routine runs.
+    ///
+    /// # Safety
+    ///
+    /// That of [`MatrixRef::from_raw_parts`], for the pointers and for each matrix. Each pointer is aligned for `T`.
+    pub unsafe fn from_raw_list(
+        device: &'a Device,
+        pointers: *const *const T,
+        layout: Layout,
+        count: usize,
+    ) -> Result<Self> {
+        Members::from_table::<T>(device, pointers as u64, layout, count).map(Self::of)
+    }
+
     /// One triangle of each.
     pub fn triangle(self, triangle: Triangle) -> BatchRef<'a, T, Triangular> {
         BatchRef::of(Members { first: self.members.first.triangle(triangle), ..self.members })
     }
 }
 
-impl<T: Element> BatchRef<'_, T, Triangular> {
+impl<T: Storable> BatchRef<'_, T, Triangular> {
     /// The same triangles with ones on their diagonals.
     pub fn unit_diagonal(mut self) -> Self {
         self.members.first.operand.structure.unit_diagonal = true;
@@ -134,7 +188,7 @@ impl<T: Element> BatchRef<'_, T, Triangular> {
     }
 }
 
-impl<'a, T: Element> BatchMut<'a, T> {
+impl<'a, T: Storable> BatchMut<'a, T> {
     fn of(members: Members<'a>) -> Self {
         Self { members, marker: PhantomData }
     }
@@ -152,6 +206,38 @@ impl<'a, T: Element> BatchMut<'a, T> {
         Members::listed::<T>(matrices.into_iter().map(|matrix| matrix.into().view)).map(Self::of)
     }
 
+    /// As [`BatchRef::from_raw_parts`], with the strides that [`VectorMut::as_batch`](crate::VectorMut::as_batch) allows.
+    ///
+    /// # Safety
+    ///
+    /// That of [`MatrixMut::from_raw_parts`], for each.
+    pub unsafe fn from_raw_parts(
+        device: &'a Device,
+        pointer: *mut T,
+        layout: Layout,
+        count: usize,
+        stride: isize,
+    ) -> Result<Self> {
+        let members = Members::from_pointer::<T>(device, pointer as u64, layout, count, stride)?;
+        members.first.without_overlap(count).map(|_| Self::of(members))
+    }
+
+    /// As [`BatchRef::from_raw_list`].
+    ///
+    /// # Safety
+    ///
+    /// That of [`BatchRef::from_raw_list`] for the pointers, and of [`MatrixMut::from_raw_parts`] for each matrix,
+    /// so no two share an element.
+    pub unsafe fn from_raw_list(
+        device: &'a Device,
+        pointers: *const *mut T,
+        layout: Layout,
+        count: usize,
+    ) -> Result<Self> {
+        let members = Members::from_table::<T>(device, pointers as u64, layout, count)?;
+        members.first.without_overlap(count).map(|_| Self::of(members))
+    }
+
     /// The number of matrices.
     pub fn count(&self) -> usize {
         self.members.count
@@ -165,6 +251,20 @@ impl<'a, T: Element> BatchMut<'a, T> {
     /// Their transposes.
     pub fn t(self) -> Self {
         Self::of(self.members.map(Operand::t))
+    }
+}
+
+/// A matrix or a vector is a batch of one.
+impl<'a, T: Storable, M: Into<MatrixRef<'a, T>>> From<M> for BatchRef<'a, T> {
+    fn from(matrix: M) -> Self {
+        Self::repeat(matrix, 1)
+    }
+}
+
+/// A matrix or a vector is a batch of one.
+impl<'a, T: Storable, M: Into<MatrixMut<'a, T>>> From<M> for BatchMut<'a, T> {
+    fn from(matrix: M) -> Self {
+        Self::strided(matrix.into().view.map(|one| Operand { batch: Batch::Strided(0), ..one }), 1)
     }
 }
 

@@ -8,7 +8,7 @@ use warpblas_core::{Mirror, Operand};
 
 use super::structure::{Band, General, Hermitian, Structure, Symmetric, Triangular, TwoSided};
 use super::{Layout, Source, VectorRef, View};
-use crate::{Device, Element, Error, ErrorKind, Handle, Result, Triangle};
+use crate::{Device, Error, ErrorKind, Handle, Result, Storable, Triangle};
 
 /// A borrowed matrix on some device, with any strides and a [structure](super::structure).
 ///
@@ -19,7 +19,7 @@ pub struct MatrixRef<'a, T, S = General> {
     marker: PhantomData<(&'a [T], S)>,
 }
 
-impl<'a, T: Element, S: Structure> MatrixRef<'a, T, S> {
+impl<'a, T: Storable, S: Structure> MatrixRef<'a, T, S> {
     pub(crate) fn of(view: View<'a>) -> Self {
         Self { view, marker: PhantomData }
     }
@@ -55,7 +55,7 @@ impl<'a, T: Element, S: Structure> MatrixRef<'a, T, S> {
     }
 }
 
-impl<'a, T: Element> MatrixRef<'a, T> {
+impl<'a, T: Storable> MatrixRef<'a, T> {
     /// A view of a slice, which is memory of the [CPU](Device::cpu).
     ///
     /// # Errors
@@ -138,7 +138,7 @@ impl<'a, T: Element> MatrixRef<'a, T> {
     }
 }
 
-impl<'a, T: Element, S: TwoSided> MatrixRef<'a, T, S> {
+impl<'a, T: Storable, S: TwoSided> MatrixRef<'a, T, S> {
     /// What lies on and below the diagonal.
     pub fn lower(self) -> MatrixRef<'a, T, Triangular> {
         self.triangle(Triangle::Lower)
@@ -155,7 +155,7 @@ impl<'a, T: Element, S: TwoSided> MatrixRef<'a, T, S> {
     }
 }
 
-impl<'a, T: Element> MatrixRef<'a, T, Triangular> {
+impl<'a, T: Storable> MatrixRef<'a, T, Triangular> {
     /// The same triangle with ones on its diagonal, whatever is stored there.
     pub fn unit_diagonal(mut self) -> Self {
         self.view.operand.structure.unit_diagonal = true;
@@ -179,7 +179,7 @@ impl<'a, T: Element> MatrixRef<'a, T, Triangular> {
 }
 
 /// A vector is a matrix of one column.
-impl<'a, T: Element> From<VectorRef<'a, T>> for MatrixRef<'a, T> {
+impl<'a, T: Storable> From<VectorRef<'a, T>> for MatrixRef<'a, T> {
     fn from(vector: VectorRef<'a, T>) -> Self {
         Self::of(vector.view)
     }

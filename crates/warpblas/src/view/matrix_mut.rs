@@ -8,7 +8,7 @@ use warpblas_core::Operand;
 
 use super::structure::{Band, General, Structure, Triangular, TwoSided};
 use super::{Layout, MatrixRef, Source, VectorMut, View};
-use crate::{Device, Element, Result, Triangle};
+use crate::{Device, Result, Storable, Triangle};
 
 /// An exclusively borrowed matrix on some device. No two of its elements share an address.
 ///
@@ -18,7 +18,7 @@ pub struct MatrixMut<'a, T, S = General> {
     marker: PhantomData<(&'a mut [T], S)>,
 }
 
-impl<'a, T: Element, S: Structure> MatrixMut<'a, T, S> {
+impl<'a, T: Storable, S: Structure> MatrixMut<'a, T, S> {
     pub(crate) fn of(view: View<'a>) -> Self {
         Self { view, marker: PhantomData }
     }
@@ -54,7 +54,7 @@ impl<'a, T: Element, S: Structure> MatrixMut<'a, T, S> {
     }
 }
 
-impl<'a, T: Element> MatrixMut<'a, T> {
+impl<'a, T: Storable> MatrixMut<'a, T> {
     /// A view of a slice, which is memory of the [CPU](Device::cpu).
     ///
     /// # Errors
@@ -116,7 +116,7 @@ impl<'a, T: Element> MatrixMut<'a, T> {
     }
 }
 
-impl<'a, T: Element, S: TwoSided> MatrixMut<'a, T, S> {
+impl<'a, T: Storable, S: TwoSided> MatrixMut<'a, T, S> {
     /// What lies on and below the diagonal.
     pub fn lower(self) -> MatrixMut<'a, T, Triangular> {
         self.triangle(Triangle::Lower)
@@ -133,38 +133,38 @@ impl<'a, T: Element, S: TwoSided> MatrixMut<'a, T, S> {
     }
 }
 
-impl<'a, T: Element, S: Structure> From<&'a mut MatrixMut<'_, T, S>> for MatrixMut<'a, T, S> {
+impl<'a, T: Storable, S: Structure> From<&'a mut MatrixMut<'_, T, S>> for MatrixMut<'a, T, S> {
     fn from(matrix: &'a mut MatrixMut<'_, T, S>) -> Self {
         matrix.reborrow()
     }
 }
 
-impl<'a, T: Element, S: Structure> From<&'a MatrixMut<'_, T, S>> for MatrixRef<'a, T, S> {
+impl<'a, T: Storable, S: Structure> From<&'a MatrixMut<'_, T, S>> for MatrixRef<'a, T, S> {
     fn from(matrix: &'a MatrixMut<'_, T, S>) -> Self {
         matrix.view()
     }
 }
 
-impl<'a, T: Element, S: Structure> From<MatrixMut<'a, T, S>> for MatrixRef<'a, T, S> {
+impl<'a, T: Storable, S: Structure> From<MatrixMut<'a, T, S>> for MatrixRef<'a, T, S> {
     fn from(matrix: MatrixMut<'a, T, S>) -> Self {
         Self::of(matrix.view)
     }
 }
 
 /// A vector is a matrix of one column.
-impl<'a, T: Element> From<VectorMut<'a, T>> for MatrixMut<'a, T> {
+impl<'a, T: Storable> From<VectorMut<'a, T>> for MatrixMut<'a, T> {
     fn from(vector: VectorMut<'a, T>) -> Self {
         Self::of(vector.view)
     }
 }
 
-impl<'a, T: Element> From<&'a mut VectorMut<'_, T>> for MatrixMut<'a, T> {
+impl<'a, T: Storable> From<&'a mut VectorMut<'_, T>> for MatrixMut<'a, T> {
     fn from(vector: &'a mut VectorMut<'_, T>) -> Self {
         Self::of(vector.view)
     }
 }
 
-impl<'a, T: Element> From<&'a VectorMut<'_, T>> for MatrixRef<'a, T> {
+impl<'a, T: Storable> From<&'a VectorMut<'_, T>> for MatrixRef<'a, T> {
     fn from(vector: &'a VectorMut<'_, T>) -> Self {
         Self::of(vector.view)
     }

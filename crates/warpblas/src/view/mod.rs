@@ -22,7 +22,7 @@ pub use self::matrix_mut::MatrixMut;
 pub use self::scalar::{Scalar, ScalarMut};
 pub use self::vector::{VectorMut, VectorRef};
 use crate::memory::Buffer;
-use crate::{Device, Element, Error, ErrorKind, Result};
+use crate::{Device, Error, ErrorKind, Result, Storable};
 
 /// Whose memory a view shows.
 #[derive(Clone, Copy)]
@@ -62,12 +62,12 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     /// `len` elements side by side, which the caller knows to exist.
-    pub fn of_elements<T: Element>(source: Source<'a>, address: u64, len: usize) -> Self {
+    pub fn of_elements<T: Storable>(source: Source<'a>, address: u64, len: usize) -> Self {
         Self { operand: Operand::strided(address, T::DTYPE, [len, 1], [1, 0]), source }
     }
 
     /// A matrix whose element `(0, 0)` lies at `address`, plus the layout's offset.
-    pub fn from_pointer<T: Element>(source: Source<'a>, address: u64, layout: Layout) -> Result<Self> {
+    pub fn from_pointer<T: Storable>(source: Source<'a>, address: u64, layout: Layout) -> Result<Self> {
         check_alignment::<T>(address)?;
         let (operand, _) = layout.resolve(T::DTYPE, 1, 0)?;
         Ok(Self { operand: Operand { address: address.wrapping_add(operand.address), ..operand }, source })

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use warpblas_core::Coefficient;
 
 use super::{Source, View, check_alignment};
-use crate::{Complex, Device, Field, Real, Result};
+use crate::{Accumulator, Complex, Device, Real, Result};
 
 /// An alpha or a beta: a number, a [`&DeviceScalar`](crate::DeviceScalar) or an [element](crate::VectorRef::element) of a vector.
 ///
@@ -27,6 +27,15 @@ pub struct ScalarMut<'a, T> {
 }
 
 impl<'a, T> Scalar<'a, T> {
+    pub(crate) fn on_host(coefficient: Coefficient) -> Self {
+        Self { coefficient, source: None, marker: PhantomData }
+    }
+
+    /// The same, for code that is not generic.
+    pub(crate) fn erased(self) -> Scalar<'a, ()> {
+        Scalar { coefficient: self.coefficient, source: self.source, marker: PhantomData }
+    }
+
     pub(crate) fn in_memory(element: View<'a>) -> Self {
         let warpblas_core::Operand { address, dtype, conjugate, .. } = element.operand;
         let coefficient = Coefficient::Device { address, real: !dtype.is_complex(), conjugate };
@@ -34,7 +43,7 @@ impl<'a, T> Scalar<'a, T> {
     }
 }
 
-impl<'a, T: Field> Scalar<'a, T> {
+impl<'a, T: Accumulator> Scalar<'a, T> {
     /// The scalar at `pointer`.
     ///
     /// # Safety
@@ -69,9 +78,9 @@ fn check_pointer<T>(address: u64) -> Result<()> {
     check_alignment::<T>(address)
 }
 
-impl<T: Field> From<T> for Scalar<'_, T> {
+impl<T: Accumulator> From<T> for Scalar<'_, T> {
     fn from(value: T) -> Self {
-        Self { coefficient: Coefficient::Host(value.to_c64()), source: None, marker: PhantomData }
+        Self::on_host(value.coefficient())
     }
 }
 

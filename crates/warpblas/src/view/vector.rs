@@ -8,7 +8,7 @@ use warpblas_core::Operand;
 
 use super::structure::Triangular;
 use super::{BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Scalar, ScalarMut, Source, View};
-use crate::{Device, Element, Handle, Result, Triangle};
+use crate::{Device, Handle, Result, Storable, Triangle};
 
 /// A borrowed vector on some device, with any stride.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub struct VectorMut<'a, T> {
     marker: PhantomData<&'a mut [T]>,
 }
 
-impl<'a, T: Element> VectorRef<'a, T> {
+impl<'a, T: Storable> VectorRef<'a, T> {
     pub(crate) fn of(view: View<'a>) -> Self {
         Self { view, marker: PhantomData }
     }
@@ -107,7 +107,7 @@ impl<'a, T: Element> VectorRef<'a, T> {
     }
 }
 
-impl<'a, T: Element> VectorMut<'a, T> {
+impl<'a, T: Storable> VectorMut<'a, T> {
     pub(crate) fn of(view: View<'a>) -> Self {
         Self { view, marker: PhantomData }
     }
@@ -193,19 +193,19 @@ impl<'a, T: Element> VectorMut<'a, T> {
     }
 }
 
-impl<'a, T: Element> From<&'a mut VectorMut<'_, T>> for VectorMut<'a, T> {
+impl<'a, T: Storable> From<&'a mut VectorMut<'_, T>> for VectorMut<'a, T> {
     fn from(vector: &'a mut VectorMut<'_, T>) -> Self {
         vector.reborrow()
     }
 }
 
-impl<'a, T: Element> From<&'a VectorMut<'_, T>> for VectorRef<'a, T> {
+impl<'a, T: Storable> From<&'a VectorMut<'_, T>> for VectorRef<'a, T> {
     fn from(vector: &'a VectorMut<'_, T>) -> Self {
         vector.view()
     }
 }
 
-impl<'a, T: Element> From<VectorMut<'a, T>> for VectorRef<'a, T> {
+impl<'a, T: Storable> From<VectorMut<'a, T>> for VectorRef<'a, T> {
     fn from(vector: VectorMut<'a, T>) -> Self {
         Self::of(vector.view)
     }

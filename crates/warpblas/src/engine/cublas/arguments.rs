@@ -92,9 +92,13 @@ impl Argument for DType {
             Self::F32 => 0,
             Self::F64 => 1,
             Self::F16 => 2,
+            Self::I8 => 3,
             Self::C32 => 4,
             Self::C64 => 5,
+            Self::I32 => 10,
             Self::BF16 => 14,
+            Self::E4M3 => 28,
+            Self::E5M2 => 29,
         }
     }
 }

@@ -8,13 +8,13 @@ mod routines;
 
 use smallvec::SmallVec;
 use warpblas_core::Op;
-use warpblas_driver::StreamId;
+use warpblas_driver::{FunctionId, StreamId};
 use warpblas_kernels::{Plan, Resources};
 
 use self::library::Library;
 pub(crate) use self::pool::Cublas;
 use self::routines::Call;
-use super::Program;
+use super::{Functions, Program};
 use crate::Result;
 use crate::device::Gpu;
 
@@ -78,19 +78,27 @@ impl Program for CublasProgram {
         self.steps.iter().flat_map(names).collect()
     }
 
-    fn prepare(&self, gpu: &Gpu) -> Result<()> {
-        self.steps.iter().try_for_each(|step| match step {
-            Step::Cublas(_) => gpu.cublas()?.reserve(),
-            Step::Native(plan) => plan.prepare(gpu),
-        })
+    fn prepare(&self, gpu: &Gpu) -> Result<Functions> {
+        let mut functions = Functions::new();
+        for step in &self.steps {
+            match step {
+                Step::Cublas(_) => gpu.cublas()?.reserve()?,
+                Step::Native(plan) => functions.extend(plan.prepare(gpu)?),
+            }
+        }
+        Ok(functions)
     }
 
-    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId) -> Result<()> {
+    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, mut functions: &[FunctionId]) -> Result<()> {
         // SAFETY: the steps touch only what the caller vouches for, and the scratch starts with the workspace.
         self.steps.iter().try_for_each(|step| unsafe {
             match step {
                 Step::Cublas(call) => gpu.cublas()?.enqueue(call, stream, self.workspace),
-                Step::Native(plan) => plan.enqueue(gpu, stream),
+                Step::Native(plan) => {
+                    let own;
+                    (own, functions) = functions.split_at(plan.steps.len());
+                    plan.enqueue(gpu, stream, own)
+                }
             }
         })
     }

@@ -10,7 +10,7 @@ use crate::engine::cublas::routines::Routine;
 
 impl Planner {
     pub(super) fn map(&mut self, Map { out, formula, count }: Map) -> Option<()> {
-        require(count == 1 && out.is_general())?;
+        require(count == 1 && out.is_general() && out.dtype != DType::I8)?;
         let turns = !out.runs_down_columns();
         let arranged = |operand: Operand| if turns { operand.t() } else { operand };
         let out = arranged(out);

@@ -73,6 +73,9 @@ impl Planner {
             Op::Rotate(rotate) => self.rotate(rotate),
             Op::Reduce(reduce) => self.reduce(reduce),
             Op::Product(product) => self.product(product),
+            Op::Matmul(matmul) => self.matmul(matmul),
+            // cuBLAS's groups need their sizes on the host.
+            Op::Grouped(_) => None,
             Op::TriangularProduct(triangular) => self.triangular(Action::Multiply, triangular),
             Op::Solve(triangular) => self.triangular(Action::Solve, triangular),
             // cuBLAS does not say how these scale, or which of rotmg's parameters it writes.

@@ -1,6 +1,6 @@
 //! Which routine a product gets, and the copies that make it fit.
 
-use warpblas_core::{Coefficient, Formula, Map, Mirror, Operand, Product, Structure};
+use warpblas_core::{Coefficient, Formula, Map, Matmul, Mirror, Operand, Product, Structure};
 
 use super::layout::{Dense, Form, is_small};
 use super::{Planner, on_host, require};
@@ -9,7 +9,7 @@ impl Planner {
     pub(super) fn product(&mut self, product: Product) -> Option<()> {
         let Product { alpha, a, b, beta, c, count, .. } = product;
         // Level 2 has no batches and no 16-bit types; gemm serves those.
-        let suits_level2 = count == 1 && !c.dtype.is_half();
+        let suits_level2 = count == 1 && !a.dtype.is_half();
         if suits_level2 && a.cols == 1 && beta == Coefficient::ONE && a.is_general() && b.is_general() {
             return self.update(product).or_else(|| self.update(product.t()));
         }
@@ -28,6 +28,14 @@ impl Planner {
             Some(_) if has_routine(&product) => self.matrix_product(product),
             _ => self.scaled_afterwards(product),
         }
+    }
+
+    /// Of all that a plain product is not, `GemmEx` keeps our promises only for 16-bit inputs with an `f32` output.
+    /// It has no epilogue or FP8, no invariant bits, and integers only at some alignments.
+    pub(super) fn matmul(&mut self, matmul: Matmul) -> Option<()> {
+        let Product { a, .. } = matmul.product;
+        require(a.dtype.is_half() && a.cols > 0 && !matmul.has_epilogue() && !matmul.invariant)?;
+        self.product(matmul.product)
     }
 
     /// cuBLAS computes `a b` alone, and our kernel makes `c` of it. That serves a triangle for which cuBLAS

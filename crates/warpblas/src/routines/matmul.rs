@@ -1,0 +1,257 @@
+//! Products with mixed types and fused epilogues.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use warpblas_core::{Broadcast, Coefficient, Op, Operand, Product};
+
+use crate::handle::Call;
+use crate::view::{Members, View};
+use crate::{
+    Activation, BatchMut, BatchRef, ErrorKind, Factor, Field, Handle, Real, Result, Scalar, Storable, VectorRef,
+};
+
+/// A product that is being described: `c = activation(alpha scale_a scale_b (a b) + beta addend + bias)`.
+///
+/// [`Handle::matmul`] starts it, and [`store`](Self::store) or [`accumulate`](Self::accumulate) checks and runs it.
+/// All of it is computed in the [type of the sums](Factor::Sum), and rounded once. An option that is given again
+/// replaces the earlier one. In a batch, all matrices share the scalars, the scales and the bias.
+#[must_use = "nothing is computed until `store` or `accumulate`"]
+pub struct Matmul<'a, A, B, C> {
+    terms: Terms<'a>,
+    marker: PhantomData<(&'a A, &'a B, &'a C)>,
+}
+
+/// What a [`Matmul`] has been told. It is not generic, so programs compile its checks once.
+struct Terms<'a> {
+    handle: &'a Handle,
+    a: Members<'a>,
+    b: Members<'a>,
+    alpha: Weight<'a>,
+    addend: Option<(Weight<'a>, Members<'a>)>,
+    scales: [Option<View<'a>>; 2],
+    bias: Option<(Each, View<'a>)>,
+    activation: Activation,
+}
+
+/// An alpha or a beta of any type.
+type Weight<'a> = Scalar<'a, ()>;
+
+/// What a vector has an element for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Each {
+    Row,
+    Column,
+}
+
+/// # Fused and mixed products
+impl Handle {
+    /// Starts a product that may mix [types](Factor), and may have scales, a bias, an activation and an addend
+    /// apart from its output. `a` and `b` are matrices, vectors or [batches](BatchRef).
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// // A linear layer, with a row of `x` for each sample and a row of `w` for each output.
+    /// let x = Matrix::from_row_major(&blas, 1, 2, &[1.0f32, 2.0])?;
+    /// let w = Matrix::from_row_major(&blas, 3, 2, &[1.0f32, 1.0, -4.0, 1.0, 0.0, 3.0])?;
+    /// let (bias, mut y) = (Vector::from_slice(&blas, &[0.5; 3])?, Matrix::zeros(&blas, 1, 3)?);
+    /// blas.matmul(&x, w.t()).bias(&bias).activation(Activation::Relu).store(&mut y)?;
+    /// assert_eq!(y.to_row_major(&blas)?, [3.5, 0.0, 6.5]);
+    ///
+    /// // The output's type chooses the product.
+    /// let (q, mut gram) = (Matrix::from_row_major(&blas, 1, 2, &[-128i8, 100])?, Matrix::<i32>::zeros(&blas, 1, 1)?);
+    /// blas.matmul(&q, q.t()).store(&mut gram)?;
+    /// assert_eq!(gram.to_row_major(&blas)?, [26384]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("gemmEx", "gemmBatchedEx", "gemmStridedBatchedEx", "cublasLtMatmul", "addmm", "linear", "scaled_mm"))]
+    pub fn matmul<'a, A: Factor<B, C>, B: Storable, C: Storable>(
+        &'a self,
+        a: impl Into<BatchRef<'a, A>>,
+        b: impl Into<BatchRef<'a, B>>,
+    ) -> Matmul<'a, A, B, C> {
+        let terms = Terms {
+            handle: self,
+            a: a.into().members,
+            b: b.into().members,
+            alpha: Scalar::on_host(Coefficient::ONE),
+            addend: None,
+            scales: [None; 2],
+            bias: None,
+            activation: Activation::None,
+        };
+        Matmul { terms, marker: PhantomData }
+    }
+}
+
+impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
+    /// Multiplies `a b` by `alpha`. With zero, neither the factors nor their scales are used.
+    pub fn alpha(mut self, alpha: impl Into<Scalar<'a, A::Sum>>) -> Self {
+        self.terms.alpha = alpha.into().erased();
+        self
+    }
+
+    /// Says that `a` stands for its elements times `scales`: one for each of its rows, or one for all of it, such as a
+    /// [`&DeviceScalar`](crate::DeviceScalar). They are read when the product runs, and applied to the sums.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Matrix::from_row_major(&blas, 2, 1, &[448.0, 1.5].map(e4m3::from_f32))?;
+    /// let w = Matrix::from_row_major(&blas, 1, 1, &[e4m3::from_f32(2.0)])?;
+    /// let (per_row, per_tensor) = (Vector::from_slice(&blas, &[0.25, 4.0])?, DeviceScalar::new(&blas, 0.5)?);
+    /// let mut y = Matrix::<bf16>::zeros(&blas, 2, 1)?;
+    /// blas.matmul(&x, &w).scale_a(&per_row).scale_b(&per_tensor).store(&mut y)?;
+    /// assert_eq!(y.to_row_major(&blas)?, [112.0, 6.0].map(bf16::from_f32));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn scale_a(mut self, scales: impl Into<VectorRef<'a, f32>>) -> Self
+    where
+        A::Sum: Field,
+    {
+        self.terms.scales[0] = Some(scales.into().view);
+        self
+    }
+
+    /// [`Self::scale_a`] for `b`: one scale for each of its columns, or one for all of it.
+    pub fn scale_b(mut self, scales: impl Into<VectorRef<'a, f32>>) -> Self
+    where
+        A::Sum: Field,
+    {
+        self.terms.scales[1] = Some(scales.into().view);
+        self
+    }
+
+    /// Adds a vector with an element for each column of the output: the bias of a layer whose samples are rows.
+    pub fn bias(mut self, bias: impl Into<VectorRef<'a, C>>) -> Self {
+        self.terms.bias = Some((Each::Column, bias.into().view));
+        self
+    }
+
+    /// Adds a vector with an element for each row of the output, in place of [`Self::bias`].
+    pub fn row_bias(mut self, bias: impl Into<VectorRef<'a, C>>) -> Self {
+        self.terms.bias = Some((Each::Row, bias.into().view));
+        self
+    }
+
+    /// Adds `beta` times a matrix, or a batch, of the output's shape. With a zero `beta` it is not read.
+    pub fn add(mut self, beta: impl Into<Scalar<'a, A::Sum>>, addend: impl Into<BatchRef<'a, C>>) -> Self {
+        self.terms.addend = Some((beta.into().erased(), addend.into().members));
+        self
+    }
+
+    /// Applies a function to each element, after all else.
+    pub fn activation(mut self, activation: Activation) -> Self
+    where
+        A::Sum: Real,
+    {
+        self.terms.activation = activation;
+        self
+    }
+
+    /// Writes the result to `c`, which is not read.
+    ///
+    /// # Errors
+    ///
+    /// Batches must have equal counts. A bias cannot be a conjugated view.
+    pub fn store(self, c: impl Into<BatchMut<'a, C>>) -> Result<()> {
+        self.terms.run(None, c.into().members)
+    }
+
+    /// As [`Self::store`], with `beta` times what `c` holds as the addend.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 1, 1, &[bf16::from_f32(3.0)])?;
+    /// let mut gradient = Matrix::from_row_major(&blas, 1, 1, &[1e6f32])?;
+    /// blas.matmul(&a, &a).accumulate(1.0, &mut gradient)?;
+    /// assert_eq!(gradient.to_row_major(&blas)?, [1000009.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// There is one addend, so this cannot follow [`Self::add`].
+    pub fn accumulate(self, beta: impl Into<Scalar<'a, A::Sum>>, c: impl Into<BatchMut<'a, C>>) -> Result<()> {
+        self.terms.run(Some(beta.into().erased()), c.into().members)
+    }
+}
+
+impl<'a> Terms<'a> {
+    /// `own_beta` makes `c` the addend.
+    fn run(self, own_beta: Option<Weight<'a>>, c: Members<'a>) -> Result<()> {
+        let Self { handle, a, b, alpha, addend, scales, bias, activation } = self;
+        let mut call = Call::new(handle, "matmul");
+        if own_beta.is_some() && addend.is_some() {
+            let text = format_args!("add and accumulate each give the addend; use one of them");
+            return Err(call.error(ErrorKind::InvalidArgument, text));
+        }
+        let (other_beta, addend) = addend.unzip();
+        let (factors, addend) = ([("a", a), ("b", b), ("c", c)], addend.map(|addend| ("the addend", addend)));
+        let count = call.common_count(factors.iter().chain(&addend))?;
+        if factors.iter().chain(&addend).any(|(_, members)| members.is_empty_list()) {
+            return Ok(());
+        }
+        let [a, b, c] = factors.each_ref().map(|(name, members)| (*name, members.first));
+        call.require_product([&a, &b, &c])?;
+        let out = c.1;
+        if let Some((_, Members { first, .. })) = &addend {
+            let text = format_args!("the addend is {first} and c is {out}; the shapes must be equal");
+            call.require(first.shape() == out.shape(), text)?;
+        }
+
+        let mut scale = |name, each, scales: Option<View<'a>>| {
+            scales.map(|scales| call.broadcast(name, (scales.operand.rows != 1).then_some(each), scales, out))
+        };
+        let scales = [scale("scale_a", Each::Row, scales[0]), scale("scale_b", Each::Column, scales[1])];
+        let [scale_a, scale_b] = scales.map(Option::transpose);
+        let scales = [scale_a?, scale_b?];
+        let bias = bias.map(|(each, bias)| call.broadcast("the bias", Some(each), bias, out)).transpose()?;
+        let alpha = call.coefficient("alpha", alpha);
+        let beta = own_beta.or(other_beta).map_or(Coefficient::ZERO, |beta| call.coefficient("beta", beta));
+
+        let (math, invariant) = (handle.math_mode(), handle.is_batch_invariant());
+        let op = |[a, b, addend, c]: [Operand; 4]| {
+            let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
+            let matmul = warpblas_core::Matmul { product, addend, scales, bias, activation, invariant };
+            if matmul.is_plain() { Op::Product(product) } else { Op::Matmul(matmul) }
+        };
+        match (factors, addend) {
+            ([a, b, c], Some(addend)) => call.run_batch([a, b, addend, c], op),
+            (factors, None) => call.run_batch(factors, |[a, b, c]| op([a, b, c, c])),
+        }
+    }
+}
+
+impl<'a> Call<'a> {
+    /// A vector with an element for `each` row or column of `c`, or else with one for all of it.
+    fn broadcast(
+        &mut self,
+        name: &'static str,
+        each: Option<Each>,
+        vector: View<'a>,
+        c: View<'_>,
+    ) -> Result<Broadcast> {
+        let Operand { address, dtype, rows: len, row_stride, conjugate, .. } = vector.operand;
+        if let Some(each) = each {
+            let (size, what) = if each == Each::Row { (c.operand.rows, "row") } else { (c.operand.cols, "column") };
+            let text = format_args!("c is {c} and {name} has {len} elements; it must have one for each {what} of c");
+            self.require(len == size, text)?;
+        }
+        if conjugate {
+            return Err(self.error(ErrorKind::Unsupported, format_args!("{name} cannot be a conjugated view")));
+        }
+        self.declare_address(name, vector.source);
+        // The stride of a vector of one element may be anything.
+        let stride = |along| if each == Some(along) && len > 1 { row_stride } else { 0 };
+        Ok(Broadcast { address, dtype, row_stride: stride(Each::Row), col_stride: stride(Each::Column) })
+    }
+}
+
+impl<A, B, C> fmt::Debug for Matmul<'_, A, B, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Matmul({} times {})", self.terms.a.first, self.terms.b.first)
+    }
+}
