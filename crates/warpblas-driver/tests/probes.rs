@@ -45,7 +45,11 @@ fn every_probe_assembles() {
     for probe in probes::all() {
         let kernel = probe.kernel();
         std::fs::write(&source, warpblas_ptx::print(&kernel)).unwrap();
-        let architectures = if kernel.header.target == Target::Sm75 { &["sm_75", "sm_90"][..] } else { &["sm_90a"] };
+        let architectures = match kernel.header.target {
+            Target::Sm75 => &["sm_75", "sm_90"][..],
+            Target::Sm80 => &["sm_80", "sm_90"],
+            Target::Sm90a => &["sm_90a"],
+        };
         for architecture in architectures {
             let output = Command::new(&ptxas).args(["-arch", architecture, "-o"]).args([&binary, &source]).output();
             let output = output.expect("PTXAS names a program");

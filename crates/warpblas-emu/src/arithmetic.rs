@@ -22,6 +22,7 @@ pub(crate) fn is_arithmetic(instr: &Instr) -> bool {
             | Instr::ConvertPair { .. }
             | Instr::Join { .. }
             | Instr::Split { .. }
+            | Instr::PermuteBytes { .. }
     )
 }
 
@@ -66,6 +67,7 @@ impl Registers {
                 self.write_bits(low, ALL_LANES, &bits);
                 self.write_bits(high, ALL_LANES, &map(&bits, |bits| bits >> shift));
             }
+            Instr::PermuteBytes { dst, a, b, selector } => self.ternary(dst, [a, b, selector], permute_bytes),
             _ => unreachable!("{instr:?} is not arithmetic"),
         }
     }
@@ -114,6 +116,12 @@ impl Registers {
             (UnaryOp::Abs, _) => self.apply(dst, a, i32::wrapping_abs),
             (UnaryOp::Sqrt, Ty::F32) => self.apply(dst, a, f32::sqrt),
             (UnaryOp::Sqrt, _) => self.apply(dst, a, f64::sqrt),
+            (UnaryOp::Exp2Approx, _) => self.apply(dst, a, |a: f32| flushed(f64::from(a).exp2() as f32)),
+            (UnaryOp::RecipApprox, _) => self.apply(dst, a, |a: f32| flushed(flushed(a).recip())),
+            (UnaryOp::TanhApprox, _) => self.apply(dst, a, |a: f32| f64::from(a).tanh() as f32),
+            (UnaryOp::RoundToTf32, _) => {
+                self.apply(dst, a, |a: f32| (a.to_bits() + if a.is_finite() { 0x1000 } else { 0 }) & !0x1FFF);
+            }
         }
     }
 
@@ -216,6 +224,7 @@ impl Registers {
         let a = Operand::Reg(src);
         match (from, to) {
             (Ty::F32, Ty::F64) => self.apply(dst, a, |a: f32| f64::from(a)),
+            (Ty::F32, Ty::S32) => self.apply(dst, a, |a: f32| a as i32),
             (Ty::F32, _) => self.apply(dst, a, |a| round_to_half(to, a)),
             (Ty::F64, _) => self.apply(dst, a, |a: f64| a as f32),
             (Ty::F16, _) => self.apply(dst, a, |a: u32| f16::from_bits(a as u16).to_f32()),
@@ -231,6 +240,21 @@ impl Registers {
             }
         }
     }
+}
+
+#[inline(always)]
+fn permute_bytes(a: u32, b: u32, selector: u32) -> u32 {
+    let mut word = 0;
+    for place in 0..4 {
+        let nibble = selector >> (4 * place);
+        let byte = (if nibble & 4 == 0 { a } else { b } >> (8 * (nibble & 3))) as i8;
+        word |= u32::from((if nibble & 8 == 0 { byte } else { byte >> 7 }).cast_unsigned()) << (8 * place);
+    }
+    word
+}
+
+fn flushed(value: f32) -> f32 {
+    if value.is_subnormal() { 0f32.copysign(value) } else { value }
 }
 
 fn round_to_half(to: Ty, value: f32) -> u32 {

@@ -1,6 +1,6 @@
 //! Happens-before within a cluster, by vector clocks.
 //!
-//! Whatever touches shared memory is an *agent*: a warp, a warp's wgmmas, a thread's tensor stores, or the
+//! Whatever touches shared memory is an *agent*: a warp, a warp's wgmmas or `cp.async`s, a thread's tensor stores, or the
 //! copies that an mbarrier counts. Each stamps its accesses with its present time, and takes a new time when
 //! it publishes them. An access is ordered before a thread if the thread's clock has reached its stamp.
 //! So a race is found whichever order the warps happened to run in.
@@ -29,6 +29,7 @@ pub(crate) enum Role {
     Mbarriers,
     Warp { warp: u32 },
     Products { warp: u32 },
+    Copies { warp: u32 },
     TensorStores { thread: u32 },
     TensorLoads { barrier: u32 },
 }

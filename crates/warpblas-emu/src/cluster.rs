@@ -82,7 +82,8 @@ impl Cluster {
         let start = self.timeline.restart();
         for (rank, block) in (0..header.cluster).zip(&mut self.blocks) {
             // As on the hardware, a shared address has its block's rank in the top byte.
-            block.shared.restart(rank << 24 | RESERVED_SHARED_BYTES, program.kernel.shared_bytes as usize, start);
+            let base = rank << 24 | RESERVED_SHARED_BYTES;
+            block.shared.restart(base, program.kernel.shared_bytes as usize, program.shares_single_bytes, start);
             block.barriers.iter_mut().for_each(Rendezvous::restart);
             block.mbarriers.clear();
             block.inbound.clear();
@@ -168,6 +169,10 @@ impl Cluster {
             }
         }
         for warp in warps {
+            if let Some(copy) = warp.unfinished_copies.front() {
+                let place = (block.index, 32 * warp.index + copy.lane as u32, copy.op);
+                return Err(grid.fault(FaultKind::EarlyExit, place, "the block can end before this copy has"));
+            }
             for stores in &mut warp.tensor_stores {
                 if let Some((group, op)) = stores.last
                     && !warp.knowledge.has_seen(stores.lane, stores.groups.agent, Stamp::new(group, 0))

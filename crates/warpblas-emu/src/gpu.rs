@@ -1,6 +1,6 @@
 //! The GPU that is imitated, and what its driver refuses.
 
-use warpblas_ptx::ir::{Header, Instr, Kernel, Special, Target, Ty};
+use warpblas_ptx::ir::{Header, Instr, Kernel, Special, Target, Ty, UnaryOp};
 use warpblas_ptx::{Launch, Swizzle, TensorMap};
 
 use crate::fault::{Checked, FaultKind, trap};
@@ -77,17 +77,44 @@ pub(crate) fn initial_registers(header: &Header) -> u32 {
     (REGISTERS_PER_MULTIPROCESSOR / header.threads / header.resident_blocks).min(255) / 8 * 8
 }
 
+fn oldest_target(instr: &Instr) -> Target {
+    match instr {
+        Instr::Special { which: Special::ClusterRank, .. } => Target::Sm90a,
+        Instr::MmaF64 { c, .. } if c.len() > 2 => Target::Sm90a,
+        Instr::ConvertPair { .. }
+        | Instr::Convert { to: Ty::BF16, .. }
+        | Instr::Unary { op: UnaryOp::RoundToTf32, .. }
+        | Instr::CopyAsync { .. }
+        | Instr::CopyCommit
+        | Instr::CopyWait { .. }
+        | Instr::Mma { .. }
+        | Instr::MmaF64 { .. }
+        | Instr::BarrierInit { .. }
+        | Instr::BarrierArrive { rank: None, .. }
+        | Instr::BarrierArriveAfterCopies { .. }
+        | Instr::BarrierWait { .. } => Target::Sm80,
+        Instr::Special { .. }
+        | Instr::LoadParam { .. }
+        | Instr::Load { .. }
+        | Instr::Store { .. }
+        | Instr::LoadByte { .. }
+        | Instr::StoreByte { .. }
+        | Instr::LoadMatrices { .. }
+        | Instr::Atomic { .. }
+        | Instr::AtomicAdd { .. }
+        | Instr::AwaitCounter { .. }
+        | Instr::Shuffle { .. }
+        | Instr::SyncWarp
+        | Instr::Barrier { .. } => Target::Sm75,
+        _ if crate::arithmetic::is_arithmetic(instr) => Target::Sm75,
+        _ => Target::Sm90a,
+    }
+}
+
 /// What the assembler would say of one instruction.
 pub(crate) fn check_instruction(kernel: &Kernel, instr: &Instr) -> Checked {
     let Header { target, threads, cluster, .. } = kernel.header;
-    let is_portable = match instr {
-        Instr::Special { which, .. } => *which != Special::ClusterRank,
-        Instr::ConvertPair { .. } | Instr::Convert { to: Ty::BF16, .. } => false,
-        Instr::Load { .. } | Instr::Store { .. } | Instr::AtomicAdd { .. } | Instr::AwaitCounter { .. } => true,
-        Instr::LoadParam { .. } | Instr::Shuffle { .. } | Instr::SyncWarp | Instr::Barrier { .. } => true,
-        _ => crate::arithmetic::is_arithmetic(instr),
-    };
-    require(is_portable || target == Target::Sm90a, format_args!("{target:?} has no such instruction"))?;
+    require(target >= oldest_target(instr), format_args!("{target:?} has no such instruction"))?;
     match *instr {
         Instr::Barrier { threads: count, .. } => require(
             count.is_multiple_of(32) && (32..=threads).contains(&count),
@@ -127,6 +154,7 @@ pub(crate) fn check_launch(kernel: &Kernel, launch: &Launch) -> Checked {
 fn check_tensor_map(map: &TensorMap) -> Checked {
     let rule = |holds, rule| require(holds, format_args!("a tensor map's {rule}: {map:?}"));
     rule(matches!(map.element_bytes, 1 | 2 | 4 | 8), "elements must have 1, 2, 4 or 8 bytes")?;
+    rule(!map.rounds_to_tf32 || map.element_bytes == 4, "elements must have 4 bytes to be rounded")?;
     rule(map.address != 0 && map.address.is_multiple_of(16), "address must be a multiple of 16, and not null")?;
     rule(map.sizes.iter().all(|size| (1..=1 << 32).contains(size)), "sizes must be from 1 to 2^32")?;
     let is_stride = |stride: &u64| stride.is_multiple_of(16) && *stride < 1 << 40;

@@ -5,8 +5,6 @@ use std::ops::Range;
 use crate::clock::{Agent, Knowledge, Role, Stamp, Time, Timeline};
 use crate::fault::{Checked, FaultKind, check_aligned, trap};
 
-/// The smallest access of a thread, in bytes, for which writes and threads' reads are recorded.
-const CELL: usize = 2;
 /// What TMA and wgmma move at once, in bytes, for which their reads are recorded.
 pub(crate) const CHUNK: usize = 16;
 
@@ -44,6 +42,9 @@ pub(crate) struct SharedMemory {
     /// The address of the first byte.
     pub base: u32,
     bytes: usize,
+    /// Writes and threads' reads are recorded in cells of `1 << cell_shift` bytes: one if the kernel needs that,
+    /// and otherwise two, which halves the work.
+    cell_shift: u32,
     pub data: Vec<u8>,
     write_stamps: Vec<Stamp>,
     writers: Vec<Agent>,
@@ -59,13 +60,13 @@ pub(crate) struct SharedMemory {
 }
 
 impl SharedMemory {
-    pub fn restart(&mut self, base: u32, bytes: usize, start: Time) {
+    pub fn restart(&mut self, base: u32, bytes: usize, has_single_bytes: bool, start: Time) {
         (self.base, self.bytes, self.start, self.settled, self.readers) = (base, bytes, start, start, 0);
-        if self.data.len() < bytes {
-            self.data.resize(bytes, 0);
-            self.write_stamps.resize(bytes.div_ceil(CELL), Stamp::default());
-            self.writers.resize(bytes.div_ceil(CELL), Agent::default());
-        }
+        self.cell_shift = u32::from(!has_single_bytes);
+        let cells = bytes.div_ceil(1 << self.cell_shift).max(self.writers.len());
+        self.data.resize(bytes.max(self.data.len()), 0);
+        self.write_stamps.resize(cells, Stamp::default());
+        self.writers.resize(cells, Agent::default());
     }
 
     /// The offset of an access, which must be aligned and in bounds.
@@ -90,7 +91,7 @@ impl SharedMemory {
                 self.reads.push(Reads::default());
             }
             let reads = &mut self.reads[self.readers];
-            (reads.agent, reads.shift) = (agent, if asynchronous { CHUNK.ilog2() } else { CELL.ilog2() });
+            (reads.agent, reads.shift) = (agent, if asynchronous { CHUNK.ilog2() } else { self.cell_shift });
             let parts = (self.bytes >> reads.shift) + 1;
             if reads.stamps.len() < parts {
                 reads.stamps.resize(parts, Stamp::default());
@@ -105,7 +106,15 @@ impl SharedMemory {
     /// Checks and records a thread's read of `BYTES` bytes.
     #[inline(always)]
     pub fn read<const BYTES: usize>(&mut self, offset: usize, reader: Reader, by: Accessor<'_>) -> Checked {
-        let (first, cells) = (offset / CELL, BYTES / CELL);
+        // In each arm the number of cells is a constant.
+        match self.cell_shift {
+            0 => self.read_cells(offset, BYTES, reader, by),
+            _ => self.read_cells(offset / 2, BYTES / 2, reader, by),
+        }
+    }
+
+    #[inline(always)]
+    fn read_cells(&mut self, first: usize, cells: usize, reader: Reader, by: Accessor<'_>) -> Checked {
         let (start, settled) = (Stamp::new(self.start, 0), Stamp::new(self.settled, 0));
         let is_settled = |all, stamp: &Stamp| all & (stamp.0.wrapping_sub(start.0) < settled.0.wrapping_sub(start.0));
         if !self.write_stamps[first..][..cells].iter().fold(true, is_settled) {
@@ -122,7 +131,7 @@ impl SharedMemory {
     /// Checks and records a read of one chunk by TMA or wgmma, and gives its bytes.
     pub fn read_chunk(&mut self, address: u32, reader: Reader, what: &str, by: Accessor<'_>) -> Checked<[u8; CHUNK]> {
         let offset = self.offset(address, CHUNK, CHUNK)?;
-        let cells = offset / CELL..(offset + CHUNK) / CELL;
+        let cells = self.cells(offset..offset + CHUNK);
         // A copy writes whole chunks, so that its first cell speaks for all that are stamped alike.
         let stamps = &self.write_stamps[cells.clone()];
         let is_copied = stamps[0].0 & Stamp::ASYNCHRONOUS != 0 && stamps.iter().all(|stamp| *stamp == stamps[0]);
@@ -135,7 +144,7 @@ impl SharedMemory {
     #[inline(never)]
     fn check_writes_seen(&self, cells: Range<usize>, what: &str, by: Accessor<'_>, needs_fence: bool) -> Checked {
         for cell in cells {
-            let (stamp, writer, offset) = (self.write_stamps[cell], self.writers[cell], cell * CELL);
+            let (stamp, writer, offset) = (self.write_stamps[cell], self.writers[cell], cell << self.cell_shift);
             if stamp.time() < self.start {
                 return trap(
                     FaultKind::Unwritten,
@@ -146,7 +155,8 @@ impl SharedMemory {
                 return conflict(what, offset, "write", by.timeline.role(writer), stamp);
             }
             let is_fenced = || stamp.time() <= by.knowledge.clock(1 << by.lane).of(writer).fenced;
-            if needs_fence && stamp.0 & Stamp::ASYNCHRONOUS == 0 && !is_fenced() {
+            // What `cp.async` writes needs the fence as a thread's store does.
+            if needs_fence && !matches!(by.timeline.role(writer), Role::TensorLoads { .. }) && !is_fenced() {
                 let detail =
                     format_args!("{what} of shared offset {offset}, with no proxy fence since a thread wrote it");
                 return trap(FaultKind::MissingFence, detail);
@@ -166,8 +176,32 @@ impl SharedMemory {
 
     /// Checks and makes a write, and records it as `writer`'s.
     #[inline(always)]
-    pub fn write(&mut self, offset: usize, data: &[u8], (writer, stamp): (Agent, Stamp), by: Accessor<'_>) -> Checked {
-        let (first, cells) = (offset / CELL, data.len() / CELL);
+    pub fn write(&mut self, offset: usize, data: &[u8], record: (Agent, Stamp), by: Accessor<'_>) -> Checked {
+        match self.cell_shift {
+            0 => self.write_cells([offset, offset, data.len()], data, record, by),
+            _ => self.write_cells([offset, offset / 2, data.len() / 2], data, record, by),
+        }
+    }
+
+    /// Records bytes that a copy wrote as `writer`'s from now on.
+    pub fn hand_over(&mut self, bytes: Range<usize>, (writer, stamp): (Agent, Stamp)) {
+        let cells = self.cells(bytes);
+        self.write_stamps[cells.clone()].fill(stamp);
+        self.writers[cells].fill(writer);
+    }
+
+    fn cells(&self, bytes: Range<usize>) -> Range<usize> {
+        bytes.start >> self.cell_shift..bytes.end >> self.cell_shift
+    }
+
+    #[inline(always)]
+    fn write_cells(
+        &mut self,
+        [offset, first, cells]: [usize; 3],
+        data: &[u8],
+        (writer, stamp): (Agent, Stamp),
+        by: Accessor<'_>,
+    ) -> Checked {
         if latest(&self.write_stamps[first..][..cells]) >= Stamp::new(self.settled, 0) {
             self.check_overwrite(offset, data, (writer, stamp), by)?;
         }
@@ -190,7 +224,7 @@ impl SharedMemory {
 
     #[inline(never)]
     fn check_overwrite(&self, offset: usize, data: &[u8], (agent, now): (Agent, Stamp), by: Accessor<'_>) -> Checked {
-        for cell in offset / CELL..(offset + data.len()) / CELL {
+        for cell in self.cells(offset..offset + data.len()) {
             let (stamp, writer) = (self.write_stamps[cell], self.writers[cell]);
             if stamp.time() < self.start || by.knowledge.has_seen(by.lane, writer, stamp) {
                 continue;
@@ -198,7 +232,7 @@ impl SharedMemory {
             // Lanes of one warp often store one value in one place, and the order cannot matter.
             let is_same_turn = writer == agent && agent == by.knowledge.agent && stamp.time() == now.time();
             if !(is_same_turn && self.data[offset..][..data.len()] == *data) {
-                return conflict("a write", cell * CELL, "write", by.timeline.role(writer), stamp);
+                return conflict("a write", cell << self.cell_shift, "write", by.timeline.role(writer), stamp);
             }
         }
         Ok(())
@@ -219,6 +253,10 @@ fn conflict(what: &str, offset: usize, other: &str, role: Role, stamp: Stamp) ->
         (Role::Warp { warp }, None) => (FaultKind::Race, format!("races with a {other} by lanes of warp {warp}")),
         (Role::Products { warp }, _) => {
             (FaultKind::MissingWait, format!("is not ordered after the wait for warp {warp}'s wgmma, which reads it"))
+        }
+        (Role::Copies { warp }, lane) => {
+            let thread = 32 * warp + lane.unwrap_or(0);
+            (FaultKind::MissingWait, format!("is not ordered after the wait for thread {thread}'s copy to it"))
         }
         (Role::TensorStores { thread }, _) => {
             (FaultKind::MissingWait, format!("is not ordered after the wait for thread {thread}'s tensor store of it"))

@@ -1,6 +1,7 @@
 //! The state of one warp.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use crate::clock::{Agent, Knowledge, Role, Time, Timeline};
 use crate::gpu::initial_registers;
@@ -57,6 +58,16 @@ pub(crate) struct Delivery {
     pub data: Vec<u8>,
 }
 
+/// One lane's `cp.async`, which neither a wait nor an mbarrier has yet accounted for.
+pub(crate) struct UnfinishedCopy {
+    pub group: Time,
+    pub lane: usize,
+    /// In shared memory.
+    pub bytes: Range<usize>,
+    /// The operation that started it.
+    pub op: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct Warp {
     /// Its block's index in the cluster.
@@ -80,6 +91,8 @@ pub(crate) struct Warp {
     /// By row.
     pub accumulators: Vec<AccumulatorState>,
     pub tensor_stores: Vec<TensorStores>,
+    pub copies: Option<Groups>,
+    pub unfinished_copies: VecDeque<UnfinishedCopy>,
 }
 
 impl Warp {
@@ -94,6 +107,12 @@ impl Warp {
         self.accumulators.clear();
         self.accumulators.resize(program.lasting_rows, AccumulatorState::default());
         self.tensor_stores.clear();
+        self.copies = None;
+        self.unfinished_copies.clear();
+    }
+
+    pub fn copies(&mut self, timeline: &mut Timeline) -> &mut Groups {
+        self.copies.get_or_insert_with(|| Groups::new(Role::Copies { warp: self.index }, timeline))
     }
 
     pub fn products(&mut self, timeline: &mut Timeline) -> &mut Groups {

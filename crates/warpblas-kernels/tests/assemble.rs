@@ -14,6 +14,7 @@ use warpblas_ptx::ir::Target;
 fn architectures(target: Target) -> &'static [&'static str] {
     match target {
         Target::Sm75 => &["sm_75", "sm_80", "sm_90"],
+        Target::Sm80 => &["sm_80", "sm_90"],
         Target::Sm90a => &["sm_90a"],
     }
 }
@@ -65,7 +66,12 @@ fn every_kernel_has_a_name_of_its_own_and_fits_the_shared_memory_of_its_oldest_g
         let kernel = variant.build();
         assert_eq!(kernel.header.name, variant.name());
         assert!(names.insert(variant.name()), "two kernels are named {}", variant.name());
-        let kibibytes = if kernel.header.target == Target::Sm75 { 64 } else { 227 };
+        let kibibytes = match kernel.header.target {
+            Target::Sm75 => 64,
+            // Compute capabilities 8.6, 8.9 and 12.0 have less than an A100.
+            Target::Sm80 => 99,
+            Target::Sm90a => 227,
+        };
         assert!(kernel.shared_bytes <= kibibytes << 10, "{} takes {} bytes", variant.name(), kernel.shared_bytes);
     }
 }

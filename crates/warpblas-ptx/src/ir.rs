@@ -47,11 +47,13 @@ impl Header {
     }
 }
 
-/// An instruction set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// An instruction set. Each has all the instructions of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Target {
     /// Turing and everything after it.
     Sm75,
+    /// Ampere and everything after it.
+    Sm80,
     /// Compute capability 9.0 alone: later architectures lack wgmma.
     Sm90a,
 }
@@ -61,6 +63,7 @@ impl Target {
     pub fn runs_on(self, major: u32, minor: u32) -> bool {
         match self {
             Self::Sm75 => (major, minor) >= (7, 5),
+            Self::Sm80 => major >= 8,
             Self::Sm90a => (major, minor) == (9, 0),
         }
     }
@@ -155,7 +158,7 @@ impl Width {
     }
 }
 
-/// Operations on one value. `Not` is for predicates and integers, `Sqrt` for floats.
+/// Operations on one value. `Not` is for predicates and integers, `Sqrt` for floats, and those after it for `F32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names are PTX's")]
 pub enum UnaryOp {
@@ -163,6 +166,14 @@ pub enum UnaryOp {
     Abs,
     Not,
     Sqrt,
+    /// 2 to the power, within 2 ulp of the rounded value. Subnormal results are zero.
+    Exp2Approx,
+    /// The reciprocal, within 1 ulp. Subnormal inputs and results are zero.
+    RecipApprox,
+    /// The hyperbolic tangent, with a relative error of at most 2^-11.
+    TanhApprox,
+    /// The nearest value with 10 fraction bits; ties go away from zero.
+    RoundToTf32,
 }
 
 /// Operations on two values.
@@ -230,11 +241,53 @@ pub enum ShuffleMode {
     Butterfly,
 }
 
-/// A warpgroup's asynchronous `D = A B` or `D += A B`: 64 x `2 * accumulator.len()` x 16, summed in f32.
+/// The atomic operations that give no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are PTX's")]
+pub enum AtomicOp {
+    Max,
+    Or,
+}
+
+/// What the tensor cores multiply, `f64` aside. Sums are `F32`, except for those of `I8`, which are a wrapping `S32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the names are PTX's")]
+pub enum TensorInput {
+    F16,
+    BF16,
+    /// An `f32` whose low 13 bits are ignored.
+    TF32,
+    E4M3,
+    E5M2,
+    I8,
+}
+
+impl TensorInput {
+    /// The size of an element.
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::TF32 => 4,
+            Self::F16 | Self::BF16 => 2,
+            Self::E4M3 | Self::E5M2 | Self::I8 => 1,
+        }
+    }
+
+    /// The k of one instruction, which always takes 32 bytes of it.
+    pub const fn depth(self) -> u32 {
+        32 / self.bytes()
+    }
+
+    /// Whether it is one of the two 8-bit floating-point types.
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::E4M3 | Self::E5M2)
+    }
+}
+
+/// A warpgroup's asynchronous `D = A B` or `D += A B`: 64 x `2 * accumulator.len()` x 32 bytes of k.
 #[derive(Clone, Debug)]
 pub struct Wgmma {
-    /// `F16` or `BF16`.
-    pub input: Ty,
+    /// The types of A and B, which are the same unless both are FP8.
+    pub inputs: [TensorInput; 2],
     /// Register `i` of lane `l` in warp `w` holds row `16 w + l / 4 + 8 (i / 2 % 2)`,
     /// column `8 (i / 4) + 2 (l % 4) + i % 2`.
     pub accumulator: Vec<Reg>,
@@ -244,7 +297,7 @@ pub struct Wgmma {
     pub b: Operand,
     /// A predicate: whether to add to D. If not, D is not read.
     pub accumulate: Operand,
-    /// Whether A is contiguous along m rather than k.
+    /// Whether A is contiguous along m rather than k. Only 16-bit inputs can be.
     pub a_transposed: bool,
     /// Whether B is contiguous along n rather than k.
     pub b_transposed: bool,
@@ -267,7 +320,7 @@ pub enum Instr {
     /// `dst = if condition { a } else { b }`; not for predicates.
     Select { dst: Reg, condition: Operand, a: Operand, b: Operand },
     /// Rust's `as` between two integer types, from an integer to `F32` or `F64`, between those two,
-    /// between `F32` and `F16`, or from `F32` to `BF16`.
+    /// between `F32` and `F16`, or from `F32` to `BF16` or `S32`.
     Convert { to: Ty, from: Ty, dst: Reg, src: Reg },
     /// Rounds two `F32` to `to` (`F16` or `BF16`) and joins them in 32 bits.
     ConvertPair { to: Ty, dst: Reg, low: Reg, high: Reg },
@@ -275,6 +328,9 @@ pub enum Instr {
     Join { dst: Reg, low: Reg, high: Reg },
     /// Splits a register into two of half the width.
     Split { low: Reg, high: Reg, src: Reg },
+    /// Byte `i` of `dst` is the one of the eight of `a` and `b` that the low three bits of the selector's nibble `i`
+    /// name; or, if the nibble's top bit is set, eight copies of that byte's sign.
+    PermuteBytes { dst: Reg, a: Operand, b: Operand, selector: Operand },
     /// Reads a special register.
     Special { dst: Reg, which: Special },
     /// Reads the parameter struct at byte `offset`.
@@ -283,6 +339,20 @@ pub enum Instr {
     Load { space: Space, dst: Vec<Reg>, address: Reg },
     /// Writes as `Load` reads.
     Store { space: Space, address: Reg, src: Vec<Reg> },
+    /// Reads one byte, and extends it with zeros to 32 bits.
+    LoadByte { space: Space, dst: Reg, address: Reg },
+    /// Writes the low byte of 32 bits.
+    StoreByte { space: Space, address: Reg, src: Reg },
+    /// `cp.async`: starts a copy of 4, 8 or 16 `bytes` from global to shared memory, both aligned to that size. With
+    /// `src_bytes`, it reads only that many and fills the rest with zeros; if it reads none, `src` may be anything.
+    CopyAsync { dst: Reg, src: Reg, bytes: u32, src_bytes: Option<Operand> },
+    /// Closes each thread's group of `CopyAsync`s. The whole warp takes part.
+    CopyCommit,
+    /// Waits until at most `pending` of each thread's groups are unfinished. The others then count as that thread's
+    /// own stores, which another thread sees only after a barrier. The whole warp takes part.
+    CopyWait { pending: u32 },
+    /// Combines `value` into a global `U32` atomically. It orders no other access.
+    Atomic { op: AtomicOp, address: Reg, value: Operand },
     /// Adds to a global `U32` and gives its old value, with acquire and release order across the GPU.
     AtomicAdd { dst: Reg, address: Reg, value: Operand },
     /// Waits, with acquire order, until a global `U32` is at least `value`. Only a block that has
@@ -305,13 +375,16 @@ pub enum Instr {
     /// Arrives once for each active thread, with release order: in this block, or at the same address
     /// in the cluster's block `rank`.
     BarrierArrive { barrier: Reg, rank: Option<Operand> },
+    /// Arrives once for each active thread, when its earlier `CopyAsync`s have finished. It publishes only those.
+    BarrierArriveAfterCopies { barrier: Reg },
     /// Arrives, and holds the phase open until copies have delivered `bytes` more.
     BarrierExpect { barrier: Reg, bytes: Operand },
     /// Waits, with acquire order, while the phase in progress has this `parity` (0 or 1).
     BarrierWait { barrier: Reg, parity: Operand },
     /// Starts a TMA copy of the box at `coordinates` (`S32`) to shared memory, counted on `barrier`.
     /// With `multicast`, a bit for each rank, the box and the count go to those addresses in each of those blocks.
-    TensorLoad { map: u32, coordinates: [Reg; 3], dst: Reg, barrier: Reg, multicast: Option<u16> },
+    /// `streaming` hints that the L2 cache should evict the box first.
+    TensorLoad { map: u32, coordinates: [Reg; 3], dst: Reg, barrier: Reg, multicast: Option<u16>, streaming: bool },
     /// Starts a TMA copy from shared memory to the box at `coordinates`.
     TensorStore { map: u32, coordinates: [Reg; 3], src: Reg },
     /// Closes this thread's group of `TensorStore`s.
@@ -326,10 +399,17 @@ pub enum Instr {
     /// `stmatrix.x4`: stores four 8x8 matrices of 16-bit elements. Lane `l` gives the address of row
     /// `l % 8` of matrix `l / 8`, and its `src[i]` holds row `l / 4`, columns `2 (l % 4)..`, of matrix `i`.
     StoreMatrices { address: Reg, src: [Reg; 4] },
-    /// `mma.m16n8k4` on `F64`: `dst = a b + c`, as fused multiply-adds in the order of k. The whole warp takes
-    /// part. With `g = lane / 4` and `t = lane % 4`, `a[i]` is element `(g + 8 i, t)`, `b` is `(t, g)`, and
-    /// `c[i]` and `dst[i]` are `(g + 8 (i / 2), 2 t + i % 2)`.
-    MmaF64 { dst: [Reg; 4], a: [Reg; 2], b: Reg, c: [Reg; 4] },
+    /// `ldmatrix.x4`: loads as `StoreMatrices` stores. If `transposed`, lane `l` gets column `l / 4` of rows
+    /// `2 (l % 4)..` instead.
+    LoadMatrices { dst: [Reg; 4], address: Reg, transposed: bool },
+    /// A warp's `dst = a b + c`: 16 x 8 x 32 bytes of k, on any input but FP8. With `g = lane / 4` and
+    /// `t = lane % 4`, `a[i]` is bytes `16 (i / 2) + 4 t..` of row `g + 8 (i % 2)`, `b[i]` is bytes `16 i + 4 t..` of
+    /// column `g`, and `c[i]` and `dst[i]` are element `(g + 8 (i / 2), 2 t + i % 2)`.
+    Mma { input: TensorInput, dst: [Reg; 4], a: [Reg; 4], b: [Reg; 2], c: [Reg; 4] },
+    /// A warp's `dst = a b + c` on `F64`, as fused multiply-adds in the order of k: `4 c.len()` x 8 x `4 b.len()`,
+    /// which is 8 x 8 x 4 or, on Hopper, 16 x 8 x 4, 8 or 16. With `h = c.len() / 2`, `a[i]` is element
+    /// `(g + 8 (i % h), t + 4 (i / h))`, `b[i]` is `(t + 4 i, g)`, and the sums lie as those of `Mma`.
+    MmaF64 { dst: Vec<Reg>, a: Vec<Reg>, b: Vec<Reg>, c: Vec<Reg> },
     /// Orders earlier accesses to accumulator registers before later `Wgmma`s.
     WgmmaFence,
     /// Starts a tensor-core product.

@@ -38,6 +38,8 @@ pub struct TensorMap {
     pub box_sizes: [u32; 3],
     /// How the box is laid out in shared memory.
     pub swizzle: Swizzle,
+    /// Whether the elements are `f32`s that a load rounds to 10 fraction bits. Such a map is not for stores.
+    pub rounds_to_tf32: bool,
 }
 
 /// A permutation of 16-byte chunks in shared memory that spreads a tile's columns over the banks.

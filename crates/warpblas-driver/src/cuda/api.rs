@@ -33,6 +33,7 @@ pub(super) const MEMORY_UNIFIED: c_uint = 4;
 pub(super) const JIT_ERROR_LOG: c_int = 5;
 pub(super) const JIT_ERROR_LOG_BYTES: c_int = 6;
 pub(super) const LAUNCH_PROGRAMMATIC_SERIALIZATION: c_uint = 6;
+pub(super) const TENSOR_TFLOAT32: c_uint = 11;
 pub(super) const SWIZZLE_128B: c_uint = 3;
 pub(super) const L2_PROMOTION_128B: c_uint = 2;
 

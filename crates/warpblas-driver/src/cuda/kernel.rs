@@ -103,8 +103,12 @@ impl Cuda {
 
     fn encode(&self, map: &TensorMap) -> Result<EncodedTensorMap> {
         let mut encoded = EncodedTensorMap([0; 16]);
-        // Copies only move bits, so the unsigned type of each size serves.
-        let data_type = if map.element_bytes == 8 { 4 } else { map.element_bytes / 2 };
+        // Other copies only move bits, so the unsigned type of each size serves.
+        let data_type = match map.element_bytes {
+            4 if map.rounds_to_tf32 => api::TENSOR_TFLOAT32,
+            8 => 4,
+            bytes => bytes / 2,
+        };
         let swizzle = if map.swizzle == Swizzle::Bytes128 { api::SWIZZLE_128B } else { 0 };
         let (element_strides, no_interleave, zero_fill) = ([1; 3], 0, 0);
         // SAFETY: each array has an entry for each of three dimensions, less one for the strides.

@@ -8,6 +8,7 @@ use warpblas_ptx::{Swizzle, TensorMap};
 
 use super::Probe;
 use super::case::{Buffer, Case, Expected, UNTOUCHED, at, probe_kernel};
+use super::formats::awkward_for_tf32;
 
 const THREADS: u32 = 128;
 
@@ -18,12 +19,21 @@ struct Transfer {
     corner: [i32; 3],
     /// From a multiple of 1024.
     shared_offset: u32,
+    streaming: bool,
 }
 
 pub(super) fn probes() -> Vec<Probe> {
     let (sizes, strides, box_sizes) = ([136, 40, 3], [288, 288 * 41], [64, 16, 1]);
-    let map = TensorMap { address: 48, element_bytes: 2, sizes, strides, box_sizes, swizzle: Swizzle::Bytes128 };
-    let swizzled = Transfer { map, corner: [8, 3, 1], shared_offset: 0 };
+    let map = TensorMap {
+        address: 48,
+        element_bytes: 2,
+        sizes,
+        strides,
+        box_sizes,
+        swizzle: Swizzle::Bytes128,
+        rounds_to_tf32: false,
+    };
+    let swizzled = Transfer { map, corner: [8, 3, 1], shared_offset: 0, streaming: false };
     let with = |map, corner| Transfer { map, corner, ..swizzled };
     let plain = TensorMap { swizzle: Swizzle::None, box_sizes: [24, 4, 2], ..map };
     let both_ways = [
@@ -34,6 +44,11 @@ pub(super) fn probes() -> Vec<Probe> {
             "swizzled_32_bit",
             with(TensorMap { element_bytes: 4, sizes: [68, 40, 3], box_sizes: [32, 8, 2], ..map }, [4, 1, 0]),
         ),
+        (
+            "swizzled_8_bit",
+            with(TensorMap { element_bytes: 1, sizes: [200, 40, 3], box_sizes: [128, 8, 1], ..map }, [96, 1, 0]),
+        ),
+        ("swizzled_56_rows", with(TensorMap { box_sizes: [64, 56, 1], ..map }, [0, 0, 1])),
         ("plain_64_bit", with(TensorMap { element_bytes: 8, sizes: [34, 40, 3], ..plain }, [2, 1, 0])),
         ("over_the_edges", with(map, [96, 30, 2])),
         ("over_the_last_layer", with(plain, [0, 0, 2])),
@@ -59,6 +74,11 @@ pub(super) fn probes() -> Vec<Probe> {
     probes.push(probe("tma_load_before_the_start".into(), 1, with(map, [-8, -3, 0]), load));
     probes.push(probe("tma_load_multicast".into(), 2, swizzled, load));
     probes.push(probe("tma_load_multicast_over_the_edges".into(), 2, with(map, [96, 30, 2]), load));
+    probes.push(probe("tma_load_streaming_multicast".into(), 2, Transfer { streaming: true, ..swizzled }, load));
+    let floats =
+        TensorMap { element_bytes: 4, sizes: [256, 1, 1], strides: [1024; 2], box_sizes: [256, 1, 1], ..plain };
+    let rounding = with(TensorMap { address: 0, rounds_to_tf32: true, ..floats }, [0; 3]);
+    probes.push(probe("tma_load_rounding_to_tf32".into(), 1, rounding, rounding_load));
     probes
 }
 
@@ -80,7 +100,7 @@ impl Transfer {
 
     /// The offset in the tensor's buffer of the byte at `offset` in shared memory, unless it is out of range.
     fn global_offset(&self, offset: u32) -> Option<usize> {
-        let TensorMap { address, element_bytes, sizes, strides, box_sizes, swizzle } = self.map;
+        let TensorMap { address, element_bytes, sizes, strides, box_sizes, swizzle, .. } = self.map;
         let chunk = if swizzle == Swizzle::Bytes128 { (offset / 16 % 8) ^ (offset / 128 % 8) } else { offset / 16 % 8 };
         let packed = offset / 128 * 128 + chunk * 16 + offset % 16 - self.shared_offset;
         let element = packed / element_bytes;
@@ -121,7 +141,14 @@ fn load(header: Header, transfer: Transfer) -> Case {
             let [x, y, z] = transfer.coordinates();
             let everyone = (blocks > 1).then_some((1 << blocks) - 1);
             loaded.arrive_expecting(bytes);
-            tensor.load([x, y + rank * transfer.map.box_sizes[1], z], boxes.offset(rank * box_bytes), loaded, everyone);
+            let load = if transfer.streaming { Tensor::load_streaming } else { Tensor::load };
+            load(
+                tensor,
+                [x, y + rank * transfer.map.box_sizes[1], z],
+                boxes.offset(rank * box_bytes),
+                loaded,
+                everyone,
+            );
         });
         loaded.wait(0);
         for_range(thread_index() * 4, val(bytes), 4 * THREADS, |offset| {
@@ -141,6 +168,22 @@ fn load(header: Header, transfer: Transfer) -> Case {
         slot_bytes: 2,
         expected: (0..(blocks * bytes / 2) as usize).map(value).collect(),
         describe: Box::new(move |i, _| format!("shared offset {} of block {}", shared_offset(i), 2 * i as u32 / bytes)),
+    }
+}
+
+/// Ties go to even, subnormals are kept, and every NaN becomes the same one.
+fn rounding_load(header: Header, transfer: Transfer) -> Case {
+    let words: Vec<u32> = (0..256).map(awkward_for_tf32).collect();
+    let rounded = |&bits: &u32| {
+        let nearest = (f64::from(bits) / 8192.0).round_ties_even() as u32;
+        Expected::exactly(if f32::from_bits(bits).is_nan() { 0x7FFF_E000 } else { nearest << 13 })
+    };
+    Case {
+        input: bytemuck::cast_slice(&words).to_vec(),
+        slot_bytes: 4,
+        expected: words.iter().map(rounded).collect(),
+        describe: Box::new(|i, _| format!("a load of {:#010x}", awkward_for_tf32(i))),
+        ..load(header, transfer)
     }
 }
 

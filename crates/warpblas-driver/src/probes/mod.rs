@@ -2,8 +2,10 @@
 //!
 //! Each exercises one instruction, or one family of them, on fixed data.
 
+mod accesses;
 mod case;
 mod copies;
+mod formats;
 mod products;
 mod scalars;
 mod sheet;
@@ -26,7 +28,10 @@ pub struct Probe {
 
 /// Every probe. Their kernels are built only when they are asked for.
 pub fn all() -> Vec<Probe> {
-    [scalars::probes(), warps::probes(), products::probes(), copies::probes()].into_iter().flatten().collect()
+    [scalars::probes(), accesses::probes(), warps::probes(), products::probes(), copies::probes()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 impl Probe {
@@ -51,8 +56,8 @@ impl Probe {
 
     /// Runs it on `driver` and on a fresh emulator, and says how well they agree.
     ///
-    /// They must agree bit for bit, NaN payloads aside, except in tensor-core sums that are not exact.
-    /// Those must lie within the documented rounding of the true sum.
+    /// They must agree bit for bit, NaN payloads aside, except in approximate functions and in tensor-core sums that
+    /// are not exact. Those must lie within the documented distance of the true value.
     ///
     /// # Errors
     ///
@@ -89,9 +94,11 @@ fn judge(case: &Case, actual: &[u64], model: &[u64]) -> Result<String, String> {
         let examples: String = wrong.iter().take(DIFFERENCES_SHOWN).map(explain).collect();
         return Err(format!("{summary}, and {} wrong; the first are{examples}", wrong.len()));
     }
-    Ok(match different.first() {
-        None => summary,
-        Some(first) => format!("{summary}, and the rest within rounding; the first is{}", explain(first)),
+    let examples: String = different.iter().take(DIFFERENCES_SHOWN).map(explain).collect();
+    Ok(if different.is_empty() {
+        summary
+    } else {
+        format!("{summary}, and the rest within rounding; the first are{examples}")
     })
 }
 

@@ -3,10 +3,12 @@
 use std::fmt::Debug;
 
 use half::{bf16, f16};
-use warpblas_ptx::build::{Arithmetic, Float, Integer, Val, val};
+use warpblas_ptx::build::{Arithmetic, Float, Integer, Val, permute_bytes, val};
 use warpblas_ptx::ir::Target;
 
 use super::Probe;
+use super::case::{Expected, Rounding};
+use super::formats::awkward_for_tf32;
 use super::sheet::Sheet;
 
 const EDGES: usize = 16;
@@ -36,7 +38,10 @@ pub(super) fn probes() -> Vec<Probe> {
         }),
         probe("integer_conversions", Target::Sm75, integer_conversions),
         probe("float_conversions", Target::Sm75, float_conversions),
-        probe("bf16_and_pair_conversions", Target::Sm90a, pair_conversions),
+        probe("bf16_and_pair_conversions", Target::Sm80, pair_conversions),
+        probe("tf32_conversion", Target::Sm80, tf32_conversion),
+        probe("prmt", Target::Sm75, permutations),
+        probe("approximations", Target::Sm75, approximations),
     ]
 }
 
@@ -178,6 +183,7 @@ fn float_conversions(sheet: &mut Sheet) {
     sheet.column("single as f16", single.cast::<f16>(), &|t| f16::from_f32(single_of(t)));
     sheet.column("half, an f16, as f32", half.bitcast::<f16>().cast::<f32>(), &|t| f16::from_bits(half_of(t)).into());
     sheet.column("half, a bf16, as f32", half.bitcast::<bf16>().cast::<f32>(), &|t| bf16::from_bits(half_of(t)).into());
+    sheet.column("single as i32", single.cast::<i32>(), &|t| single_of(t) as i32);
     sheet.column("a constant", val(-2.5f32) * single, &|t| -2.5 * single_of(t));
 }
 
@@ -190,4 +196,47 @@ fn pair_conversions(sheet: &mut Sheet) {
     sheet.column("the high f16 of a pair", halves[1], &|t| f16::from_f32(high_of(t)));
     sheet.column("the low bf16 of a pair", brains[0], &|t| bf16::from_f32(low_of(t)));
     sheet.column("the high bf16 of a pair", brains[1], &|t| bf16::from_f32(high_of(t)));
+}
+
+fn tf32_conversion(sheet: &mut Sheet) {
+    let bits = sheet.input("bits", &awkward_for_tf32);
+    sheet.column("the bits rounded", bits.bitcast::<f32>().round_to_tf32(), &|thread| {
+        let bits = awkward_for_tf32(thread);
+        let goes_up = f32::from_bits(bits).is_finite() && bits % 0x2000 >= 0x1000;
+        (bits / 0x2000 + u32::from(goes_up)) * 0x2000
+    });
+}
+
+fn permutations(sheet: &mut Sheet) {
+    const BYTES: [u8; 8] = [0x10, 0xA1, 0xB2, 0x33, 0xC4, 0x55, 0x66, 0xF7];
+    let selector_of = |thread: usize| (thread as u32).wrapping_mul(0x9E37_79B9);
+    let [a, b] = sheet.input("bytes", &|_| u64::from_le_bytes(BYTES)).split();
+    let selector = sheet.input("selector", &selector_of);
+    sheet.column("the bytes picked", permute_bytes(a, b, selector), &|thread| {
+        u32::from_le_bytes([0, 4, 8, 12].map(|shift| match selector_of(thread) as usize >> shift & 15 {
+            index @ ..8 => BYTES[index],
+            sign => BYTES[sign - 8] / 128 * 255,
+        }))
+    });
+}
+
+/// The bounds are the manual's, and the special values are exact.
+fn approximations(sheet: &mut Sheet) {
+    let x_of = |thread: usize| {
+        let special = [0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1e-40, -1e-40, 3e38, -130.0];
+        special.get(thread).copied().unwrap_or((thread as f32 - 130.3) / 1.07 / (1 << (thread % 4 * 3)) as f32)
+    };
+    let x = sheet.input("x", &x_of);
+    let flushed = |value: f64| if (value as f32).is_subnormal() { 0f64.copysign(value) } else { value };
+    let mut column = |name, value: Val<f32>, function: &dyn Fn(f64) -> f64, ulps: f64| {
+        sheet.column_of(name, value, &|thread| match function(x_of(thread).into()) {
+            exact if (exact as f32).is_normal() => {
+                Expected::rounded(Rounding { exact, bound: ulps * f64::from(f32::EPSILON) * exact.abs() })
+            }
+            special => Expected::exactly(special as f32),
+        });
+    };
+    column("2^x", x.exp2_approx(), &|x| flushed(x.exp2()), 2.5);
+    column("1 / x", x.recip_approx(), &|x| flushed(flushed(x).recip()), 1.0);
+    column("tanh(x)", x.tanh_approx(), &f64::tanh, 4096.0);
 }

@@ -51,10 +51,21 @@ impl Sheet {
         slot.load()
     }
 
+    /// Global memory that holds `bytes`, which are a multiple of 16, at an address that is one too.
+    pub fn memory(&mut self, bytes: &[u8]) -> Global {
+        let start = self.buffers[0].offset(8 * self.input.len() as i64);
+        self.input.extend(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
+        start
+    }
+
     pub fn column<T: Bits>(&mut self, name: &str, value: Val<T>, of_thread: &dyn Fn(usize) -> T) {
+        self.column_of(name, value, &|thread| Expected::exactly(of_thread(thread)));
+    }
+
+    pub fn column_of<T: Bits>(&mut self, name: &str, value: Val<T>, of_thread: &dyn Fn(usize) -> Expected) {
         self.slot(self.buffers[1], self.expected.len()).store(value);
         self.names.push(name.into());
-        self.expected.extend((0..self.threads).map(|thread| Expected::exactly(of_thread(thread))));
+        self.expected.extend((0..self.threads).map(of_thread));
     }
 
     pub fn condition(&mut self, name: &str, holds: Val<bool>, of_thread: &dyn Fn(usize) -> bool) {

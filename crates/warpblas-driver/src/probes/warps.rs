@@ -1,6 +1,6 @@
 //! Instructions in which the lanes of a warp work together.
 
-use warpblas_ptx::build::{Shared, elect_one, lane_index, mma_f64, store_matrices, sync_warp, thread_index, val};
+use warpblas_ptx::build::*;
 use warpblas_ptx::ir::Target;
 
 use super::Probe;
@@ -14,7 +14,11 @@ pub(super) fn probes() -> Vec<Probe> {
     vec![
         probe("shuffle", Target::Sm75, shuffles),
         probe("elect", Target::Sm90a, elections),
-        probe("mma_f64", Target::Sm90a, double_products),
+        probe("mma_f64_m8k4", Target::Sm80, |sheet| double_products(sheet, [8, 4])),
+        probe("mma_f64_m16k4", Target::Sm90a, |sheet| double_products(sheet, [16, 4])),
+        probe("mma_f64_m16k8", Target::Sm90a, |sheet| double_products(sheet, [16, 8])),
+        probe("mma_f64_m16k16", Target::Sm90a, |sheet| double_products(sheet, [16, 16])),
+        probe("ldmatrix", Target::Sm75, matrix_loads),
         probe("stmatrix", Target::Sm90a, matrices),
     ]
 }
@@ -56,18 +60,44 @@ fn matrices(sheet: &mut Sheet) {
     }
 }
 
+fn matrix_loads(sheet: &mut Sheet) {
+    let element = |thread: usize, column: usize| (thread << 8 | column) as u32;
+    let words = [0, 1, 2, 3].map(|word| {
+        sheet.input(&format!("word {word}"), &|thread| element(thread, 2 * word) | element(thread, 2 * word + 1) << 16)
+    });
+    let rows = Shared::allocate(16 * THREADS, 16);
+    rows.offset(thread_index() * 16).store_vector(&words);
+    sync_warp();
+    for transposed in [false, true] {
+        for (matrix, pair) in load_matrices(rows.offset((thread_index() ^ 31) * 16), transposed).into_iter().enumerate()
+        {
+            sheet.column(&format!("matrix {matrix}, transposed: {transposed}"), pair, &|thread| {
+                let [low, high] = [0, 1].map(|half| {
+                    let (line, along) = (thread % 32 / 4, thread % 4 * 2 + half);
+                    let (row, column) = if transposed { (along, line) } else { (line, along) };
+                    element((thread / 32 * 32 + 8 * matrix + row) ^ 31, column)
+                });
+                low | high << 16
+            });
+        }
+    }
+}
+
 /// No sum here is exact, so this also shows the order and the rounding of the additions.
-fn double_products(sheet: &mut Sheet) {
+fn double_products(sheet: &mut Sheet, [m, k]: [usize; 2]) {
     let value = |register: usize, thread: usize| {
         (f64::from((register * 64 + thread) as u32 * 7919 % 1009) - 500.5) / 7.0 / f64::from(1 << (thread % 5 * 4))
     };
-    let [a0, a1, b, c @ ..] =
-        [0, 1, 2, 3, 4, 5, 6].map(|i| sheet.input(&format!("input {i}"), &|thread| value(i, thread)));
-    for (i, sum) in mma_f64([a0, a1], b, c).into_iter().enumerate() {
+    let (first_b, first_c) = (m * k / 32, m * k / 32 + k / 4);
+    let inputs: Vec<_> =
+        (0..first_c + m / 4).map(|i| sheet.input(&format!("input {i}"), &|thread| value(i, thread))).collect();
+    for (i, sum) in mma_f64(&inputs[..first_b], &inputs[first_b..first_c], &inputs[first_c..]).into_iter().enumerate() {
         sheet.column(&format!("sum {i}"), sum, &|thread| {
             let (row_start, col_start) = (thread / 4 * 4, thread / 32 * 32 + (thread % 4 * 2 + i % 2) * 4);
-            (0..4)
-                .fold(value(3 + i, thread), |sum, k| value(i / 2, row_start + k).mul_add(value(2, col_start + k), sum))
+            (0..k).fold(value(first_c + i, thread), |sum, k| {
+                let a = value(k / 4 * (m / 8) + i / 2, row_start + k % 4);
+                a.mul_add(value(first_b + k / 4, col_start + k % 4), sum)
+            })
         });
     }
 }

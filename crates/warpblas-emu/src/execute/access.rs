@@ -1,6 +1,6 @@
 //! Threads' loads, stores and atomics.
 
-use warpblas_ptx::ir::{Operand, Reg, Space, Width};
+use warpblas_ptx::ir::{AtomicOp, Operand, Reg, Space, Width};
 
 use super::{Executor, Then};
 use crate::clock::{Agent, Stamp};
@@ -65,6 +65,34 @@ impl Executor<'_> {
                 }
             },
         )
+    }
+
+    pub(super) fn load_byte(&mut self, space: Space, dst: Reg, address: Reg) -> Checked {
+        let mut packets = [[0; 4]; LANES];
+        self.gather::<1>(space, address, &mut packets)?;
+        self.warp.registers.write(dst, self.warp.mask, &map(&packets, |packet| packet[0]));
+        Ok(())
+    }
+
+    pub(super) fn store_byte(&mut self, space: Space, address: Reg, src: Reg) -> Checked {
+        let packets = self.warp.registers.get::<u32>(src).map(|word| [word; 4]);
+        self.scatter::<1>(space, address, &packets)
+    }
+
+    /// Each row counts as read by the lane that gives its address.
+    pub(super) fn load_matrices(&mut self, dst: [Reg; 4], address: Reg, transposed: bool) -> Checked {
+        let mut packets = [[0; 4]; LANES];
+        vectorised(
+            #[inline(always)]
+            || self.gather::<16>(Space::Shared, address, &mut packets),
+        )?;
+        for (reg, mut rows) in dst.into_iter().zip(bytemuck::cast::<_, [[[u16; 8]; 8]; 4]>(packets)) {
+            if transposed {
+                rows = std::array::from_fn(|column| rows.map(|row| row[column]));
+            }
+            *self.warp.registers.get_mut::<u32>(reg) = bytemuck::cast(rows);
+        }
+        Ok(())
     }
 
     /// Each row counts as written by the lane that gives its address.
@@ -133,6 +161,15 @@ impl Executor<'_> {
             Ok(())
         })?;
         Ok(Then::Yield)
+    }
+
+    pub(super) fn atomic(&mut self, op: AtomicOp, address: Reg, value: Operand) -> Checked {
+        let values = self.warp.registers.read::<u32>(value);
+        self.each_lane(|this, lane| {
+            let (address, old) = this.counter(address, lane)?;
+            let new = if op == AtomicOp::Max { old.max(values[lane]) } else { old | values[lane] };
+            this.memory.store(address, 4).map(|word| word.copy_from_slice(&new.to_le_bytes()))
+        })
     }
 
     pub(super) fn await_counter(&mut self, address: Reg, value: Operand) -> Checked<Then> {

@@ -141,6 +141,22 @@ impl Executor<'_> {
         Ok(Then::Proceed)
     }
 
+    /// The copies have already been made, so the arrival need not wait.
+    pub(super) fn arrive_after_copies(&mut self, address: Reg) -> Checked {
+        let (addresses, rank, mask) = (*self.warp.registers.get::<u32>(address), self.warp.rank, self.warp.mask);
+        let groups = self.warp.copies(self.timeline);
+        let (agent, time) = (groups.agent, std::mem::replace(&mut groups.open, self.timeline.tick()));
+        self.warp.unfinished_copies.retain(|copy| mask >> copy.lane & 1 == 0);
+        for (first, set) in alike(mask, addresses, addresses) {
+            let index = self.find_mbarrier(first, rank, addresses[first]).map_err(|trap| trap.in_lane(first))?;
+            self.send(first, rank, agent, Stamp::new(time, first));
+            let barrier = &mut self.blocks[rank].mbarriers[index];
+            barrier.gathering.learn(agent, time, set);
+            lanes(set).try_for_each(|lane| barrier.count(1, 0, self.timeline).map_err(|trap| trap.in_lane(lane)))?;
+        }
+        Ok(())
+    }
+
     pub(super) fn wait_for_phase(&mut self, address: Reg, parity: Operand) -> Checked<Then> {
         let (addresses, parities) = (*self.warp.registers.get::<u32>(address), self.warp.registers.read::<u32>(parity));
         for (first, set) in alike(self.warp.mask, addresses, parities) {

@@ -2,7 +2,10 @@
 
 mod access;
 mod barrier;
+mod copy;
 mod mbarrier;
+mod mma;
+mod panel;
 mod tma;
 mod wgmma;
 
@@ -84,10 +87,18 @@ impl Executor<'_> {
             Instr::Load { space, ref dst, address } => self.load(space, dst, address)?,
             Instr::Store { space, address, ref src } => self.store(space, address, src)?,
             Instr::StoreMatrices { address, src } => self.store_matrices(address, src)?,
+            Instr::LoadByte { space, dst, address } => self.load_byte(space, dst, address)?,
+            Instr::StoreByte { space, address, src } => self.store_byte(space, address, src)?,
+            Instr::LoadMatrices { dst, address, transposed } => self.load_matrices(dst, address, transposed)?,
+            Instr::CopyAsync { dst, src, bytes, src_bytes } => self.copy_async(dst, src, bytes, src_bytes)?,
+            Instr::CopyCommit => self.warp.copies(self.timeline).commit(self.timeline),
+            Instr::CopyWait { pending } => self.wait_for_copies(pending),
+            Instr::Atomic { op, address, value } => self.atomic(op, address, value)?,
             Instr::AtomicAdd { dst, address, value } => return self.atomic_add(dst, address, value),
             Instr::AwaitCounter { address, value } => return self.await_counter(address, value),
             Instr::Shuffle { mode, dst, src, lane } => self.shuffle(mode, dst, src, lane),
-            Instr::MmaF64 { dst, a, b, c } => self.mma_f64(dst, a, b, c),
+            Instr::Mma { input, dst, a, b, c } => mma::multiply(&mut self.warp.registers, input, dst, a, b, c),
+            Instr::MmaF64 { ref dst, ref a, ref b, ref c } => mma::multiply_f64(&mut self.warp.registers, dst, a, b, c),
             Instr::Elect { dst } => *self.warp.registers.get_mut(dst) = map(&LANE_INDICES, |lane| u32::from(lane == 0)),
             Instr::SyncWarp => self.warp.knowledge.meet(self.timeline),
             Instr::Barrier { id, threads } => return self.sync_threads(id, threads),
@@ -98,9 +109,10 @@ impl Executor<'_> {
             }
             Instr::FenceBarrierInit => self.fence_mbarrier_inits(),
             Instr::BarrierArrive { barrier, rank } => return self.arrive(barrier, rank, Operand::Imm(0)),
+            Instr::BarrierArriveAfterCopies { barrier } => self.arrive_after_copies(barrier)?,
             Instr::BarrierExpect { barrier, bytes } => return self.arrive(barrier, None, bytes),
             Instr::BarrierWait { barrier, parity } => return self.wait_for_phase(barrier, parity),
-            Instr::TensorLoad { map, coordinates, dst, barrier, multicast } => {
+            Instr::TensorLoad { map, coordinates, dst, barrier, multicast, .. } => {
                 self.each_lane(|this, lane| this.tensor_load(lane, (map, coordinates), dst, barrier, multicast))?;
             }
             Instr::TensorStore { map, coordinates, src } => {
@@ -144,26 +156,6 @@ impl Executor<'_> {
             Special::SharedBase => [block.shared.base; LANES],
         };
         self.warp.registers.write(dst, self.warp.mask, &values);
-    }
-
-    fn mma_f64(&mut self, dst: [Reg; 4], a: [Reg; 2], b: Reg, c: [Reg; 4]) {
-        let registers = &mut self.warp.registers;
-        let (a, b) = (a.map(|reg| *registers.get::<f64>(reg)), *registers.get::<f64>(b));
-        let mut sums = c.map(|reg| *registers.get::<f64>(reg));
-        vectorised(
-            #[inline(always)]
-            || {
-                for (i, sums) in sums.iter_mut().enumerate() {
-                    for (lane, sum) in sums.iter_mut().enumerate() {
-                        let (row, col) = (lane / 4, lane % 4 * 2 + i % 2);
-                        for k in 0..4 {
-                            *sum = a[i / 2][4 * row + k].mul_add(b[4 * col + k], *sum);
-                        }
-                    }
-                }
-            },
-        );
-        dst.into_iter().zip(sums).for_each(|(reg, sums)| *registers.get_mut(reg) = sums);
     }
 
     fn shuffle(&mut self, mode: ShuffleMode, dst: Reg, src: Reg, lane: Operand) {
@@ -257,7 +249,11 @@ fn needs_whole_warp(instr: &Instr) -> bool {
     matches!(
         instr,
         Instr::Shuffle { .. }
+            | Instr::Mma { .. }
             | Instr::MmaF64 { .. }
+            | Instr::LoadMatrices { .. }
+            | Instr::CopyCommit
+            | Instr::CopyWait { .. }
             | Instr::Elect { .. }
             | Instr::SyncWarp
             | Instr::Barrier { .. }

@@ -61,6 +61,11 @@ impl TensorBox {
     }
 }
 
+/// The nearest value with 10 fraction bits; ties go to the even one.
+fn loaded_as_tf32(bits: u32) -> u32 {
+    if f32::from_bits(bits).is_nan() { 0x7FFF_E000 } else { (bits + 0xFFF + (bits >> 13 & 1)) & !0x1FFF }
+}
+
 /// Writes to global memory the stores of the groups up to `last`.
 pub(crate) fn deliver(stores: &mut TensorStores, last: Time, memory: &mut Memory) -> Checked {
     while let Some(Delivery { addresses, data, .. }) = stores.undelivered.pop_front_if(|next| next.group <= last) {
@@ -95,6 +100,11 @@ impl Executor<'_> {
         for (address, bytes) in tensor_box.runs() {
             packed[bytes.clone()].copy_from_slice(self.memory.load(address, bytes.len())?);
         }
+        if tensor_box.map.rounds_to_tf32 {
+            for word in packed.as_chunks_mut().0 {
+                *word = loaded_as_tf32(u32::from_le_bytes(*word)).to_le_bytes();
+            }
+        }
         for rank in lanes(multicast.map_or(1 << self.warp.rank, u32::from)) {
             let index = self.find_mbarrier(lane, rank, barrier)?;
             let (block, knowledge) = (&mut self.blocks[rank], &self.warp.knowledge);
@@ -125,6 +135,9 @@ impl Executor<'_> {
 
     pub(super) fn tensor_store(&mut self, lane: usize, to: (u32, [Reg; 3]), src: Reg) -> Checked {
         let mut tensor_box = self.tensor_box(lane, to)?;
+        if tensor_box.map.rounds_to_tf32 {
+            return trap(FaultKind::Unmodelled, "a tensor store through a map that rounds");
+        }
         // The hardware stores whole chunks, so a row that ends inside one is overrun.
         let TensorMap { sizes: [columns, ..], element_bytes, .. } = &mut tensor_box.map;
         *columns = columns.next_multiple_of(CHUNK as u64 / u64::from(*element_bytes));

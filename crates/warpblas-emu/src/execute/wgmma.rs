@@ -2,17 +2,15 @@
 //!
 //! A product is computed as it starts. Its registers and its tiles then stay busy until the wait.
 
+use bytemuck::Pod;
 use warpblas_ptx::ir::{Operand, Reg, Wgmma};
 
+use super::panel::{Panel, Rows, panel_of};
 use super::{Executor, uniform};
 use crate::fault::{Checked, FaultKind, trap};
-use crate::registers::{ALL_LANES, Registers, row_of};
-use crate::shared::{Accessor, swizzled};
-use crate::simd::vectorised;
-use crate::tensor_core::{COLUMNS, DEPTH, Factors, multiply_add};
-
-/// Eight rows of A or columns of B, by k.
-type Panel = [[u16; COLUMNS]; DEPTH];
+use crate::registers::{ALL_LANES, LANES, row_of};
+use crate::shared::{Accessor, CHUNK, swizzled};
+use crate::tensor_core::COLUMNS;
 
 /// An operand in shared memory, with the 128-byte swizzle.
 struct Tile {
@@ -34,7 +32,7 @@ impl Tile {
         if descriptor & !FIELDS != SWIZZLE_128 {
             return unmodelled("has a base offset, reserved bits, or another swizzle than that of 128 bytes");
         }
-        let row_bytes = if is_transposed { 2 * extent.min(64) } else { 2 * DEPTH as u32 };
+        let row_bytes = if is_transposed { 2 * extent.min(64) } else { 32 };
         if start % 1024 + row_bytes > 128 {
             return unmodelled("does not start within the first row of a swizzle pattern, at a multiple of 1024");
         }
@@ -45,33 +43,36 @@ impl Tile {
         Ok(Self { start, leading_bytes, stride_bytes, is_transposed })
     }
 
-    /// The address, before the swizzle, of the element at `index` along m or n and at `k`.
-    fn address(&self, index: u32, k: u32) -> u32 {
-        let (row, column) = if self.is_transposed { (k, index) } else { (index, k) };
-        self.start + column / 64 * self.leading_bytes + row / 8 * self.stride_bytes + row % 8 * 128 + column % 64 * 2
+    /// The address, before the swizzle, of a byte of a row. A row runs along k unless the tile is transposed.
+    fn address(&self, row: u32, byte: u32) -> u32 {
+        self.start + byte / 128 * self.leading_bytes + row / 8 * self.stride_bytes + row % 8 * 128 + byte % 128
     }
 
     /// The panel from `first` on, out of the chunks that `read` gives for an address.
-    fn panel(&self, first: u32, read: &mut impl FnMut(u32) -> Checked<[u16; 8]>) -> Checked<Panel> {
-        let mut panel = [[0; COLUMNS]; DEPTH];
-        if self.is_transposed {
-            for (k, row) in (0..).zip(&mut panel) {
-                *row = read(swizzled(self.address(first, k)))?;
-            }
-        } else {
-            for (k, half) in (0..).step_by(8).zip(panel.as_chunks_mut::<8>().0) {
-                for i in 0..COLUMNS {
-                    let chunk = read(swizzled(self.address(first + i as u32, k)))?;
-                    half.iter_mut().zip(chunk).for_each(|(row, value)| row[i] = value);
-                }
-            }
+    fn panel<E: Pod, const DEPTH: usize>(
+        &self,
+        first: u32,
+        read: &mut impl FnMut(u32) -> Checked<[u8; CHUNK]>,
+    ) -> Checked<Panel<E, DEPTH>> {
+        let mut chunks = [[[0; CHUNK]; COLUMNS]; 2];
+        for (i, chunk) in (0..).zip(chunks.as_flattened_mut()) {
+            let (row, byte) = if self.is_transposed { (i, 2 * first) } else { (first + i % 8, i / 8 * CHUNK as u32) };
+            *chunk = read(swizzled(self.address(row, byte)))?;
         }
-        Ok(panel)
+        Ok(if self.is_transposed { bytemuck::cast(chunks) } else { panel_of(&chunks) })
     }
 }
 
 impl Executor<'_> {
     pub(super) fn wgmma(&mut self, wgmma: &Wgmma) -> Checked {
+        match wgmma.inputs[0].bytes() {
+            1 => self.wgmma_as::<u8, 32>(wgmma),
+            2 => self.wgmma_as::<u16, 16>(wgmma),
+            _ => self.wgmma_as::<u32, 8>(wgmma),
+        }
+    }
+
+    fn wgmma_as<E: Pod + Into<u32>, const DEPTH: usize>(&mut self, wgmma: &Wgmma) -> Checked {
         let warp = &mut *self.warp;
         let descriptor = |operand: Operand| uniform(warp.registers.read::<u64>(operand), "a descriptor");
         let a = Tile::new(descriptor(wgmma.a)?, wgmma.a_transposed, 64)?;
@@ -95,22 +96,14 @@ impl Executor<'_> {
         let by = Accessor { knowledge: &warp.knowledge, lane: 0, timeline: self.timeline };
         // A descriptor has no room for the block's rank.
         let window = shared.base & 0xFF00_0000;
-        let mut read = |address| shared.read_chunk(window | address, reader, "a wgmma's read", by).map(bytemuck::cast);
+        let mut read = |address| shared.read_chunk(window | address, reader, "a wgmma's read", by);
         let first_row = 16 * (warp.index % 4);
-        let halves = [a.panel(first_row, &mut read)?, a.panel(first_row + 8, &mut read)?];
-        let rows = std::array::from_fn(|row| Factors::new(wgmma.input, &halves[row / 8].map(|by_k| by_k[row % 8])));
-        let a_contents = Contents::of(halves.as_flattened().as_flattened());
-        for (first_column, sums) in (0..).step_by(COLUMNS).zip(wgmma.accumulator.as_chunks().0) {
-            let panel = b.panel(first_column, &mut read)?;
-            // Tiles of small problems are mostly the zeros that TMA fills in, and those need no arithmetic.
-            if a_contents.gives_zeros_with(Contents::of(panel.as_flattened())) {
-                for &reg in sums {
-                    let before = if accumulate { *warp.registers.get::<f32>(reg) } else { [0.0; 32] };
-                    *warp.registers.get_mut(reg) = before.map(|sum| sum + 0.0);
-                }
-            } else {
-                multiply_panel(wgmma, &rows, &panel, &mut warp.registers, *sums, accumulate);
-            }
+        let rows =
+            Rows::<E, DEPTH>::new(wgmma.inputs, [a.panel(first_row, &mut read)?, a.panel(first_row + 8, &mut read)?]);
+        for (first_column, registers) in (0..).step_by(COLUMNS).zip(wgmma.accumulator.as_chunks::<4>().0) {
+            let mut sums = registers.map(|reg| if accumulate { *warp.registers.get(reg) } else { [0.0; LANES] });
+            rows.multiply(&b.panel(first_column, &mut read)?, &mut sums);
+            registers.iter().zip(sums).for_each(|(&reg, sums)| *warp.registers.get_mut(reg) = sums);
         }
         Ok(())
     }
@@ -131,57 +124,4 @@ impl Executor<'_> {
         state.fences_at_use = warp.wgmma_fences;
         Ok(())
     }
-}
-
-/// What is sure of some 16-bit factors, of either type.
-#[derive(Clone, Copy)]
-struct Contents {
-    zero: bool,
-    finite: bool,
-}
-
-impl Contents {
-    fn of(factors: &[u16]) -> Self {
-        let largest = factors.iter().fold(0, |largest, bits| largest.max(bits & 0x7FFF));
-        Self { zero: largest == 0, finite: largest < 0x7C00 }
-    }
-
-    fn gives_zeros_with(self, other: Self) -> bool {
-        (self.zero && other.finite) || (other.zero && self.finite)
-    }
-}
-
-/// Updates the 16 x 8 sums that four registers hold.
-fn multiply_panel(
-    wgmma: &Wgmma,
-    rows: &[Factors<DEPTH>; 16],
-    panel: &Panel,
-    registers: &mut Registers,
-    sums: [Reg; 4],
-    accumulate: bool,
-) {
-    vectorised(
-        #[inline(always)]
-        || {
-            let mut columns = [Factors::new(wgmma.input, &panel[0]); DEPTH];
-            for k in 1..DEPTH {
-                columns[k] = Factors::new(wgmma.input, &panel[k]);
-            }
-            for (pair, rows) in sums.as_chunks::<2>().0.iter().zip(rows.as_chunks::<8>().0) {
-                let mut values = pair.map(|reg| if accumulate { *registers.get::<f32>(reg) } else { [0.0; 32] });
-                for (row, factors) in rows.iter().enumerate() {
-                    let mut line = [0.0; COLUMNS];
-                    for j in 0..COLUMNS {
-                        line[j] = values[j % 2][4 * row + j / 2];
-                    }
-                    multiply_add(factors, &columns, &mut line);
-                    for j in 0..COLUMNS {
-                        values[j % 2][4 * row + j / 2] = line[j];
-                    }
-                }
-                *registers.get_mut(pair[0]) = values[0];
-                *registers.get_mut(pair[1]) = values[1];
-            }
-        },
-    );
 }

@@ -6,7 +6,7 @@ mod operands;
 use std::panic::Location;
 
 use warpblas_ptx::Launch;
-use warpblas_ptx::ir::{Instr, Kernel, Operand, Reg, Stmt, StmtKind};
+use warpblas_ptx::ir::{Instr, Kernel, Operand, Reg, Space, Stmt, StmtKind};
 
 use self::liveness::{Liveness, Placement};
 use self::operands::{Access, visit_registers};
@@ -47,6 +47,8 @@ pub struct Program {
     pub(crate) rows: usize,
     /// The first rows, each of which belongs to one register throughout. Accumulators are among them.
     pub(crate) lasting_rows: usize,
+    /// Whether it reads or writes shared memory a byte at a time.
+    pub(crate) shares_single_bytes: bool,
 }
 
 impl Program {
@@ -59,7 +61,10 @@ impl Program {
         let mut flat = Flattener { kernel: &kernel, placement, ops: Vec::new(), sources: Vec::new() };
         flat.block(body).map_err(refusal)?;
         let Flattener { placement: Placement { rows, lasting_rows, .. }, ops, sources, .. } = flat;
-        Ok(Self { kernel, gpu, ops, sources, rows, lasting_rows })
+        let shares_single_bytes = ops.iter().any(|op| {
+            matches!(op, Op::Effect(Instr::LoadByte { space, .. } | Instr::StoreByte { space, .. }) if *space == Space::Shared)
+        });
+        Ok(Self { kernel, gpu, ops, sources, rows, lasting_rows, shares_single_bytes })
     }
 
     /// The kernel's name.

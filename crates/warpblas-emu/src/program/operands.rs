@@ -26,10 +26,14 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
     match instr {
         Instr::Move { dst, src: a } | Instr::Unary { dst, a, .. } => all(&mut [a], &mut [], &mut [dst]),
         Instr::Binary { dst, a, b, .. } | Instr::Compare { dst, a, b, .. } => all(&mut [a, b], &mut [], &mut [dst]),
-        Instr::Fma { dst, a, b, c, .. } | Instr::Select { dst, condition: c, a, b } => {
+        Instr::Fma { dst, a, b, c, .. }
+        | Instr::Select { dst, condition: c, a, b }
+        | Instr::PermuteBytes { dst, a, b, selector: c } => {
             all(&mut [a, b, c], &mut [], &mut [dst]);
         }
-        Instr::Convert { dst, src, .. } => all(&mut [], &mut [src], &mut [dst]),
+        Instr::Convert { dst, src, .. } | Instr::LoadByte { dst, address: src, .. } => {
+            all(&mut [], &mut [src], &mut [dst])
+        }
         Instr::ConvertPair { dst, low, high, .. } | Instr::Join { dst, low, high } => {
             all(&mut [], &mut [low, high], &mut [dst]);
         }
@@ -41,19 +45,28 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
         Instr::Store { address, src, .. } => {
             all(&mut [], &mut Vec::from_iter(src.iter_mut().chain([address])), &mut [])
         }
-        Instr::MmaF64 { dst, a: [a0, a1], b, c: [c0, c1, c2, c3] } => {
-            all(&mut [], &mut [a0, a1, b, c0, c1, c2, c3], &mut dst.each_mut());
+        Instr::Mma { dst, a, b, c, .. } => {
+            all(&mut [], &mut Vec::from_iter(a.iter_mut().chain(b).chain(c)), &mut dst.each_mut());
         }
+        Instr::MmaF64 { dst, a, b, c } => {
+            all(&mut [], &mut Vec::from_iter(a.iter_mut().chain(b).chain(c)), &mut Vec::from_iter(dst));
+        }
+        Instr::LoadMatrices { dst, address, .. } => all(&mut [], &mut [address], &mut dst.each_mut()),
+        Instr::StoreByte { address, src, .. } => all(&mut [], &mut [address, src], &mut []),
+        Instr::CopyAsync { dst, src, src_bytes, .. } => all(&mut Vec::from_iter(src_bytes), &mut [dst, src], &mut []),
         Instr::StoreMatrices { address, src: [a, b, c, d] } => all(&mut [], &mut [address, a, b, c, d], &mut []),
         Instr::AtomicAdd { dst, address: reg, value } | Instr::Shuffle { dst, src: reg, lane: value, .. } => {
             all(&mut [value], &mut [reg], &mut [dst]);
         }
         Instr::AwaitCounter { address, value }
+        | Instr::Atomic { address, value, .. }
         | Instr::BarrierArrive { barrier: address, rank: Some(value) }
         | Instr::BarrierExpect { barrier: address, bytes: value }
         | Instr::BarrierWait { barrier: address, parity: value } => all(&mut [value], &mut [address], &mut []),
         Instr::Barrier { id, .. } => all(&mut [id], &mut [], &mut []),
-        Instr::BarrierInit { barrier, .. } | Instr::BarrierArrive { barrier, rank: None } => {
+        Instr::BarrierInit { barrier, .. }
+        | Instr::BarrierArrive { barrier, rank: None }
+        | Instr::BarrierArriveAfterCopies { barrier } => {
             all(&mut [], &mut [barrier], &mut []);
         }
         Instr::TensorLoad { coordinates: [x, y, z], dst, barrier, .. } => {
@@ -65,6 +78,8 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
             wgmma.accumulator.iter_mut().for_each(|reg| visit(reg, Access::Accumulate));
         }
         Instr::SyncWarp
+        | Instr::CopyCommit
+        | Instr::CopyWait { .. }
         | Instr::SyncCluster
         | Instr::FenceBarrierInit
         | Instr::TensorStoreCommit

@@ -1,6 +1,5 @@
 //! Faults in the use of mbarriers, TMA and wgmma.
 
-use half::bf16;
 use warpblas_emu::FaultKind::*;
 use warpblas_ptx::build::*;
 
@@ -51,7 +50,7 @@ fn descriptor(tile: Shared) -> Val<u64> {
 }
 
 fn start_product(kit: &Kit, sums: &Accumulator) {
-    blame(sums.multiply::<bf16>([descriptor(kit.tile); 2], [false; 2], val(false)));
+    blame(sums.multiply([TensorInput::BF16; 2], [descriptor(kit.tile); 2], [false; 2], val(false)));
     wgmma_commit();
 }
 
@@ -276,7 +275,7 @@ fn products_that_cannot_run() {
         load_tile(kit);
         wgmma_fence();
         let narrower_swizzle = descriptor(kit.tile) ^ kit.either(0, 3 << 62);
-        blame(Accumulator::new(8).multiply::<bf16>([narrower_swizzle; 2], [false; 2], val(false)));
+        blame(Accumulator::new(8).multiply([TensorInput::BF16; 2], [narrower_swizzle; 2], [false; 2], val(false)));
         wgmma_commit();
         wgmma_wait(0);
     });

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unit_arg, reason = "`blame` wraps the statement whose line it marks")]
 
+mod async_faults;
 mod bench;
 mod control;
 mod copy_faults;

@@ -123,7 +123,7 @@ fn hopper_kernel([m, n, k]: [u32; 3]) -> Kernel {
                     let descriptors = [stage.offset((warp / 4 - 1) * 8192), stage.offset(16384)].map(|tile| {
                         (((tile.address() + 32 * step) >> 4) & 0x3FFF).cast::<u64>() | (1 << 62 | 64 << 32 | 1 << 16)
                     });
-                    sums.multiply::<bf16>(descriptors, [false; 2], (depth + step).ne(0));
+                    sums.multiply([TensorInput::BF16; 2], descriptors, [false; 2], (depth + step).ne(0));
                 }
                 wgmma_commit();
                 wgmma_wait(1);

@@ -23,7 +23,7 @@ fn sum(steps: &[&[f32]]) -> f32 {
         wgmma_fence();
         for step in 0..4 {
             let descriptor = ((tile.address() + 32 * step) >> 4).cast::<u64>() | (1 << 62 | 64 << 32);
-            sums.multiply::<bf16>([descriptor; 2], [false; 2], val(step > 0));
+            sums.multiply([TensorInput::BF16; 2], [descriptor; 2], [false; 2], val(step > 0));
         }
         wgmma_commit();
         wgmma_wait(0);

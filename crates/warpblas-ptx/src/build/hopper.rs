@@ -1,10 +1,10 @@
-//! Hopper's instructions: clusters, mbarriers, TMA, wgmma and the `f64` mma. [`Instr`] has their exact rules.
+//! Hopper's instructions: clusters, mbarriers, TMA and wgmma. [`Instr`] has their exact rules.
 
 use super::memory::Shared;
 use super::recorder::{emit, new_register, with_kernel};
 use super::threads::special;
-use super::value::{Half, Val};
-use crate::ir::{Instr, Operand, Reg, Special, Wgmma, Width};
+use super::value::Val;
+use crate::ir::{Instr, Operand, Reg, Special, TensorInput, Wgmma, Width};
 
 /// The block's index in its cluster.
 #[track_caller]
@@ -49,7 +49,8 @@ pub fn release_next_grid() {
     emit(Instr::ReleaseNextGrid);
 }
 
-/// Eight bytes of shared memory that count arrivals and copied bytes, phase after phase.
+/// Eight bytes of shared memory that count arrivals and copied bytes, phase after phase. Ampere has them too,
+/// for arrivals within a block.
 #[derive(Clone, Copy, Debug)]
 pub struct Mbarrier(pub Shared);
 
@@ -69,6 +70,12 @@ impl Mbarrier {
     #[track_caller]
     pub fn arrive(self) {
         emit(Instr::BarrierArrive { barrier: self.register(), rank: None });
+    }
+
+    /// Arrives when this thread's earlier [`copy_async`](super::copy_async) calls have finished.
+    #[track_caller]
+    pub fn arrive_after_copies(self) {
+        emit(Instr::BarrierArriveAfterCopies { barrier: self.register() });
     }
 
     /// Arrives at this barrier's twin in the cluster's block `rank`.
@@ -118,8 +125,19 @@ impl Tensor {
     /// Starts copying the box at `coordinates` to `dst`: in this block, or in each rank of `multicast`.
     #[track_caller]
     pub fn load(self, coordinates: [Val<u32>; 3], dst: Shared, done: Mbarrier, multicast: Option<u16>) {
-        let (coordinates, dst) = (coordinates.map(Val::register), dst.address().register());
-        emit(Instr::TensorLoad { map: self.0, coordinates, dst, barrier: done.register(), multicast });
+        self.start_load(coordinates, dst, done, multicast, false);
+    }
+
+    /// [`Self::load`] for a box that is read only once, which the L2 cache then evicts first.
+    #[track_caller]
+    pub fn load_streaming(self, coordinates: [Val<u32>; 3], dst: Shared, done: Mbarrier, multicast: Option<u16>) {
+        self.start_load(coordinates, dst, done, multicast, true);
+    }
+
+    #[track_caller]
+    fn start_load(self, corner: [Val<u32>; 3], dst: Shared, done: Mbarrier, multicast: Option<u16>, streaming: bool) {
+        let (coordinates, dst) = (corner.map(Val::register), dst.address().register());
+        emit(Instr::TensorLoad { map: self.0, coordinates, dst, barrier: done.register(), multicast, streaming });
     }
 
     /// Starts copying `src` to the box at `coordinates`.
@@ -160,16 +178,7 @@ pub fn store_matrices(row: Shared, pairs: [Val<u32>; 4]) {
     emit(Instr::StoreMatrices { address: row.address().register(), src: pairs.map(Val::register) });
 }
 
-/// A warp's `a b + c` on the `f64` tensor cores: 16 x 8 x 4, laid out as [`Instr::MmaF64`] says.
-#[track_caller]
-pub fn mma_f64(a: [Val<f64>; 2], b: Val<f64>, c: [Val<f64>; 4]) -> [Val<f64>; 4] {
-    let (a, b, c) = (a.map(Val::register), b.register(), c.map(Val::register));
-    let dst = [(); 4].map(|()| new_register(Width::B64));
-    emit(Instr::MmaF64 { dst, a, b, c });
-    dst.map(|reg| Val::of(Operand::Reg(reg)))
-}
-
-/// A warpgroup's 64 rows of `f32` sums, spread over its threads as [`Wgmma::accumulator`] says.
+/// A warpgroup's 64 rows of sums, spread over its threads as [`Wgmma::accumulator`] says.
 #[derive(Debug)]
 pub struct Accumulator(Vec<Reg>);
 
@@ -188,18 +197,28 @@ impl Accumulator {
         }
     }
 
-    /// This thread's sum number `index`.
+    /// This thread's sum number `index`. A sum of `I8` inputs has the bits of an `i32`.
     #[track_caller]
     pub fn get(&self, index: u32) -> Val<f32> {
         Val::define(|dst| Instr::Move { dst, src: Operand::Reg(self.0[index as usize]) })
     }
 
-    /// Starts a 16-deep product of the tiles that two descriptors name, and adds it to the sums or,
+    /// Starts a product, 32 bytes deep, of the tiles that two descriptors name, and adds it to the sums or,
     /// unless `accumulate`, replaces them. A tile that is `transposed` is not contiguous along k.
     #[track_caller]
-    pub fn multiply<H: Half>(&self, [a, b]: [Val<u64>; 2], transposed: [bool; 2], accumulate: Val<bool>) {
+    pub fn multiply(
+        &self,
+        inputs: [TensorInput; 2],
+        [a, b]: [Val<u64>; 2],
+        transposed: [bool; 2],
+        accumulate: Val<bool>,
+    ) {
+        let ([left, right], columns) = (inputs, 2 * self.0.len());
+        assert!(left == right || (left.is_fp8() && right.is_fp8()), "wgmma cannot mix {inputs:?}");
+        assert!(left.bytes() == 2 || transposed == [false; 2], "wgmma cannot transpose {left:?}");
+        assert!(left != TensorInput::I8 || columns <= 24 || columns % 16 == 0, "wgmma on I8 has no n = {columns}");
         emit(Instr::Wgmma(Box::new(Wgmma {
-            input: H::TY,
+            inputs,
             accumulator: self.0.clone(),
             a: Operand::Reg(a.register()),
             b: Operand::Reg(b.register()),

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::recorder::{emit, new_register, with_kernel};
 use super::value::{Bits, Val};
-use crate::ir::{Instr, Operand, Reg, Space, Special};
+use crate::ir::{AtomicOp, Instr, Operand, Reg, Space, Special};
 
 /// The kernel's parameter struct, or a part of it. The host fills in the same Rust type.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +81,31 @@ impl Global {
         store(Space::Global, self.0.register(), values);
     }
 
+    /// Reads one byte, and extends it with zeros.
+    #[track_caller]
+    pub fn load_byte(self) -> Val<u32> {
+        let address = self.0.register();
+        Val::define(|dst| Instr::LoadByte { space: Space::Global, dst, address })
+    }
+
+    /// Writes the low byte of `value`.
+    #[track_caller]
+    pub fn store_byte(self, value: Val<u32>) {
+        emit(Instr::StoreByte { space: Space::Global, address: self.0.register(), src: value.register() });
+    }
+
+    /// Raises a `u32` to at least `value`, atomically. It orders no other access.
+    #[track_caller]
+    pub fn atomic_max(self, value: impl Into<Val<u32>>) {
+        emit(Instr::Atomic { op: AtomicOp::Max, address: self.0.register(), value: value.into().operand });
+    }
+
+    /// Sets the bits of `value` in a `u32`, atomically. It orders no other access.
+    #[track_caller]
+    pub fn atomic_or(self, value: impl Into<Val<u32>>) {
+        emit(Instr::Atomic { op: AtomicOp::Or, address: self.0.register(), value: value.into().operand });
+    }
+
     /// Adds to a counter and gives its old value. It publishes the writes that were ordered before
     /// it, and sees those published by earlier additions.
     #[track_caller]
@@ -151,6 +176,19 @@ impl Shared {
     #[track_caller]
     pub fn store_vector<T: Bits>(self, values: &[Val<T>]) {
         store(Space::Shared, self.0.register(), values);
+    }
+
+    /// Reads one byte, and extends it with zeros.
+    #[track_caller]
+    pub fn load_byte(self) -> Val<u32> {
+        let address = self.0.register();
+        Val::define(|dst| Instr::LoadByte { space: Space::Shared, dst, address })
+    }
+
+    /// Writes the low byte of `value`.
+    #[track_caller]
+    pub fn store_byte(self, value: Val<u32>) {
+        emit(Instr::StoreByte { space: Space::Shared, address: self.0.register(), src: value.register() });
     }
 }
 

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use half::{bf16, f16};
 
 use super::recorder::{emit, new_register};
-use crate::ir::{BinaryOp, Comparison, Instr, Operand, Reg, Ty, UnaryOp};
+use crate::ir::{BinaryOp, Comparison, Instr, Operand, Reg, TensorInput, Ty, UnaryOp};
 
 /// A Rust type that a register can hold.
 pub trait Bits: Copy + 'static {
@@ -24,7 +24,18 @@ pub trait Integer: Arithmetic + Logical {}
 /// `f32` and `f64`.
 pub trait Float: Arithmetic {}
 /// `f16` and `bf16`, which are only stored and converted.
-pub trait Half: Bits {}
+pub trait Half: Bits {
+    /// Its name on the tensor cores.
+    const INPUT: TensorInput;
+}
+
+impl Half for f16 {
+    const INPUT: TensorInput = TensorInput::F16;
+}
+
+impl Half for bf16 {
+    const INPUT: TensorInput = TensorInput::BF16;
+}
 
 macro_rules! register_types {
     ($($rust:ty => $ty:ident, $bits:expr $(, $class:ident)*;)*) => {$(
@@ -45,8 +56,8 @@ register_types! {
     i32 => S32, i32::cast_unsigned, Arithmetic, Logical, Integer;
     u64 => U64, u64::from, Arithmetic, Logical, Integer;
     i64 => S64, i64::cast_unsigned, Arithmetic, Logical, Integer;
-    f16 => F16, f16::to_bits, Half;
-    bf16 => BF16, bf16::to_bits, Half;
+    f16 => F16, f16::to_bits;
+    bf16 => BF16, bf16::to_bits;
     f32 => F32, f32::to_bits, Arithmetic, Float;
     f64 => F64, f64::to_bits, Arithmetic, Float;
 }
@@ -161,7 +172,7 @@ impl<T: Bits> Val<T> {
         }
         let exists = match (from, to) {
             (Ty::Pred, _) | (_, Ty::Pred) => false,
-            (Ty::F32, Ty::F16 | Ty::BF16 | Ty::F64) | (Ty::F16 | Ty::F64, Ty::F32) => true,
+            (Ty::F32, Ty::F16 | Ty::BF16 | Ty::F64 | Ty::S32) | (Ty::F16 | Ty::F64, Ty::F32) => true,
             _ => integers || (!from.is_float() && matches!(to, Ty::F32 | Ty::F64)),
         };
         assert!(exists, "no conversion from {from:?} to {to:?}");
@@ -290,6 +301,39 @@ impl<T: Float> Val<T> {
     pub fn is_nan(self) -> Val<bool> {
         self.ne(self)
     }
+}
+
+impl Val<f32> {
+    /// 2 to this power, within 2 ulp. Subnormal results are zero.
+    #[track_caller]
+    pub fn exp2_approx(self) -> Self {
+        self.unary(UnaryOp::Exp2Approx)
+    }
+
+    /// The reciprocal, within 1 ulp. Subnormal inputs and results are zero.
+    #[track_caller]
+    pub fn recip_approx(self) -> Self {
+        self.unary(UnaryOp::RecipApprox)
+    }
+
+    /// The hyperbolic tangent, with a relative error of at most 2^-11.
+    #[track_caller]
+    pub fn tanh_approx(self) -> Self {
+        self.unary(UnaryOp::TanhApprox)
+    }
+
+    /// The bits of the nearest value with 10 fraction bits; ties go away from zero. Needs sm_80.
+    #[track_caller]
+    pub fn round_to_tf32(self) -> Val<u32> {
+        self.unary(UnaryOp::RoundToTf32).bitcast()
+    }
+}
+
+/// Four of the eight bytes of `a` and `b`, as [`Instr::PermuteBytes`] picks them.
+#[track_caller]
+pub fn permute_bytes(a: Val<u32>, b: impl Into<Val<u32>>, selector: impl Into<Val<u32>>) -> Val<u32> {
+    let (a, b, selector) = (a.operand, b.into().operand, selector.into().operand);
+    Val::define(|dst| Instr::PermuteBytes { dst, a, b, selector })
 }
 
 impl Val<u32> {

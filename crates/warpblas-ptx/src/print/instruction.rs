@@ -3,7 +3,10 @@
 use std::fmt::{self, Write};
 
 use super::{Printer, untyped};
-use crate::ir::{BinaryOp, Comparison, Instr, Operand, Reg, ShuffleMode, Space, Special, Ty, UnaryOp, Wgmma};
+use crate::ir::{
+    AtomicOp, BinaryOp, Comparison, Instr, Operand, Reg, ShuffleMode, Space, Special, Target, TensorInput, Ty, UnaryOp,
+    Wgmma,
+};
 
 impl Printer<'_> {
     pub(super) fn instruction(&mut self, instr: &Instr) -> fmt::Result {
@@ -33,6 +36,9 @@ impl Printer<'_> {
             Instr::Select { dst, condition, a, b } => {
                 format!("selp.{} {}, {}, {}, {}", bits(dst), r(dst), raw(a), raw(b), raw(condition))
             }
+            Instr::Convert { to: Ty::S32, from: Ty::F32, dst, src } => {
+                format!("cvt.rzi.s32.f32 {}, {}", r(dst), r(src))
+            }
             Instr::Convert { to, from, dst, src } => {
                 let widens = from.is_float() && to.width().bytes() > from.width().bytes();
                 let rounding = if to.is_float() && !widens { ".rn" } else { "" };
@@ -43,6 +49,9 @@ impl Printer<'_> {
             }
             Instr::Join { dst, low, high } => format!("mov.{} {}, {}", bits(dst), r(dst), self.list(&[*low, *high])),
             Instr::Split { low, high, src } => format!("mov.{} {}, {}", bits(src), self.list(&[*low, *high]), r(src)),
+            Instr::PermuteBytes { dst, a, b, selector } => {
+                format!("prmt.b32 {}, {}, {}, {}", r(dst), raw(a), raw(b), raw(selector))
+            }
             Instr::Special { dst, which } => format!("mov.u32 {}, {}", r(dst), special(*which)),
             Instr::LoadParam { dst, offset } => format!("ld.param.{} {}, [params+{offset}]", bits(dst), r(dst)),
             Instr::Load { space, dst, address } => {
@@ -50,6 +59,24 @@ impl Printer<'_> {
             }
             Instr::Store { space, address, src } => {
                 format!("st{} [{}], {}", self.access(*space, src), r(address), self.list(src))
+            }
+            Instr::LoadByte { space, dst, address } => {
+                format!("ld.{}.u8 {}, [{}]", space_name(*space), r(dst), r(address))
+            }
+            Instr::StoreByte { space, address, src } => {
+                format!("st.{}.u8 [{}], {}", space_name(*space), r(address), r(src))
+            }
+            Instr::CopyAsync { dst, src, bytes, src_bytes } => {
+                // Only whole chunks can bypass the L1 cache.
+                let cache = if *bytes == 16 { "cg" } else { "ca" };
+                let read = src_bytes.map_or_else(String::new, |count| format!(", {}", raw(&count)));
+                format!("cp.async.{cache}.shared.global.L2::128B [{}], [{}], {bytes}{read}", r(dst), r(src))
+            }
+            Instr::CopyCommit => "cp.async.commit_group".into(),
+            Instr::CopyWait { pending } => format!("cp.async.wait_group {pending}"),
+            Instr::Atomic { op, address, value } => {
+                let op = if *op == AtomicOp::Max { "max.u32" } else { "or.b32" };
+                format!("red.relaxed.gpu.global.{op} [{}], {}", r(address), raw(value))
             }
             Instr::AtomicAdd { dst, address, value } => {
                 format!("atom.acq_rel.gpu.global.add.u32 {}, [{}], {}", r(dst), r(address), raw(value))
@@ -80,21 +107,30 @@ impl Printer<'_> {
                 r(barrier),
                 raw(rank)
             ),
+            Instr::BarrierArriveAfterCopies { barrier } => {
+                format!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}]", r(barrier))
+            }
             Instr::BarrierExpect { barrier, bytes } => {
                 format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {}", r(barrier), raw(bytes))
             }
             Instr::BarrierWait { barrier, parity } => format!(
-                "wait{label}:\nmbarrier.try_wait.parity.shared::cta.b64 %done, [{}], {};\n@!%done bra wait{label}",
+                "wait{label}:\nmbarrier.{}.parity.shared::cta.b64 %done, [{}], {};\n@!%done bra wait{label}",
+                if self.kernel.header.target == Target::Sm90a { "try_wait" } else { "test_wait" },
                 r(barrier),
                 raw(parity)
             ),
-            Instr::TensorLoad { map, coordinates, dst, barrier, multicast } => {
-                let copy = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes";
-                let operands = format!("[{}], [%map{map}, {}], [{}]", r(dst), self.list(coordinates), r(barrier));
-                match multicast {
-                    None => format!("{copy} {operands}"),
-                    Some(ranks) => format!("mov.b16 %ranks, {ranks};\n{copy}.multicast::cluster {operands}, %ranks"),
+            Instr::TensorLoad { map, coordinates, dst, barrier, multicast, streaming } => {
+                let mut copy = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes".to_owned();
+                let mut operands = format!("[{}], [%map{map}, {}], [{}]", r(dst), self.list(coordinates), r(barrier));
+                if let Some(ranks) = multicast {
+                    copy = format!("mov.b16 %ranks, {ranks};\n{copy}.multicast::cluster");
+                    operands += ", %ranks";
                 }
+                if *streaming {
+                    copy = format!("createpolicy.fractional.L2::evict_first.b64 %policy, 1.0;\n{copy}.L2::cache_hint");
+                    operands += ", %policy";
+                }
+                format!("{copy} {operands}")
             }
             Instr::TensorStore { map, coordinates, src } => format!(
                 "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%map{map}, {}], [{}]",
@@ -110,10 +146,14 @@ impl Printer<'_> {
             Instr::StoreMatrices { address, src } => {
                 format!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {}", r(address), self.list(src))
             }
-            Instr::MmaF64 { dst, a, b, c } => {
-                let operands = [&dst[..], a, &[*b], c].map(|registers| self.list(registers));
-                format!("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {}", operands.join(", "))
+            Instr::LoadMatrices { dst, address, transposed } => {
+                let order = if *transposed { ".trans" } else { "" };
+                format!("ldmatrix.sync.aligned.m8n8.x4{order}.shared.b16 {}, [{}]", self.list(dst), r(address))
             }
+            Instr::Mma { input, dst, a, b, c } => {
+                self.mma([16, input.depth() as usize], input_names(*input), [dst, a, b, c])
+            }
+            Instr::MmaF64 { dst, a, b, c } => self.mma([4 * c.len(), 4 * b.len()], ["f64"; 2], [dst, a, b, c]),
             Instr::WgmmaFence => "wgmma.fence.sync.aligned".into(),
             Instr::Wgmma(wgmma) => self.wgmma(wgmma),
             Instr::WgmmaCommit => "wgmma.commit_group.sync.aligned".into(),
@@ -127,20 +167,44 @@ impl Printer<'_> {
     }
 
     fn access(&self, space: Space, registers: &[Reg]) -> String {
-        let space = if space == Space::Global { "global" } else { "shared" };
+        let space = space_name(space);
         let vector = if registers.len() > 1 { format!(".v{}", registers.len()) } else { String::new() };
         format!(".{space}{vector}.{}", untyped(self.width(registers[0])))
     }
 
+    fn mma(&self, [m, k]: [usize; 2], [input, sum]: [&str; 2], operands: [&[Reg]; 4]) -> String {
+        let operands = operands.map(|registers| self.list(registers)).join(", ");
+        format!("mma.sync.aligned.m{m}n8k{k}.row.col.{sum}.{input}.{input}.{sum} {operands}")
+    }
+
     fn wgmma(&self, wgmma: &Wgmma) -> String {
-        let (columns, input) = (2 * wgmma.accumulator.len(), name(wgmma.input));
+        let (n, k) = (2 * wgmma.accumulator.len(), wgmma.inputs[0].depth());
+        let [[left, sum], [right, _]] = wgmma.inputs.map(input_names);
         let [a, b, accumulate] = [wgmma.a, wgmma.b, wgmma.accumulate].map(|operand| self.operand(operand, Ty::U64));
-        format!(
-            "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{input}.{input} {}, {a}, {b}, {accumulate}, 1, 1, {}, {}",
-            self.list(&wgmma.accumulator),
-            u8::from(wgmma.a_transposed),
-            u8::from(wgmma.b_transposed)
-        )
+        // Floats take a sign for each operand, and those of 16 bits a layout as well.
+        let options = match wgmma.inputs[0] {
+            TensorInput::I8 => String::new(),
+            TensorInput::TF32 | TensorInput::E4M3 | TensorInput::E5M2 => ", 1, 1".into(),
+            _ => format!(", 1, 1, {}, {}", u8::from(wgmma.a_transposed), u8::from(wgmma.b_transposed)),
+        };
+        let sums = self.list(&wgmma.accumulator);
+        format!("wgmma.mma_async.sync.aligned.m64n{n}k{k}.{sum}.{left}.{right} {sums}, {a}, {b}, {accumulate}{options}")
+    }
+}
+
+fn space_name(space: Space) -> &'static str {
+    if space == Space::Global { "global" } else { "shared" }
+}
+
+/// The type of the factors, and that of their sums.
+fn input_names(input: TensorInput) -> [&'static str; 2] {
+    match input {
+        TensorInput::F16 => ["f16", "f32"],
+        TensorInput::BF16 => ["bf16", "f32"],
+        TensorInput::TF32 => ["tf32", "f32"],
+        TensorInput::E4M3 => ["e4m3", "f32"],
+        TensorInput::E5M2 => ["e5m2", "f32"],
+        TensorInput::I8 => ["s8", "s32"],
     }
 }
 
@@ -165,6 +229,10 @@ fn unary(op: UnaryOp, ty: Ty) -> String {
         UnaryOp::Abs => format!("abs.{}", name(ty)),
         UnaryOp::Not => format!("not.{}", untyped(ty.width())),
         UnaryOp::Sqrt => format!("sqrt.rn.{}", name(ty)),
+        UnaryOp::Exp2Approx => "ex2.approx.ftz.f32".into(),
+        UnaryOp::RecipApprox => "rcp.approx.ftz.f32".into(),
+        UnaryOp::TanhApprox => "tanh.approx.f32".into(),
+        UnaryOp::RoundToTf32 => "cvt.rna.tf32.f32".into(),
     }
 }
 

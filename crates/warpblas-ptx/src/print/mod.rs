@@ -37,6 +37,7 @@ impl<'a> Printer<'a> {
         let (kernel, header) = (self.kernel, &self.kernel.header);
         let target = match header.target {
             Target::Sm75 => "sm_75",
+            Target::Sm80 => "sm_80",
             Target::Sm90a => "sm_90a",
         };
         // 8.0 is the first version with wgmma, and every driver from CUDA 12.0 on reads it.
@@ -51,7 +52,7 @@ impl<'a> Printer<'a> {
         if header.cluster > 1 {
             writeln!(self.text, ".reqnctapercluster {}, 1, 1", header.cluster)?;
         }
-        writeln!(self.text, "{{\n.reg .pred %done;\n.reg .b16 %ranks;\n.reg .b32 %scratch;")?;
+        writeln!(self.text, "{{\n.reg .pred %done;\n.reg .b16 %ranks;\n.reg .b32 %scratch;\n.reg .b64 %policy;")?;
         for width in [Width::Pred, Width::B16, Width::B32, Width::B64] {
             writeln!(self.text, ".reg .{} {}<{}>;", untyped(width), prefix(width), self.counts[width as usize] + 1)?;
         }

@@ -112,7 +112,7 @@ impl Block<'_> {
             .map(|side| self.inputs[side].descriptors(tiles[side].offset(self.kernel.tile_offset(side, pair[side]))));
         for (slice, (a, b)) in a.into_iter().zip(b).enumerate() {
             let transposed = self.kernel.majors.map(|major| major == Major::MN);
-            sums.multiply::<H>([a, b], transposed, if slice == 0 { accumulate } else { val(true) });
+            sums.multiply([H::INPUT; 2], [a, b], transposed, if slice == 0 { accumulate } else { val(true) });
         }
     }
 

@@ -78,6 +78,7 @@ pub(super) fn tensor_map(matrix: &Operand, count: usize, box_rows: u32) -> Tenso
         strides: [pitch(matrix.rows, matrix.row_stride), pitch(count, batch_stride)],
         box_sizes: [CHUNK, box_rows, 1],
         swizzle: Swizzle::Bytes128,
+        rounds_to_tf32: false,
     }
 }
 

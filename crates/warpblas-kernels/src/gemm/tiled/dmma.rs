@@ -53,5 +53,6 @@ pub(super) fn multiply<F: Precision>(shape: Tiled, slices: [Shared; 2], totals: 
 
 /// `F` is `f64`; the cast is for the type checker.
 fn mma<F: Precision>(a: [Val<F>; 2], b: Val<F>, c: [Val<F>; 4]) -> [Val<F>; 4] {
-    mma_f64(a.map(Val::bitcast), b.bitcast(), c.map(Val::bitcast)).map(Val::bitcast)
+    let sums = mma_f64(&a.map(Val::bitcast), &[b.bitcast()], &c.map(Val::bitcast));
+    std::array::from_fn(|i| sums[i].bitcast())
 }
