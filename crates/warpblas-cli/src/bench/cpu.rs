@@ -47,7 +47,7 @@ pub fn measure<T: Real>(shape: Shape, rounds: usize) -> Outcome {
     })?;
     let kernels = blas.explain(|blas| gemm.call(blas))?;
     let note = Some(format!("against OpenBLAS, {}", crate::info::describe(blas.device())));
-    Ok(Measurement { ours, peer, kernels, peer_kernels: vec![name.into()], note })
+    Ok(Measurement { ours, peer, kernels, peer_kernels: vec![name.into()], note, errors: None })
 }
 
 fn load<T: Real>() -> Outcome<(CblasGemm<T>, &'static str)> {

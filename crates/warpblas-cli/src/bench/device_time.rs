@@ -9,6 +9,8 @@ use crate::trial::Trial;
 
 /// How long each side works in its turn.
 pub const SAMPLE: Duration = Duration::from_millis(20);
+/// The same in a sweep, which has many calls to get through.
+pub const SHORT_SAMPLE: Duration = Duration::from_millis(2);
 /// Shorter calls are replayed from a graph, or the host's time would be measured.
 const SHORT_CALL: f64 = 100e-6;
 const CALLS_PER_GRAPH: usize = 128;
@@ -37,12 +39,14 @@ pub fn measure(
         side.seconds = turns[1..].iter().map(Turn::seconds_per_call).collect::<Result<_>>()?;
     }
 
+    let peer_error = peer.as_ref().map(|peer| peer.error);
     let (peer, peer_kernels) = peer.map(|peer| (peer.seconds, peer.kernels)).unwrap_or_default();
     let measurement = |side: Side| Measurement {
         ours: side.seconds,
         peer: peer.clone(),
         kernels: side.kernels,
         peer_kernels: peer_kernels.clone(),
+        errors: peer_error.map(|peer| [side.error, peer]),
         note: replayed.then(|| "replayed from a graph".into()),
     };
     Ok(ours.into_iter().map(|side| side.map(measurement)).collect())
@@ -51,6 +55,7 @@ pub fn measure(
 struct Side {
     blas: Handle,
     kernels: Vec<String>,
+    error: f64,
     /// Roughly the seconds of one call.
     estimate: f64,
     /// A graph, and the calls in it.
@@ -68,8 +73,8 @@ impl Side {
         if let Some(part) = forced.filter(|part| !kernels.iter().any(|name| name.contains(part))) {
             return Err(Missing::NotRun(format!("no kernel named like {part} can run it")));
         }
-        trial.check(&blas)?;
-        let mut side = Self { blas, kernels, estimate: 0.0, graph: None, repeats: 2, seconds: Vec::new() };
+        let error = trial.check(&blas)?;
+        let mut side = Self { blas, kernels, error, estimate: 0.0, graph: None, repeats: 2, seconds: Vec::new() };
         side.estimate = side.queue_turn(trial)?.seconds_per_call()?;
         Ok(side)
     }

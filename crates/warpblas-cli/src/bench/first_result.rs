@@ -39,7 +39,7 @@ pub fn measure(device: &Device, rounds: usize) -> Outcome<[Measurement; 2]> {
     Ok([0, 1].map(|run| {
         let [ours, peer] = sides.each_ref().map(|side| side.iter().map(|runs| runs[run].seconds).collect());
         let [kernels, peer_kernels] = sides.each_ref().map(|side| side[0][run].kernels.clone());
-        Measurement { ours, peer, kernels, peer_kernels, note: None }
+        Measurement { ours, peer, kernels, peer_kernels, ..Measurement::default() }
     }))
 }
 

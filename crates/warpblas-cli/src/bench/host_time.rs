@@ -26,7 +26,7 @@ pub fn measure(blas: &Handle, shape: Shape, rounds: usize) -> Outcome {
         Ok(if is_ours { time_turn(blas, gemm.bind(blas)?)? } else { cublas.time_turn(&mut gemm)? })
     })?;
     let kernels = blas.explain(|blas| gemm.call(blas))?;
-    Ok(Measurement { ours, peer, kernels, peer_kernels: vec!["cublasGemmEx".into()], note: None })
+    Ok(Measurement { ours, peer, kernels, peer_kernels: vec!["cublasGemmEx".into()], ..Measurement::default() })
 }
 
 /// The seconds per call, without the waits.

@@ -14,6 +14,8 @@ pub struct Measurement {
     pub peer: Vec<f64>,
     pub kernels: Vec<String>,
     pub peer_kernels: Vec<String>,
+    /// Of a sample of our result and of the peer's: the norm of the error over the sample's own.
+    pub errors: Option<[f64; 2]>,
     /// What else a reader must know to interpret the figures.
     pub note: Option<String>,
 }

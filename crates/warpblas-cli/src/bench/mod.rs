@@ -8,33 +8,54 @@ mod measurement;
 mod report;
 mod rows;
 mod size;
+mod sweep;
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use warpblas::{Device, Engine, Handle, Stream, internal};
 
 use self::measurement::{Measurement, Missing, Outcome};
 use self::report::{Line, Table};
-use self::rows::{Method, Row};
+use self::rows::{Method, OnDevice, Row};
 use crate::Result;
 use crate::output::{Destination, say};
+use crate::trial::Case;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the rows whose names contain one of these, such as `A/` or `bf16`
     filter: Vec<String>,
+    /// Time this product, such as "bf16 TN 4096x16x4096" or "f32 NN 8x8x8 batch=1000 math=fast"
+    #[arg(long, value_name = "PRODUCT", value_parser = |text: &str| format!("gemm {text}").parse::<Case>())]
+    gemm: Vec<Case>,
+    /// Time this call of any routine, such as "trsm f64 LUTN 512x64" or "dot c32 1000 inc=2"
+    #[arg(long, value_name = "CALL")]
+    case: Vec<Case>,
+    /// Time calls drawn at random from this seed, and hold the worst to the floor
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["filter", "gemm", "case"])]
+    sweep: Option<u64>,
+    /// Draw one kind of call only
+    #[arg(long, value_name = "KIND", requires = "sweep")]
+    only: Option<sweep::Kind>,
+    /// How many calls to draw
+    #[arg(long, value_name = "N", default_value_t = 200, requires = "sweep", value_parser = clap::value_parser!(u16).range(1..))]
+    count: u16,
+    /// Print the names of the rows, and run none
+    #[arg(long, conflicts_with = "json")]
+    list: bool,
     /// Also write the results, with every sample, to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// The GPU to time: cuda or cuda:N [default: WARPBLAS_DEVICE, or else the first]
     #[arg(long)]
     device: Option<String>,
-    /// How many turns each side gets
-    #[arg(long, value_name = "N", default_value_t = 11, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
+    /// How many turns each side gets [default: 11, or 3 in a sweep]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
     /// A program that calls gemm, for the row that measures its size
     #[arg(long, value_name = "PATH")]
     program: Option<PathBuf>,
@@ -43,16 +64,36 @@ pub struct Args {
     force: Vec<String>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let selected = |row: &Row| args.filter.is_empty() || args.filter.iter().any(|part| row.name.contains(part));
-    let rows: Vec<Row> = rows::all().into_iter().filter(selected).collect();
-    if rows.is_empty() {
-        return Err(format!("no row's name contains {}; try A/, bf16 or cpu", args.filter.join(" or ")).into());
+impl Args {
+    fn rows(&self) -> Result<Vec<Row>> {
+        let cases = match self.sweep {
+            Some(seed) => sweep::draw(seed, self.only, self.count.into()),
+            None => [&self.gemm[..], &self.case].concat(),
+        };
+        let mut rows = rows::all();
+        if let Some(part) = self.filter.iter().find(|part| !rows.iter().any(|row| row.name.contains(*part))) {
+            return Err(format!("no row's name contains {part}; `warpblas bench --list` shows them").into());
+        }
+        if !self.filter.is_empty() || !cases.is_empty() {
+            rows.retain(|row| self.filter.iter().any(|part| row.name.contains(part)));
+        }
+        rows.extend(cases.into_iter().map(Row::unlisted));
+        Ok(rows)
     }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let rows = args.rows()?;
+    if args.list {
+        return rows.iter().try_for_each(|row| say(&row.name)).map(|()| ExitCode::SUCCESS);
+    }
+    let (rounds, sample) =
+        if args.sweep.is_some() { (3, device_time::SHORT_SAMPLE) } else { (11, device_time::SAMPLE) };
     let json = args.json.as_deref().map(Destination::new).transpose()?;
     let bench = Bench {
         device: crate::open_device(args.device.as_deref())?,
-        rounds: args.rounds.into(),
+        rounds: args.rounds.unwrap_or(rounds).into(),
+        sample,
         program: args.program,
         forced: args.force.into_iter().map(|part| &*part.leak()).collect(),
         first_results: OnceCell::new(),
@@ -76,6 +117,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(json) = json {
         json.write(&[report::json(&bench.device, &lines)?.as_bytes(), b"\n"])?;
     }
+    if args.sweep.is_some() {
+        say(report::sweep_summary(&table, &lines))?;
+    }
     say(report::summary(&lines))?;
     Ok(if lines.iter().any(Line::failed) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -83,6 +127,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 struct Bench {
     device: Device,
     rounds: usize,
+    /// The length of a turn on the GPU.
+    sample: Duration,
     program: Option<PathBuf>,
     forced: Vec<&'static str>,
     /// With a cold and a warm cache. The processes of one row fill the cache for the other.
@@ -93,7 +139,7 @@ impl Bench {
     /// The row's own line, and one for each forced kernel if it times kernels.
     fn measure(&self, row: &Row) -> Vec<(Option<&'static str>, Outcome)> {
         let outcome = match &row.method {
-            Method::DeviceTime { build, copies, has_peer } => match self.device_time(build, *copies, *has_peer) {
+            Method::DeviceTime(call) => match self.device_time(call) {
                 Ok(outcomes) => return self.variants().zip(outcomes).collect(),
                 Err(missing) => Err(missing),
             },
@@ -114,18 +160,24 @@ impl Bench {
         [None].into_iter().chain(self.forced.iter().copied().map(Some))
     }
 
-    fn device_time(&self, build: &rows::Build, copies: usize, has_peer: bool) -> Outcome<Vec<Outcome>> {
+    fn device_time(&self, call: &OnDevice) -> Outcome<Vec<Outcome>> {
         let ours = self.native()?;
-        let peer = has_peer.then(|| cublas_beside(&ours)).transpose()?;
-        let variants: Vec<_> = self.variants().collect();
-        device_time::measure(
-            &mut *build(&ours, copies)?,
-            &ours,
-            &variants,
-            peer.as_ref(),
-            self.rounds,
-            device_time::SAMPLE,
-        )
+        let peer = call.has_peer.then(|| cublas_beside(&ours)).transpose()?;
+        let mut trial = (call.build)(&ours)?;
+        if let Some(peer) = &peer {
+            // The cuBLAS engine leaves some work to our kernels, and that time is not cuBLAS's.
+            let names = peer.explain(|peer| trial.call(peer))?;
+            if let Some(kernel) = names.iter().find(|name| !name.starts_with("cublas")) {
+                return Err(Missing::not_run(format_args!("the cuBLAS engine would run our {kernel} for it")));
+            }
+        }
+        let variants: Vec<_> = self.variants().map(|forced| forced.or(call.forced)).collect();
+        let mut lines = device_time::measure(&mut *trial, &ours, &variants, peer.as_ref(), self.rounds, self.sample)?;
+        // A kernel that the row itself names is not optional.
+        if let Err(Missing::NotRun(why)) = &lines[0] {
+            lines[0] = Err(Missing::Failed(why.clone()));
+        }
+        Ok(lines)
     }
 
     /// Our engine, if the device is a real GPU.

@@ -4,7 +4,7 @@ use serde::Serialize;
 use warpblas::{Device, internal};
 
 use super::measurement::{Measurement, Missing, Outcome, Spread};
-use super::rows::{MIB, Row, Target, Work};
+use super::rows::{FLOOR, MIB, Row, Target, Work};
 use crate::output::{duration, rate};
 use crate::{Result, info};
 
@@ -23,6 +23,7 @@ pub struct Line {
     /// Of the peer's sample over ours, round by round.
     ratio: Option<Spread>,
     share_of_limit: Option<f64>,
+    bounds_error: bool,
     samples: Measurement,
 }
 
@@ -53,7 +54,9 @@ impl Line {
             Target::RatioOrRate(ratio, rate) => reaches_ratio(ratio) || reaches_rate(rate),
             Target::Size(most) => ours.is_some_and(|ours| ours.median <= most),
         };
+        let is_as_accurate = samples.errors.is_some_and(|[ours, peer]| ours <= peer);
         let (verdict, reason) = match outcome {
+            Ok(_) if row.bounds_error && !is_as_accurate => (Verdict::Missed, None),
             Ok(_) if meets(row.goal) => (Verdict::Goal, None),
             Ok(_) if meets(row.must) => (Verdict::Must, None),
             Ok(_) => (Verdict::Missed, None),
@@ -74,6 +77,7 @@ impl Line {
             peer,
             ratio,
             share_of_limit,
+            bounds_error: row.bounds_error,
             samples,
         }
     }
@@ -101,9 +105,10 @@ impl Line {
             });
         }
         parts.extend(self.samples.note.iter().map(|note| format!("({note})")));
-        // The cuBLAS engine leaves some work to our kernels, and that time is not cuBLAS's.
-        let borrowed = self.samples.peer_kernels.iter().filter(|name| !name.contains("blas")).count();
-        parts.extend((borrowed > 0).then(|| format!("(the peer also ran {borrowed} of our kernels)")));
+        if let Some([ours, peer]) = self.samples.errors.filter(|_| self.bounds_error) {
+            let relation = if ours <= peer { "at most" } else { "MORE than" };
+            parts.push(format!("(error {ours:.2e}, {relation} the peer's {peer:.2e})"));
+        }
         parts.join(" ")
     }
 }
@@ -127,7 +132,7 @@ impl Table {
         let mut machine = vec![format!("{device}: {}", info::describe(device))];
         machine.extend(info::driver_version().map(|version| format!("driver for {version}")));
         machine.extend(internal::cublas_version().map(|version| format!("cublas: {version}")));
-        let titles = ["row", "ours", "peer", "ratio (quartiles)", "must", "goal", "meets", "limit", "kernels"];
+        let titles = ["row", "time", "ours", "peer", "ratio (quartiles)", "must", "goal", "meets", "limit", "kernels"];
         format!("{}\n\n{}", machine.join("; "), self.columns(titles))
     }
 
@@ -154,13 +159,15 @@ impl Table {
         });
         let share = line.share_of_limit.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
         let (ours, peer) = (line.figure(line.ours), line.figure(line.peer));
-        self.columns([&line.name, &ours, &peer, &ratio, &must, &goal, meets, &share, &line.remarks()])
+        let time =
+            line.ours.filter(|_| !matches!(line.work, Work::Size)).map_or("-".into(), |ours| duration(ours.median));
+        self.columns([&line.name, &time, &ours, &peer, &ratio, &must, &goal, meets, &share, &line.remarks()])
     }
 
-    fn columns(&self, [name, ours, peer, ratio, must, goal, meets, share, kernels]: [&str; 9]) -> String {
+    fn columns(&self, [name, time, ours, peer, ratio, must, goal, meets, share, kernels]: [&str; 10]) -> String {
         let width = self.name_width;
         format!(
-            "{name:<width$}  {ours:>13}  {peer:>13}  {ratio:<19}  {must:>14}  {goal:>9}  {meets:<5}  {share:>5}  {kernels}"
+            "{name:<width$}  {time:>9}  {ours:>13}  {peer:>13}  {ratio:<19}  {must:>14}  {goal:>9}  {meets:<5}  {share:>5}  {kernels}"
         )
     }
 }
@@ -170,6 +177,27 @@ pub fn summary(lines: &[Line]) -> String {
         [Verdict::Goal, Verdict::Must, Verdict::Missed, Verdict::NotRun, Verdict::Failed]
             .map(|verdict| lines.iter().filter(|line| line.verdict == verdict).count());
     format!("\n{goal} at the goal, {must} at the must, {missed} below it, {not_run} not run, {failed} failed")
+}
+
+/// The worst lines of a sweep, and how it stands to the floor.
+pub fn sweep_summary(table: &Table, lines: &[Line]) -> String {
+    let mut timed: Vec<_> = lines.iter().filter_map(|line| Some((line.ratio?.median, line))).collect();
+    timed.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let Some(&(worst, _)) = timed.first() else { return "\nno case was timed".into() };
+    let mean = (timed.iter().map(|(ratio, _)| ratio.ln()).sum::<f64>() / timed.len() as f64).exp();
+    let shown = lines.iter().filter(|line| line.failed()).chain(timed.iter().take(15).map(|(_, line)| *line));
+    let shown: Vec<_> = shown.map(|line| table.line(line)).collect();
+    let [must, goal] = FLOOR.map(|floor| match timed.iter().filter(|(ratio, _)| *ratio < floor).count() {
+        0 if lines.iter().any(Line::failed) => format!("{floor} is not met, as a case failed"),
+        0 => format!("{floor} is met"),
+        under => format!("{floor} is missed by {under}"),
+    });
+    format!(
+        "\nThe worst, each of which --case reruns:\n{}\n\n{} cases timed: geometric mean {mean:.3}, worst {worst:.3}; \
+         the must of {must}; the goal of {goal}",
+        shown.join("\n"),
+        timed.len()
+    )
 }
 
 pub fn json(device: &Device, lines: &[Line]) -> Result<String> {
@@ -189,6 +217,29 @@ mod tests {
     use crate::bench::rows;
 
     #[test]
+    fn a_larger_error_misses_a_row_that_bounds_it() {
+        let row = rows::all().into_iter().find(|row| row.bounds_error).unwrap();
+        let line = |errors| {
+            let samples = Measurement { ours: vec![1.0], peer: vec![9.0], errors, ..Measurement::default() };
+            Line::new(&row, None, Ok(samples), &Device::cpu())
+        };
+        assert_eq!(line(Some([1e-7, 2e-7])).verdict, Verdict::Goal);
+        assert_eq!(line(Some([3e-7, 2e-7])).verdict, Verdict::Missed);
+        assert!(line(Some([3e-7, 2e-7])).remarks().contains("3.00e-7, MORE than the peer's 2.00e-7"));
+    }
+
+    #[test]
+    fn a_sweep_is_held_to_the_floor() {
+        let row = Row::unlisted("dot f32 9".parse().unwrap());
+        let lines = [4.0, 0.8, 2.5].map(|peer| {
+            let samples = Measurement { ours: vec![1.0], peer: vec![peer], ..Measurement::default() };
+            Line::new(&row, None, Ok(samples), &Device::cpu())
+        });
+        let summary = sweep_summary(&Table::new(&[], &[]), &lines);
+        assert!(summary.ends_with("mean 2.000, worst 0.800; the must of 0.6 is met; the goal of 1 is missed by 1"));
+    }
+
+    #[test]
     fn the_ratio_is_the_peers_time_over_ours() {
         let (rows, device) = (rows::all(), Device::open("emu:sm90").unwrap());
         let line = |ours: f64| {
@@ -203,7 +254,7 @@ mod tests {
         let text = Table::new(&rows, &[]).line(&line(180e-6));
         assert_eq!(
             text.split_whitespace().collect::<Vec<_>>().join(" "),
-            "A/gemm bf16 NN 4096x4096x4096 763.5 TFLOP/s 687.2 TFLOP/s 1.111 (1.111-1.111) 0.97 1.05 goal 97% pack x2 tile"
+            "A/gemm bf16 NN 4096x4096x4096 180.00 us 763.5 TFLOP/s 687.2 TFLOP/s 1.111 (1.111-1.111) 0.97 1.05 goal 97% pack x2 tile"
         );
     }
 }

@@ -8,7 +8,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use warpblas::{Complex, Element, Engine, Handle, Stream, bf16, f16};
+use warpblas::{Complex, Element, Engine, Handle, MathMode, Stream, bf16, f16};
 
 use self::files::Product;
 use crate::Result;
@@ -41,6 +41,9 @@ pub struct Args {
     /// auto, native or cublas
     #[arg(long, default_value_t)]
     engine: Engine,
+    /// default, pedantic (no tensor cores) or fast (may round f32 to TF32)
+    #[arg(long, value_name = "MODE", default_value = "default", value_parser = crate::trial::case::math_mode)]
+    math: MathMode,
     /// Use the transpose of A
     #[arg(long)]
     transpose_a: bool,
@@ -68,6 +71,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         _ => unreachable!("the parser requires both operands and the output"),
     };
     let blas = Handle::on_stream(Stream::new(&crate::open_device(args.device.as_deref())?)?, args.engine)?;
+    let blas = blas.with_math_mode(args.math);
     let run = match dtype {
         Dtype::F16 => Job::run::<f16>,
         Dtype::Bf16 => Job::run::<bf16>,

@@ -4,8 +4,10 @@ use std::fmt;
 
 use warpblas::{Element, Handle, Layout, Vector};
 
-use super::noise::{Fill, Noise};
-use super::oracle::{self, Sum};
+use super::case::Case;
+use super::definition::Definition;
+use super::noise::Fill;
+use super::sample::fetching;
 use super::{Trial, scalar};
 use crate::Result;
 
@@ -41,13 +43,13 @@ impl fmt::Display for Shape {
     }
 }
 
-/// `c = a b`.
+/// `c = a b`, with its operands in the open for those who call another library or time the host.
 pub struct Gemm<T> {
     pub shape: Shape,
     pub a: Vector<T>,
     pub b: Vector<T>,
     pub c: Vector<T>,
-    noise: [Noise<T>; 2],
+    definition: Definition,
     fill: Fill,
 }
 
@@ -58,19 +60,18 @@ impl<T: Element> Gemm<T> {
             rows.checked_mul(cols).ok_or_else(|| format!("a {rows}x{cols} matrix is more than any memory holds"))
         };
         let lens = [count(m, k)?, count(k, n)?, count(m, n)?];
-        let noise = [Noise::normal(1, lens[0]), Noise::normal(2, lens[1])];
-        let (a, b) = (noise[0].vector(blas, lens[0], fill)?, noise[1].vector(blas, lens[1], fill)?);
-        Ok(Self { shape, a, b, c: Vector::zeros(blas, lens[2])?, noise, fill })
+        let c = Vector::zeros(blas, lens[2])?;
+        let case = Case { math: blas.math_mode(), ..format!("gemm {} {shape}", T::NAME).parse()? };
+        let definition = Definition::new::<T>(case);
+        let [a, b] = [0, 1].map(|operand| definition.noise[operand].vector(blas, lens[operand], fill));
+        Ok(Self { shape, a: a?, b: b?, c, definition, fill })
     }
 
     /// [`Trial::check`] for another way to make the product, which is ordered with the work of `blas`.
-    pub fn check_with(&mut self, blas: &Handle, multiply: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        Noise::poison(self.c.len()).write(blas, &mut self.c, self.fill)?;
+    pub fn check_with(&mut self, blas: &Handle, multiply: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<f64> {
+        self.definition.noise[2].write(blas, self.c.view_mut(), self.fill)?;
         multiply(self)?;
-        let (Shape { m, n, k, .. }, [left, right], [a, b]) = (self.shape, self.shape.factors(), &self.noise);
-        oracle::check_sample(blas, self.c.view().as_matrix(Layout::col_major(m, n))?, false, &|column, i, j| {
-            (0..k).map(|l| a.element(left, i, l) * b.element(right, l, j)).collect::<Sum>().check(column[i])
-        })
+        self.definition.judge(2, &fetching(blas, self.c.view()))
     }
 
     /// The product as a closure whose views are ready, so that it spends no time but the routine's.
@@ -88,7 +89,7 @@ impl<T: Element> Trial for Gemm<T> {
         self.bind(blas)?()
     }
 
-    fn check(&mut self, blas: &Handle) -> Result<()> {
+    fn check(&mut self, blas: &Handle) -> Result<f64> {
         self.check_with(blas, &mut |gemm| Ok(gemm.call(blas)?))
     }
 }

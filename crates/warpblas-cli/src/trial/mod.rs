@@ -1,18 +1,19 @@
 //! Calls on random operands whose results can be checked, for `bench` and `matmul --random`.
 
-pub mod formula;
+mod call;
+pub mod case;
+mod definition;
 mod gemm;
 mod noise;
 mod oracle;
-mod reduction;
-mod triangular;
+mod prepared;
+mod sample;
 
 use warpblas::{Element, Handle};
 
+pub use self::case::Case;
 pub use self::gemm::{Gemm, Shape};
 pub use self::noise::Fill;
-pub use self::reduction::Reduction;
-pub use self::triangular::Triangular;
 use crate::Result;
 
 /// A routine with its operands on a device.
@@ -21,8 +22,8 @@ pub trait Trial {
     fn call(&mut self, blas: &Handle) -> warpblas::Result<()>;
 
     /// Resets the output, with NaN if the routine does not read it, makes the call, and compares a sample of
-    /// the result with f64 arithmetic on the host.
-    fn check(&mut self, blas: &Handle) -> Result<()>;
+    /// the result with f64 arithmetic on the host. It returns the norm of the sample's error over the sample's own.
+    fn check(&mut self, blas: &Handle) -> Result<f64>;
 
     /// Queues the restoring of operands that repeated calls would drive out of range.
     fn refresh(&mut self, _blas: &Handle) -> warpblas::Result<()> {
@@ -33,21 +34,4 @@ pub trait Trial {
 /// An alpha or a beta.
 pub fn scalar<T: Element>(value: f64) -> T::Scalar {
     T::Scalar::from_c64(value.into())
-}
-
-/// Equal sets of operands, which calls use in turn.
-struct Rotation<S> {
-    sets: Vec<S>,
-    turn: usize,
-}
-
-impl<S> Rotation<S> {
-    fn new(copies: usize, mut make: impl FnMut() -> warpblas::Result<S>) -> warpblas::Result<Self> {
-        Ok(Self { sets: (0..copies).map(|_| make()).collect::<warpblas::Result<_>>()?, turn: 0 })
-    }
-
-    fn next(&mut self) -> &mut S {
-        self.turn = (self.turn + 1) % self.sets.len();
-        &mut self.sets[self.turn]
-    }
 }

@@ -1,12 +1,11 @@
 //! Large random operands that are cheap to make, and that the host knows without a copy.
 
+use std::sync::OnceLock;
+
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
-use warpblas::{Complex, Element, Handle, Layout, Result, Vector, VectorRef};
-
-/// A prime, so that no two rows or columns of a matrix of ordinary size are alike.
-const PERIOD: usize = 262_139;
+use warpblas::{Complex, Element, Handle, Result, Vector, VectorMut, VectorRef};
 
 /// How values are repeated through a device's memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,59 +17,63 @@ pub enum Fill {
 }
 
 /// An endless sequence that repeats one run of values.
-pub struct Noise<T>(Vec<T>);
+pub struct Noise(Vec<Complex<f64>>);
 
-impl<T: Element> Noise<T> {
-    /// Standard normal values, of which at most `len` will be used.
-    pub fn normal(seed: u64, len: usize) -> Self {
-        let mut random = SmallRng::seed_from_u64(seed);
-        let value = |_| T::from_c64(Complex::new(random.sample(StandardNormal), random.sample(StandardNormal)));
-        Self((0..len.clamp(1, PERIOD)).map(value).collect())
+impl Noise {
+    /// A prime, so that no two rows or columns of a matrix of ordinary size are alike.
+    pub const PERIOD: usize = 262_139;
+
+    /// Normal values that `T` holds, of which at most `len` will be used. Each of three operands has its own.
+    pub fn normal<T: Element>(operand: usize, len: usize, deviation: f64) -> Self {
+        Self::rounded(operand, len, &|value| T::from_c64(value * deviation).to_c64())
+    }
+
+    /// Standard normal values after `round`.
+    pub fn rounded(operand: usize, len: usize, round: &dyn Fn(Complex<f64>) -> Complex<f64>) -> Self {
+        static RUNS: [OnceLock<Vec<Complex<f64>>>; 3] = [const { OnceLock::new() }; 3];
+        let run = RUNS[operand].get_or_init(|| {
+            let mut random = SmallRng::seed_from_u64(operand as u64);
+            (0..Self::PERIOD)
+                .map(|_| Complex::new(random.sample(StandardNormal), random.sample(StandardNormal)))
+                .collect()
+        });
+        Self(run.iter().take(len.max(1)).copied().map(round).collect())
     }
 
     /// NaNs, which show what a routine has failed to write.
     pub fn poison(len: usize) -> Self {
-        Self(vec![T::from_c64(f64::NAN.into()); len.clamp(1, PERIOD)])
-    }
-
-    pub fn scaled(self, factor: f64) -> Self {
-        Self(self.0.into_iter().map(|value| T::from_c64(value.to_c64() * factor)).collect())
-    }
-
-    pub fn period(&self) -> usize {
-        self.0.len()
+        Self(vec![f64::NAN.into(); len.clamp(1, Self::PERIOD)])
     }
 
     pub fn at(&self, index: usize) -> Complex<f64> {
-        self.0[index % self.0.len()].to_c64()
-    }
-
-    /// An element of the matrix that `layout`, whose strides are positive, picks from these values.
-    pub fn element(&self, layout: Layout, row: usize, col: usize) -> Complex<f64> {
-        self.at(row * layout.row_stride() as usize + col * layout.col_stride() as usize)
+        self.0[index % Self::PERIOD]
     }
 
     /// The first `len` values, on the device.
-    pub fn vector(&self, blas: &Handle, len: usize, fill: Fill) -> Result<Vector<T>> {
+    pub fn vector<T: Element>(&self, blas: &Handle, len: usize, fill: Fill) -> Result<Vector<T>> {
         let mut vector = Vector::zeros(blas, len)?;
-        self.write(blas, &mut vector, fill)?;
+        self.write(blas, vector.view_mut(), fill)?;
         Ok(vector)
     }
 
-    pub fn write(&self, blas: &Handle, vector: &mut Vector<T>, fill: Fill) -> Result<()> {
-        let mut written = 0;
-        while written < vector.len() {
-            let (done, rest) = vector.view_mut().split_at(written)?;
-            if written == 0 || fill == Fill::Uploads {
-                let count = self.0.len().min(rest.len());
-                blas.upload(VectorRef::from_slice(&self.0[..count]), rest.slice(..count)?)?;
-                written += count;
-            } else {
-                let count = written.min(rest.len());
-                blas.copy(done.view().slice(..count)?, rest.slice(..count)?)?;
-                written += count;
-            }
+    pub fn write<T: Element>(&self, blas: &Handle, mut vector: VectorMut<'_, T>, fill: Fill) -> Result<()> {
+        let run: Vec<T> = self.0.iter().copied().map(T::from_c64).collect();
+        let uploaded = if fill == Fill::Uploads { vector.len() } else { vector.len().min(run.len()) };
+        for start in (0..uploaded).step_by(run.len()) {
+            let count = run.len().min(uploaded - start);
+            blas.upload(VectorRef::from_slice(&run[..count]), vector.reborrow().slice(start..start + count)?)?;
         }
-        Ok(())
+        repeat(blas, vector, uploaded)
     }
+}
+
+/// Fills `vector` with copies of its first `written` elements.
+pub fn repeat<T: Element>(blas: &Handle, mut vector: VectorMut<'_, T>, mut written: usize) -> Result<()> {
+    while written < vector.len() {
+        let (done, rest) = vector.reborrow().split_at(written)?;
+        let count = written.min(rest.len());
+        blas.copy(done.view().slice(..count)?, rest.slice(..count)?)?;
+        written += count;
+    }
+    Ok(())
 }

@@ -1,13 +1,8 @@
 //! Right answers in f64, with the error that the library's accuracy contract allows.
 
-use std::ops::Range;
+use warpblas::{Complex, MathMode};
 
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
-use rayon::prelude::*;
-use warpblas::{Complex, Element, Handle, MatrixRef};
-
-use crate::Result;
+use crate::array::Dtype;
 
 /// For longer sums the worst-case bound would pass anything. They are added in a tree, and get the bound of its depth.
 const LONG_SUM: usize = 1 << 16;
@@ -16,10 +11,43 @@ const TREE_DEPTH: usize = 1 << 10;
 /// A sum of products, with Kahan's compensation.
 #[derive(Clone, Copy, Default)]
 pub struct Sum {
-    value: Complex<f64>,
+    pub value: Complex<f64>,
     excess: Complex<f64>,
     magnitude: f64,
     terms: usize,
+}
+
+/// The relative errors of a computation.
+#[derive(Clone, Copy)]
+pub struct Precision {
+    /// Of a term, from rounding its factors.
+    pub term: f64,
+    /// Of one addition.
+    pub sum: f64,
+    /// Of storing the result.
+    pub result: f64,
+    /// The absolute error of storing a tiny one.
+    pub underflow: f64,
+}
+
+impl Precision {
+    pub fn of(dtype: Dtype, math: MathMode) -> Self {
+        let (sum, result) = match dtype {
+            Dtype::Bf16 => (-24, -8),
+            Dtype::F16 => (-24, -11),
+            Dtype::F32 | Dtype::C32 => (-24, -24),
+            Dtype::F64 | Dtype::C64 => (-53, -53),
+        };
+        // Twice the usual bound, since tensor cores truncate, and thrice that for complex numbers.
+        let factor = if dtype.is_complex() { 6.0 } else { 2.0 };
+        let is_tf32 = math == MathMode::Fast && result == -24;
+        Self {
+            term: if is_tf32 { factor * 2f64.powi(-10) } else { 0.0 },
+            sum: factor * 2f64.powi(sum),
+            result: 2f64.powi(result),
+            underflow: if dtype == Dtype::F16 { 2f64.powi(-25) } else { 0.0 },
+        }
+    }
 }
 
 impl FromIterator<Complex<f64>> for Sum {
@@ -36,70 +64,28 @@ impl Sum {
         Self { value, excess, magnitude: self.magnitude + term.l1_norm(), terms: self.terms + 1 }
     }
 
+    /// A sum that stands for one of so many terms.
+    pub fn of_length(self, terms: usize) -> Self {
+        Self { terms, ..self }
+    }
+
     /// The root of a sum of squares, whose relative error is no larger.
     pub fn sqrt(self) -> Self {
         Self { value: self.value.sqrt(), magnitude: self.magnitude.sqrt(), ..self }
     }
 
-    /// Refuses a value that `T`'s arithmetic cannot give for this sum.
-    pub fn check<T: Element>(self, found: T) -> Result<(), String> {
-        // Twice the usual bound, since tensor cores truncate, and thrice that for complex numbers.
-        let factor = if size_of::<T>() > size_of::<T::Real>() { 6.0 } else { 2.0 };
+    /// The error of `found`. It refuses a value that such arithmetic cannot give for this sum.
+    pub fn check(self, found: Complex<f64>, precision: Precision) -> Result<f64, String> {
         let depth = if self.terms > LONG_SUM { TREE_DEPTH } else { self.terms };
-        let summing = factor * (depth + 8) as f64 * roundoff::<T::Real>() * self.magnitude;
-        let underflow = if T::NAME == "f16" { 2f64.powi(-25) } else { 0.0 };
-        let bound = summing + roundoff::<T>() * (self.value.norm() + summing) + underflow;
-        if bound.is_finite() && (found.to_c64() - self.value).norm() <= bound {
-            return Ok(());
+        let summing = (precision.term + (depth + 8) as f64 * precision.sum) * self.magnitude;
+        let bound = summing + precision.result * (self.value.norm() + summing) + precision.underflow;
+        let error = (found - self.value).norm();
+        if bound.is_finite() && error <= bound {
+            return Ok(error);
         }
-        Err(format!("{found} should equal {}", T::from_c64(self.value)))
+        let [found, right] = [found, self.value].map(|z| if z.im == 0.0 { z.re.to_string() } else { z.to_string() });
+        Err(format!("{found} should equal {right}"))
     }
-}
-
-fn roundoff<T: Element>() -> f64 {
-    2f64.powi(match T::NAME {
-        "bf16" => -8,
-        "f16" => -11,
-        "f32" | "c32" => -24,
-        _ => -53,
-    })
-}
-
-/// The first and last of `range`, and one index from each of `stripes` equal parts.
-fn spread_over(range: Range<usize>, stripes: usize, random: &mut SmallRng) -> Vec<usize> {
-    let (width, end) = (range.len().div_ceil(stripes).max(1), range.end);
-    let inside = range.clone().step_by(width).map(|start| random.random_range(start..end.min(start + width)));
-    let mut indices: Vec<_> = range.clone().take(1).chain(inside).chain(range.last()).collect();
-    indices.dedup();
-    indices
-}
-
-/// Judges the element at a row and a column, given that whole column.
-pub type Judge<'a, T> = dyn Fn(&[T], usize, usize) -> Result<(), String> + Sync + 'a;
-
-/// Downloads columns from all over `result`, or over its `lower` triangle, and judges any NaN and a sample of the rest.
-pub fn check_sample<T: Element>(
-    blas: &Handle,
-    result: MatrixRef<'_, T>,
-    lower: bool,
-    judge: &Judge<'_, T>,
-) -> Result<()> {
-    let mut random = SmallRng::seed_from_u64(0);
-    let cols = spread_over(0..result.cols(), 64, &mut random);
-    let mut samples = Vec::new();
-    for &col in &cols {
-        let column = result.col(col)?.to_vec(blas)?;
-        let rows = if lower { col } else { 0 }..column.len();
-        let poisoned = rows.clone().find(|&row| column[row].to_c64().is_nan());
-        let rows: Vec<_> = poisoned.into_iter().chain(spread_over(rows, 256 / cols.len(), &mut random)).collect();
-        samples.push((col, column, rows));
-    }
-    let elements: Vec<_> =
-        samples.iter().flat_map(|(col, column, rows)| rows.iter().map(move |&row| (&column[..], row, *col))).collect();
-    let fault = elements.par_iter().find_map_first(|&(column, row, col)| {
-        judge(column, row, col).err().map(|fault| format!("wrong result at ({row}, {col}): {fault}"))
-    });
-    fault.map_or(Ok(()), |fault| Err(fault.into()))
 }
 
 #[cfg(test)]
@@ -109,8 +95,16 @@ mod tests {
     #[test]
     fn a_long_sum_is_still_judged() {
         let sum: Sum = std::iter::repeat_n(0.1.into(), 1 << 20).collect();
-        assert!(sum.check(104_857.6f64).is_ok() && sum.check(104_857.7f32).is_ok());
-        assert!(sum.check(104_900f32).is_err() && sum.check(f32::NAN).is_err());
-        assert!(sum.plus(f64::INFINITY.into()).check(1f32).is_err());
+        let passes =
+            |sum: Sum, found: f64, dtype| sum.check(found.into(), Precision::of(dtype, MathMode::Default)).is_ok();
+        assert!(passes(sum, 104_857.6, Dtype::F64) && passes(sum, 104_857.7, Dtype::F32));
+        assert!(!passes(sum, 104_900.0, Dtype::F32) && !passes(sum, f64::NAN, Dtype::F32));
+        assert!(!passes(sum.plus(f64::INFINITY.into()), 1.0, Dtype::F32));
+    }
+
+    #[test]
+    fn only_fast_may_round_to_tf32() {
+        let check = |math| Sum::default().plus(9.8596.into()).check(9.8616.into(), Precision::of(Dtype::F32, math));
+        assert!(check(MathMode::Fast).is_ok() && check(MathMode::Default).is_err());
     }
 }

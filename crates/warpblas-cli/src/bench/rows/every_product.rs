@@ -1,27 +1,38 @@
 //! Section B: products of other shapes and types.
 
-use warpblas::{Complex, Element, bf16};
-
-use super::{Build, Row, Work, ratios};
-use crate::trial::{Fill, Gemm, Shape};
+use super::{OnDevice, Row, ratios};
 
 pub fn rows() -> Vec<Row> {
-    let cube = Shape::cube;
-    let tn = |m, n, k| Shape { m, n, k, transposed: [true, false] };
+    let cube = |dtype: &str, n: usize| format!("{dtype} NN {n}x{n}x{n}");
     let mut rows = Vec::new();
-    rows.extend([512, 1024, 2048].map(|n| product::<bf16>(cube(n), 0.85, 1.1)));
-    rows.extend([4095, 4097].map(|n| product::<bf16>(cube(n), 3.0, 4.5)));
-    rows.push(product::<bf16>(tn(50257, 2048, 768), 4.0, 6.5));
-    rows.extend([4096, 8192].map(|n| product::<f32>(cube(n), 2.0, 4.0)));
-    rows.extend([product::<f32>(cube(1024), 1.2, 2.5), product::<f32>(cube(256), 0.85, 1.2)]);
-    rows.extend([1024, 4096, 8192].map(|n| product::<f64>(cube(n), 0.9, 1.05)));
-    rows.extend([product::<Complex<f64>>(cube(4096), 0.9, 1.05), product::<Complex<f32>>(cube(4096), 1.8, 3.5)]);
+    rows.extend([512, 1024, 2048].map(|n| product(&cube("bf16", n), 0.85, 1.1)));
+    rows.extend([4095, 4097].map(|n| product(&cube("bf16", n), 3.0, 4.5)));
+    rows.push(product("bf16 TN 50257x2048x768", 4.0, 6.5));
+    rows.extend([1, 16, 64].map(|n| product(&format!("bf16 TN 4096x{n}x4096"), 0.95, 1.2)));
+    rows.extend([1, 16, 128].map(|n| product(&format!("bf16 TN 14336x{n}x4096"), 0.9, 1.05)));
+    rows.push(product("bf16 TN 128x128x262144", 0.9, 1.05));
+    rows.extend([4096, 8192].map(|n| Row { bounds_error: true, ..product(&cube("f32", n), 2.0, 4.0) }));
+    rows.extend([product(&cube("f32", 1024), 1.2, 2.5), product(&cube("f32", 256), 0.85, 1.2)]);
+    rows.push(product("f32 NN 4096x4096x4096 math=pedantic", 0.85, 1.0));
+    rows.push(product("f32 TN 4096x4096x4096 math=fast", 0.9, 1.0));
+    rows.push(product("f32 NN 4096x4096x4096 math=fast", 0.75, 1.0));
+    rows.extend([1024, 4096, 8192].map(|n| product(&cube("f64", n), 0.9, 1.05)));
+    rows.extend([product(&cube("c64", 4096), 0.9, 1.05), product(&cube("c32", 4096), 1.8, 3.5)]);
+    rows.extend([product("f32 TN 16x16x4194304", 2.2, 3.2), product("f32 NN 4194304x16x16", 1.4, 1.75)]);
+    for dtype in ["f32", "f64"] {
+        for (n, must, goal) in [(4, 15.0, 25.0), (8, 4.5, 6.5), (16, 1.4, 1.8), (32, 0.85, 1.0), (64, 0.85, 1.0)] {
+            rows.push(product(&format!("{} batch={}", cube(dtype, n), (1 << 25) / (n * n)), must, goal));
+        }
+    }
+    let mut older = product(&cube("bf16", 4096), 0.55, 0.7);
+    older.name += ", sm80 kernels";
+    if let super::Method::DeviceTime(OnDevice { forced, .. }) = &mut older.method {
+        *forced = Some("sm80");
+    }
+    rows.push(older);
     rows
 }
 
-fn product<T: Element>(shape: Shape, must: f64, goal: f64) -> Row {
-    let is_complex = T::DTYPE.is_complex();
-    let build: Build = Box::new(move |blas, _| Ok(Box::new(Gemm::<T>::new(blas, shape, Fill::Copies)?)));
-    let work = Work::Flops(shape.flops() * if is_complex { 4.0 } else { 1.0 });
-    Row::on_device::<T>(format!("B/gemm {} {shape}", T::NAME), build, work, ratios(must, goal))
+fn product(arguments: &str, must: f64, goal: f64) -> Row {
+    Row::listed(format!("B/gemm {arguments}"), &format!("gemm {arguments}"), ratios(must, goal))
 }

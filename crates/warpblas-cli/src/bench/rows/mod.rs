@@ -5,22 +5,27 @@ mod first_product;
 mod other_routines;
 
 use serde::Serialize;
-use warpblas::{Element, Handle};
+use warpblas::{Handle, MathMode};
 
 use super::measurement::Outcome;
 use crate::Result;
-use crate::trial::{Shape, Trial};
+use crate::array::Dtype;
+use crate::trial::{Case, Shape, Trial};
 
 pub const MIB: f64 = (1 << 20) as f64;
 /// The bytes per second of an H100's memory.
 const MEMORY_LIMIT: f64 = 3.2e12;
+/// No more copies of a call's operands are made once they take this many bytes.
+const MOST_HELD: usize = 2 << 30;
+/// The must and the goal of a call that is no row.
+pub const FLOOR: [f64; 2] = [0.6, 1.0];
 
 pub fn all() -> Vec<Row> {
-    [first_product::rows(), every_product::rows(), other_routines::rows(|size| size)].into_iter().flatten().collect()
+    [first_product::rows(), every_product::rows(), other_routines::rows()].into_iter().flatten().collect()
 }
 
 pub struct Row {
-    /// It starts with the letter of its section.
+    /// That of a listed row starts with the letter of its section.
     pub name: String,
     pub method: Method,
     pub work: Work,
@@ -28,13 +33,21 @@ pub struct Row {
     pub limit: Option<f64>,
     pub must: Target,
     pub goal: Target,
+    /// Whether it meets neither unless our error is at most the peer's.
+    pub bounds_error: bool,
 }
 
-/// Makes a trial with so many copies of its operands.
-pub type Build = Box<dyn Fn(&Handle, usize) -> Result<Box<dyn Trial>>>;
+pub type Build = Box<dyn Fn(&Handle) -> Result<Box<dyn Trial>>>;
+
+pub struct OnDevice {
+    pub build: Build,
+    pub has_peer: bool,
+    /// Our side must run a kernel whose name contains this.
+    pub forced: Option<&'static str>,
+}
 
 pub enum Method {
-    DeviceTime { build: Build, copies: usize, has_peer: bool },
+    DeviceTime(OnDevice),
     HostTime(Shape),
     FirstResult { warm: bool },
     Size,
@@ -68,27 +81,48 @@ pub enum Target {
 
 impl Row {
     fn new(name: String, method: Method, work: Work, [must, goal]: [Target; 2]) -> Self {
-        Self { name, method, work, limit: None, must, goal }
+        Self { name, method, work, limit: None, must, goal, bounds_error: false }
     }
 
-    /// A row that times a routine in `T` on the GPU. If it must only reach a rate, it needs no peer.
-    fn on_device<T: Element>(name: String, build: Build, work: Work, targets: [Target; 2]) -> Self {
-        // The tensor cores' rates: f32 has that of TF32.
-        let (limit, copies) = match (work, size_of::<T>().min(size_of::<T::Real>())) {
-            (Work::Flops(_), 2) => (Some(790e12), 1),
-            (Work::Flops(_), 4) => (Some(400e12), 1),
-            (Work::Flops(_), _) => (Some(60e12), 1),
-            (Work::Bytes(bytes), _) => (Some(MEMORY_LIMIT), copies_to_miss_the_cache(bytes)),
-            (Work::Latency | Work::Size, _) => (None, 1),
+    /// A call that is held to the floor alone.
+    pub fn unlisted(case: Case) -> Self {
+        Self::on_device(case.to_string(), case, FLOOR.map(Target::Ratio))
+    }
+
+    fn listed(name: String, case: &str, targets: [Target; 2]) -> Self {
+        Self::on_device(name, case.parse().expect("the rows are valid cases"), targets)
+    }
+
+    /// A row that times a call on the GPU. If it must only reach a rate, it needs no peer.
+    fn on_device(name: String, case: Case, targets: [Target; 2]) -> Self {
+        let (flops, bytes) = (case.flops(), case.bytes());
+        let (work, limit, copies) = if flops / peak(&case) > 0.6 * bytes / MEMORY_LIMIT {
+            (Work::Flops(flops), (case.math != MathMode::Pedantic).then(|| peak(&case)), 1)
+        } else if bytes > MIB {
+            // Increments and padding make a copy larger than what is moved.
+            let held = case.places().iter().map(|place| place.len() * case.dtype.bytes()).sum::<usize>();
+            (Work::Bytes(bytes), Some(MEMORY_LIMIT), copies_to_miss_the_cache(bytes).min(MOST_HELD / held + 1))
+        } else {
+            (Work::Latency, None, 1)
         };
-        let method = Method::DeviceTime { build, copies, has_peer: !matches!(targets[0], Target::Rate(_)) };
-        Self { limit, ..Self::new(name, method, work, targets) }
+        let (build, has_peer) =
+            (Box::new(move |blas: &_| case.trial(blas, copies)), !matches!(targets[0], Target::Rate(_)));
+        Self { limit, ..Self::new(name, Method::DeviceTime(OnDevice { build, has_peer, forced: None }), work, targets) }
+    }
+}
+
+/// The operations a second of an H100's tensor cores. `f32` has those of TF32.
+pub fn peak(case: &Case) -> f64 {
+    match case.dtype {
+        Dtype::F16 | Dtype::Bf16 => 790e12,
+        Dtype::F32 | Dtype::C32 => 400e12,
+        Dtype::F64 | Dtype::C64 => 60e12,
     }
 }
 
 /// Operands of over 1 MiB rotate through four times an H100's L2 cache.
 fn copies_to_miss_the_cache(bytes: f64) -> usize {
-    if bytes > MIB { ((200.0 * MIB / bytes).ceil() as usize).max(2) } else { 1 }
+    ((200.0 * MIB / bytes).ceil() as usize).max(2)
 }
 
 /// A must and a goal.

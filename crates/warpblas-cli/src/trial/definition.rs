@@ -1,0 +1,141 @@
+//! What a case's operands hold, and what its routine must make of them.
+
+use warpblas::{Complex, Element, Side};
+
+use super::case::{Case, Form, Place, Storage};
+use super::noise::Noise;
+use super::oracle::{Precision, Sum};
+use super::sample::{Fetch, Part, Sample};
+use crate::Result;
+use crate::array::Dtype;
+
+/// A triangular matrix is the identity plus noise whose rows have about this norm. That is enough for a check
+/// to see, and so little that the calls of one turn, each on the last one's result, stay in range.
+const PERTURBATION: f64 = 1.0 / 32.0;
+/// A rotation's cosine and sine, which `f32` holds exactly. Their squares add up to 1 within 10^-7.
+pub const COSINE: f64 = 0.6f32 as f64;
+pub const SINE: f64 = 0.8f32 as f64;
+
+pub struct Definition {
+    pub case: Case,
+    pub places: [Place; 3],
+    /// What each buffer holds before a checked call, but for a triangular matrix's diagonal of ones.
+    pub noise: [Noise; 3],
+}
+
+impl Definition {
+    pub fn new<T: Element>(case: Case) -> Self {
+        let (places, form) = (case.places(), case.routine.form);
+        let depth = case.depth() as f64;
+        let scale = match case.dtype {
+            _ if form.is_triangular() => PERTURBATION / depth.sqrt(),
+            // syrk's diagonal is about the depth, and must not overflow.
+            Dtype::F16 => (16384.0 / depth).sqrt().min(1.0),
+            _ => 1.0,
+        };
+        let noise = [
+            Noise::normal::<T>(0, as_filled(&case, places[0]).len(), scale),
+            Noise::normal::<T>(1, places[1].len(), 1.0),
+            if case.reads_output() {
+                Noise::normal::<T>(2, places[2].len(), 1.0)
+            } else {
+                Noise::poison(places[2].len())
+            },
+        ];
+        Self { case, places, noise }
+    }
+
+    /// The coefficient of scal, axpy and geam. It is near 1 in size, since scal applies it again and again, and it
+    /// is not real for complex types, which the cuBLAS engine would keep from cuBLAS.
+    pub fn alpha(&self) -> Complex<f64> {
+        if self.case.dtype.is_complex() { Complex::new(COSINE, SINE) } else { (-1.0 - 2f64.powi(-12)).into() }
+    }
+
+    /// Judges what a call has left in operand `output`, and returns the relative error of a sample.
+    pub fn judge(&self, output: usize, fetch: &Fetch<'_>) -> Result<f64> {
+        let (case, form) = (&self.case, self.case.routine.form);
+        let mut places = self.places;
+        places[0] = as_filled(case, places[0]);
+        // A problem on the right is judged as its transpose, on the left.
+        if case.side() == Side::Right {
+            let [a, b, c] = places;
+            places = [a.t(), if form == Form::Dgmm { b } else { b.t() }, c.t()];
+        }
+        let sample = Sample {
+            result: places[output],
+            depth: case.depth(),
+            needs_whole_columns: form.solves(),
+            precision: Precision::of(case.dtype, case.math),
+        };
+        sample.judge(fetch, &|part, row| self.equation(&places, output, part, row))
+    }
+
+    fn equation(&self, places: &[Place; 3], output: usize, part: &Part, i: usize) -> (Sum, Complex<f64>) {
+        let (form, j) = (self.case.routine.form, part.col);
+        let [a, b, c] = [0, 1, 2].map(|operand| {
+            let (place, noise) = (&places[operand], &self.noise[operand]);
+            move |i, j| place.element(part.member, i, j, |index| noise.at(index))
+        });
+        let triangular = |l| if l == i { 1.0.into() } else { a(i, l) };
+        let mirror = |value: Complex<f64>| if self.case.routine.conjugates { value.conj() } else { value };
+        let terms = |term: &dyn Fn(usize) -> Complex<f64>| places[0].cols_of(i).map(term).collect::<Sum>();
+        let (none, alpha) = (Sum::default(), self.alpha());
+        let sum = match form {
+            Form::Copy => none.plus(a(i, j)),
+            Form::Scal => none.plus(alpha * c(i, j)),
+            Form::Axpy => none.plus(alpha * a(i, j)).plus(c(i, j)),
+            Form::Geam => none.plus(alpha * a(i, j)).plus(alpha * b(i, j)),
+            Form::Dgmm => none.plus(a(i, j) * b(i, 0)),
+            Form::Swap => none.plus(if output == 1 { c(i, j) } else { b(i, j) }),
+            Form::Rot | Form::Rotm if output == 1 => none.plus(COSINE * b(i, j)).plus(SINE * c(i, j)),
+            Form::Rot | Form::Rotm => none.plus(COSINE * c(i, j)).plus(-SINE * b(i, j)),
+            Form::Gemv | Form::Symv | Form::Gemm | Form::Gemmtr | Form::Symm => terms(&|l| a(i, l) * b(l, j)),
+            Form::Ger => terms(&|l| a(i, l) * mirror(b(j, l))),
+            Form::Syr | Form::Syrk => terms(&|l| a(i, l) * mirror(a(j, l))),
+            Form::Syr2 | Form::Syr2k => (places[0].cols_of(i))
+                .fold(none, |sum, l| sum.plus(a(i, l) * mirror(b(j, l))).plus(b(i, l) * mirror(a(j, l)))),
+            Form::Trmv | Form::Trmm => terms(&|l| triangular(l) * c(l, j)),
+            // A solve is judged by its residual.
+            Form::Trsv | Form::Trsm => return (terms(&|l| triangular(l) * part.at(l)), c(i, j)),
+            Form::Dot | Form::Nrm2 | Form::Asum | Form::Iamax | Form::Iamin => {
+                unreachable!("a reduction has no output")
+            }
+        };
+        let beta = if matches!(form, Form::Ger | Form::Syr | Form::Syr2) { 1.0 } else { self.case.beta };
+        (if beta == 0.0 { sum } else { sum.plus(beta * c(i, j)) }, part.at(i))
+    }
+
+    /// Judges the result of a reduction, which may be an index from zero, and returns its relative error.
+    pub fn judge_reduction(&self, found: Complex<f64>) -> Result<f64> {
+        let [x, y] = [0, 1].map(|operand| move |i| self.noise[operand].at(self.places[operand].index(0, i, 0)));
+        // The vectors repeat, so one period is summed, each term as often as it occurs.
+        let len = self.places[0].rows;
+        let period = len.min(Noise::PERIOD);
+        let sum = |term: &dyn Fn(usize) -> Complex<f64>| {
+            (0..period).map(|i| term(i) * (len - i).div_ceil(period) as f64).collect::<Sum>().of_length(len)
+        };
+        let right = match self.case.routine.form {
+            Form::Dot if self.case.routine.conjugates => sum(&|i| x(i).conj() * y(i)),
+            Form::Dot => sum(&|i| x(i) * y(i)),
+            Form::Nrm2 => sum(&|i| x(i).norm_sqr().into()).sqrt(),
+            Form::Asum => sum(&|i| x(i).l1_norm().into()),
+            form => {
+                let sign = if form == Form::Iamax { 1.0 } else { -1.0 };
+                let rounded = |size: f64| if self.case.dtype == Dtype::C32 { size as f32 as f64 } else { size };
+                let key = |i| sign * rounded(x(i).l1_norm());
+                let first = (0..period).fold(0, |best, i| if key(i) > key(best) { i } else { best });
+                let fault = || format!("wrong result: {} should equal {first}", found.re).into();
+                return if found.re == first as f64 { Ok(0.0) } else { Err(fault()) };
+            }
+        };
+        let error = right.check(found, Precision::of(self.case.dtype, self.case.math));
+        Ok(error.map_err(|fault| format!("wrong result: {fault}"))? / right.value.norm().max(f64::MIN_POSITIVE))
+    }
+}
+
+/// The first operand as its noise is laid out. A packed triangular matrix is copied from a full one, in which the
+/// diagonal is easy to reach.
+pub fn as_filled(case: &Case, place: Place) -> Place {
+    let is_copied = case.routine.form.is_triangular() && place.storage == Storage::Packed;
+    if is_copied { Place { storage: Storage::Full, ..place } } else { place }
+}
