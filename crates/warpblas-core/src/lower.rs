@@ -1,6 +1,9 @@
 //! Operations in terms of simpler ones, for every backend.
 
-use crate::{Coefficient, DType, Formula, Grouped, Map, Matmul, Mirror, Op, Operand, Product, Rotation, Triangular};
+use crate::{
+    Activation, Batch, Coefficient, DType, Formula, Grouped, Map, Matmul, Mirror, Op, Operand, Product, Rotation,
+    Triangular,
+};
 
 impl Op {
     /// The quick returns: `None` if there is nothing to do, or else an op whose output is not empty.
@@ -102,6 +105,39 @@ impl Product {
             _ => second,
         };
         std::iter::once(first).chain(self.symmetrized.then_some(second))
+    }
+}
+
+impl Matmul {
+    /// Steps that give this one by way of a product with no epilogue into `work`, which is `c`, or else a batch
+    /// of its shape in the type of the sums. `None` if they would round twice, or if it has scales or is invariant.
+    pub fn unfused(&self, work: Operand) -> Option<impl Iterator<Item = Op> + use<>> {
+        let Self { product: product @ Product { beta, c, count, .. }, addend, bias, activation, .. } = *self;
+        // A bias is added after the product if nothing has been lost by then. Otherwise the sums start from it.
+        let (early_bias, late_bias) = if c.dtype.is_half() { (bias, None) } else { (None, bias) };
+        let adds = beta != Coefficient::ZERO;
+        let survives_rounding = matches!(activation, Activation::None | Activation::Relu);
+        let rounds_twice = (early_bias.is_some() && adds) || (work.dtype.is_half() && !survives_rounding);
+        if self.invariant || self.scales != [None; 2] || rounds_twice {
+            return None;
+        }
+        let (start, beta) = match early_bias {
+            Some(bias) => {
+                let (address, row_stride, col_stride) = (bias.address, bias.row_stride, bias.col_stride);
+                (Some(Operand { address, row_stride, col_stride, batch: Batch::Strided(0), ..c }), Coefficient::ONE)
+            }
+            None => ((adds && addend != work).then_some(addend), beta),
+        };
+        let product = Product { beta, c: work, ..product };
+        let pass = Product { beta: Coefficient::ONE, ..product.without_depth() };
+        let pass = Self { bias: late_bias, activation, ..pass.into() };
+        let steps = [
+            start.map(|start| Op::Map(Map::copy(start, work, count))),
+            Op::Matmul(product.into()).simplified(),
+            pass.has_epilogue().then_some(Op::Matmul(pass)),
+            (work != c).then(|| Op::Map(Map::copy(work, c, count))),
+        ];
+        Some(steps.into_iter().flatten())
     }
 }
 

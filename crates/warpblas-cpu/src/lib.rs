@@ -11,6 +11,7 @@
 mod batch;
 mod bytes;
 mod dense;
+mod fusion;
 mod givens;
 mod line;
 mod map;

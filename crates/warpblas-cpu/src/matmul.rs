@@ -1,12 +1,188 @@
 //! Products with mixed types, epilogues, invariant bits or groups.
+//!
+//! A tile's sums are kept in their own type while panels of the inputs are widened and multiplied in turn.
 
-use warpblas_core::{Error, ErrorKind, Grouped, Matmul, Op, Product, Result};
+use std::ops::Range;
+
+use half::{bf16, f16};
+use num_complex::{Complex32, Complex64};
+use warpblas_core::{Coefficient, DType, Grouped, Matmul, Op, Operand, Product, Result, Storable, e4m3, e5m2};
 
 use crate::batch::member;
-use crate::number::load;
+use crate::line::{address_of, vectorized};
+use crate::number::{Factor, Number, load, store};
+use crate::pool::{self, Threads};
+use crate::{dense, fusion, map, product, scratch};
 
-pub unsafe fn run(_matmul: &Matmul) -> Result<()> {
-    Err(Error::new(ErrorKind::Unsupported, "no loop computes this product"))
+/// The most rows or columns of a tile, and the depth of its panels.
+const SIDE: usize = 256;
+/// Rows whose sums stay in registers while [`add_in_order`] goes along k.
+const LANES: usize = 32;
+
+/// The type of a sum.
+trait Sum: Storable {
+    /// `self + a b`, which is the same with `a` and `b` exchanged.
+    fn plus_product(self, a: Self, b: Self) -> Self;
+    unsafe fn is_zero(coefficient: Coefficient) -> bool;
+    /// Copies a panel of an input to one of this type.
+    unsafe fn widen(to: &Operand, from: &Operand) -> Result<()>;
+    /// `sums += a b` in any order, or `None` if nothing is faster than [`add_in_order`].
+    unsafe fn add_freely(sums: &Operand, factors: [&Operand; 2]) -> Option<Result<()>>;
+}
+
+impl<S: Number> Sum for S {
+    #[inline(always)]
+    fn plus_product(self, a: S, b: S) -> S {
+        self + a * b
+    }
+
+    unsafe fn is_zero(coefficient: Coefficient) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { Factor::<S>::read(coefficient) }.is_zero()
+    }
+
+    unsafe fn widen(to: &Operand, from: &Operand) -> Result<()> {
+        // SAFETY: the caller's promise. FP8 is summed in `f32`.
+        unsafe {
+            match from.dtype {
+                DType::E4M3 => widen_bytes(to, from, &const { fp8_values(DType::E4M3) }),
+                DType::E5M2 => widen_bytes(to, from, &const { fp8_values(DType::E5M2) }),
+                _ => map::copy::<S>(to, from, Threads::Caller),
+            }
+        }
+    }
+
+    unsafe fn add_freely(sums: &Operand, factors: [&Operand; 2]) -> Option<Result<()>> {
+        // SAFETY: the caller's promise.
+        Some(unsafe { dense::multiply::<S>(sums, Factor::ONE, factors, Factor::ONE) })
+    }
+}
+
+impl Sum for i32 {
+    #[inline(always)]
+    fn plus_product(self, a: i32, b: i32) -> i32 {
+        self.wrapping_add(a.wrapping_mul(b))
+    }
+
+    unsafe fn is_zero(coefficient: Coefficient) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { fusion::integer(coefficient) == 0 }
+    }
+
+    unsafe fn widen(to: &Operand, from: &Operand) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { widen_bytes(to, from, &std::array::from_fn(|bits| i32::from(bits as i8))) }
+    }
+
+    unsafe fn add_freely(_: &Operand, _: [&Operand; 2]) -> Option<Result<()>> {
+        None
+    }
+}
+
+pub unsafe fn run(op: &Matmul) -> Result<()> {
+    // Tiles are vectorised down their columns, and transposing changes no bit of a sum that is made in order.
+    let op = &if op.product.c.rows < op.product.c.cols.min(LANES) { op.t() } else { *op };
+    let Product { a, c, count, .. } = op.product;
+    let [down, across] = [c.rows, c.cols].map(|size| size.div_ceil(SIDE));
+    let workers = Threads::Pool.worth(product::work(&c, a.cols).saturating_mul(count));
+    // SAFETY: the caller's promise covers each matrix of the batch, the tiles are disjoint, and each type is c's.
+    pool::for_each(workers, down * across * count, |task| unsafe {
+        let span = |index: usize, size: usize| index * SIDE..size.min((index + 1) * SIDE);
+        let tile = &one_tile(op, span(task % down, c.rows), span(task / down % across, c.cols), task / down / across);
+        match c.dtype {
+            DType::F16 => multiply::<f32>(tile, fusion::finish::<f16>),
+            DType::BF16 => multiply::<f32>(tile, fusion::finish::<bf16>),
+            DType::F32 => multiply::<f32>(tile, fusion::finish::<f32>),
+            DType::F64 => multiply::<f64>(tile, fusion::finish::<f64>),
+            DType::C32 => multiply::<Complex32>(tile, fusion::finish::<Complex32>),
+            DType::C64 => multiply::<Complex64>(tile, fusion::finish::<Complex64>),
+            DType::I32 => multiply::<i32>(tile, fusion::finish_integers),
+            other => unreachable!("no product is stored as {other}"),
+        }
+    })
+}
+
+unsafe fn one_tile(op: &Matmul, rows: Range<usize>, cols: Range<usize>, index: usize) -> Matmul {
+    let tile = op.part(rows, cols, index..index + 1);
+    let Product { a, b, c, .. } = tile.product;
+    // SAFETY: the caller's promise.
+    let [a, b, c, addend] = [a, b, c, tile.addend].map(|batch| unsafe { member(batch, 0) });
+    Matmul { product: Product { a, b, c, ..tile.product }, addend, ..tile }
+}
+
+/// Sums one tile, and lets `finish` make c of that.
+unsafe fn multiply<S: Sum>(tile: &Matmul, finish: unsafe fn(&Matmul, &Operand)) -> Result<()> {
+    let Product { alpha, a, b, c, .. } = &tile.product;
+    // SAFETY: the caller's promise.
+    let depth = if unsafe { S::is_zero(*alpha) } { 0 } else { a.cols };
+    let (pitch, step) = (c.rows.next_multiple_of(LANES), depth.min(SIDE));
+    let [sum_bytes, a_bytes, b_bytes] = [pitch * c.cols, pitch * step, step * c.cols].map(|len| len * size_of::<S>());
+    // SAFETY: the caller's promise. The three parts of the scratch are disjoint, and start as zeros or are written whole.
+    scratch::with_bytes(sum_bytes + a_bytes + b_bytes, &mut |address| unsafe {
+        std::ptr::write_bytes(address as *mut u8, 0, sum_bytes + a_bytes);
+        let at = |offset: usize, shape, pitch: usize| {
+            Operand::strided(address + offset as u64, S::DTYPE, shape, [1, pitch as isize])
+        };
+        let sums = at(0, [c.rows, c.cols], pitch);
+        for along in pool::pieces(0..depth, SIDE) {
+            let left = at(sum_bytes, [c.rows, along.len()], pitch);
+            let right = at(sum_bytes + a_bytes, [along.len(), c.cols], along.len());
+            S::widen(&left, &a.block(0..c.rows, along.clone()))?;
+            S::widen(&right, &b.block(along, 0..c.cols))?;
+            match if tile.invariant { None } else { S::add_freely(&sums, [&left, &right]) } {
+                Some(outcome) => outcome?,
+                None => add_in_order::<S>(&sums, &left, &right),
+            }
+        }
+        finish(tile, &sums);
+        Ok(())
+    })
+}
+
+/// `sums += a b`, each in the order of k. Columns have no gaps, and those of `sums` and `a` are padded to [`LANES`].
+unsafe fn add_in_order<S: Sum>(sums: &Operand, a: &Operand, b: &Operand) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for row in (0..sums.rows).step_by(LANES) {
+                for col in 0..sums.cols {
+                    let (at, left, right) = (address_of(sums, row, col), address_of(a, row, 0), address_of(b, 0, col));
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        let mut totals: [S; LANES] = load(at);
+                        for k in 0..a.cols as isize {
+                            let factor = *(right as *const S).offset(k);
+                            let lanes = &*(left as *const S).offset(k * a.col_stride).cast::<[S; LANES]>();
+                            totals.iter_mut().zip(lanes).for_each(|(total, &x)| *total = total.plus_product(x, factor));
+                        }
+                        store(at, totals);
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Writes the one of `values` that each byte of `from` stands for.
+unsafe fn widen_bytes<S: Copy + Sync>(to: &Operand, from: &Operand, values: &[S; 256]) -> Result<()> {
+    map::for_lines([to, from, from], Threads::Caller, &|[to, from, _], rows, col| {
+        // SAFETY: the caller's promise.
+        rows.for_each(|row| unsafe {
+            store(address_of(to, row, col), values[usize::from(load::<u8>(address_of(from, row, col)))]);
+        });
+    })
+}
+
+const fn fp8_values(dtype: DType) -> [f32; 256] {
+    let (mut values, mut bits) = ([0.0; 256], 0);
+    while bits < values.len() {
+        values[bits] = match dtype {
+            DType::E4M3 => e4m3::from_bits(bits as u8).to_f32(),
+            _ => e5m2::from_bits(bits as u8).to_f32(),
+        };
+        bits += 1;
+    }
+    values
 }
 
 pub unsafe fn run_groups(&Grouped { product, ends }: &Grouped) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use warpblas_ptx::ir::Kernel;
 
+use crate::gemm::general::General;
 use crate::gemm::hopper::{Hopper, Repack};
 use crate::gemm::partial::PartialSums;
 use crate::gemm::tiled::Tiled;
@@ -91,6 +92,7 @@ families! {
     Hopper,
     Repack,
     PartialSums,
+    General,
     Matvec,
     Solver,
 }

@@ -1,5 +1,6 @@
 //! Matrix products.
 
+pub(crate) mod general;
 pub(crate) mod hopper;
 pub(crate) mod marks;
 pub(crate) mod partial;

@@ -30,6 +30,8 @@ pub(crate) enum Task {
     Rotate,
     /// The outer product of the columns `x` and `y` is added.
     Update,
+    /// `x`, in a type of one byte.
+    Copy,
 }
 
 /// How elements are dealt out. Each thread has a few slots, and loads them all before it stores any.
@@ -70,8 +72,10 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
-    pub fn task(self) -> Task {
+    /// For an output of type `dtype`.
+    pub fn task(self, dtype: DType) -> Task {
         match self {
+            Self::Copy if dtype == DType::I8 => Task::Copy,
             Self::Copy | Self::Scale | Self::Sum | Self::Multiply => Task::Combine,
             Self::ConvertFrom(_) => Task::Convert,
             Self::Swap | Self::Plane | Self::Modified(_) | Self::ModifiedAt(_) => Task::Rotate,
@@ -177,9 +181,11 @@ pub(crate) fn runs_along_rows(input: &Operand) -> bool {
 
 impl Family for Elementwise {
     fn all() -> Vec<Self> {
-        let tasks = [Task::Combine, Task::Convert, Task::Rotate, Task::Update];
+        let tasks = [Task::Combine, Task::Convert, Task::Rotate, Task::Update, Task::Copy];
         let each = |task: Task| {
-            let dtypes = DType::ALL.into_iter().filter(move |&dtype| match task {
+            let dtypes = DType::ALL.into_iter().chain([DType::I8]).filter(move |&dtype| match task {
+                Task::Copy => dtype == DType::I8,
+                _ if dtype == DType::I8 => false,
                 Task::Combine | Task::Convert => true,
                 // The 16-bit types are only swapped, which one kernel does for both.
                 Task::Rotate => dtype != DType::BF16,
@@ -210,6 +216,7 @@ impl Task {
             Self::Convert => &[Layout::Vector, Layout::Strided, Layout::Transposing],
             Self::Rotate => &[Layout::Vector, Layout::Strided],
             Self::Update => &[Layout::Columns, Layout::Strided],
+            Self::Copy => &[Layout::Strided, Layout::Transposing],
         }
     }
 }
@@ -234,7 +241,7 @@ impl Elementwise {
             // It has one matrix to hold, and shares each element of a factor among all its slots.
             (Layout::Columns, Task::Update) if !self.dtype.is_complex() => 8,
             (Layout::Vector | Layout::Columns, _) => 4,
-            (Layout::Strided, Task::Combine) => 64 / self.dtype.bytes().max(4),
+            (Layout::Strided, Task::Combine | Task::Copy) => 64 / self.dtype.bytes().max(4),
             (Layout::Strided, _) => 32 / self.dtype.bytes().max(4),
         }
     }

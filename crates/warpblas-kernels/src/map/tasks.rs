@@ -13,6 +13,7 @@ pub(super) fn run<F: Precision>(slots: &Slots) {
         Task::Convert => convert(slots),
         Task::Rotate => rotate::<F>(slots),
         Task::Update => update::<F>(slots),
+        Task::Copy => copy(slots),
     }
 }
 
@@ -57,6 +58,13 @@ fn combine<F: Precision>(slots: &Slots) {
         branch(is(slots, Mode::Multiply), || each(&|x, y| x * y), || each(&|x, y| scale_add(alpha, x, beta.scale(y))));
     });
     slots.mend_diagonal(&x);
+    slots.cursor(OUT, dtype).store(&x);
+}
+
+fn copy(slots: &Slots) {
+    let (dtype, x) = (slots.kernel.dtype, slots.registers(slots.kernel.dtype));
+    slots.cursor(X, dtype).load(&x);
+    slots.settle(X, &x);
     slots.cursor(OUT, dtype).store(&x);
 }
 

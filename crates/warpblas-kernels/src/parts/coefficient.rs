@@ -46,4 +46,13 @@ impl CoefficientArg {
         });
         value.get()
     }
+
+    /// Its value, in a kernel whose output is `i32`.
+    pub fn read_integer(arg: Param<Self>) -> Val<i32> {
+        // Adding 1.5 * 2^52 leaves an integer in the low word, in two's complement.
+        let value = Var::new((arg.get(|arg| &arg.re) + (3u64 << 51) as f64).split::<i32>()[0]);
+        let address = arg.get(|arg| &arg.address);
+        when(address.ne(0), || value.set(Global::at(address).load::<i32>()));
+        value.get()
+    }
 }

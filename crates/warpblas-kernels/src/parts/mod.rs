@@ -1,6 +1,8 @@
 //! Pieces that several kernels share.
 
+pub(crate) mod activation;
 mod coefficient;
+pub(crate) mod fusion;
 mod matrix;
 mod number;
 mod pack;
@@ -8,6 +10,7 @@ mod staged;
 mod walk;
 
 pub(crate) use coefficient::CoefficientArg;
+pub(crate) use fusion::{Fusion, FusionArg, Site};
 pub(crate) use matrix::{Matrix, MatrixArg};
 pub(crate) use number::{Number, NumberVar, Precision};
 pub(crate) use pack::{Pack, PackVar, WIDE_BYTES, from_words, to_words};

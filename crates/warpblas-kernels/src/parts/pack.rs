@@ -10,7 +10,7 @@ use super::{Number, Precision};
 /// The widest access.
 pub(crate) const WIDE_BYTES: usize = 16;
 
-/// `len` elements in 32-bit words. A lone 16-bit element is the low half of its word.
+/// `len` elements in 32-bit words. A lone narrower element is the low part of its word.
 #[derive(Clone, Debug)]
 pub(crate) struct Pack {
     pub dtype: DType,
@@ -37,6 +37,9 @@ impl Pack {
     #[track_caller]
     pub fn load(dtype: DType, len: usize, at: Global, alignment: usize) -> Self {
         let (bytes, mut words) = (len * dtype.bytes(), Vec::new());
+        if bytes == 1 {
+            return Self { dtype, len, words: vec![at.load_byte()] };
+        }
         if bytes == 2 {
             return Self { dtype, len, words: vec![at.load::<u16>().cast()] };
         }
@@ -49,8 +52,10 @@ impl Pack {
     /// Writes as [`Self::load`] reads.
     #[track_caller]
     pub fn store(&self, at: Global, alignment: usize) {
-        if self.len * self.dtype.bytes() == 2 {
-            return at.store(self.words[0].cast::<u16>());
+        match self.len * self.dtype.bytes() {
+            1 => return at.store_byte(self.words[0]),
+            2 => return at.store(self.words[0].cast::<u16>()),
+            _ => {}
         }
         for (index, words) in self.words.chunks(alignment / 4).enumerate() {
             at.offset((index * alignment) as i64).store_vector(words);
@@ -67,7 +72,9 @@ impl Pack {
     /// The values of the elements. `F` is at least as precise as they are.
     pub fn numbers<F: Precision>(&self) -> Vec<Number<F>> {
         let halves = || self.words.iter().flat_map(|word| word.split::<u16>()).take(self.len);
+        let byte = |index: usize| (self.words[index / 4] >> (index % 4 * 8) as u32) & 0xff;
         let parts: Vec<Val<F>> = match self.dtype {
+            DType::E4M3 | DType::E5M2 => (0..self.len).map(|index| widen_fp8(self.dtype, byte(index)).cast()).collect(),
             DType::F16 => halves().map(|bits| bits.bitcast::<f16>().cast::<f32>().cast()).collect(),
             DType::BF16 => halves().map(|bits| bits.bitcast::<bf16>().cast::<f32>().cast()).collect(),
             DType::F32 | DType::C32 => from_words::<f32>(&self.words).into_iter().map(Val::cast).collect(),
@@ -114,6 +121,17 @@ impl Pack {
         }
         self
     }
+}
+
+/// By way of `f16`, whose upper half `e5m2` is. Only recent GPUs have an instruction for it.
+fn widen_fp8(dtype: DType, byte: Val<u32>) -> Val<f32> {
+    let as_f16 = |bits: Val<u32>| bits.cast::<u16>().bitcast::<f16>().cast::<f32>();
+    if dtype == DType::E5M2 {
+        return as_f16(byte << 8);
+    }
+    // With one bit less of exponent, the fields line up one place lower, and the bias is 8 less.
+    let size = byte & 0x7f;
+    size.eq(0x7f).select(val(f32::NAN), as_f16((byte ^ size) << 8 | size << 7) * 256.0)
 }
 
 /// Joins the low halves of each two words.

@@ -19,9 +19,6 @@ const BLOCKS_TO_FILL: usize = 4;
 
 impl Planner<'_> {
     pub(super) fn map(&mut self, Map { out, formula, count }: Map) -> Result<()> {
-        if out.dtype == DType::I8 {
-            return Err(Error::new(ErrorKind::Unsupported, "no kernel copies bytes"));
-        }
         let (zero, one) = (Coefficient::ZERO, Coefficient::ONE);
         let (mode, [(alpha, x), (beta, y)]) = match formula {
             Formula::Copy { x } if x.dtype == out.dtype => (Mode::Copy, [(one, x), (zero, out)]),
@@ -55,9 +52,9 @@ impl Planner<'_> {
 
     /// A job whose output runs down its columns.
     pub(super) fn elementwise(&mut self, job: Job) -> Result<()> {
-        let task = job.mode.task();
-        let job = if task == Task::Update { job } else { merged(job) };
+        let job = if matches!(job.mode, Mode::RankOne | Mode::RankTwo) { job } else { in_words(merged(job)) };
         let [out, x, y] = &job.operands;
+        let task = job.mode.task(out.dtype);
         let kernel = |layout| Elementwise { task, layout, dtype: out.dtype };
         let wide = fits_wide_slots(&job);
         let turns = runs_along_rows(x) || runs_along_rows(y);
@@ -136,6 +133,21 @@ fn merged(job: Job) -> Job {
     Job { operands, count, ..job }
 }
 
+/// A copy of bytes as one of `f32`, if all its columns are whole aligned words. Any other job as it is.
+fn in_words(job: Job) -> Job {
+    let is_words = |bytes: &Operand| {
+        let whole = |steps: [isize; 3]| steps.into_iter().all(|step| step % 4 == 0);
+        (bytes.dtype == DType::I8 && bytes.is_general() && bytes.row_stride == 1)
+            && (bytes.address.is_multiple_of(4) && bytes.rows.is_multiple_of(4))
+            && column_steps(bytes, bytes.cols, job.count).is_some_and(whole)
+    };
+    let words = |bytes: Operand| {
+        let batch = if let Batch::Strided(stride) = bytes.batch { Batch::Strided(stride / 4) } else { bytes.batch };
+        Operand { dtype: DType::F32, rows: bytes.rows / 4, col_stride: bytes.col_stride / 4, batch, ..bytes }
+    };
+    if job.operands.iter().all(is_words) { Job { operands: job.operands.map(words), ..job } } else { job }
+}
+
 /// The most stored elements in a column.
 fn height(out: &Operand) -> usize {
     out.rows.min(out.structure.below + out.structure.above + 1)
@@ -163,7 +175,7 @@ fn fits_wide_slots(job: &Job) -> bool {
                 .is_some_and(|steps| steps.into_iter().zip(out_steps).all(agree))
     };
     // The factors of an update are read an element at a time.
-    let is_factor = |index: usize| index > 0 && job.mode.task() == Task::Update;
+    let is_factor = |index: usize| index > 0 && job.mode.task(out.dtype) == Task::Update;
     let fits = |(index, operand): (usize, &Operand)| {
         if is_factor(index) { matches!(operand.batch, Batch::Strided(_)) } else { in_step(operand) }
     };

@@ -1,15 +1,44 @@
 //! Products with mixed types, epilogues, invariant bits or groups.
 
-use warpblas_core::{Error, ErrorKind, Grouped, Matmul, Result};
+use warpblas_core::{Grouped, Matmul, Result};
 
 use super::Planner;
+use super::matvec::per_grid;
+use crate::gemm::general::General;
 
 impl Planner<'_> {
-    pub(super) fn matmul(&mut self, _matmul: Matmul) -> Result<()> {
-        Err(Error::new(ErrorKind::Unsupported, "no kernel computes this product"))
+    /// Whether a kernel takes an invariant product must not depend on the size or the layout of c, or on the batch.
+    pub(super) fn matmul(&mut self, matmul: Matmul) -> Result<()> {
+        let product = &matmul.product;
+        if product.a.cols == 0 {
+            return self.general(&matmul, None);
+        }
+        // From the fastest route to the most general.
+        if let Some(mut steps) = matmul.unfused(product.c).filter(|_| product.a.dtype == product.c.dtype) {
+            return steps.try_for_each(|step| self.op(step));
+        }
+        self.general(&matmul, None)
     }
 
-    pub(super) fn grouped(&mut self, _grouped: Grouped) -> Result<()> {
-        Err(Error::new(ErrorKind::Unsupported, "no kernel computes groups"))
+    pub(super) fn grouped(&mut self, grouped: Grouped) -> Result<()> {
+        // From the fastest route to the most general. The product may have no depth.
+        self.general(&grouped.product.into(), Some(grouped.ends))
+    }
+
+    /// A batch, or with `ends` groups, on the kernel that takes everything.
+    fn general(&mut self, matmul: &Matmul, ends: Option<u64>) -> Result<()> {
+        let (c, count, [down, across]) = (&matmul.product.c, matmul.product.count, General::tiles(matmul, ends));
+        let (kernel, at_once) = (General { dtype: c.dtype.scalar() }, per_grid(down.saturating_mul(across))?);
+        if ends.is_some() || count <= at_once {
+            self.push(kernel, kernel.launch(matmul, ends));
+            return Ok(());
+        }
+        for first in (0..count).step_by(at_once) {
+            self.push(
+                kernel,
+                kernel.launch(&matmul.part(0..c.rows, 0..c.cols, first..count.min(first + at_once)), None),
+            );
+        }
+        Ok(())
     }
 }

@@ -1,9 +1,9 @@
 //! Which routine a product gets, and the copies that make it fit.
 
-use warpblas_core::{Coefficient, Formula, Map, Matmul, Mirror, Operand, Product, Structure};
+use warpblas_core::{Coefficient, Formula, Map, Matmul, Mirror, Op, Operand, Product, Structure};
 
 use super::layout::{Dense, Form, is_small};
-use super::{Planner, on_host, require};
+use super::{Part, Planner, on_host, require};
 
 impl Planner {
     pub(super) fn product(&mut self, product: Product) -> Option<()> {
@@ -30,12 +30,22 @@ impl Planner {
         }
     }
 
-    /// Of all that a plain product is not, `GemmEx` keeps our promises only for 16-bit inputs with an `f32` output.
-    /// It has no epilogue or FP8, no invariant bits, and integers only at some alignments.
+    /// cuBLAS multiplies, and our kernels do the epilogue around that. It has no FP8 and no invariant bits, and
+    /// takes integers only at some alignments.
     pub(super) fn matmul(&mut self, matmul: Matmul) -> Option<()> {
-        let Product { a, .. } = matmul.product;
-        require(a.dtype.is_half() && a.cols > 0 && !matmul.has_epilogue() && !matmul.invariant)?;
-        self.product(matmul.product)
+        let Product { a, c, count, .. } = matmul.product;
+        require(a.cols > 0 && (a.dtype.is_half() || a.dtype == c.dtype))?;
+        let mut steps = match matmul.unfused(c) {
+            Some(steps) => steps,
+            None => matmul.unfused(self.temporary(c, c.dtype.scalar(), count)?)?,
+        };
+        steps.try_for_each(|step| match step {
+            Op::Product(product) | Op::Matmul(Matmul { product, .. }) if product.a.cols > 0 => self.product(product),
+            _ => {
+                self.outline.parts.push(Part::Native(Box::new(step)));
+                Some(())
+            }
+        })
     }
 
     /// cuBLAS computes `a b` alone, and our kernel makes `c` of it. That serves a triangle for which cuBLAS
