@@ -16,6 +16,7 @@ mod refusals;
 mod routines;
 mod runner;
 mod runtime;
+mod tiles;
 mod trial;
 
 pub use crate::case::{Case, Context, Failure, Need};
@@ -27,6 +28,7 @@ pub fn cases() -> Vec<Case> {
     cases.extend(routines::cases());
     cases.extend(refusals::cases());
     cases.extend(runtime::cases());
+    cases.extend(tiles::cases());
     cases.extend(probes::cases());
     cases
 }

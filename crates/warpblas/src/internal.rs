@@ -26,6 +26,17 @@ pub fn limiting_scratch(mut handle: Handle, bytes: usize) -> Handle {
     handle
 }
 
+/// A tile runtime whose choices of worker, order and eviction are all drawn from `seed`.
+pub fn shuffling(mut runtime: crate::tiles::Runtime, seed: u64) -> crate::tiles::Runtime {
+    runtime.shuffle = Some(seed);
+    runtime
+}
+
+/// The most tasks that a scope held at a time.
+pub fn most_tasks_held(report: &crate::tiles::Report) -> usize {
+    report.most_tasks_held
+}
+
 /// The driver behind a GPU.
 pub fn driver_of(device: &Device) -> Option<Arc<dyn driver::Driver>> {
     device.gpu().map(|gpu| Arc::clone(&gpu.driver))

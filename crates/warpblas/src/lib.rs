@@ -18,6 +18,7 @@
 //!   ([`MatrixRef`], [`MatrixMut`], [`VectorRef`], [`VectorMut`]), which are free to transpose and slice.
 //! - Calls on a GPU return once the work is queued. Whatever touches a buffer later waits for it, on
 //!   any stream or thread, and a buffer can be dropped at any time.
+//! - [`tiles`] runs the same calls on matrices that are larger than a GPU, and on several GPUs.
 
 mod device;
 mod engine;
@@ -30,6 +31,7 @@ mod memory;
 mod owned;
 mod routines;
 mod stream;
+pub mod tiles;
 mod view;
 
 pub use half::{bf16, f16};

@@ -19,6 +19,7 @@ pub use self::defaults::{default_math_mode, set_default_math_mode};
 use self::dry_run::DryRun;
 use self::graph::Recorder;
 pub use self::graph::{Graph, Retained};
+pub(crate) use self::transfer::{has_runs, region};
 use crate::{Completion, Device, Engine, Error, ErrorKind, Event, MathMode, Result, Stream};
 
 /// A stream and the settings for the routines that are called on it.

@@ -227,7 +227,7 @@ pub(super) fn host_buffer(bytes: usize) -> Result<Arc<Buffer>> {
 }
 
 /// Whether the copy engine can take the columns as they are.
-fn has_runs(operand: &Operand) -> bool {
+pub(crate) fn has_runs(operand: &Operand) -> bool {
     let Operand { rows, cols, row_stride, col_stride, .. } = *operand;
     let pitches = rows as isize..=i32::MAX as isize / operand.dtype.bytes() as isize;
     // Runs of one element would each be a transfer of their own.
@@ -235,7 +235,7 @@ fn has_runs(operand: &Operand) -> bool {
     (rows == 1 || row_stride == 1) && pitched && !operand.conjugate
 }
 
-fn region(direction: Direction, from: &Operand, to: &Operand) -> CopyRegion {
+pub(crate) fn region(direction: Direction, from: &Operand, to: &Operand) -> CopyRegion {
     let (size, runs) = (from.dtype.bytes(), from.cols);
     let run_bytes = from.rows * size;
     let [source_pitch, destination_pitch] =

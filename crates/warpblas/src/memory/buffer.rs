@@ -43,11 +43,21 @@ impl Buffer {
         Ok(Arc::new(Self { device: device.clone(), kind, address, capacity: Some(bytes), state }))
     }
 
-    /// A stand-in for device memory that another library owns.
-    #[cfg(feature = "cudarc-0_19")]
+    /// A stand-in for device memory that another library or the tile runtime owns.
     pub fn foreign(device: &Device) -> Arc<Self> {
         let (kind, state) = (MemoryKind::Device, Mutex::default());
         Arc::new(Self { device: device.clone(), kind, address: 0, capacity: None, state })
+    }
+
+    /// Drops it, and does not let the pool keep the memory if no work is using that.
+    pub fn release(self: Arc<Self>) {
+        if let Some(mut buffer) = Arc::into_inner(self)
+            && buffer.state.get_mut().history.is_free_for(None)
+            && let Some(bytes) = buffer.capacity.take()
+        {
+            let block = Block { kind: buffer.kind, address: buffer.address, bytes, history: History::default() };
+            buffer.device.pool().discard(&block);
+        }
     }
 
     pub fn device(&self) -> &Device {

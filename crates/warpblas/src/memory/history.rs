@@ -75,7 +75,6 @@ impl History {
     }
 
     /// Waits on the host for every use, even if that takes the end of someone's capture.
-    #[cfg(feature = "cudarc-0_19")]
     pub fn wait_at_any_cost(&self) {
         self.conflicts(true).for_each(|earlier| earlier.timeline.synchronize_at_any_cost());
     }

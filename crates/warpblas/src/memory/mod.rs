@@ -8,4 +8,4 @@ mod pool;
 pub(crate) use self::buffer::{Buffer, Claim, Claimant};
 pub use self::host::{HostMut, HostRef};
 pub use self::pool::MemoryUsage;
-pub(crate) use self::pool::{Pool, Request};
+pub(crate) use self::pool::{Pool, Request, size_class};

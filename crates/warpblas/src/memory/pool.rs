@@ -84,6 +84,12 @@ impl Pool {
         self.state.lock().usage
     }
 
+    /// How much more may be in use under the limit.
+    pub fn headroom(&self) -> usize {
+        let state = self.state.lock();
+        state.limit.saturating_sub(state.usage.in_use)
+    }
+
     pub fn set_limit(&self, bytes: usize) {
         self.state.lock().limit = bytes;
         self.shrink();
@@ -157,6 +163,13 @@ impl Pool {
         if overfull {
             self.shrink();
         }
+    }
+
+    /// Takes back a block that no work uses, and frees it at once.
+    pub fn discard(&self, block: &Block) {
+        let _shared = self.traffic.read();
+        self.free(block);
+        self.state.lock().usage.in_use -= block.bytes;
     }
 
     /// Frees the whole cache, waiting for its work.
@@ -294,7 +307,7 @@ impl Drop for Pool {
 }
 
 /// Four sizes to each doubling, so that shapes that vary share few sizes. Blocks over 64 MiB waste less than 16.
-fn size_class(bytes: usize) -> usize {
+pub(crate) fn size_class(bytes: usize) -> usize {
     bytes.next_multiple_of((bytes.next_power_of_two() / 8).clamp(512, 16 << 20))
 }
 

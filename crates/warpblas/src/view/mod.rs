@@ -122,7 +122,7 @@ impl<'a> View<'a> {
         Ok(self.map(|operand| operand.block(rows, cols)))
     }
 
-    fn range(&self, what: &str, range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    pub fn range(&self, what: &str, range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&before) => before.saturating_add(1),

@@ -9,4 +9,5 @@ mod ordering;
 mod pool;
 mod rig;
 mod staging;
+mod tiles;
 mod transfers;

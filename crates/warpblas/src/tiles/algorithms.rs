@@ -1,0 +1,152 @@
+//! Each routine as tasks on tiles. A right side or an upper triangle is the same code on transposed or
+//! reversed indices.
+//!
+//! The tasks of one output tile always come in the same order, which settles the bits. Only the order among
+//! output tiles follows the caches.
+
+use std::ops::Range;
+
+use warpblas_core::{Coefficient, Triangle};
+
+use super::task::Action;
+use super::view::Block;
+
+const MINUS_ONE: Coefficient = Coefficient::real(-1.0);
+
+/// Takes one task: what to do, and to which tiles.
+pub(super) type Emit<'a> = &'a mut dyn FnMut(Action, &[Block]);
+
+/// Cuts a checked call into tasks, in an order that works on `side` by `side` output tiles at a time.
+pub(super) fn expand(action: Action, operands: &[Block], side: usize, emit: Emit<'_>) {
+    let (first, out) = (operands[0], operands[operands.len() - 1]);
+    match action {
+        Action::Product { alpha, beta, .. } if alpha == Coefficient::ZERO || first.shape.cols == 0 => {
+            expand(Action::Rescale { beta }, &[out], side, emit)
+        }
+        Action::Multiply { alpha } | Action::Solve { alpha } if alpha == Coefficient::ZERO => {
+            expand(Action::Rescale { beta: alpha }, &[out], side, emit)
+        }
+        Action::Rescale { beta: Coefficient::ONE } | Action::Add { alpha: Coefficient::ZERO } => {}
+        Action::Product { alpha, beta, symmetrized } => {
+            product(alpha, [first, operands[1]], beta, out, symmetrized, side, emit)
+        }
+        Action::Multiply { alpha } => multiply(alpha, first, out, side, emit),
+        Action::Solve { alpha } => solve(alpha, first, out, side, emit),
+        Action::Copy | Action::Add { .. } => each_tile(out, side, |i, j| {
+            // An input that is a triangle has the output's, so its tile on the diagonal has all that is needed.
+            emit(action, &[first.tile(i, j), out.tile(i, j)])
+        }),
+        Action::Scale { .. } | Action::Rescale { .. } => each_tile(out, side, |i, j| emit(action, &[out.tile(i, j)])),
+    }
+}
+
+fn each_tile(out: Block, side: usize, mut visit: impl FnMut(usize, usize)) {
+    sweep(out.grid(), 1, side, &mut |i, j, _| {
+        if out.stores(i, j) {
+            visit(i, j)
+        }
+    });
+}
+
+fn plain(alpha: Coefficient, beta: Coefficient) -> Action {
+    Action::Product { alpha, beta, symmetrized: false }
+}
+
+fn product(
+    alpha: Coefficient,
+    [a, b]: [Block; 2],
+    beta: Coefficient,
+    c: Block,
+    symmetrized: bool,
+    side: usize,
+    emit: Emit<'_>,
+) {
+    let mirror = c.shape.structure.mirror;
+    sweep(c.grid(), a.grid()[1], side, &mut |i, j, k| {
+        if !c.stores(i, j) {
+            return;
+        }
+        let (beta, out) = (if k == 0 { beta } else { Coefficient::ONE }, c.tile(i, j));
+        emit(Action::Product { alpha, beta, symmetrized: symmetrized && i == j }, &[a.tile(i, k), b.tile(k, j), out]);
+        if symmetrized && i != j {
+            let alpha = if mirror == warpblas_core::Mirror::Hermitian { alpha.conj() } else { alpha };
+            let factors = [b.tile(k, i), a.tile(j, k)].map(|tile| tile.reflected(mirror));
+            emit(plain(alpha, Coefficient::ONE), &[factors[0], factors[1], out]);
+        }
+    });
+}
+
+/// Numbers the rows of tiles from the top if `a` has `triangle`, and from the bottom if not.
+fn counting_as(triangle: Triangle, a: Block) -> impl Fn(usize) -> usize {
+    move |index| if a.shape.structure.triangle() == Some(triangle) { index } else { a.grid()[0] - 1 - index }
+}
+
+/// As for an upper triangle: a row needs those below it, and so is overwritten before they are.
+fn multiply(alpha: Coefficient, a: Block, b: Block, side: usize, emit: Emit<'_>) {
+    let at = counting_as(Triangle::Upper, a);
+    sweep(b.grid(), a.grid()[0], side, &mut |i, j, k| {
+        if k == i {
+            emit(Action::Multiply { alpha }, &[a.tile(at(i), at(i)), b.tile(at(i), j)]);
+        } else if k > i {
+            emit(plain(alpha, Coefficient::ONE), &[a.tile(at(i), at(k)), b.tile(at(k), j), b.tile(at(i), j)]);
+        }
+    });
+}
+
+/// As for a lower triangle. Each tile meets alpha in its first task.
+fn solve(alpha: Coefficient, a: Block, b: Block, side: usize, emit: Emit<'_>) {
+    let at = counting_as(Triangle::Lower, a);
+    sweep(b.grid(), a.grid()[0], side, &mut |i, j, k| {
+        let alpha = if k == 0 { alpha } else { Coefficient::ONE };
+        if k < i {
+            emit(plain(MINUS_ONE, alpha), &[a.tile(at(i), at(k)), b.tile(at(k), j), b.tile(at(i), j)]);
+        } else if k == i {
+            emit(Action::Solve { alpha }, &[a.tile(at(i), at(i)), b.tile(at(i), j)]);
+        }
+    });
+}
+
+/// Visits each `(i, j, k)` of a grid of output tiles and a depth, and never before one that is no greater in all three.
+///
+/// A group of output tiles goes through the whole depth, so it is loaded once, and each tile of an input serves a
+/// row or column of it. The groups form ever larger squares, so that the first ones need few inputs.
+fn sweep([rows, cols]: [usize; 2], depth: usize, side: usize, visit: &mut dyn FnMut(usize, usize, usize)) {
+    let (down, across) = (rows.div_ceil(side), cols.div_ceil(side));
+    let share = |index: usize, parts: usize, len: usize| -> Range<usize> {
+        let bound = |index: usize| (index as u128 * len as u128 / parts as u128) as usize;
+        bound(index)..bound(index + 1)
+    };
+    for shell in 0..if down.min(across) == 0 { 0 } else { down.max(across) } {
+        let right = (0..shell.min(down)).map(|row| (row, shell)).take_while(|_| shell < across);
+        let bottom = (0..across.min(shell + 1)).map(|col| (shell, col)).take_while(|_| shell < down);
+        for (row, col) in right.chain(bottom) {
+            for k in 0..depth {
+                for j in share(col, across, cols) {
+                    share(row, down, rows).for_each(|i| visit(i, j, k));
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn a_sweep_visits_everything_once_and_after_its_neighbours() {
+        for (rows, cols, side) in (0..7).flat_map(|m| (0..7).flat_map(move |n| (1..5).map(move |side| (m, n, side)))) {
+            let mut seen = HashSet::new();
+            sweep([rows, cols], 3, side, &mut |i, j, k| {
+                let before = [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
+                    .into_iter()
+                    .filter_map(|[di, dj, dk]| Some((i.checked_sub(di)?, j.checked_sub(dj)?, k.checked_sub(dk)?)));
+                assert!(before.into_iter().all(|neighbour| seen.contains(&neighbour)));
+                assert!(i < rows && j < cols && seen.insert((i, j, k)));
+            });
+            assert_eq!(seen.len(), rows * cols * 3);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! One thread of a worker: its stream, and the jobs that it runs to their end.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use warpblas_core::Operand;
+
+use super::cache::Budget;
+use super::task::Body;
+use super::transfer::Transfer;
+use crate::memory::{Buffer, Request};
+use crate::{Device, Engine, Handle, MathMode, MemoryKind, Result, Stream};
+
+/// Each worker has one of each, with threads of its own, so that the three engines of a GPU work at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Queue {
+    Compute,
+    Upload,
+    Download,
+    /// Copies in either direction that pass through a pinned buffer.
+    Staging,
+}
+
+impl Queue {
+    pub const COUNT: usize = 4;
+
+    pub fn name(self) -> &'static str {
+        ["compute", "upload", "download", "staging"][self as usize]
+    }
+}
+
+/// What all lanes of a worker have in common.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub device: Device,
+    pub engine: Engine,
+    pub math: MathMode,
+    pub budget: Budget,
+    pub staging_threads: usize,
+}
+
+impl Settings {
+    pub fn threads(&self, queue: Queue) -> usize {
+        match queue {
+            Queue::Compute => self.budget.lanes,
+            Queue::Staging => self.staging_threads,
+            // The second has its copy queued when the first one's ends. On the CPU, one copy uses every core.
+            Queue::Upload | Queue::Download => 2 - usize::from(self.device.is_cpu()),
+        }
+    }
+}
+
+pub(super) enum Job {
+    Compute {
+        name: &'static str,
+        cost: f64,
+        /// Until it is taken to be run.
+        work: Option<Box<Computation>>,
+    },
+    Transfer(Box<Transfer>),
+}
+
+pub(super) struct Computation {
+    pub body: Body,
+    pub operands: SmallVec<[Operand; 3]>,
+    /// The address and bytes of a slot that will be written only in part, and stored whole.
+    pub to_clear: Option<(u64, usize)>,
+}
+
+impl Job {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Compute { name, .. } => name,
+            Self::Transfer(transfer) if transfer.is_load => "load",
+            Self::Transfer(_) => "store",
+        }
+    }
+
+    pub fn queue(&self) -> Queue {
+        if let Self::Transfer(transfer) = self { transfer.queue() } else { Queue::Compute }
+    }
+
+    /// How many threads can share it.
+    pub fn parts(&self) -> usize {
+        if let Self::Transfer(transfer) = self { transfer.parts() } else { 1 }
+    }
+
+    /// The cost of a task; `None` for a copy.
+    pub fn cost(&self) -> Option<f64> {
+        if let Self::Compute { cost, .. } = self { Some(*cost) } else { None }
+    }
+
+    /// What a thread needs to run one part.
+    pub fn take(&mut self) -> Self {
+        match self {
+            Self::Compute { name, cost, work } => Self::Compute { name, cost: *cost, work: work.take() },
+            Self::Transfer(transfer) => Self::Transfer(transfer.clone()),
+        }
+    }
+}
+
+pub(super) struct Lane {
+    settings: Settings,
+    /// One for the worker's device, and one for each other that a matrix lies on, made when they are needed.
+    handles: Vec<Handle>,
+    staging: Option<Arc<Buffer>>,
+}
+
+impl Lane {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, handles: Vec::new(), staging: None }
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.settings.device
+    }
+
+    pub fn handle(&mut self, device: &Device) -> Result<Handle> {
+        if let Some(handle) = self.handles.iter().find(|handle| handle.device() == device) {
+            return Ok(handle.clone());
+        }
+        let mut handle = Handle::on_stream(Stream::new(device)?, Engine::Native)?;
+        handle.set_math_mode(self.settings.math);
+        handle.resources.scratch_limit = self.settings.budget.scratch;
+        self.handles.push(handle.clone());
+        Ok(handle)
+    }
+
+    /// The address of `bytes` of `device`'s pinned memory, which are this lane's until it asks again.
+    pub fn staging(&mut self, device: &Device, bytes: usize) -> Result<u64> {
+        let kept = self.staging.take().filter(|buffer| buffer.device() == device && buffer.capacity() >= Some(bytes));
+        let request = Request { kind: MemoryKind::Pinned, bytes, timeline: None, insistent: true };
+        Ok(self.staging.insert(kept.map_or_else(|| Buffer::allocate(device, request), Ok)?).address())
+    }
+
+    /// Starts one part of a job, whose memory is its own until [`Self::wait`] has returned.
+    pub fn run(&mut self, job: Job, part: usize) -> Result<()> {
+        let (name, work) = match job {
+            // SAFETY: the planner has ordered the step against every other use of the tile and the slot.
+            Job::Transfer(transfer) => return unsafe { transfer.run(self, part) },
+            Job::Compute { name, work, .. } => (name, work.expect("a task has one part")),
+        };
+        let Settings { device, engine, .. } = self.settings.clone();
+        let blas = self.handle(&device)?.with_engine(engine)?;
+        if let (Some((address, bytes)), Some(gpu)) = (work.to_clear, device.gpu()) {
+            // SAFETY: the slot has that many bytes, and is this step's.
+            blas.submit(&[], |stream| unsafe { gpu.driver.zero(stream, address, bytes) })?;
+        }
+        match work.body {
+            Body::Action(action) => action.run(name, &blas, &work.operands),
+            Body::User(closure) => closure(&blas, &work.operands).map_err(|error| error.during(name)),
+        }
+    }
+
+    /// Returns once all that it has queued has finished, or its device has stopped.
+    pub fn wait(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for handle in &self.handles {
+            outcome = outcome.and(handle.synchronize());
+        }
+        outcome
+    }
+}

@@ -1,0 +1,225 @@
+//! The routines of a scope: each checks that its shapes agree, and states its one action.
+
+use warpblas_core::{Coefficient, Mirror, Operand};
+
+use super::scope::{Argument, require};
+use super::task::Action;
+use super::view::Block;
+use super::{Scope, Tiled};
+use crate::structure::{Hermitian, Structure, Symmetric, Triangular};
+use crate::{Element, ErrorKind, Field, Result, Side};
+
+fn number(value: impl Element) -> Coefficient {
+    Coefficient::Host(value.to_c64())
+}
+
+fn product(alpha: impl Element, beta: impl Element) -> Action {
+    Action::Product { alpha: number(alpha), beta: number(beta), symmetrized: false }
+}
+
+fn symmetrized(alpha: impl Element, beta: impl Element) -> Action {
+    Action::Product { alpha: number(alpha), beta: number(beta), symmetrized: true }
+}
+
+fn named<T, S>(name: &'static str, matrix: Tiled<'_, T, S>) -> Argument {
+    Argument::new(name, matrix)
+}
+
+fn mirrored<T>(c: Tiled<'_, T, Triangular>, mirror: Mirror) -> Argument {
+    named("c", c).map(|c| c.mirrored(mirror))
+}
+
+/// # Routines
+///
+/// Each means what [`Handle`](crate::Handle)'s of the same name does, and keeps the same contract. A tile that is
+/// only overwritten is never uploaded, and an input is not touched if its scalar is zero.
+impl Scope<'_> {
+    /// `c = alpha a b + beta c`.
+    pub fn gemm<T: Field>(&self, alpha: T, a: Tiled<'_, T>, b: Tiled<'_, T>, beta: T, c: Tiled<'_, T>) -> Result<()> {
+        self.call("gemm", product(alpha, beta), &[named("a", a), named("b", b), named("c", c)])
+    }
+
+    /// `c = alpha a b + beta c` for a symmetric `a`, or `c = alpha b a + beta c` with `a` on the right.
+    pub fn symm<T: Field>(
+        &self,
+        side: Side,
+        alpha: T,
+        a: Tiled<'_, T, Symmetric>,
+        b: Tiled<'_, T>,
+        beta: T,
+        c: Tiled<'_, T>,
+    ) -> Result<()> {
+        self.sided("symm", side, product(alpha, beta), [named("a", a), named("b", b), named("c", c)])
+    }
+
+    /// [`Self::symm`] for a Hermitian `a`.
+    pub fn hemm<T: Field>(
+        &self,
+        side: Side,
+        alpha: T,
+        a: Tiled<'_, T, Hermitian>,
+        b: Tiled<'_, T>,
+        beta: T,
+        c: Tiled<'_, T>,
+    ) -> Result<()> {
+        self.sided("hemm", side, product(alpha, beta), [named("a", a), named("b", b), named("c", c)])
+    }
+
+    /// One triangle of `c = alpha a b + beta c`.
+    pub fn gemmtr<T: Field>(
+        &self,
+        alpha: T,
+        a: Tiled<'_, T>,
+        b: Tiled<'_, T>,
+        beta: T,
+        c: Tiled<'_, T, Triangular>,
+    ) -> Result<()> {
+        self.call("gemmtr", product(alpha, beta), &[named("a", a), named("b", b), named("c", c)])
+    }
+
+    /// One triangle of `c = alpha a aᵀ + beta c`.
+    pub fn syrk<T: Field>(&self, alpha: T, a: Tiled<'_, T>, beta: T, c: Tiled<'_, T, Triangular>) -> Result<()> {
+        self.call("syrk", product(alpha, beta), &[named("a", a), named("a'", a.t()), mirrored(c, Mirror::Symmetric)])
+    }
+
+    /// One triangle of the Hermitian `c = alpha a aᴴ + beta c`, with real scalars.
+    pub fn herk<T: Field>(
+        &self,
+        alpha: T::Real,
+        a: Tiled<'_, T>,
+        beta: T::Real,
+        c: Tiled<'_, T, Triangular>,
+    ) -> Result<()> {
+        let arguments = [named("a", a), named("a'", a.adjoint()), mirrored(c, Mirror::Hermitian)];
+        self.call("herk", product(alpha, beta), &arguments)
+    }
+
+    /// One triangle of `c = alpha a bᵀ + alpha b aᵀ + beta c`.
+    pub fn syr2k<T: Field>(
+        &self,
+        alpha: T,
+        a: Tiled<'_, T>,
+        b: Tiled<'_, T>,
+        beta: T,
+        c: Tiled<'_, T, Triangular>,
+    ) -> Result<()> {
+        let arguments = [named("a", a), named("b'", b.t()), mirrored(c, Mirror::Symmetric)];
+        self.call("syr2k", symmetrized(alpha, beta), &arguments)
+    }
+
+    /// One triangle of the Hermitian `c = alpha a bᴴ + conj(alpha) b aᴴ + beta c`, with a real `beta`.
+    pub fn her2k<T: Field>(
+        &self,
+        alpha: T,
+        a: Tiled<'_, T>,
+        b: Tiled<'_, T>,
+        beta: T::Real,
+        c: Tiled<'_, T, Triangular>,
+    ) -> Result<()> {
+        let arguments = [named("a", a), named("b'", b.adjoint()), mirrored(c, Mirror::Hermitian)];
+        self.call("her2k", symmetrized(alpha, beta), &arguments)
+    }
+
+    /// `b = alpha a b` for a triangular `a`, or `b = alpha b a` with `a` on the right.
+    pub fn trmm<T: Field>(&self, side: Side, alpha: T, a: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
+        self.in_place("trmm", side, Action::Multiply { alpha: number(alpha) }, [named("a", a), named("b", b)])
+    }
+
+    /// Replaces `b` with the `x` for which `a x = alpha b`, or `x a = alpha b` with the triangular `a` on the right.
+    pub fn trsm<T: Field>(&self, side: Side, alpha: T, a: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
+        self.in_place("trsm", side, Action::Solve { alpha: number(alpha) }, [named("a", a), named("b", b)])
+    }
+
+    /// `y = alpha a x + beta y`, where `x` and `y` have one column.
+    pub fn gemv<T: Field>(&self, alpha: T, a: Tiled<'_, T>, x: Tiled<'_, T>, beta: T, y: Tiled<'_, T>) -> Result<()> {
+        require_vector("gemv", named("x", x))?;
+        self.call("gemv", product(alpha, beta), &[named("a", a), named("x", x), named("y", y)])
+    }
+
+    /// Replaces `x`, which has one column, with the solution of a triangular system that has it as its right-hand side.
+    pub fn trsv<T: Field>(&self, a: Tiled<'_, T, Triangular>, x: Tiled<'_, T>) -> Result<()> {
+        require_vector("trsv", named("x", x))?;
+        self.in_place("trsv", Side::Left, Action::Solve { alpha: Coefficient::ONE }, [named("a", a), named("x", x)])
+    }
+
+    /// `y += alpha x`, on the elements that `y` stores.
+    pub fn axpy<T: Field, S: Structure, Z: Structure>(
+        &self,
+        alpha: T,
+        x: Tiled<'_, T, S>,
+        y: Tiled<'_, T, Z>,
+    ) -> Result<()> {
+        self.call("axpy", Action::Add { alpha: number(alpha) }, &[named("x", x), named("y", y)])
+    }
+
+    /// `y = x`, on the elements that `y` stores.
+    pub fn copy<T: Element, S: Structure, Z: Structure>(&self, x: Tiled<'_, T, S>, y: Tiled<'_, T, Z>) -> Result<()> {
+        self.call("copy", Action::Copy, &[named("x", x), named("y", y)])
+    }
+
+    /// `x = alpha x`, for a vector, a matrix or a triangle. It multiplies even by zero, so a NaN stays.
+    pub fn scal<T: Field, S: Structure>(&self, alpha: T, x: Tiled<'_, T, S>) -> Result<()> {
+        self.call("scal", Action::Scale { alpha: number(alpha) }, &[named("x", x)])
+    }
+
+    /// `x = 0`. Before a [task](Self::task) that only writes its tile, it saves the upload.
+    pub fn zero<T: Element, S: Structure>(&self, x: Tiled<'_, T, S>) -> Result<()> {
+        self.call("zero", Action::Rescale { beta: Coefficient::ZERO }, &[named("x", x)])
+    }
+}
+
+impl Scope<'_> {
+    fn sided(&self, routine: &'static str, side: Side, action: Action, [a, b, c]: [Argument; 3]) -> Result<()> {
+        self.call(routine, action, &if side == Side::Left { [a, b, c] } else { [b, a, c] })
+    }
+
+    fn in_place(&self, routine: &'static str, side: Side, action: Action, [a, b]: [Argument; 2]) -> Result<()> {
+        let (shape, what) = if side == Side::Left { (b.block.shape, "rows") } else { (b.block.shape.t(), "columns") };
+        let text = format_args!("{routine}: {a} and {b}; {}'s order must equal {}'s {what}", a.name, b.name);
+        require(a.block.shape.rows == shape.rows, ErrorKind::ShapeMismatch, text)?;
+        self.call(routine, action, &if side == Side::Left { [a, b] } else { [a.map(Block::t), b.map(Block::t)] })
+    }
+
+    fn call(&self, routine: &'static str, action: Action, arguments: &[Argument]) -> Result<()> {
+        (require_shapes(action, arguments).and_then(|()| self.submit(routine, action, arguments)))
+            .map_err(|error| error.during(routine))
+    }
+}
+
+fn require_vector(routine: &str, x: Argument) -> Result<()> {
+    require(x.block.shape.cols == 1, ErrorKind::ShapeMismatch, format_args!("{routine}: {x}; it must have one column"))
+}
+
+fn require_shapes(action: Action, arguments: &[Argument]) -> Result<()> {
+    let require = |holds, otherwise: std::fmt::Arguments<'_>| require(holds, ErrorKind::ShapeMismatch, otherwise);
+    let size = |argument: &Argument| (argument.block.shape.rows, argument.block.shape.cols);
+    for argument in arguments {
+        let Operand { rows, cols, structure, .. } = argument.block.shape;
+        require(rows == cols || structure.is_general(), format_args!("{argument}; it must be square"))?;
+    }
+    match (action, arguments) {
+        (Action::Product { .. }, [a, b, c]) => {
+            let ((rows, depth), (b_rows, cols)) = (size(a), size(b));
+            require(depth == b_rows, format_args!("{a} and {b}; {}'s columns must equal {}'s rows", a.name, b.name))?;
+            let text = format_args!("{a} and {b}, so {} must be {rows}x{cols}, not {}", c.name, c.block);
+            require(size(c) == (rows, cols), text)
+        }
+        (Action::Copy | Action::Add { .. }, [x, y]) => {
+            require(size(x) == size(y), format_args!("{x} and {y}; the shapes must be equal"))?;
+            let [has, needs] = [x, y].map(|argument| argument.block.shape.structure);
+            let reaches = has.below >= needs.below && has.above >= needs.above;
+            let stores_diagonal = !has.unit_diagonal && has.mirror != Mirror::Hermitian;
+            require(
+                reaches && stores_diagonal,
+                format_args!("{} must store every element that {} does", x.name, y.name),
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+impl std::fmt::Display for Argument {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} is {}", self.name, self.block)
+    }
+}

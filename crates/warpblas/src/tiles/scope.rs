@@ -1,0 +1,278 @@
+//! Lending matrices to the runtime, and handing it work.
+
+use std::cell::RefCell;
+use std::fmt::{self, Arguments};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use warpblas_core::Operand;
+
+use super::home::{Home, TileId};
+use super::planner::Planner;
+use super::task::{Action, Closure, Mode, Task, Use};
+use super::view::Block;
+use super::{Report, Runtime, Tiled, algorithms};
+use crate::memory::{Buffer, Claim, Claimant};
+use crate::structure::Structure;
+use crate::view::{Source, View};
+use crate::{Element, Error, ErrorKind, Handle, MatrixMut, MatrixRef, Result};
+
+/// Takes matrices, which stay borrowed until [`Runtime::scope`] returns, and calls on them.
+///
+/// A call returns once its tasks are in the scope's window, which holds a few thousand. Work starts when
+/// that is full, at [`wait`](Self::wait), and at the end of the scope.
+///
+/// # Errors
+///
+/// A call fails only if it is refused, and then changes nothing: shapes must fit together, an output must
+/// have been lent as one and share no tile with an input, and the memory budget must hold one task. A
+/// failure of the work itself ends the scope, and the calls after it do nothing.
+///
+/// ```compile_fail,E0502
+/// # use warpblas::{*, tiles::Runtime};
+/// let mut x = [1.0f32; 4];
+/// Runtime::new()?.scope(|scope| {
+///     scope.scal(2.0, scope.output("x", VectorMut::from_slice(&mut x))?)?;
+///     println!("{x:?}"); // the scope still has it
+///     Ok(())
+/// })?;
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Scope<'env> {
+    // Declared first so that all work ends before the claims do.
+    planner: RefCell<Planner>,
+    claims: RefCell<Vec<Claim<'env>>>,
+    tile_size: usize,
+    /// Invariant, so that nothing which ends before the scope can pass for `'env`.
+    marker: PhantomData<fn(&'env ()) -> &'env ()>,
+}
+
+/// An argument of a call.
+#[derive(Clone, Copy)]
+pub(super) struct Argument {
+    pub name: &'static str,
+    pub block: Block,
+    scope: usize,
+}
+
+impl Argument {
+    pub fn new<T, S>(name: &'static str, matrix: Tiled<'_, T, S>) -> Self {
+        Self { name, block: matrix.block, scope: matrix.scope }
+    }
+
+    pub fn map(self, change: impl FnOnce(Block) -> Block) -> Self {
+        Self { block: change(self.block), ..self }
+    }
+}
+
+/// Refuses a call unless `holds`.
+pub(super) fn require(holds: bool, kind: ErrorKind, otherwise: Arguments<'_>) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::new(kind, otherwise)) }
+}
+
+impl<'env> Scope<'env> {
+    pub(super) fn new(runtime: &Runtime) -> Result<Self> {
+        let planner = RefCell::new(Planner::new(runtime)?);
+        Ok(Self { planner, claims: RefCell::default(), tile_size: runtime.tile_size(), marker: PhantomData })
+    }
+
+    pub(super) fn finish(self) -> Result<Report> {
+        self.planner.into_inner().finish()
+    }
+
+    /// The rows and columns of a whole tile.
+    pub fn tile_size(&self) -> usize {
+        self.tile_size
+    }
+
+    /// Lends a matrix or a vector to be read. It may be in the host's memory, ordinary, mapped or pinned, or on any
+    /// device, and have any strides. Of a triangular, symmetric or Hermitian view, only the triangle is touched.
+    ///
+    /// Errors and the timeline use `name`. Work that is queued on the matrix is waited for.
+    ///
+    /// # Errors
+    ///
+    /// Band and packed storage is [unsupported](ErrorKind::Unsupported), and a triangle must be square.
+    pub fn input<T: Element, S: Structure>(
+        &self,
+        name: &str,
+        matrix: impl Into<MatrixRef<'env, T, S>>,
+    ) -> Result<Tiled<'_, T, S>> {
+        self.lend(name, matrix.into().view, false).map(|block| Tiled::of(block, self.id()))
+    }
+
+    /// As [`Self::input`], for a matrix that calls may also write. It has its results when the scope ends.
+    pub fn output<T: Element, S: Structure>(
+        &self,
+        name: &str,
+        matrix: impl Into<MatrixMut<'env, T, S>>,
+    ) -> Result<Tiled<'_, T, S>> {
+        self.lend(name, matrix.into().view, true).map(|block| Tiled::of(block, self.id()))
+    }
+
+    /// Adds a task of your own, which reads some [tiles](Tiled::tile) and updates others. It is ordered like any call.
+    ///
+    /// `body` runs on some worker's thread, with a handle on that worker's device and views of the tiles
+    /// there. What it queues need not have finished when it returns. An error from it ends the scope.
+    ///
+    /// ```
+    /// # use warpblas::{*, tiles::Runtime};
+    /// let (x, mut y) = ([1.0f32, 2.0, 3.0], [0.0; 3]);
+    /// Runtime::new()?.with_tile_size(2).scope(|scope| {
+    ///     let x = scope.input("x", VectorRef::from_slice(&x))?;
+    ///     let y = scope.output("y", VectorMut::from_slice(&mut y))?;
+    ///     (0..y.grid().0).try_for_each(|i| {
+    ///         scope.task("square", [x.tile(i, 0)?], [y.tile(i, 0)?], |blas, [x], [y]| {
+    ///             blas.dgmm(Side::Left, x, x.col(0)?, y)
+    ///         })
+    ///     })
+    /// })?;
+    /// assert_eq!(y, [1.0, 4.0, 9.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn task<T: Element, const READS: usize, const WRITES: usize>(
+        &self,
+        name: &'static str,
+        reads: [Tiled<'_, T>; READS],
+        writes: [Tiled<'_, T>; WRITES],
+        body: impl FnOnce(&Handle, [MatrixRef<'_, T>; READS], [MatrixMut<'_, T>; WRITES]) -> Result<()> + Send + 'env,
+    ) -> Result<()> {
+        let closure = move |blas: &Handle, operands: &[Operand]| {
+            let loan = TileLoan::new(blas);
+            let view = |index: usize| View { operand: operands[index], source: loan.source() };
+            let reads = std::array::from_fn(|index| MatrixRef::of(view(index)));
+            body(blas, reads, std::array::from_fn(|index| MatrixMut::of(view(READS + index))))
+        };
+        let reads = reads.map(|tile| Argument::new("a tile to read", tile));
+        let writes = writes.map(|tile| Argument::new("a tile to write", tile));
+        self.add_task(name, &reads, &writes, Box::new(closure)).map_err(|error| error.during(name))
+    }
+
+    /// Finishes the calls that have been made, so that what [tasks](Self::task) have found out can decide the
+    /// next ones. Tiles stay in the caches.
+    ///
+    /// # Errors
+    ///
+    /// If the work has failed. The scope's own error then says why.
+    pub fn wait(&self) -> Result<()> {
+        require(self.planner.borrow_mut().drain(), ErrorKind::Device, format_args!("wait: the scope's work has failed"))
+    }
+
+    fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn lend(&self, name: &str, view: View<'env>, is_output: bool) -> Result<Block> {
+        let Operand { rows, cols, structure, .. } = view.operand;
+        let is_full = !view.operand.is_packed() && !structure.is_banded();
+        require(is_full, ErrorKind::Unsupported, format_args!("{name} is banded or packed, and cannot be tiled"))?;
+        let is_square = rows == cols || structure.is_general();
+        require(is_square, ErrorKind::ShapeMismatch, format_args!("{name} is {view}; a triangle must be square"))?;
+        if let Some(buffer) = view.source.buffer() {
+            let claim = buffer.claim(Claimant::Borrower, is_output).map_err(|error| error.during(name))?;
+            self.claims.borrow_mut().push(claim);
+        }
+        let home = Home::new(name, view, is_output, self.tile_size);
+        let is_turned = home.is_turned;
+        let corner = TileId { matrix: self.planner.borrow_mut().lend(home), row: 0, col: 0 };
+        Ok(Block { corner, is_turned, shape: view.operand, tile_size: self.tile_size })
+    }
+
+    /// Refuses arguments that are another scope's, and outputs that cannot be written.
+    fn check(&self, inputs: &[Argument], outputs: &[Argument]) -> Result<()> {
+        for Argument { name, scope, .. } in inputs.iter().chain(outputs) {
+            require(*scope == self.id(), ErrorKind::InvalidArgument, format_args!("{name} is another scope's"))?;
+        }
+        for (index, Argument { name, block, .. }) in outputs.iter().enumerate() {
+            let Home { name: lent, is_output, .. } = &self.planner.borrow().homes[block.corner.matrix];
+            let text = format_args!("{name} is written, but {lent} was lent as an input");
+            require(*is_output, ErrorKind::InvalidArgument, text)?;
+            let is_plain = !block.shape.conjugate && !block.shape.structure.unit_diagonal;
+            let text = format_args!("{name} is written, so it cannot be conjugated or have a unit diagonal");
+            require(is_plain, ErrorKind::InvalidArgument, text)?;
+            for other in inputs.iter().chain(&outputs[..index]) {
+                let text = format_args!("{name} is written, and shares a tile of {lent} with {}", other.name);
+                require(!block.overlaps(&other.block), ErrorKind::Overlap, text)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Submits the tasks of a call whose shapes agree. The output comes last.
+    pub(super) fn submit(&self, routine: &'static str, action: Action, arguments: &[Argument]) -> Result<()> {
+        let (inputs, output) = arguments.split_at(arguments.len() - 1);
+        self.check(inputs, output)?;
+        let (mut planner, blocks) = (self.planner.borrow_mut(), arguments.iter().map(|argument| argument.block));
+        let tiles = blocks.clone().map(|block| block.grid().iter().product()).fold(0, usize::saturating_add);
+        let slot_bytes = blocks.clone().map(|block| planner.homes[block.corner.matrix].slot_bytes).fold(1, usize::max);
+        let (side, blocks) = (planner.group_side(tiles, slot_bytes), blocks.collect::<SmallVec<[_; 3]>>());
+
+        let (mut task_bytes, mut cost) = (0, 0.0);
+        algorithms::expand(action, &blocks, side, &mut |action, tiles| {
+            let task = Task::new(routine, action, tiles);
+            (task_bytes, cost) = (planner.bytes_for(&task).max(task_bytes), cost + task.cost);
+        });
+        planner.admit(task_bytes, cost)?;
+        algorithms::expand(action, &blocks, side, &mut |action, tiles| {
+            planner.submit(Task::new(routine, action, tiles))
+        });
+        Ok(())
+    }
+
+    fn add_task(
+        &self,
+        name: &'static str,
+        reads: &[Argument],
+        writes: &[Argument],
+        body: Borrowing<'env>,
+    ) -> Result<()> {
+        self.check(reads, writes)?;
+        for Argument { name, block, .. } in reads.iter().chain(writes) {
+            let [down, across] = block.grid();
+            let text = format_args!("{name} has {down}x{across} tiles; it must be one");
+            require([down, across] == [1, 1], ErrorKind::ShapeMismatch, text)?;
+        }
+        let uses = (reads.iter().map(|read| Use { tile: read.block, mode: Mode::Read }))
+            .chain(writes.iter().map(|write| Use { tile: write.block, mode: Mode::Update }));
+        // SAFETY: `'env` outlasts `Runtime::scope`, which owns this scope. Before that returns or unwinds,
+        // the planner has ended its threads and dropped every task.
+        let task =
+            Task::of_user(name, uses.collect(), unsafe { std::mem::transmute::<Borrowing<'env>, Closure>(body) });
+        let mut planner = self.planner.borrow_mut();
+        let task_bytes = planner.bytes_for(&task);
+        planner.admit(task_bytes, task.cost)?;
+        planner.submit(task);
+        Ok(())
+    }
+}
+
+type Borrowing<'env> = Box<dyn FnOnce(&Handle, &[Operand]) -> Result<()> + Send + 'env>;
+
+/// Stands for the tiles of a user's task, which may use them on any stream. Dropping it waits for those uses.
+struct TileLoan(Option<Arc<Buffer>>);
+
+impl TileLoan {
+    fn new(blas: &Handle) -> Self {
+        Self((!blas.device().is_cpu()).then(|| Buffer::foreign(blas.device())))
+    }
+
+    fn source(&self) -> Source<'_> {
+        self.0.as_ref().map_or(Source::Host, Source::Buffer)
+    }
+}
+
+impl Drop for TileLoan {
+    fn drop(&mut self) {
+        if let Some(buffer) = &self.0 {
+            let history = std::mem::take(&mut buffer.lock().history);
+            history.wait_at_any_cost();
+        }
+    }
+}
+
+impl fmt::Debug for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("tile_size", &self.tile_size).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,162 @@
+//! Copies between a tile's home and a slot.
+
+use std::ops::Range;
+
+use warpblas_core::{Map, Op, Operand};
+use warpblas_driver::Direction;
+
+use super::home::{Home, Place, TileId, in_slot};
+use super::lane::{Lane, Queue};
+use crate::handle::{Call, has_runs, region};
+use crate::{Device, Handle, Result};
+
+/// What one thread stages at a time: enough to hide the cost of queueing and waiting for a copy.
+const PART_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+enum Route {
+    /// The worker's device reaches both ends.
+    Local,
+    /// The copy engine takes pinned memory as it lies.
+    Direct,
+    /// The host packs the elements into a pinned buffer, as the driver's own way is several times slower.
+    Staged,
+    /// Another GPU, where the home is, does that packing.
+    Remote(Device),
+}
+
+#[derive(Clone)]
+pub(super) struct Transfer {
+    /// Whether it goes from the home to the slot.
+    pub is_load: bool,
+    home: Operand,
+    slot: Operand,
+    route: Route,
+}
+
+impl Transfer {
+    pub fn new(is_load: bool, matrix: &Home, tile: TileId, slot: u64, worker: &Device) -> Self {
+        let home = matrix.tile(tile);
+        let route = match &matrix.place {
+            _ if matrix.is_on(worker) => Route::Local,
+            Place::Pinned if home.is_general() && has_runs(&home) => Route::Direct,
+            Place::Pinned | Place::Host => Route::Staged,
+            Place::Gpu(device) => Route::Remote(device.clone()),
+        };
+        Self { is_load, home, slot: in_slot(&home, slot), route }
+    }
+
+    pub fn queue(&self) -> Queue {
+        match self.route {
+            Route::Staged | Route::Remote(_) => Queue::Staging,
+            _ if self.is_load => Queue::Upload,
+            _ => Queue::Download,
+        }
+    }
+
+    fn column_bytes(&self) -> usize {
+        self.slot.col_stride as usize * self.slot.dtype.bytes()
+    }
+
+    fn columns_in_part(&self) -> usize {
+        let most = if self.queue() == Queue::Staging { PART_BYTES / self.column_bytes() } else { usize::MAX };
+        most.clamp(1, self.home.cols)
+    }
+
+    pub fn parts(&self) -> usize {
+        self.home.cols.div_ceil(self.columns_in_part())
+    }
+
+    /// Starts one part.
+    ///
+    /// # Safety
+    ///
+    /// Both ends stay valid, and free of races, until the lane has been waited for.
+    pub unsafe fn run(&self, lane: &mut Lane, part: usize) -> Result<()> {
+        let (worker, width) = (lane.device().clone(), self.columns_in_part());
+        let blas = lane.handle(&worker)?;
+        let packer = match &self.route {
+            Route::Local => return self.copy(&blas, self.home, self.slot),
+            // SAFETY: the caller's promise.
+            Route::Direct => return unsafe { self.cross_bus(&blas, self.home, self.slot) },
+            Route::Staged => None,
+            Route::Remote(device) => Some(lane.handle(device)?),
+        };
+        let cols = part * width..self.home.cols.min((part + 1) * width);
+        let buffer = lane.staging(packer.as_ref().map_or(&worker, Handle::device), width * self.column_bytes())?;
+        // The whole tile as it would lie if `cols` started at the buffer. Only those columns are touched.
+        let packed = Operand { address: buffer.wrapping_sub((cols.start * self.column_bytes()) as u64), ..self.slot };
+        let pack = || match &packer {
+            Some(packer) => {
+                let mut pieces = stored_pieces(self.home, cols.clone()).zip(stored_pieces(packed, cols.clone()));
+                pieces.try_for_each(|(home, packed)| self.copy(packer, home, packed))?;
+                packer.synchronize()
+            }
+            None => {
+                let [from, to] = self.ends(self.home, packed);
+                // SAFETY: the caller's promise, and the buffer holds these columns.
+                unsafe { copy_on_host(&from, &to, cols.clone()) };
+                Ok(())
+            }
+        };
+        let whole_columns = |tile: Operand| Operand {
+            structure: warpblas_core::Structure::GENERAL,
+            ..tile.block(0..tile.rows, cols.clone())
+        };
+        // SAFETY: the caller's promise, and the buffer is the lane's.
+        let cross = || unsafe { self.cross_bus(&blas, whole_columns(packed), whole_columns(self.slot)) };
+        if self.is_load {
+            pack().and_then(|()| cross())
+        } else {
+            cross().and_then(|()| blas.synchronize()).and_then(|()| pack())
+        }
+    }
+
+    /// The source and the destination, of an end that is nearer to the home and one that is nearer to the slot.
+    fn ends(&self, near: Operand, far: Operand) -> [Operand; 2] {
+        if self.is_load { [near, far] } else { [far, near] }
+    }
+
+    fn copy(&self, blas: &Handle, near: Operand, far: Operand) -> Result<()> {
+        let [from, to] = self.ends(near, far);
+        Call::new(blas, "copying a tile").run(Op::Map(Map::copy(from, to, 1)))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run`]. Both are general and have runs.
+    unsafe fn cross_bus(&self, blas: &Handle, pinned: Operand, slot: Operand) -> Result<()> {
+        let Some(gpu) = blas.device().gpu() else { return self.copy(blas, pinned, slot) };
+        let [from, to] = self.ends(pinned, slot);
+        let region = region(if self.is_load { Direction::HostToDevice } else { Direction::DeviceToHost }, &from, &to);
+        // SAFETY: the caller's promise.
+        blas.submit(&[], |stream| unsafe { gpu.driver.copy(stream, &region) })
+    }
+}
+
+/// The stored elements in some columns of a tile: above the diagonal, around it, and below it.
+fn stored_pieces(tile: Operand, cols: Range<usize>) -> impl Iterator<Item = Operand> {
+    let [top, bottom] = [cols.start, cols.end].map(|row| row.min(tile.rows));
+    let pieces =
+        [(0..top, tile.structure.above > 0), (top..bottom, true), (bottom..tile.rows, tile.structure.below > 0)];
+    let pieces = pieces.into_iter().filter(|(rows, is_stored)| *is_stored && !rows.is_empty());
+    pieces.map(move |(rows, _)| tile.block(rows, cols.clone()))
+}
+
+/// Copies the stored elements of some columns on this thread alone, as each staging thread has a part of its own.
+///
+/// # Safety
+///
+/// Those elements are valid host memory at both ends, and free of races.
+unsafe fn copy_on_host(from: &Operand, to: &Operand, cols: Range<usize>) {
+    let size = from.dtype.bytes();
+    for col in cols {
+        let rows = from.structure.rows_of(col, from.rows);
+        let run = if from.row_stride == 1 && to.row_stride == 1 { rows.len().max(1) } else { 1 };
+        for row in rows.step_by(run) {
+            let [source, destination] = [from, to].map(|end| end.address_at(end.offset(row, col)) as *mut u8);
+            // SAFETY: the caller's promise, and one end is a buffer that the other is no part of.
+            unsafe { destination.copy_from_nonoverlapping(source, run * size) };
+        }
+    }
+}
