@@ -9,6 +9,8 @@
 //! blas.gemm(1.0, &a, &a, 0.0, &mut a).unwrap();
 //! ```
 
+mod fused;
+
 use num_complex::Complex32;
 use warpblas::{
     BatchRef, DeviceScalar, Element, ErrorKind, Handle, Layout, Matrix, Result, Side, Triangle, Vector, bf16, f16,
@@ -49,7 +51,12 @@ pub fn cases() -> Vec<Case> {
         })
     };
     let huge = huge.map(|entry| case(entry, true).needs(Need::RealGpu).needs(Need::Solitude));
-    long.map(|entry| case(entry, true)).into_iter().chain(small.map(|entry| case(entry, false))).chain(huge).collect()
+    long.map(|entry| case(entry, true))
+        .into_iter()
+        .chain(small.map(|entry| case(entry, false)))
+        .chain(huge)
+        .chain(fused::cases())
+        .collect()
 }
 
 fn no_depth(blas: &Handle) -> Result<(), Failure> {

@@ -1,5 +1,7 @@
 //! Calls that must be refused: with the right kind of error, a text that says what is wrong, and no effect.
 
+mod fused;
+
 use num_complex::Complex32;
 use warpblas::ErrorKind::{self, *};
 use warpblas::{BatchMut, BatchRef, Handle, Layout, Matrix, MatrixMut, MatrixRef, Result, Side, Triangle, Vector};
@@ -164,6 +166,12 @@ pub fn cases() -> Vec<Case> {
         case("sizes", TooLarge, SIZES),
         case("meaning", InvalidArgument, MEANINGS),
         case("devices", DeviceMismatch, DEVICES).needs(Need::Gpu),
+        case("fused/shapes", ShapeMismatch, fused::SHAPES),
+        case("fused/overlap", Overlap, fused::OVERLAPS),
+        case("fused/sizes", TooLarge, fused::SIZES),
+        case("fused/meaning", InvalidArgument, fused::MEANINGS),
+        case("fused/unsupported", Unsupported, fused::UNSUPPORTED),
+        case("fused/devices", DeviceMismatch, fused::DEVICES).needs(Need::Gpu),
     ]
 }
 

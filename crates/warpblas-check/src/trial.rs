@@ -69,6 +69,12 @@ impl Trial {
         Ok(())
     }
 
+    /// Whether some way to run the call has a kernel that is new to the case. The operands need no values for this.
+    pub fn reaches_new_kernel(&self, context: &Context, invoke: Invoke<'_>) -> Result<bool> {
+        let plans = self.plans(context, invoke)?;
+        Ok(plans.iter().flat_map(|plan| &plan.kernels).any(|kernel| !context.kernels.lock().contains(kernel)))
+    }
+
     /// The planner's own choice, and each other that it can be forced to make.
     fn plans(&self, context: &Context, invoke: Invoke<'_>) -> Result<Vec<Plan>> {
         let (device, mut plans) = (context.handle.device(), Vec::<Plan>::new());

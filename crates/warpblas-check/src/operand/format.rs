@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use num_complex::{Complex32, Complex64};
-use warpblas::{Element, Handle, Result, Vector, bf16, f16};
+use warpblas::{Handle, Result, Storable, Vector, bf16, e4m3, e5m2, f16};
 use warpblas_core::DType;
 
 /// Two to the power of `exponent`, subnormal powers included.
@@ -27,7 +27,10 @@ impl Format {
             DType::BF16 => (8, 127),
             DType::F32 | DType::C32 => (24, 127),
             DType::F64 | DType::C64 => (53, 1023),
-            other => unreachable!("{other} is not an element type"),
+            // This leaves out the numbers from 256 on, which take the place of its infinities.
+            DType::E4M3 => (4, 7),
+            DType::E5M2 => (3, 15),
+            DType::I8 | DType::I32 => unreachable!("an integer has no exponent"),
         };
         Self { digits, max_exponent }
     }
@@ -63,13 +66,26 @@ impl Format {
 /// The element that `bytes` hold.
 pub fn read(dtype: DType, bytes: &[u8]) -> Complex64 {
     let part = |bytes: &[u8]| match *bytes {
+        [a] if dtype == DType::I8 => f64::from(a as i8),
+        [a] if dtype == DType::E5M2 => f16::from_bits(u16::from(a) << 8).to_f64(),
+        [a] => read_e4m3(a),
         [a, b] if dtype == DType::F16 => f16::from_ne_bytes([a, b]).to_f64(),
         [a, b] => bf16::from_ne_bytes([a, b]).to_f64(),
+        [a, b, c, d] if dtype == DType::I32 => i32::from_ne_bytes([a, b, c, d]).into(),
         [a, b, c, d] => f32::from_ne_bytes([a, b, c, d]).into(),
         _ => bytemuck::pod_read_unaligned(bytes),
     };
     let (re, im) = bytes.split_at(bytes.len() / 2);
     if dtype.is_complex() { Complex64::new(part(re), part(im)) } else { Complex64::new(part(bytes), 0.0) }
+}
+
+fn read_e4m3(bits: u8) -> f64 {
+    let size = match (bits >> 3 & 15, f64::from(bits & 7) / 8.0) {
+        (15, 0.875) => f64::NAN,
+        (0, fraction) => fraction * power_of_two(-6),
+        (exponent, fraction) => (1.0 + fraction) * power_of_two(i32::from(exponent) - 7),
+    };
+    if bits >> 7 == 0 { size } else { -size }
 }
 
 /// Stores an element that is near `value`.
@@ -81,7 +97,10 @@ pub fn write(dtype: DType, value: Complex64, bytes: &mut [u8]) {
         DType::F64 => bytes.copy_from_slice(&value.re.to_ne_bytes()),
         DType::C32 => bytes.copy_from_slice(bytemuck::bytes_of(&[value.re as f32, value.im as f32])),
         DType::C64 => bytes.copy_from_slice(bytemuck::bytes_of(&value)),
-        other => unreachable!("{other} is not an element type"),
+        DType::I8 => bytes[0] = value.re as i8 as u8,
+        DType::I32 => bytes.copy_from_slice(&(value.re as i32).to_ne_bytes()),
+        DType::E4M3 => bytes[0] = e4m3::from_f32(value.re as f32).to_bits(),
+        DType::E5M2 => bytes[0] = e5m2::from_f32(value.re as f32).to_bits(),
     }
 }
 
@@ -90,14 +109,14 @@ pub trait Buffer: Any {
     fn download(&self, blas: &Handle) -> Result<Vec<u8>>;
 }
 
-impl<T: Element> Buffer for Vector<T> {
+impl<T: Storable> Buffer for Vector<T> {
     fn download(&self, blas: &Handle) -> Result<Vec<u8>> {
         Ok(bytemuck::cast_slice(&self.to_vec(blas)?).to_vec())
     }
 }
 
 pub fn upload(blas: &Handle, dtype: DType, bytes: &[u8]) -> Result<Box<dyn Buffer>> {
-    fn typed<T: Element>(blas: &Handle, bytes: &[u8]) -> Result<Box<dyn Buffer>> {
+    fn typed<T: Storable>(blas: &Handle, bytes: &[u8]) -> Result<Box<dyn Buffer>> {
         Ok(Box::new(Vector::<T>::from_slice(blas, &bytemuck::pod_collect_to_vec(bytes))?))
     }
     match dtype {
@@ -107,6 +126,9 @@ pub fn upload(blas: &Handle, dtype: DType, bytes: &[u8]) -> Result<Box<dyn Buffe
         DType::F64 => typed::<f64>(blas, bytes),
         DType::C32 => typed::<Complex32>(blas, bytes),
         DType::C64 => typed::<Complex64>(blas, bytes),
-        other => unreachable!("{other} is not an element type"),
+        DType::I8 => typed::<i8>(blas, bytes),
+        DType::I32 => typed::<i32>(blas, bytes),
+        DType::E4M3 => typed::<e4m3>(blas, bytes),
+        DType::E5M2 => typed::<e5m2>(blas, bytes),
     }
 }

@@ -5,7 +5,7 @@ use std::any::Any;
 use num_complex::Complex64;
 use warpblas::structure::{Band, Structure, Triangular};
 use warpblas::{
-    BatchMut, BatchRef, Device, Element, Field, Handle, MatrixMut, MatrixRef, Result, Scalar, ScalarMut, Vector,
+    Accumulator, BatchMut, BatchRef, Device, Handle, MatrixMut, MatrixRef, Result, Scalar, ScalarMut, Storable, Vector,
     VectorMut, VectorRef,
 };
 
@@ -62,7 +62,7 @@ impl<'a> Placed<'a> {
         self.operand.shape
     }
 
-    fn whole<T: Element>(&self) -> Result<VectorRef<'_, T>> {
+    fn whole<T: Storable>(&self) -> Result<VectorRef<'_, T>> {
         let Some(buffer) = &self.buffer else {
             // SAFETY: a scalar on the host is never viewed, and no call uses the elements of an imagined operand.
             return unsafe {
@@ -72,7 +72,7 @@ impl<'a> Placed<'a> {
         Ok((&**buffer as &dyn Any).downcast_ref::<Vector<T>>().expect("the operand has another type").view())
     }
 
-    fn whole_mut<T: Element>(&mut self) -> Result<VectorMut<'_, T>> {
+    fn whole_mut<T: Storable>(&mut self) -> Result<VectorMut<'_, T>> {
         let Some(buffer) = &mut self.buffer else {
             // SAFETY: as in `whole`.
             return unsafe {
@@ -85,51 +85,56 @@ impl<'a> Placed<'a> {
             .view_mut())
     }
 
-    fn stored<T: Element>(&self) -> Result<MatrixRef<'_, T>> {
+    fn stored<T: Storable>(&self) -> Result<MatrixRef<'_, T>> {
         self.whole()?.as_matrix(self.operand.placement.layout)
     }
 
-    fn stored_mut<T: Element>(&mut self) -> Result<MatrixMut<'_, T>> {
+    fn stored_mut<T: Storable>(&mut self) -> Result<MatrixMut<'_, T>> {
         let layout = self.operand.placement.layout;
         self.whole_mut()?.as_matrix(layout)
     }
 
-    pub fn scalar<T: Field>(&self) -> Result<Scalar<'_, T>> {
-        if self.operand.on_host { Ok(T::from_c64(self.operand.value()).into()) } else { self.vector()?.element(0) }
+    pub fn scalar<T: Accumulator>(&self) -> Result<Scalar<'_, T>> {
+        if !self.operand.on_host {
+            return self.vector()?.element(0);
+        }
+        let mut value = T::default();
+        format::write(T::DTYPE, self.operand.value(), bytemuck::bytes_of_mut(&mut value));
+        Ok(value.into())
     }
 
-    pub fn scalar_mut<T: Element>(&mut self) -> Result<ScalarMut<'_, T>> {
+    pub fn scalar_mut<T: Storable>(&mut self) -> Result<ScalarMut<'_, T>> {
         self.vector_mut()?.element(0)
     }
 
-    pub fn vector<T: Element>(&self) -> Result<VectorRef<'_, T>> {
+    pub fn vector<T: Storable>(&self) -> Result<VectorRef<'_, T>> {
         self.matrix()?.col(0)
     }
 
-    pub fn vector_mut<T: Element>(&mut self) -> Result<VectorMut<'_, T>> {
+    pub fn vector_mut<T: Storable>(&mut self) -> Result<VectorMut<'_, T>> {
         self.matrix_mut()?.col(0)
     }
 
-    pub fn matrix<T: Element>(&self) -> Result<MatrixRef<'_, T>> {
+    pub fn matrix<T: Storable>(&self) -> Result<MatrixRef<'_, T>> {
         Ok(turned(self.stored()?, self.shape()))
     }
 
-    pub fn matrix_mut<T: Element>(&mut self) -> Result<MatrixMut<'_, T>> {
+    pub fn matrix_mut<T: Storable>(&mut self) -> Result<MatrixMut<'_, T>> {
         let shape = self.shape();
         Ok(turned_mut(self.stored_mut()?, shape))
     }
 
-    pub fn band<T: Element>(&self) -> Result<MatrixRef<'_, T, Band>> {
+    pub fn band<T: Storable>(&self) -> Result<MatrixRef<'_, T, Band>> {
         let Shape { rows, diagonals: [below, above], .. } = self.operand.stored;
         Ok(turned(self.stored()?.as_band(rows, below, above)?, self.shape()))
     }
 
-    pub fn band_mut<T: Element>(&mut self) -> Result<MatrixMut<'_, T, Band>> {
+    pub fn band_mut<T: Storable>(&mut self) -> Result<MatrixMut<'_, T, Band>> {
         let (shape, Shape { rows, diagonals: [below, above], .. }) = (self.shape(), self.operand.stored);
         Ok(turned_mut(self.stored_mut()?.as_band(rows, below, above)?, shape))
     }
 
-    pub fn triangle<T: Element>(&self) -> Result<MatrixRef<'_, T, Triangular>> {
+    pub fn triangle<T: Storable>(&self) -> Result<MatrixRef<'_, T, Triangular>> {
         let (shape, stored) = (self.shape(), self.operand.stored);
         let view = match shape.storage {
             Storage::Full => turned(self.stored()?.triangle(half(stored)), shape),
@@ -139,7 +144,7 @@ impl<'a> Placed<'a> {
         Ok(if shape.unit_diagonal { view.unit_diagonal() } else { view })
     }
 
-    pub fn triangle_mut<T: Element>(&mut self) -> Result<MatrixMut<'_, T, Triangular>> {
+    pub fn triangle_mut<T: Storable>(&mut self) -> Result<MatrixMut<'_, T, Triangular>> {
         let (shape, stored) = (self.shape(), self.operand.stored);
         Ok(match shape.storage {
             Storage::Full => turned_mut(self.stored_mut()?.triangle(half(stored)), shape),
@@ -148,7 +153,7 @@ impl<'a> Placed<'a> {
         })
     }
 
-    pub fn batch<T: Element>(&self) -> Result<BatchRef<'_, T>> {
+    pub fn batch<T: Storable>(&self) -> Result<BatchRef<'_, T>> {
         let (whole, shape, placement) = (self.whole()?, self.shape(), &self.operand.placement);
         let batch = match placement.stride {
             Some(0) if shape.count() % 2 == 1 => BatchRef::repeat(self.stored()?, shape.count()),
@@ -165,12 +170,12 @@ impl<'a> Placed<'a> {
         Ok(if shape.conjugated { batch.conj() } else { batch })
     }
 
-    pub fn triangles<T: Element>(&self) -> Result<BatchRef<'_, T, Triangular>> {
+    pub fn triangles<T: Storable>(&self) -> Result<BatchRef<'_, T, Triangular>> {
         let batch = self.batch()?.triangle(half(self.shape()));
         Ok(if self.shape().unit_diagonal { batch.unit_diagonal() } else { batch })
     }
 
-    pub fn batch_mut<T: Element>(&mut self) -> Result<BatchMut<'_, T>> {
+    pub fn batch_mut<T: Storable>(&mut self) -> Result<BatchMut<'_, T>> {
         let (shape, placement) = (self.shape(), &self.operand.placement);
         let mut rest = self.whole_mut()?;
         let batch = if let Some(stride) = placement.stride {
@@ -196,7 +201,7 @@ fn half(shape: Shape) -> warpblas::Triangle {
     shape.triangle.expect("the operand is not a triangle")
 }
 
-fn turned<T: Element, S: Structure>(view: MatrixRef<'_, T, S>, shape: Shape) -> MatrixRef<'_, T, S> {
+fn turned<T: Storable, S: Structure>(view: MatrixRef<'_, T, S>, shape: Shape) -> MatrixRef<'_, T, S> {
     match (shape.transposed, shape.conjugated) {
         (false, false) => view,
         (true, false) => view.t(),
@@ -205,6 +210,6 @@ fn turned<T: Element, S: Structure>(view: MatrixRef<'_, T, S>, shape: Shape) -> 
     }
 }
 
-fn turned_mut<T: Element, S: Structure>(view: MatrixMut<'_, T, S>, shape: Shape) -> MatrixMut<'_, T, S> {
+fn turned_mut<T: Storable, S: Structure>(view: MatrixMut<'_, T, S>, shape: Shape) -> MatrixMut<'_, T, S> {
     if shape.transposed { view.t() } else { view }
 }

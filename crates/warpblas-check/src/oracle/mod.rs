@@ -1,5 +1,6 @@
 //! Judges results by the contract's bounds, with arithmetic that no backend uses.
 
+mod fused;
 mod sum;
 
 use std::f64::consts::SQRT_2;

@@ -102,6 +102,7 @@ pub fn magnitude(value: Complex64) -> f64 {
 /// The rows or the columns of an operand, written out so that they can be multiplied quickly.
 pub struct Lines {
     dtype: DType,
+    count: usize,
     /// Lines in each member, and elements in each line.
     sizes: [usize; 2],
     /// The real part, the imaginary part and the magnitude.
@@ -127,7 +128,7 @@ impl Lines {
                 }
             }
         }
-        Self { dtype: operand.shape.dtype, sizes, elements }
+        Self { dtype: operand.shape.dtype, count: operand.shape.count(), sizes, elements }
     }
 
     pub fn conj(mut self) -> Self {
@@ -138,6 +139,13 @@ impl Lines {
     /// The same values, to be summed as if they had this type.
     pub fn widened(self, dtype: DType) -> Self {
         Self { dtype, ..self }
+    }
+
+    /// Those of each member of a batch, on their own.
+    pub fn into_members(self) -> Vec<Self> {
+        let len = self.sizes[0] * self.sizes[1];
+        let member = |index: usize| Self { elements: self.elements[index * len..][..len].to_vec(), count: 1, ..self };
+        (0..self.count).map(member).collect()
     }
 
     fn line(&self, member: usize, index: usize) -> &[[f64; 3]] {

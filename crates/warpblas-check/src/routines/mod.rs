@@ -3,6 +3,9 @@
 //! Only the line that makes the call is generic; operands and oracles take their type as a value.
 
 mod elementwise;
+mod grouped;
+mod matmul;
+mod narrow;
 mod products;
 mod reductions;
 mod rotations;
@@ -22,12 +25,13 @@ const MATH_MODES: [MathMode; 5] =
 pub fn cases() -> Vec<Case> {
     let lists =
         [half::<bf16>(), half::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
-    lists.into_iter().flatten().collect()
+    lists.into_iter().chain([matmul::cases(), narrow::cases()]).flatten().collect()
 }
 
 fn element<T: Element>() -> Vec<Case> {
     let lists = [
         products::element_cases::<T>(),
+        grouped::cases::<T>(),
         elementwise::cases::<T>(),
         reductions::cases::<T>(),
         rotations::element_cases::<T>(),

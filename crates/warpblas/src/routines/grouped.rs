@@ -118,7 +118,7 @@ impl<'a> Call<'a> {
                     let text = format_args!("the ends need a stride of 1, not {stride}");
                     return Err(self.error(ErrorKind::InvalidArgument, text));
                 }
-                self.declare_address("the ends", view.source);
+                self.declare_address("ends", view.source);
                 view.operand.address
             }
         };
