@@ -320,7 +320,12 @@ fn bench_lists_what_it_cannot_run() {
     let rows = json["rows"].as_array().unwrap();
     assert_eq!(rows.len(), 18);
     assert!(rows.iter().all(|row| row["verdict"] == "not_run" && row["reason"].as_str().unwrap().starts_with("needs")));
-    folder.refuses(&mut folder.command("bench nonesuch"), "no row");
+    folder.refuses(&mut folder.command("bench A/ nonesuch"), "no row");
+
+    let [tables, _] = folder.run("bench --from out.json --markdown --chart out.svg");
+    assert_eq!(tables.matches("| not run |").count(), 18);
+    assert!(folder.get("out.svg").starts_with(b"<svg"));
+    folder.refuses(&mut folder.command("bench --from out.svg"), "not a file from");
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use warpblas::{Event, Graph, Handle, Result, internal};
+use warpblas::{Event, Graph, Handle, internal};
 
-use super::measurement::{Measurement, Missing, Outcome, take_turns};
+use super::direct::Direct;
+use super::measurement::{Measurement, Missing, Outcome, Spread, take_turns};
+use crate::Result;
 use crate::trial::Trial;
 
 /// How long each side works in its turn.
@@ -15,19 +17,31 @@ pub const SHORT_SAMPLE: Duration = Duration::from_millis(2);
 const SHORT_CALL: f64 = 100e-6;
 const CALLS_PER_GRAPH: usize = 128;
 
-/// Times `ours` with each forced kernel, or none, beside `peer`. All use one stream.
+/// Who makes a call.
+pub enum Caller {
+    /// The handle of one of the two engines.
+    Engine(Handle),
+    /// Built for the trial that it is timed on.
+    Direct(Direct),
+}
+
+/// Times `ours` with each forced kernel, or none, beside the fastest of `peers`. All use one stream.
 pub fn measure(
     trial: &mut dyn Trial,
     ours: &Handle,
     variants: &[Option<&'static str>],
-    peer: Option<&Handle>,
+    peers: Vec<Caller>,
     rounds: usize,
     sample: Duration,
 ) -> Outcome<Vec<Outcome>> {
-    let peer = peer.map(|peer| Side::new(trial, peer, None)).transpose();
-    let mut peer = peer.map_err(|(Missing::Failed(why) | Missing::NotRun(why))| Missing::of_peer(why))?;
-    let mut ours: Vec<_> = variants.iter().map(|&forced| Side::new(trial, ours, forced)).collect();
-    let mut sides: Vec<&mut Side> = ours.iter_mut().flatten().chain(&mut peer).collect();
+    let peers: Outcome<Vec<_>> = peers.into_iter().map(|peer| Side::new(trial, ours, peer, None)).collect();
+    let mut peers = peers.map_err(|(Missing::Failed(why) | Missing::NotRun(why))| Missing::of_peer(why))?;
+    let variant = |&forced: &Option<&'static str>| {
+        let blas = forced.map_or_else(|| ours.clone(), |part| internal::forcing(ours.clone(), part));
+        Side::new(trial, ours, Caller::Engine(blas), forced)
+    };
+    let mut ours: Vec<_> = variants.iter().map(variant).collect();
+    let mut sides: Vec<&mut Side> = ours.iter_mut().flatten().chain(&mut peers).collect();
 
     let replayed = sides.iter().any(|side| side.estimate < SHORT_CALL);
     for side in &mut sides {
@@ -39,27 +53,37 @@ pub fn measure(
         side.seconds = turns[1..].iter().map(Turn::seconds_per_call).collect::<Result<_>>()?;
     }
 
-    let peer_error = peer.as_ref().map(|peer| peer.error);
-    let (peer, peer_kernels) = peer.map(|peer| (peer.seconds, peer.kernels)).unwrap_or_default();
+    let median = |side: &Side| Spread::of(side.seconds.iter().copied()).map_or(0.0, |spread| spread.median);
+    peers.sort_by(|a, b| median(a).total_cmp(&median(b)));
+    let mut notes = Vec::from_iter(replayed.then(|| "replayed from a graph".to_string()));
+    if let [fastest, next, ..] = &peers[..] {
+        let [first, second] = [fastest, next].map(|peer| peer.kernels.join(" "));
+        notes.push(format!("against {first}; {second} took {:.2} of its time", median(next) / median(fastest)));
+    }
+    let peer = peers.first();
     let measurement = |side: Side| Measurement {
         ours: side.seconds,
-        peer: peer.clone(),
+        peer: peer.map(|peer| peer.seconds.clone()).unwrap_or_default(),
         kernels: side.kernels,
-        peer_kernels: peer_kernels.clone(),
-        errors: peer_error.map(|peer| [side.error, peer]),
-        note: replayed.then(|| "replayed from a graph".into()),
+        peer_kernels: peer.map(|peer| peer.kernels.clone()).unwrap_or_default(),
+        errors: peer.map(|peer| [side.error, peer.error]),
+        note: (!notes.is_empty()).then(|| notes.join("; ")),
     };
     Ok(ours.into_iter().map(|side| side.map(measurement)).collect())
 }
 
 struct Side {
+    /// For events, and for all work on the operands but the call.
     blas: Handle,
+    caller: Caller,
     kernels: Vec<String>,
     error: f64,
     /// Roughly the seconds of one call.
     estimate: f64,
-    /// A graph, and the calls in it.
-    graph: Option<(Graph, usize)>,
+    /// An engine's. A direct caller keeps its own.
+    graph: Option<Graph>,
+    /// `None` if it is not replayed.
+    calls_per_graph: Option<usize>,
     /// The calls, or the replays, of one turn.
     repeats: usize,
     seconds: Vec<f64>,
@@ -67,14 +91,37 @@ struct Side {
 
 impl Side {
     /// A side that has given a right result, and so has loaded its kernels.
-    fn new(trial: &mut dyn Trial, blas: &Handle, forced: Option<&'static str>) -> Outcome<Self> {
-        let blas = forced.map_or_else(|| blas.clone(), |part| internal::forcing(blas.clone(), part));
-        let kernels = blas.explain(|blas| trial.call(blas))?;
-        if let Some(part) = forced.filter(|part| !kernels.iter().any(|name| name.contains(part))) {
-            return Err(Missing::NotRun(format!("no kernel named like {part} can run it")));
-        }
-        let error = trial.check(&blas)?;
-        let mut side = Self { blas, kernels, error, estimate: 0.0, graph: None, repeats: 2, seconds: Vec::new() };
+    fn new(trial: &mut dyn Trial, blas: &Handle, caller: Caller, forced: Option<&str>) -> Outcome<Self> {
+        let (kernels, error) = match &caller {
+            Caller::Engine(engine) => {
+                let kernels = engine.explain(|engine| trial.call(engine))?;
+                if let Some(part) = forced.filter(|part| !kernels.iter().any(|name| name.contains(part))) {
+                    return Err(Missing::NotRun(format!("no kernel named like {part} can run it")));
+                }
+                trial.reset(blas)?;
+                trial.call(engine)?;
+                (kernels, trial.judge(engine)?)
+            }
+            Caller::Direct(direct) => {
+                trial.reset(blas)?;
+                // SAFETY: it was built for this trial.
+                unsafe { direct.call(trial.addresses()) }?;
+                blas.record()?.synchronize()?;
+                (vec![direct.name.clone()], trial.judge(blas)?)
+            }
+        };
+        let (blas, seconds) = (blas.clone(), Vec::new());
+        let mut side = Self {
+            blas,
+            caller,
+            kernels,
+            error,
+            estimate: 0.0,
+            graph: None,
+            calls_per_graph: None,
+            repeats: 2,
+            seconds,
+        };
         side.estimate = side.queue_turn(trial)?.seconds_per_call()?;
         Ok(side)
     }
@@ -85,10 +132,18 @@ impl Side {
         self.repeats = calls_that_fit(self.estimate);
         if replayed {
             let calls = self.repeats.min(CALLS_PER_GRAPH);
-            let graph = self.blas.capture(|blas| (0..calls).try_for_each(|_| trial.call(blas)))?;
+            match &mut self.caller {
+                Caller::Engine(blas) => {
+                    self.graph = Some(blas.capture(|blas| (0..calls).try_for_each(|_| trial.call(blas)))?)
+                }
+                // SAFETY: it was built for this trial.
+                Caller::Direct(direct) => {
+                    unsafe { direct.capture(&(0..calls).map(|_| trial.addresses()).collect::<Vec<_>>()) }?
+                }
+            }
+            (self.calls_per_graph, self.repeats) = (Some(calls), 1);
             // The first replay also uploads the graph.
-            self.blas.replay(&graph)?;
-            (self.graph, self.repeats) = (Some((graph, calls)), 1);
+            self.queue_turn(trial)?;
             self.repeats = calls_that_fit(self.queue_turn(trial)?.seconds_per_call()?).div_ceil(calls);
         }
         Ok(())
@@ -98,13 +153,15 @@ impl Side {
         trial.refresh(&self.blas)?;
         let start = self.blas.record()?;
         for _ in 0..self.repeats {
-            match &self.graph {
-                Some((graph, _)) => self.blas.replay(graph)?,
-                None => trial.call(&self.blas)?,
+            match (&self.caller, &self.graph) {
+                (Caller::Engine(blas), Some(graph)) => blas.replay(graph)?,
+                (Caller::Engine(blas), None) => trial.call(blas)?,
+                (Caller::Direct(direct), _) if self.calls_per_graph.is_some() => direct.replay()?,
+                // SAFETY: it was built for this trial.
+                (Caller::Direct(direct), _) => unsafe { direct.call(trial.addresses()) }?,
             }
         }
-        let calls = self.repeats * self.graph.as_ref().map_or(1, |(_, calls)| *calls);
-        Ok(Turn { start, end: self.blas.record()?, calls })
+        Ok(Turn { start, end: self.blas.record()?, calls: self.repeats * self.calls_per_graph.unwrap_or(1) })
     }
 }
 
@@ -137,7 +194,8 @@ mod tests {
     fn each_variant_that_can_run_gets_a_sample_a_round() {
         let (blas, mut gemm) = emulated();
         let variants = [None, Some("no such kernel"), Some("portable")];
-        let lines = measure(&mut gemm, &blas, &variants, Some(&blas), 3, Duration::ZERO).unwrap();
+        let lines =
+            measure(&mut gemm, &blas, &variants, vec![Caller::Engine(blas.clone())], 3, Duration::ZERO).unwrap();
         let [Ok(plain), Err(Missing::NotRun(_)), Ok(forced)] = &lines[..] else { panic!("{lines:?}") };
         assert_eq!([plain.ours.len(), plain.peer.len(), forced.ours.len()], [3; 3]);
         assert!(plain.ours.iter().all(|&seconds| seconds > 0.0));
@@ -147,9 +205,9 @@ mod tests {
     #[test]
     fn a_replayed_turn_makes_the_product() {
         let (blas, mut gemm) = emulated();
-        let mut side = Side::new(&mut gemm, &blas, None).unwrap();
+        let mut side = Side::new(&mut gemm, &blas, Caller::Engine(blas.clone()), None).unwrap();
         side.calibrate(&mut gemm, true, 0.0).unwrap();
         assert!(side.graph.is_some());
-        gemm.check_with(&blas, &mut |gemm| Ok(side.queue_turn(gemm).map(drop)?)).unwrap();
+        gemm.check_with(&blas, &mut |gemm| side.queue_turn(gemm).map(drop)).unwrap();
     }
 }

@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub type Outcome<T = Measurement> = Result<T, Missing>;
 
 /// Samples of both sides: seconds per call, or bytes. Those at one index are from one round.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Measurement {
     pub ours: Vec<f64>,
     /// Empty if there is no peer.
@@ -46,7 +46,7 @@ impl<E: Display> From<E> for Missing {
 }
 
 /// The median of some samples, and the range of their middle half.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub median: f64,
     pub low: f64,

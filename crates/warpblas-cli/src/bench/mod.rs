@@ -1,7 +1,10 @@
 //! `warpblas bench`: each row times warpblas and a peer in turn, and checks both results.
 
+mod accuracy;
+mod chart;
 mod cpu;
 mod device_time;
+pub mod direct;
 pub mod first_result;
 mod host_time;
 mod measurement;
@@ -18,12 +21,16 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use warpblas::{Device, Engine, Handle, Stream, internal};
 
+use self::device_time::Caller;
 use self::measurement::{Measurement, Missing, Outcome};
-use self::report::{Line, Table};
+use self::report::{Line, Results, Table};
 use self::rows::{Method, OnDevice, Row};
 use crate::Result;
 use crate::output::{Destination, say};
 use crate::trial::Case;
+
+/// The options that say what to time, and how.
+const TIMING: [&str; 8] = ["filter", "gemm", "case", "sweep", "list", "rounds", "program", "force"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,12 +52,24 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 200, requires = "sweep", value_parser = clap::value_parser!(u16).range(1..))]
     count: u16,
     /// Print the names of the rows, and run none
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with_all = ["json", "chart", "markdown"])]
     list: bool,
     /// Also write the results, with every sample, to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// The GPU to time: cuda or cuda:N [default: WARPBLAS_DEVICE, or else the first]
+    /// Also draw the ratios, as SVG, in this file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Print the tables as Markdown, at the end
+    #[arg(long)]
+    markdown: bool,
+    /// Time nothing, and report the results in this file from --json; a later file's rows replace an earlier one's
+    #[arg(long, value_name = "FILE", conflicts_with_all = TIMING, conflicts_with = "device")]
+    from: Vec<PathBuf>,
+    /// Time nothing, and print the error of f32 products beside cuBLAS's, as Markdown
+    #[arg(long, conflicts_with_all = TIMING, conflicts_with_all = ["from", "json", "chart", "markdown"])]
+    accuracy: bool,
+    /// The GPU to time, or cpu for --gemm and --case [default: WARPBLAS_DEVICE, or else the first GPU]
     #[arg(long)]
     device: Option<String>,
     /// How many turns each side gets [default: 11, or 3 in a sweep]
@@ -65,7 +84,7 @@ pub struct Args {
 }
 
 impl Args {
-    fn rows(&self) -> Result<Vec<Row>> {
+    fn rows(&self, device: &Device) -> Result<Vec<Row>> {
         let cases = match self.sweep {
             Some(seed) => sweep::draw(seed, self.only, self.count.into()),
             None => [&self.gemm[..], &self.case].concat(),
@@ -77,30 +96,65 @@ impl Args {
         if !self.filter.is_empty() || !cases.is_empty() {
             rows.retain(|row| self.filter.iter().any(|part| row.name.contains(part)));
         }
-        rows.extend(cases.into_iter().map(Row::unlisted));
+        rows.extend(cases.into_iter().map(|case| match device.is_cpu() && self.sweep.is_none() {
+            true => Row::on_cpu(case.to_string(), case, rows::CPU_TARGETS),
+            false => Row::unlisted(case),
+        }));
         Ok(rows)
     }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let rows = args.rows()?;
+    let [json, chart] = [&args.json, &args.chart].map(|path| path.as_deref().map(Destination::new).transpose());
+    let (json, chart) = (json?, chart?);
+    let open = || crate::open_device(args.device.as_deref());
     if args.list {
-        return rows.iter().try_for_each(|row| say(&row.name)).map(|()| ExitCode::SUCCESS);
+        return args.rows(&Device::cpu())?.iter().try_for_each(|row| say(&row.name)).map(|()| ExitCode::SUCCESS);
+    } else if args.accuracy {
+        let ours = Handle::on_stream(Stream::new(&open()?)?, Engine::Native)?;
+        let (table, is_kept) = accuracy::table(&ours, cublas_beside(&ours).ok().as_ref(), accuracy::SIZES)?;
+        say(table)?;
+        return if is_kept { Ok(ExitCode::SUCCESS) } else { Err("an error is over the contract's bound".into()) };
     }
+
+    let results = if args.from.is_empty() { time(&args, open()?)? } else { Results::read(&args.from)? };
+    if let Some(json) = json {
+        json.write(&[serde_json::to_string_pretty(&results)?.as_bytes(), b"\n"])?;
+    }
+    if let Some(chart) = chart {
+        chart.write(&[chart::svg(&results).as_bytes()])?;
+    }
+    if args.markdown {
+        say(results.markdown())?;
+    } else {
+        let table = Table::fitting(results.rows.iter().map(|line| &*line.name));
+        if !args.from.is_empty() {
+            results.rows.iter().try_for_each(|line| say(table.line(line)))?;
+        }
+        if args.sweep.is_some() {
+            say(report::sweep_summary(&table, &results.rows))?;
+        }
+        say(report::summary(&results.rows))?;
+    }
+    Ok(if results.rows.iter().any(Line::failed) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Measures the chosen rows. Unless Markdown is wanted, it prints each as soon as it can.
+fn time(args: &Args, device: Device) -> Result<Results> {
+    let rows = args.rows(&device)?;
     let (rounds, sample) =
         if args.sweep.is_some() { (3, device_time::SHORT_SAMPLE) } else { (11, device_time::SAMPLE) };
-    let json = args.json.as_deref().map(Destination::new).transpose()?;
     let bench = Bench {
-        device: crate::open_device(args.device.as_deref())?,
+        device,
         rounds: args.rounds.unwrap_or(rounds).into(),
         sample,
-        program: args.program,
-        forced: args.force.into_iter().map(|part| &*part.leak()).collect(),
+        program: args.program.clone(),
+        forced: args.force.iter().map(|part| &*part.clone().leak()).collect(),
         first_results: OnceCell::new(),
     };
-
+    let show = |text: String| if args.markdown { Ok(()) } else { say(text) };
     let table = Table::new(&rows, &bench.forced);
-    say(table.heading(&bench.device))?;
+    show(table.heading(&bench.device))?;
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")?;
     let progress = ProgressBar::new(rows.len() as u64).with_style(style);
     let mut lines = Vec::new();
@@ -108,20 +162,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         progress.set_message(row.name.clone());
         for (forced, outcome) in bench.measure(row) {
             let line = Line::new(row, forced, outcome, &bench.device);
-            progress.suspend(|| say(table.line(&line)))?;
+            progress.suspend(|| show(table.line(&line)))?;
             lines.push(line);
         }
         progress.inc(1);
     }
     progress.finish_and_clear();
-    if let Some(json) = json {
-        json.write(&[report::json(&bench.device, &lines)?.as_bytes(), b"\n"])?;
-    }
-    if args.sweep.is_some() {
-        say(report::sweep_summary(&table, &lines))?;
-    }
-    say(report::summary(&lines))?;
-    Ok(if lines.iter().any(Line::failed) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(Results::new(&bench.device, lines))
 }
 
 struct Bench {
@@ -151,7 +198,7 @@ impl Bench {
                 self.first_results.get_or_init(measure).clone().map(|both| both[usize::from(*warm)].clone())
             }
             Method::Size => size::measure(self.program.as_deref()),
-            Method::Cpu(measure, shape) => measure(*shape, self.rounds),
+            Method::Cpu(case) => cpu::measure(case, self.rounds),
         };
         vec![(None, outcome)]
     }
@@ -162,7 +209,7 @@ impl Bench {
 
     fn device_time(&self, call: &OnDevice) -> Outcome<Vec<Outcome>> {
         let ours = self.native()?;
-        let peer = call.has_peer.then(|| cublas_beside(&ours)).transpose()?;
+        let peer = call.has_engine_peer.then(|| cublas_beside(&ours)).transpose()?;
         let mut trial = (call.build)(&ours)?;
         if let Some(peer) = &peer {
             // The cuBLAS engine leaves some work to our kernels, and that time is not cuBLAS's.
@@ -171,8 +218,12 @@ impl Bench {
                 return Err(Missing::not_run(format_args!("the cuBLAS engine would run our {kernel} for it")));
             }
         }
+        let mut peers = Vec::from_iter(peer.map(Caller::Engine));
+        for build in &call.direct_peers {
+            peers.push(Caller::Direct(build(&ours, trial.addresses()).map_err(Missing::not_run)?));
+        }
         let variants: Vec<_> = self.variants().map(|forced| forced.or(call.forced)).collect();
-        let mut lines = device_time::measure(&mut *trial, &ours, &variants, peer.as_ref(), self.rounds, self.sample)?;
+        let mut lines = device_time::measure(&mut *trial, &ours, &variants, peers, self.rounds, self.sample)?;
         // A kernel that the row itself names is not optional.
         if let Err(Missing::NotRun(why)) = &lines[0] {
             lines[0] = Err(Missing::Failed(why.clone()));

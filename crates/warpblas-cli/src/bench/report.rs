@@ -1,6 +1,8 @@
-//! The table and the JSON file.
+//! The tables and the JSON file.
 
-use serde::Serialize;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 use warpblas::{Device, internal};
 
 use super::measurement::{Measurement, Missing, Outcome, Spread};
@@ -8,26 +10,99 @@ use super::rows::{FLOOR, MIB, Row, Target, Work};
 use crate::output::{duration, rate};
 use crate::{Result, info};
 
+/// A whole run, as its JSON file has it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Results {
+    pub version: String,
+    pub device: String,
+    pub driver: Option<String>,
+    pub cublas: Option<String>,
+    pub cpu_threads: usize,
+    pub rows: Vec<Line>,
+}
+
+impl Results {
+    pub fn new(device: &Device, rows: Vec<Line>) -> Self {
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            device: device.model().into(),
+            driver: info::driver_version().ok(),
+            cublas: internal::cublas_version().ok(),
+            cpu_threads: internal::cpu_threads(),
+            rows,
+        }
+    }
+
+    /// The rows of several runs on one kind of device. A later row replaces an earlier one of its name.
+    pub fn read(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let mut all: Option<Self> = None;
+        for path in paths.iter().map(AsRef::as_ref) {
+            let name = path.display();
+            let file = std::fs::File::open(path).map_err(|error| format!("cannot read {name}: {error}"))?;
+            let mut run: Self = serde_json::from_reader(std::io::BufReader::new(file))
+                .map_err(|error| format!("{name} is not a file from `bench --json`: {error}"))?;
+            let rows = std::mem::take(&mut run.rows);
+            if let Some(Self { device, .. }) = all.as_ref().filter(|all| all.device != run.device) {
+                return Err(format!("{name} is from {}, and the files before it are from {device}", run.device).into());
+            }
+            let kept = &mut all.get_or_insert(run).rows;
+            for line in rows {
+                let end_of_section = kept.iter().rposition(|old| old.section == line.section).map(|last| last + 1);
+                match kept.iter().position(|old| old.name == line.name) {
+                    Some(place) => kept[place] = line,
+                    None => kept.insert(end_of_section.unwrap_or(kept.len()), line),
+                }
+            }
+        }
+        Ok(all.unwrap_or_default())
+    }
+
+    /// A table for each section.
+    pub fn markdown(&self) -> String {
+        let table = |lines: &[Line]| {
+            let rows = lines.iter().map(|line| {
+                let [ours, peer, ratio, must, goal] = line.figures(" or ");
+                let meets = match line.verdict {
+                    Verdict::Goal => "goal",
+                    Verdict::Must => "must",
+                    Verdict::Missed => "**neither**",
+                    Verdict::NotRun => "not run",
+                    Verdict::Failed => "**failed**",
+                };
+                format!("| {} |\n", [line.short_name(), &ours, &peer, &ratio, &must, &goal, meets].join(" | "))
+            });
+            let errors = lines.iter().filter_map(|line| Some(format!("\n{}: {}.\n", line.short_name(), line.error()?)));
+            format!(
+                "## {}\n\n| row | ours | peer | ratio (quartiles) | must | goal | meets |\n|---|---:|---:|---|---|---|---|\n{}",
+                lines[0].section,
+                rows.chain(errors).collect::<String>()
+            )
+        };
+        self.rows.chunk_by(|a, b| a.section == b.section).map(table).collect::<Vec<_>>().join("\n").trim_end().into()
+    }
+}
+
 /// A row's result, for one choice of kernels.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Line {
-    name: String,
+    pub name: String,
+    pub section: String,
     verdict: Verdict,
     /// Why there are no figures.
     reason: Option<String>,
     work: Work,
-    must: Target,
+    pub must: Target,
     goal: Target,
     ours: Option<Spread>,
     peer: Option<Spread>,
     /// Of the peer's sample over ours, round by round.
-    ratio: Option<Spread>,
+    pub ratio: Option<Spread>,
     share_of_limit: Option<f64>,
     bounds_error: bool,
     samples: Measurement,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Verdict {
     Goal,
@@ -68,6 +143,7 @@ impl Line {
         let (name, Row { work, must, goal, .. }) = (name_of(row, forced), row);
         Self {
             name,
+            section: row.section.into(),
             verdict,
             reason,
             work: *work,
@@ -84,6 +160,33 @@ impl Line {
 
     pub fn failed(&self) -> bool {
         self.verdict == Verdict::Failed
+    }
+
+    /// Without the letter of its section.
+    pub fn short_name(&self) -> &str {
+        self.name.split_once('/').map_or(&self.name, |(_, rest)| rest)
+    }
+
+    /// Ours, the peer's, the ratio, the must and the goal. `or` joins two targets of which either will do.
+    fn figures(&self, or: &str) -> [String; 5] {
+        let ratio = self.ratio.map_or("-".into(), |Spread { median, low, high }| {
+            let digits = 3 - median.log10().clamp(0.0, 3.0) as usize;
+            format!("{median:.digits$} ({low:.digits$}-{high:.digits$})")
+        });
+        let [must, goal] = [self.must, self.goal].map(|target| match target {
+            Target::Ratio(ratio) => ratio.to_string(),
+            Target::Rate(rate) => format!("{} TB/s", rate / 1e12),
+            Target::RatioOrRate(ratio, rate) => format!("{ratio}{or}{} TB/s", rate / 1e12),
+            Target::Size(bytes) => format!("{:.1} MiB", bytes / MIB),
+        });
+        [self.figure(self.ours), self.figure(self.peer), ratio, must, goal]
+    }
+
+    /// How the errors compare, if the row bounds ours.
+    fn error(&self) -> Option<String> {
+        let [ours, peer] = self.samples.errors.filter(|_| self.bounds_error)?;
+        let relation = if ours <= peer { "at most" } else { "MORE than" };
+        Some(format!("error {ours:.2e}, {relation} the peer's {peer:.2e}"))
     }
 
     fn figure(&self, spread: Option<Spread>) -> String {
@@ -105,10 +208,7 @@ impl Line {
             });
         }
         parts.extend(self.samples.note.iter().map(|note| format!("({note})")));
-        if let Some([ours, peer]) = self.samples.errors.filter(|_| self.bounds_error) {
-            let relation = if ours <= peer { "at most" } else { "MORE than" };
-            parts.push(format!("(error {ours:.2e}, {relation} the peer's {peer:.2e})"));
-        }
+        parts.extend(self.error().map(|error| format!("({error})")));
         parts.join(" ")
     }
 }
@@ -126,6 +226,10 @@ impl Table {
     pub fn new(rows: &[Row], forced: &[&str]) -> Self {
         let longest_part = forced.iter().copied().max_by_key(|part| part.len());
         Self { name_width: rows.iter().map(|row| name_of(row, longest_part).len()).max().unwrap_or(0) }
+    }
+
+    pub fn fitting<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        Self { name_width: names.map(str::len).max().unwrap_or(0) }
     }
 
     pub fn heading(&self, device: &Device) -> String {
@@ -147,18 +251,8 @@ impl Table {
         if let Some(reason) = &line.reason {
             return format!("{:<1$}  {meets}: {reason}", line.name, self.name_width);
         }
-        let ratio = line.ratio.map_or("-".into(), |Spread { median, low, high }| {
-            let digits = 3 - median.log10().clamp(0.0, 3.0) as usize;
-            format!("{median:.digits$} ({low:.digits$}-{high:.digits$})")
-        });
-        let [must, goal] = [line.must, line.goal].map(|target| match target {
-            Target::Ratio(ratio) => ratio.to_string(),
-            Target::Rate(rate) => format!("{} TB/s", rate / 1e12),
-            Target::RatioOrRate(ratio, rate) => format!("{ratio}|{} TB/s", rate / 1e12),
-            Target::Size(bytes) => format!("{:.1} MiB", bytes / MIB),
-        });
+        let [ours, peer, ratio, must, goal] = line.figures("|");
         let share = line.share_of_limit.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
-        let (ours, peer) = (line.figure(line.ours), line.figure(line.peer));
         let time =
             line.ours.filter(|_| !matches!(line.work, Work::Size)).map_or("-".into(), |ours| duration(ours.median));
         self.columns([&line.name, &time, &ours, &peer, &ratio, &must, &goal, meets, &share, &line.remarks()])
@@ -200,17 +294,6 @@ pub fn sweep_summary(table: &Table, lines: &[Line]) -> String {
     )
 }
 
-pub fn json(device: &Device, lines: &[Line]) -> Result<String> {
-    Ok(serde_json::to_string_pretty(&serde_json::json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "device": device.model(),
-        "driver": info::driver_version().ok(),
-        "cublas": internal::cublas_version().ok(),
-        "cpu_threads": internal::cpu_threads(),
-        "rows": lines,
-    }))?)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -226,6 +309,31 @@ mod tests {
         assert_eq!(line(Some([1e-7, 2e-7])).verdict, Verdict::Goal);
         assert_eq!(line(Some([3e-7, 2e-7])).verdict, Verdict::Missed);
         assert!(line(Some([3e-7, 2e-7])).remarks().contains("3.00e-7, MORE than the peer's 2.00e-7"));
+    }
+
+    #[test]
+    fn saved_runs_are_merged_and_printed_as_markdown() {
+        let (rows, folder) = (rows::all(), tempfile::tempdir().unwrap());
+        let save = |name: &str, lines: &[(usize, f64)]| {
+            let lines = lines.iter().map(|&(row, ours)| {
+                let samples = Measurement { ours: vec![ours], peer: vec![200e-6], ..Measurement::default() };
+                Line::new(&rows[row], None, Ok(samples), &Device::cpu())
+            });
+            let (path, results) = (folder.path().join(name), Results { rows: lines.collect(), ..Results::default() });
+            std::fs::write(&path, serde_json::to_string(&results).unwrap()).unwrap();
+            path
+        };
+        let paths = [save("first", &[(0, 100e-6), (20, 1e-3)]), save("second", &[(0, 400e-6), (1, 200e-6)])];
+        let text = Results::read(&paths).unwrap().markdown();
+        let lines: Vec<_> = text.lines().collect();
+        assert_eq!(
+            lines[4],
+            "| gemm bf16 NN 4096x4096x4096 | 343.6 TFLOP/s | 687.2 TFLOP/s | 0.500 (0.500-0.500) | 0.97 | 1.05 | **neither** |"
+        );
+        assert!(
+            lines[5].starts_with("| gemm bf16 NT") && lines[7] == "## Other products" && lines.len() == 12,
+            "{text}"
+        );
     }
 
     #[test]

@@ -2,12 +2,12 @@
 
 use warpblas::structure::{Structure, Triangular};
 use warpblas::{
-    BatchRef, DeviceScalar, Element, Engine, Field, Handle, MatrixMut, MatrixRef, Real, Result, Triangle, VectorMut,
-    VectorRef,
+    BatchRef, DeviceScalar, Element, Engine, Field, Handle, MatrixMut, MatrixRef, Real, Result, Triangle, Vector,
+    VectorMut, VectorRef,
 };
 
 use super::case::{Form, Implied, Place, Storage};
-use super::definition::{COSINE, Definition, SINE};
+use super::definition::{COSINE, Definition, SINE, alpha};
 use super::scalar;
 
 /// The buffers of one call.
@@ -20,7 +20,7 @@ pub struct Operands<'a, T: Element> {
 
 /// Where reductions leave theirs.
 pub struct Results<T: Element> {
-    pub sum: DeviceScalar<T::Scalar>,
+    pub sum: Vector<T::Scalar>,
     pub norm: DeviceScalar<T::Real>,
     pub index: DeviceScalar<u64>,
 }
@@ -41,7 +41,7 @@ pub fn on_fields<T: Field>(blas: &Handle, definition: &Definition, operands: Ope
         return on_any(blas, definition, operands);
     }
     let Operands { a, b, c, results } = operands;
-    let (alpha, side) = (T::from_c64(definition.alpha()), case.side());
+    let (alpha, side) = (T::from_c64(alpha(case.dtype)), case.side());
     let [one, beta, sine] = [1.0, case.beta, SINE].map(scalar::<T>);
     let [real_one, real_beta, cosine] = [1.0, case.beta, COSINE].map(scalar::<T::Real>);
     let (left, right) = (|| input(a, pa), || input(b.view(), pb));
@@ -54,8 +54,8 @@ pub fn on_fields<T: Field>(blas: &Handle, definition: &Definition, operands: Ope
         (Form::Dgmm, _) => blas.dgmm(side, left()?, y()?, output(c, pc)?),
         (Form::Swap, _) => blas.swap(output(b, pb)?.col(0)?, output(c, pc)?.col(0)?),
         (Form::Rot, _) => blas.rot(output(b, pb)?.col(0)?, output(c, pc)?.col(0)?, cosine, sine),
-        (Form::Dot, false) => blas.dot_into(x()?, y()?, &mut results.sum),
-        (Form::Dot, true) => blas.dot_into(x()?.conj(), y()?, &mut results.sum),
+        (Form::Dot, false) => blas.dot_into(x()?, y()?, results.sum.view_mut().element(0)?),
+        (Form::Dot, true) => blas.dot_into(x()?.conj(), y()?, results.sum.view_mut().element(0)?),
         (Form::Nrm2, _) => blas.nrm2_into(x()?, &mut results.norm),
         (Form::Asum, _) => blas.asum_into(x()?, &mut results.norm),
         (Form::Iamax, _) => blas.iamax_into(x()?, &mut results.index),

@@ -45,12 +45,6 @@ impl Definition {
         Self { case, places, noise }
     }
 
-    /// The coefficient of scal, axpy and geam. It is near 1 in size, since scal applies it again and again, and it
-    /// is not real for complex types, which the cuBLAS engine would keep from cuBLAS.
-    pub fn alpha(&self) -> Complex<f64> {
-        if self.case.dtype.is_complex() { Complex::new(COSINE, SINE) } else { (-1.0 - 2f64.powi(-12)).into() }
-    }
-
     /// Judges what a call has left in operand `output`, and returns the relative error of a sample.
     pub fn judge(&self, output: usize, fetch: &Fetch<'_>) -> Result<f64> {
         let (case, form) = (&self.case, self.case.routine.form);
@@ -79,7 +73,7 @@ impl Definition {
         let triangular = |l| if l == i { 1.0.into() } else { a(i, l) };
         let mirror = |value: Complex<f64>| if self.case.routine.conjugates { value.conj() } else { value };
         let terms = |term: &dyn Fn(usize) -> Complex<f64>| places[0].cols_of(i).map(term).collect::<Sum>();
-        let (none, alpha) = (Sum::default(), self.alpha());
+        let (none, alpha) = (Sum::default(), alpha(self.case.dtype));
         let sum = match form {
             Form::Copy => none.plus(a(i, j)),
             Form::Scal => none.plus(alpha * c(i, j)),
@@ -131,6 +125,12 @@ impl Definition {
         let error = right.check(found, Precision::of(self.case.dtype, self.case.math));
         Ok(error.map_err(|fault| format!("wrong result: {fault}"))? / right.value.norm().max(f64::MIN_POSITIVE))
     }
+}
+
+/// The coefficient of scal, axpy and geam. It is near 1 in size, since scal applies it again and again, and it is
+/// not real for complex types, which the cuBLAS engine would keep from cuBLAS.
+pub fn alpha(dtype: Dtype) -> Complex<f64> {
+    if dtype.is_complex() { Complex::new(COSINE, SINE) } else { (-1.0 - 2f64.powi(-12)).into() }
 }
 
 /// The first operand as its noise is laid out. A packed triangular matrix is copied from a full one, in which the

@@ -8,7 +8,7 @@ use super::case::Case;
 use super::definition::Definition;
 use super::noise::Fill;
 use super::sample::fetching;
-use super::{Trial, scalar};
+use super::{Addresses, Trial, address, scalar};
 use crate::Result;
 
 /// An `m x k` matrix times a `k x n` one. All are column-major, and a factor may be stored as its transpose.
@@ -30,7 +30,11 @@ impl Shape {
         2.0 * self.m as f64 * self.n as f64 * self.k as f64
     }
 
-    fn factors(self) -> [Layout; 2] {
+    pub fn output(self) -> Layout {
+        Layout::col_major(self.m, self.n)
+    }
+
+    pub fn factors(self) -> [Layout; 2] {
         let [a, b] = self.transposed.map(|transposed| if transposed { Layout::row_major } else { Layout::col_major });
         [a(self.m, self.k), b(self.k, self.n)]
     }
@@ -69,16 +73,16 @@ impl<T: Element> Gemm<T> {
 
     /// [`Trial::check`] for another way to make the product, which is ordered with the work of `blas`.
     pub fn check_with(&mut self, blas: &Handle, multiply: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<f64> {
-        self.definition.noise[2].write(blas, self.c.view_mut(), self.fill)?;
+        self.reset(blas)?;
         multiply(self)?;
-        self.definition.judge(2, &fetching(blas, self.c.view()))
+        self.judge(blas)
     }
 
     /// The product as a closure whose views are ready, so that it spends no time but the routine's.
     pub fn bind<'a>(&'a mut self, blas: &'a Handle) -> warpblas::Result<impl FnMut() -> warpblas::Result<()> + 'a> {
         let [a, b] = self.shape.factors();
         let (a, b) = (self.a.view().as_matrix(a)?, self.b.view().as_matrix(b)?);
-        let mut c = self.c.view_mut().as_matrix(Layout::col_major(self.shape.m, self.shape.n))?;
+        let mut c = self.c.view_mut().as_matrix(self.shape.output())?;
         let [one, zero] = [1.0, 0.0].map(scalar::<T>);
         Ok(move || blas.gemm(one, a, b, zero, &mut c))
     }
@@ -89,8 +93,17 @@ impl<T: Element> Trial for Gemm<T> {
         self.bind(blas)?()
     }
 
-    fn check(&mut self, blas: &Handle) -> Result<f64> {
-        self.check_with(blas, &mut |gemm| Ok(gemm.call(blas)?))
+    fn addresses(&mut self) -> Addresses {
+        let [a, b, c] = [&self.a, &self.b, &self.c].map(|operand| address(operand.view()));
+        Addresses { a, b, c, bias: 0 }
+    }
+
+    fn reset(&mut self, blas: &Handle) -> Result<()> {
+        Ok(self.definition.noise[2].write(blas, self.c.view_mut(), self.fill)?)
+    }
+
+    fn judge(&self, blas: &Handle) -> Result<f64> {
+        self.definition.judge(2, &fetching(blas, self.c.view()))
     }
 }
 

@@ -3,15 +3,18 @@
 mod call;
 pub mod case;
 mod definition;
+mod extended;
 mod gemm;
 mod noise;
-mod oracle;
+pub mod oracle;
 mod prepared;
 mod sample;
 
-use warpblas::{Element, Handle};
+use warpblas::{Element, Handle, MatrixRef, Storable, VectorRef};
 
 pub use self::case::Case;
+pub use self::definition::alpha;
+pub use self::extended::{Extended, GROUP_SIZES};
 pub use self::gemm::{Gemm, Shape};
 pub use self::noise::Fill;
 use crate::Result;
@@ -21,14 +24,42 @@ pub trait Trial {
     /// Makes the call. Operands that would otherwise stay in the cache take turns from call to call.
     fn call(&mut self, blas: &Handle) -> warpblas::Result<()>;
 
-    /// Resets the output, with NaN if the routine does not read it, makes the call, and compares a sample of
-    /// the result with f64 arithmetic on the host. It returns the norm of the sample's error over the sample's own.
-    fn check(&mut self, blas: &Handle) -> Result<f64>;
+    /// The operands whose turn it is, for another library to make the call.
+    fn addresses(&mut self) -> Addresses;
+
+    /// Restores the output of the next call, with NaN if the routine does not read it.
+    fn reset(&mut self, blas: &Handle) -> Result<()>;
+
+    /// Compares a sample of what the one call since [`Self::reset`] gave with f64 arithmetic on the host. It returns
+    /// the norm of the sample's error over the sample's own.
+    fn judge(&self, blas: &Handle) -> Result<f64>;
+
+    /// Makes one call and judges it.
+    fn check(&mut self, blas: &Handle) -> Result<f64> {
+        self.reset(blas)?;
+        self.call(blas)?;
+        self.judge(blas)
+    }
 
     /// Queues the restoring of operands that repeated calls would drive out of range.
     fn refresh(&mut self, _blas: &Handle) -> warpblas::Result<()> {
         Ok(())
     }
+}
+
+/// Of the first element of each operand.
+#[derive(Clone, Copy, Default)]
+pub struct Addresses {
+    pub a: u64,
+    /// For a routine that works in place, a copy of the output as it began.
+    pub b: u64,
+    /// The output, or a dot product's result.
+    pub c: u64,
+    pub bias: u64,
+}
+
+pub fn address<T: Storable>(vector: VectorRef<'_, T>) -> u64 {
+    MatrixRef::from(vector).as_ptr() as u64
 }
 
 /// An alpha or a beta.

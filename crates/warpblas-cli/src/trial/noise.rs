@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
-use warpblas::{Complex, Element, Handle, Result, Vector, VectorMut, VectorRef};
+use warpblas::{Complex, Element, Handle, Result, Storable, Vector, VectorMut, VectorRef};
 
 /// How values are repeated through a device's memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,8 +56,18 @@ impl Noise {
         Ok(vector)
     }
 
-    pub fn write<T: Element>(&self, blas: &Handle, mut vector: VectorMut<'_, T>, fill: Fill) -> Result<()> {
-        let run: Vec<T> = self.0.iter().copied().map(T::from_c64).collect();
+    pub fn write<T: Element>(&self, blas: &Handle, vector: VectorMut<'_, T>, fill: Fill) -> Result<()> {
+        self.write_as(blas, vector, fill, T::from_c64)
+    }
+
+    pub fn write_as<T: Storable>(
+        &self,
+        blas: &Handle,
+        mut vector: VectorMut<'_, T>,
+        fill: Fill,
+        narrow: fn(Complex<f64>) -> T,
+    ) -> Result<()> {
+        let run: Vec<T> = self.0.iter().copied().map(narrow).collect();
         let uploaded = if fill == Fill::Uploads { vector.len() } else { vector.len().min(run.len()) };
         for start in (0..uploaded).step_by(run.len()) {
             let count = run.len().min(uploaded - start);
@@ -68,7 +78,7 @@ impl Noise {
 }
 
 /// Fills `vector` with copies of its first `written` elements.
-pub fn repeat<T: Element>(blas: &Handle, mut vector: VectorMut<'_, T>, mut written: usize) -> Result<()> {
+pub fn repeat<T: Storable>(blas: &Handle, mut vector: VectorMut<'_, T>, mut written: usize) -> Result<()> {
     while written < vector.len() {
         let (done, rest) = vector.reborrow().split_at(written)?;
         let count = written.min(rest.len());

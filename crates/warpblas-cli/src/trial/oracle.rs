@@ -74,6 +74,11 @@ impl Sum {
         Self { value: self.value.sqrt(), magnitude: self.magnitude.sqrt(), ..self }
     }
 
+    /// A real sum after a function whose slope is at most 2.
+    pub fn mapped(self, function: fn(f64) -> f64) -> Self {
+        Self { value: function(self.value.re).into(), magnitude: 2.0 * self.magnitude, ..self }
+    }
+
     /// The error of `found`. It refuses a value that such arithmetic cannot give for this sum.
     pub fn check(self, found: Complex<f64>, precision: Precision) -> Result<f64, String> {
         let depth = if self.terms > LONG_SUM { TREE_DEPTH } else { self.terms };

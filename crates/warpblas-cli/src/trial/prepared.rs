@@ -1,13 +1,15 @@
 //! A case with its operands on a device.
 
-use warpblas::{Complex, DeviceScalar, Element, Engine, Handle, Triangle, Vector, VectorMut, bf16, f16};
+use std::ops::Range;
+
+use warpblas::{Complex, DeviceScalar, Element, Engine, Handle, Triangle, Vector, VectorMut, VectorRef, bf16, f16};
 
 use super::call::{self, Call, Operands, Results};
 use super::case::{Case, Form, Storage};
 use super::definition::{Definition, as_filled};
 use super::noise::{self, Fill};
 use super::sample::fetching;
-use super::{Trial, scalar};
+use super::{Addresses, Trial, address, scalar};
 use crate::Result;
 use crate::array::Dtype;
 
@@ -52,25 +54,21 @@ impl<T: Element> Prepared<T> {
         };
         let buffers = [buffer(0)?, buffer(1)?, buffer(2)?];
         let start = (form.is_triangular() || form == Form::Scal).then(|| buffer(2)).transpose()?;
-        let results = Results {
-            sum: DeviceScalar::zero(blas)?,
-            norm: DeviceScalar::zero(blas)?,
-            index: DeviceScalar::zero(blas)?,
-        };
+        let results =
+            Results { sum: Vector::zeros(blas, 1)?, norm: DeviceScalar::zero(blas)?, index: DeviceScalar::zero(blas)? };
         Ok(Box::new(Self { definition, call, buffers, copies, turn: 0, results, start }))
     }
 
-    fn check_reduction(&mut self, blas: &Handle) -> Result<f64> {
-        self.results.sum.set(blas, scalar::<T>(f64::NAN))?;
-        self.results.norm.set(blas, scalar::<T::Real>(f64::NAN))?;
-        self.results.index.set(blas, u64::MAX)?;
-        self.call(blas)?;
-        self.definition.judge_reduction(match self.definition.case.routine.form {
-            Form::Dot => self.results.sum.get(blas)?.to_c64(),
-            Form::Nrm2 | Form::Asum => self.results.norm.get(blas)?.to_c64(),
-            // The bench's peer is cuBLAS's own routine, which counts from one.
-            _ => (self.results.index.get(blas)? as f64 - f64::from(blas.engine() == Engine::Cublas)).into(),
-        })
+    /// Which copy of the operands the next call gets.
+    fn take_turn(&mut self) -> usize {
+        let turn = self.turn;
+        self.turn = (turn + 1) % self.copies;
+        turn
+    }
+
+    /// The operands that a call writes.
+    fn outputs(&self) -> Range<usize> {
+        if self.definition.case.routine.form.rotates() { 1..3 } else { 2..3 }
     }
 }
 
@@ -103,30 +101,51 @@ fn fill<T: Element>(
 
 impl<T: Element> Trial for Prepared<T> {
     fn call(&mut self, blas: &Handle) -> warpblas::Result<()> {
+        let turn = self.take_turn();
         let [a, b, c] = self.buffers.each_mut().map(|buffer| {
             let len = buffer.len() / self.copies;
-            buffer.view_mut().slice(self.turn * len..(self.turn + 1) * len)
+            buffer.view_mut().slice(turn * len..(turn + 1) * len)
         });
-        self.turn = (self.turn + 1) % self.copies;
         let operands = Operands { a: a?.into(), b: b?, c: c?, results: &mut self.results };
         (self.call)(&blas.with_math_mode(self.definition.case.math), &self.definition, operands)
     }
 
-    fn check(&mut self, blas: &Handle) -> Result<f64> {
-        let form = self.definition.case.routine.form;
-        if form.reduces() {
-            return self.check_reduction(blas);
-        }
-        let outputs = if form.rotates() { 1..3 } else { 2..3 };
-        for output in outputs.clone() {
-            let first_copy = self.buffers[output].view_mut().slice(..self.definition.places[output].len())?;
-            fill(blas, &self.definition, output, first_copy)?;
-        }
+    fn addresses(&mut self) -> Addresses {
+        let (turn, places) = (self.take_turn(), self.definition.places);
+        let first = |buffer: &Vector<T>, operand: usize| {
+            address(buffer.view())
+                + ((turn * buffer.len() / self.copies + places[operand].offset) * size_of::<T>()) as u64
+        };
+        let [a, b, c] = [0, 1, 2].map(|operand| first(&self.buffers[operand], operand));
+        let c = if self.definition.case.routine.form == Form::Dot { address(self.results.sum.view()) } else { c };
+        Addresses { a, b: self.start.as_ref().map_or(b, |start| first(start, 2)), c, bias: 0 }
+    }
+
+    fn reset(&mut self, blas: &Handle) -> Result<()> {
         self.turn = 0;
-        self.call(blas)?;
-        let mut errors =
-            outputs.map(|output| self.definition.judge(output, &fetching(blas, self.buffers[output].view())));
-        errors.try_fold(0.0, |worst, error| Ok(error?.max(worst)))
+        if self.definition.case.routine.form.reduces() {
+            blas.upload(VectorRef::from_slice(&[scalar::<T>(f64::NAN)]), &mut self.results.sum)?;
+            self.results.norm.set(blas, scalar::<T::Real>(f64::NAN))?;
+            return Ok(self.results.index.set(blas, u64::MAX)?);
+        }
+        self.outputs().try_for_each(|output| {
+            let first_copy = self.buffers[output].view_mut().slice(..self.definition.places[output].len())?;
+            Ok(fill(blas, &self.definition, output, first_copy)?)
+        })
+    }
+
+    fn judge(&self, blas: &Handle) -> Result<f64> {
+        let (definition, Results { sum, norm, index }) = (&self.definition, &self.results);
+        match definition.case.routine.form {
+            Form::Dot => definition.judge_reduction(sum.to_vec(blas)?[0].to_c64()),
+            Form::Nrm2 | Form::Asum => definition.judge_reduction(norm.get(blas)?.to_c64()),
+            // The bench's peer is cuBLAS's own routine, which counts from one.
+            Form::Iamax | Form::Iamin => definition
+                .judge_reduction((index.get(blas)? as f64 - f64::from(blas.engine() == Engine::Cublas)).into()),
+            _ => self.outputs().try_fold(0.0, |worst, output| {
+                Ok(definition.judge(output, &fetching(blas, self.buffers[output].view()))?.max(worst))
+            }),
+        }
     }
 
     fn refresh(&mut self, blas: &Handle) -> warpblas::Result<()> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
-use warpblas::{Complex, Element, Handle, VectorRef};
+use warpblas::{Complex, Element, Handle, Storable, VectorRef};
 
 use super::case::Place;
 use super::oracle::{Precision, Sum};
@@ -21,8 +21,16 @@ const TERMS: usize = 1 << 23;
 pub type Fetch<'a> = dyn Fn(usize, usize, usize) -> warpblas::Result<Vec<Complex<f64>>> + 'a;
 
 pub fn fetching<'a, T: Element>(blas: &'a Handle, buffer: VectorRef<'a, T>) -> Box<Fetch<'a>> {
+    fetching_as(blas, buffer, T::to_c64)
+}
+
+pub fn fetching_as<'a, T: Storable>(
+    blas: &'a Handle,
+    buffer: VectorRef<'a, T>,
+    widen: fn(T) -> Complex<f64>,
+) -> Box<Fetch<'a>> {
     Box::new(move |first, len, step| {
-        Ok(buffer.strided(first, len, step as isize)?.to_vec(blas)?.into_iter().map(T::to_c64).collect())
+        Ok(buffer.strided(first, len, step as isize)?.to_vec(blas)?.into_iter().map(widen).collect())
     })
 }
 

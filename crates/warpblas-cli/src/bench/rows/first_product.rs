@@ -1,9 +1,7 @@
 //! Section A: large 16-bit products, what it costs to call one, and the CPU.
 
-use warpblas::Real;
-
-use super::{MIB, Method, Row, Target, Work, ratios};
-use crate::bench::{cpu, first_result};
+use super::{MIB, Method, Row, Target, Work, parsed, ratios};
+use crate::bench::first_result;
 use crate::trial::Shape;
 
 pub fn rows() -> Vec<Row> {
@@ -21,11 +19,7 @@ pub fn rows() -> Vec<Row> {
         rows.push(Row::new(name, Method::FirstResult { warm }, Work::Latency, targets));
     }
     rows.push(Row::new("A/size".into(), Method::Size, Work::Size, [11.0 * MIB, 5.7 * MIB].map(Target::Size)));
-    rows.extend([cpu_product::<f32>(Shape::cube(2048)), cpu_product::<f64>(Shape::cube(2048))]);
+    let on_cpu = |case: String| Row::on_cpu(format!("A/cpu {case}"), parsed(&format!("gemm {case}")), [0.85, 1.0]);
+    rows.extend(["f32", "f64"].map(|dtype| on_cpu(format!("{dtype} {}", Shape::cube(2048)))));
     rows
-}
-
-fn cpu_product<T: Real>(shape: Shape) -> Row {
-    let method = Method::Cpu(cpu::measure::<T>, shape);
-    Row::new(format!("A/cpu {} {shape}", T::NAME), method, Work::Flops(shape.flops()), ratios(0.85, 1.0))
 }

@@ -4,12 +4,13 @@ mod every_product;
 mod first_product;
 mod other_routines;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use warpblas::{Handle, MathMode};
 
-use super::measurement::Outcome;
+use super::direct;
 use crate::Result;
 use crate::array::Dtype;
+use crate::trial::case::Form;
 use crate::trial::{Case, Shape, Trial};
 
 pub const MIB: f64 = (1 << 20) as f64;
@@ -17,16 +18,28 @@ pub const MIB: f64 = (1 << 20) as f64;
 const MEMORY_LIMIT: f64 = 3.2e12;
 /// No more copies of a call's operands are made once they take this many bytes.
 const MOST_HELD: usize = 2 << 30;
+/// The must and the goal of the CPU in all but gemm.
+pub const CPU_TARGETS: [f64; 2] = [0.7, 1.0];
 /// The must and the goal of a call that is no row.
 pub const FLOOR: [f64; 2] = [0.6, 1.0];
 
 pub fn all() -> Vec<Row> {
-    [first_product::rows(), every_product::rows(), other_routines::rows()].into_iter().flatten().collect()
+    let sections = [
+        ("Large 16-bit products, the cost of a call, and the CPU", first_product::rows()),
+        ("Other products", every_product::rows()),
+        ("Level 3", other_routines::level3()),
+        ("Level 2", other_routines::level2()),
+        ("Level 1", other_routines::level1()),
+        ("Other routines on the CPU", other_routines::on_cpu()),
+    ];
+    sections.into_iter().flat_map(|(section, rows)| rows.into_iter().map(move |row| Row { section, ..row })).collect()
 }
 
 pub struct Row {
     /// That of a listed row starts with the letter of its section.
     pub name: String,
+    /// The title of its table.
+    pub section: &'static str,
     pub method: Method,
     pub work: Work,
     /// The rate that an H100 cannot pass.
@@ -41,7 +54,10 @@ pub type Build = Box<dyn Fn(&Handle) -> Result<Box<dyn Trial>>>;
 
 pub struct OnDevice {
     pub build: Build,
-    pub has_peer: bool,
+    /// Whether the cuBLAS engine is a peer.
+    pub has_engine_peer: bool,
+    /// More peers. The fastest of all counts.
+    pub direct_peers: Vec<direct::Build>,
     /// Our side must run a kernel whose name contains this.
     pub forced: Option<&'static str>,
 }
@@ -51,11 +67,11 @@ pub enum Method {
     HostTime(Shape),
     FirstResult { warm: bool },
     Size,
-    Cpu(fn(Shape, usize) -> Outcome, Shape),
+    Cpu(Case),
 }
 
 /// What one call does, which turns its time into a rate.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     Flops(f64),
@@ -67,7 +83,7 @@ pub enum Work {
     Size,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     /// The peer's time over ours is at least this.
@@ -81,7 +97,7 @@ pub enum Target {
 
 impl Row {
     fn new(name: String, method: Method, work: Work, [must, goal]: [Target; 2]) -> Self {
-        Self { name, method, work, limit: None, must, goal, bounds_error: false }
+        Self { name, section: "Calls", method, work, limit: None, must, goal, bounds_error: false }
     }
 
     /// A call that is held to the floor alone.
@@ -89,8 +105,14 @@ impl Row {
         Self::on_device(case.to_string(), case, FLOOR.map(Target::Ratio))
     }
 
+    /// A row that times a call on the CPU, beside OpenBLAS.
+    pub fn on_cpu(name: String, case: Case, targets: [f64; 2]) -> Self {
+        let work = if case.routine.form.is_level3() { Work::Flops(case.flops()) } else { Work::Bytes(case.bytes()) };
+        Self::new(name, Method::Cpu(case), work, targets.map(Target::Ratio))
+    }
+
     fn listed(name: String, case: &str, targets: [Target; 2]) -> Self {
-        Self::on_device(name, case.parse().expect("the rows are valid cases"), targets)
+        Self::on_device(name, parsed(case), targets)
     }
 
     /// A row that times a call on the GPU. If it must only reach a rate, it needs no peer.
@@ -105,10 +127,20 @@ impl Row {
         } else {
             (Work::Latency, None, 1)
         };
-        let (build, has_peer) =
+        let mut direct_peers: Vec<direct::Build> = Vec::new();
+        if case.routine.form == Form::Trmm && case.math == MathMode::Default {
+            let case = case.clone();
+            direct_peers.push(Box::new(move |blas, _| direct::separate_trmm(blas, &case)));
+        }
+        let (build, has_engine_peer) =
             (Box::new(move |blas: &_| case.trial(blas, copies)), !matches!(targets[0], Target::Rate(_)));
-        Self { limit, ..Self::new(name, Method::DeviceTime(OnDevice { build, has_peer, forced: None }), work, targets) }
+        let method = Method::DeviceTime(OnDevice { build, has_engine_peer, direct_peers, forced: None });
+        Self { limit, ..Self::new(name, method, work, targets) }
     }
+}
+
+fn parsed(case: &str) -> Case {
+    case.parse().expect("the rows are valid cases")
 }
 
 /// The operations a second of an H100's tensor cores. `f32` has those of TF32.

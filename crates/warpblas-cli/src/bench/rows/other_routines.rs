@@ -1,14 +1,36 @@
 //! Section C: the routines other than gemm.
 
-use super::{Row, Target, ratios};
+use super::{CPU_TARGETS, Row, Target, parsed, ratios};
 
-pub fn rows() -> Vec<Row> {
+const TYPES: [&str; 2] = ["f32", "f64"];
+
+pub fn level3() -> Vec<Row> {
     let half = Row::listed("C/syrk bf16 8192, against gemm".into(), "syrk bf16 LN 8192x8192", ratios(1.6, 1.95));
-    let levels = [level3, level2, level1].into_iter().flat_map(|level| ["f32", "f64"].map(level)).flatten();
-    [half].into_iter().chain(levels).collect()
+    [half].into_iter().chain(TYPES.into_iter().flat_map(level3_in)).collect()
 }
 
-fn level3(dtype: &str) -> Vec<Row> {
+pub fn level2() -> Vec<Row> {
+    TYPES.into_iter().flat_map(level2_in).collect()
+}
+
+pub fn level1() -> Vec<Row> {
+    TYPES.into_iter().flat_map(level1_in).collect()
+}
+
+pub fn on_cpu() -> Vec<Row> {
+    let calls = [
+        ("dot", "16777216"),
+        ("axpy", "16777216"),
+        ("gemv", "N 8192x8192"),
+        ("gemv", "T 8192x8192"),
+        ("syrk", "LN 2048x2048"),
+        ("trsm", "LLNN 2048x2048"),
+    ];
+    let cases = TYPES.into_iter().flat_map(|dtype| calls.map(|(routine, rest)| format!("{routine} {dtype} {rest}")));
+    cases.map(|case| Row::on_cpu(format!("C/cpu {case}"), parsed(&case), CPU_TARGETS)).collect()
+}
+
+fn level3_in(dtype: &str) -> Vec<Row> {
     let mut rows = Vec::new();
     for (n, targets) in [(8192, by_type(dtype, ratios(1.8, 3.5), ratios(0.95, 1.15))), (1024, ratios(0.9, 1.5))] {
         let routines = [("syrk", "LN"), ("syr2k", "LN"), ("symm", "LL"), ("trmm", "LLNN")];
@@ -23,7 +45,7 @@ fn level3(dtype: &str) -> Vec<Row> {
     rows
 }
 
-fn level2(dtype: &str) -> Vec<Row> {
+fn level2_in(dtype: &str) -> Vec<Row> {
     let streaming = [Target::RatioOrRate(0.95, 2.95e12), Target::Rate(3.0e12)];
     let shapes = ["N 16384x16384", "T 16384x16384", "N 4194304x16", "T 4194304x16"];
     let mut rows = Vec::from(shapes.map(|shape| row("gemv", dtype, shape, shape, streaming)));
@@ -41,7 +63,7 @@ fn level2(dtype: &str) -> Vec<Row> {
     rows
 }
 
-fn level1(dtype: &str) -> Vec<Row> {
+fn level1_in(dtype: &str) -> Vec<Row> {
     let streaming = [Target::RatioOrRate(0.97, 2.95e12), Target::Rate(3.1e12)];
     let routines = |(n, targets): (usize, _)| {
         ["axpy", "dot", "nrm2", "asum", "iamax"].map(|name| row(name, dtype, n, &n.to_string(), targets))

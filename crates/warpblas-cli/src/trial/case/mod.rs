@@ -8,7 +8,7 @@ use warpblas::{MathMode, Side, Triangle};
 
 pub use self::place::{Implied, Place};
 pub use self::routine::{Flag, Form, ROUTINES, Routine, Storage};
-pub use self::text::math_mode;
+pub use self::text::{MATH_MODES, math_mode};
 use crate::array::Dtype;
 
 /// All matrices are column-major, and a product's alpha is 1.
@@ -74,6 +74,11 @@ impl Case {
             operands += 1;
         }
         places
+    }
+
+    /// Which of the operands are vectors.
+    pub fn vectors(&self) -> [bool; 3] {
+        self.operands().map(|operand| matches!(operand, Operand::Vector(_)))
     }
 
     /// How many numbers `band`, `pad`, `inc` and `offset` can use.

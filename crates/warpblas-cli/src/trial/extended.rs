@@ -1,0 +1,215 @@
+//! The products that BLAS does not have: those of 8-bit types, with an epilogue, or in groups.
+
+use std::f64::consts::FRAC_2_PI;
+
+use warpblas::{Activation, Complex, Element, Factor, Groups, Handle, Layout, MathMode, Storable, Vector, bf16, e4m3};
+
+use super::case::Place;
+use super::noise::{Fill, Noise};
+use super::oracle::{Precision, Sum};
+use super::sample::{Sample, fetching_as};
+use super::{Addresses, Shape, Trial, address};
+use crate::Result;
+use crate::array::Dtype;
+
+/// The columns of `b` and `c` in each group.
+pub const GROUP_SIZES: [usize; 8] = [700, 100, 1300, 500, 1500, 300, 1100, 900];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extended {
+    /// `i8` to `i32`.
+    Integers,
+    /// `e4m3` to `bf16`.
+    Fp8,
+    /// `bf16`, with a bias for each row and then GELU.
+    BiasGelu,
+    /// `bf16`. The columns are cut into [`GROUP_SIZES`], and each group has its own `a`.
+    Grouped,
+}
+
+impl Extended {
+    pub fn trial(self, blas: &Handle, shape: Shape) -> Result<Box<dyn Trial>> {
+        let half = Precision::of(Dtype::Bf16, MathMode::Default);
+        match self {
+            Self::Integers => {
+                let exact = Precision { term: 0.0, sum: 0.0, result: 0.0, underflow: 0.0 };
+                Prepared::<i8, i32>::boxed(self, blas, shape, [40.0; 2], exact, Prepared::plain)
+            }
+            // The tensor cores sum short runs of FP8 products in about 14 bits.
+            Self::Fp8 => {
+                let precision = Precision { term: 2f64.powi(-11), ..half };
+                Prepared::<e4m3, bf16>::boxed(self, blas, shape, [1.0; 2], precision, Prepared::plain)
+            }
+            // The sums are about 1, where GELU is unlike any other activation. Its tanh may have 11 bits.
+            Self::BiasGelu => {
+                let (deviation, precision) =
+                    ((shape.k as f64).sqrt().recip(), Precision { term: 2f64.powi(-11), ..half });
+                Prepared::boxed(self, blas, shape, [deviation, 1.0], precision, Prepared::fused)
+            }
+            Self::Grouped => Prepared::boxed(self, blas, shape, [1.0; 2], half, Prepared::grouped),
+        }
+    }
+}
+
+/// A type of these products, to and from the host's arithmetic.
+trait Value: Storable {
+    fn narrow(value: Complex<f64>) -> Self;
+    fn widen(self) -> Complex<f64>;
+}
+
+impl Value for i8 {
+    fn narrow(value: Complex<f64>) -> Self {
+        value.re.round() as Self
+    }
+
+    fn widen(self) -> Complex<f64> {
+        f64::from(self).into()
+    }
+}
+
+/// The least value stands for NaN.
+impl Value for i32 {
+    fn narrow(value: Complex<f64>) -> Self {
+        if value.is_nan() { Self::MIN } else { value.re as Self }
+    }
+
+    fn widen(self) -> Complex<f64> {
+        if self == Self::MIN { f64::NAN } else { self.into() }.into()
+    }
+}
+
+impl Value for e4m3 {
+    fn narrow(value: Complex<f64>) -> Self {
+        Self::from_f32(value.re as f32)
+    }
+
+    fn widen(self) -> Complex<f64> {
+        f64::from(self.to_f32()).into()
+    }
+}
+
+impl Value for bf16 {
+    fn narrow(value: Complex<f64>) -> Self {
+        Self::from_c64(value)
+    }
+
+    fn widen(self) -> Complex<f64> {
+        self.to_c64()
+    }
+}
+
+type Call<A, C> = fn(&mut Prepared<A, C>, &Handle) -> warpblas::Result<()>;
+
+struct Prepared<A, C> {
+    kind: Extended,
+    shape: Shape,
+    precision: Precision,
+    call: Call<A, C>,
+    /// Of `a`, `b` and the bias.
+    noise: [Noise; 3],
+    a: Vector<A>,
+    b: Vector<A>,
+    bias: Vector<C>,
+    c: Vector<C>,
+    /// The column at which each group ends, here and on the device.
+    ends: (Vec<i32>, Vector<i32>),
+}
+
+impl<A: Value + Factor<A, C>, C: Value> Prepared<A, C> {
+    fn boxed(
+        kind: Extended,
+        blas: &Handle,
+        shape: Shape,
+        deviations: [f64; 2],
+        precision: Precision,
+        call: Call<A, C>,
+    ) -> Result<Box<dyn Trial>> {
+        fn operand<T: Value>(blas: &Handle, index: usize, len: usize, deviation: f64) -> Result<(Noise, Vector<T>)> {
+            let noise = Noise::rounded(index, len, &|value| T::narrow(value * deviation).widen());
+            let mut vector = Vector::zeros(blas, len)?;
+            noise.write_as(blas, vector.view_mut(), Fill::Uploads, T::narrow)?;
+            Ok((noise, vector))
+        }
+        let Shape { m, n, k, .. } = shape;
+        let sizes = if kind == Extended::Grouped { &GROUP_SIZES[..] } else { &[n] };
+        let ends: Vec<i32> = (1..=sizes.len()).map(|count| sizes[..count].iter().sum::<usize>() as i32).collect();
+        let (a_noise, a) = operand(blas, 0, m * k * ends.len(), deviations[0])?;
+        let ((b_noise, b), (bias_noise, bias)) = (operand(blas, 1, k * n, deviations[1])?, operand(blas, 2, m, 1.0)?);
+        let (noise, c, on_device) =
+            ([a_noise, b_noise, bias_noise], Vector::zeros(blas, m * n)?, Vector::from_slice(blas, &ends)?);
+        Ok(Box::new(Self { kind, shape, precision, call, noise, a, b, bias, c, ends: (ends, on_device) }))
+    }
+
+    fn plain(&mut self, blas: &Handle) -> warpblas::Result<()> {
+        let ([a, b], c) = (self.shape.factors(), self.shape.output());
+        blas.matmul::<A, A, C>(self.a.view().as_matrix(a)?, self.b.view().as_matrix(b)?)
+            .store(self.c.view_mut().as_matrix(c)?)
+    }
+}
+
+impl Prepared<bf16, bf16> {
+    fn fused(&mut self, blas: &Handle) -> warpblas::Result<()> {
+        let ([a, b], c) = (self.shape.factors(), self.shape.output());
+        let product = blas.matmul(self.a.view().as_matrix(a)?, self.b.view().as_matrix(b)?);
+        product.row_bias(&self.bias).activation(Activation::Gelu).store(self.c.view_mut().as_matrix(c)?)
+    }
+
+    fn grouped(&mut self, blas: &Handle) -> warpblas::Result<()> {
+        let ([a, b], Shape { m, k, .. }) = (self.shape.factors(), self.shape);
+        let (a, b) = (self.a.view().as_batch(a, GROUP_SIZES.len(), (m * k) as isize)?, self.b.view().as_matrix(b)?);
+        let c = self.c.view_mut().as_matrix(self.shape.output())?;
+        blas.gemm_grouped(1.0, b.t(), a.t(), 0.0, c.t(), Groups::from_ends(&self.ends.1))
+    }
+}
+
+impl<A: Value, C: Value> Trial for Prepared<A, C> {
+    fn call(&mut self, blas: &Handle) -> warpblas::Result<()> {
+        (self.call)(self, blas)
+    }
+
+    fn addresses(&mut self) -> Addresses {
+        let ([a, b], [c, bias]) =
+            ([self.a.view(), self.b.view()].map(address), [self.c.view(), self.bias.view()].map(address));
+        Addresses { a, b, c, bias }
+    }
+
+    fn reset(&mut self, blas: &Handle) -> Result<()> {
+        Ok(Noise::poison(self.c.len()).write_as(blas, self.c.view_mut(), Fill::Uploads, C::narrow)?)
+    }
+
+    fn judge(&self, blas: &Handle) -> Result<f64> {
+        let (Shape { m, n, k, .. }, [left, right], [a, b, bias]) = (self.shape, self.shape.factors(), &self.noise);
+        let index = |layout: Layout, i, j| i * layout.row_stride() as usize + j * layout.col_stride() as usize;
+        let (kind, ends) = (self.kind, &self.ends.0);
+        let sample =
+            Sample { result: Place::general(m, n), depth: k, needs_whole_columns: false, precision: self.precision };
+        sample.judge(&fetching_as(blas, self.c.view(), C::widen), &|part, i| {
+            let first = m * k * ends.partition_point(|&end| end as usize <= part.col);
+            let sum: Sum = (0..k).map(|l| a.at(first + index(left, i, l)) * b.at(index(right, l, part.col))).collect();
+            (if kind == Extended::BiasGelu { sum.plus(bias.at(i)).mapped(gelu) } else { sum }, part.at(i))
+        })
+    }
+}
+
+fn gelu(x: f64) -> f64 {
+    x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0
+}
+
+#[cfg(test)]
+mod tests {
+    use warpblas::Device;
+
+    use super::*;
+
+    #[test]
+    fn each_passes_its_check_only_if_it_runs() {
+        let cpu = Handle::new(&Device::cpu()).unwrap();
+        for kind in [Extended::Integers, Extended::Fp8, Extended::BiasGelu, Extended::Grouped] {
+            let shape = Shape { m: 5, n: GROUP_SIZES.iter().sum(), k: 16, transposed: [true, false] };
+            let mut trial = kind.trial(&cpu, shape).unwrap();
+            trial.check(&cpu).unwrap_or_else(|fault| panic!("{kind:?}: {fault}"));
+            trial.reset(&cpu).unwrap();
+            assert!(trial.judge(&cpu).is_err(), "{kind:?}");
+        }
+    }
+}
