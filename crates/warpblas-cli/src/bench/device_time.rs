@@ -119,10 +119,15 @@ impl Side {
             estimate: 0.0,
             graph: None,
             calls_per_graph: None,
-            repeats: 2,
+            repeats: 1,
             seconds,
         };
         side.estimate = side.queue_turn(trial)?.seconds_per_call()?;
+        // One short call on an idle card is mostly the host's time.
+        if side.estimate < 10.0 * SHORT_CALL {
+            side.repeats = 4;
+            side.estimate = side.estimate.min(side.queue_turn(trial)?.seconds_per_call()?);
+        }
         Ok(side)
     }
 

@@ -1,6 +1,6 @@
 //! What a case's operands hold, and what its routine must make of them.
 
-use warpblas::{Complex, Element, Side};
+use warpblas::{Complex, Element, Engine, Side};
 
 use super::case::{Case, Form, Place, Storage};
 use super::noise::Noise;
@@ -46,7 +46,7 @@ impl Definition {
     }
 
     /// Judges what a call has left in operand `output`, and returns the relative error of a sample.
-    pub fn judge(&self, output: usize, fetch: &Fetch<'_>) -> Result<f64> {
+    pub fn judge(&self, engine: Engine, output: usize, fetch: &Fetch<'_>) -> Result<f64> {
         let (case, form) = (&self.case, self.case.routine.form);
         let mut places = self.places;
         places[0] = as_filled(case, places[0]);
@@ -61,10 +61,13 @@ impl Definition {
             needs_whole_columns: form.solves(),
             precision: Precision::of(case.dtype, case.math),
         };
-        sample.judge(fetch, &|part, row| self.equation(&places, output, part, row))
+        // Some of cuBLAS's kernels round a 16-bit product before they add `beta c`.
+        let early = if engine == Engine::Cublas && case.dtype.bytes() == 2 { sample.precision.result } else { 0.0 };
+        sample.judge(fetch, &|part, row| self.equation(&places, output, early, part, row))
     }
 
-    fn equation(&self, places: &[Place; 3], output: usize, part: &Part, i: usize) -> (Sum, Complex<f64>) {
+    /// `early` is the relative error that a product may have before anything is added to it.
+    fn equation(&self, places: &[Place; 3], output: usize, early: f64, part: &Part, i: usize) -> (Sum, Complex<f64>) {
         let (form, j) = (self.case.routine.form, part.col);
         let [a, b, c] = [0, 1, 2].map(|operand| {
             let (place, noise) = (&places[operand], &self.noise[operand]);
@@ -96,7 +99,7 @@ impl Definition {
             }
         };
         let beta = if matches!(form, Form::Ger | Form::Syr | Form::Syr2) { 1.0 } else { self.case.beta };
-        (if beta == 0.0 { sum } else { sum.plus(beta * c(i, j)) }, part.at(i))
+        (if beta == 0.0 { sum } else { sum.rounded(early).plus(beta * c(i, j)) }, part.at(i))
     }
 
     /// Judges the result of a reduction, which may be an index from zero, and returns its relative error.

@@ -103,7 +103,7 @@ impl<T: Element> Trial for Gemm<T> {
     }
 
     fn judge(&self, blas: &Handle) -> Result<f64> {
-        self.definition.judge(2, &fetching(blas, self.c.view()))
+        self.definition.judge(blas.engine(), 2, &fetching(blas, self.c.view()))
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Sum {
     excess: Complex<f64>,
     magnitude: f64,
     terms: usize,
+    /// The most that roundings on the way have added to the error.
+    slack: f64,
 }
 
 /// The relative errors of a computation.
@@ -61,7 +63,7 @@ impl Sum {
         let corrected = term - self.excess;
         let value = self.value + corrected;
         let excess = (value - self.value) - corrected;
-        Self { value, excess, magnitude: self.magnitude + term.l1_norm(), terms: self.terms + 1 }
+        Self { value, excess, magnitude: self.magnitude + term.l1_norm(), terms: self.terms + 1, ..self }
     }
 
     /// A sum that stands for one of so many terms.
@@ -74,6 +76,11 @@ impl Sum {
         Self { value: self.value.sqrt(), magnitude: self.magnitude.sqrt(), ..self }
     }
 
+    /// The sum after a rounding with this relative error.
+    pub fn rounded(self, roundoff: f64) -> Self {
+        Self { slack: self.slack + roundoff * self.value.norm(), ..self }
+    }
+
     /// A real sum after a function whose slope is at most 2.
     pub fn mapped(self, function: fn(f64) -> f64) -> Self {
         Self { value: function(self.value.re).into(), magnitude: 2.0 * self.magnitude, ..self }
@@ -82,7 +89,7 @@ impl Sum {
     /// The error of `found`. It refuses a value that such arithmetic cannot give for this sum.
     pub fn check(self, found: Complex<f64>, precision: Precision) -> Result<f64, String> {
         let depth = if self.terms > LONG_SUM { TREE_DEPTH } else { self.terms };
-        let summing = (precision.term + (depth + 8) as f64 * precision.sum) * self.magnitude;
+        let summing = (precision.term + (depth + 8) as f64 * precision.sum) * self.magnitude + self.slack;
         let bound = summing + precision.result * (self.value.norm() + summing) + precision.underflow;
         let error = (found - self.value).norm();
         if bound.is_finite() && error <= bound {

@@ -143,7 +143,7 @@ impl<T: Element> Trial for Prepared<T> {
             Form::Iamax | Form::Iamin => definition
                 .judge_reduction((index.get(blas)? as f64 - f64::from(blas.engine() == Engine::Cublas)).into()),
             _ => self.outputs().try_fold(0.0, |worst, output| {
-                Ok(definition.judge(output, &fetching(blas, self.buffers[output].view()))?.max(worst))
+                Ok(definition.judge(blas.engine(), output, &fetching(blas, self.buffers[output].view()))?.max(worst))
             }),
         }
     }
