@@ -3,7 +3,7 @@
 use warpblas_ptx::ir::Kernel;
 
 use crate::gemm::general::General;
-use crate::gemm::hopper::{Hopper, Repack};
+use crate::gemm::hopper::{Hopper, Repack, Surveyor, Turn};
 use crate::gemm::partial::PartialSums;
 use crate::gemm::tiled::Tiled;
 use crate::givens::RotationSetup;
@@ -19,8 +19,12 @@ pub const FORCEABLE: &[&str] = &[
     "dmma_large",
     "dmma_small",
     "hopper_128x256",
+    "hopper_128x192",
     "hopper_128x128",
+    "hopper_64x128",
     "hopper_64x64",
+    "survey",
+    "sum_parts",
     "solve_chain",
 ];
 
@@ -91,6 +95,8 @@ families! {
     Tiled,
     Hopper,
     Repack,
+    Turn,
+    Surveyor,
     PartialSums,
     General,
     Matvec,

@@ -367,7 +367,8 @@ pub enum Instr {
     /// Waits until `threads` threads, in whole warps, reach barrier `id` (under 16), and orders their accesses.
     Barrier { id: Operand, threads: u32 },
     /// The same for every thread of the cluster.
-    SyncCluster,
+    /// If `relaxed`, it orders only what [`Self::FenceBarrierInit`] publishes, though the emulator lets it order all.
+    SyncCluster { relaxed: bool },
     /// Makes the 8 shared bytes at `barrier` an mbarrier whose phases end after `arrivals` arrivals.
     BarrierInit { barrier: Reg, arrivals: u32 },
     /// Publishes this thread's `BarrierInit`s to the cluster and the copy engine, at the next `SyncCluster`.

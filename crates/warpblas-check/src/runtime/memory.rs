@@ -66,7 +66,9 @@ pub(super) fn limit(context: &Context) -> Checked {
         return Err(crate::Failure::skip("cuBLAS's workspace has one size, so that its bits stay the same"));
     }
     on_fresh_device(context, |blas| {
-        let (device, order) = (blas.device(), 3 * slow_order(context) / 2);
+        // On tensor cores the least workspace is 256 columns and their pieces, which must fit in a third of a matrix.
+        let (device, order) =
+            (blas.device(), if context.emulator.is_some() { 3 * slow_order(context) / 2 } else { 3328 });
         let bytes = 4 * order * order;
         let inexact: Vec<f32> = (0..order * order).map(|i| (i as f32).sin()).collect();
         let [a, b, c] = [(); 3].map(|()| Matrix::from_col_major(blas, order, order, &inexact));

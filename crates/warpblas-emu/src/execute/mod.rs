@@ -102,7 +102,7 @@ impl Executor<'_> {
             Instr::Elect { dst } => *self.warp.registers.get_mut(dst) = map(&LANE_INDICES, |lane| u32::from(lane == 0)),
             Instr::SyncWarp => self.warp.knowledge.meet(self.timeline),
             Instr::Barrier { id, threads } => return self.sync_threads(id, threads),
-            Instr::SyncCluster => return self.sync_cluster(),
+            Instr::SyncCluster { .. } => return self.sync_cluster(),
             Instr::SetRegisterLimit { count, increase } => return self.set_register_limit(count, increase),
             Instr::BarrierInit { barrier, arrivals } => {
                 self.each_lane(|this, lane| this.init_mbarrier(lane, barrier, arrivals))?;
@@ -257,7 +257,7 @@ fn needs_whole_warp(instr: &Instr) -> bool {
             | Instr::Elect { .. }
             | Instr::SyncWarp
             | Instr::Barrier { .. }
-            | Instr::SyncCluster
+            | Instr::SyncCluster { .. }
             | Instr::StoreMatrices { .. }
             | Instr::WgmmaFence
             | Instr::Wgmma(_)

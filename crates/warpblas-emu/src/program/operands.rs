@@ -80,7 +80,7 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
         Instr::SyncWarp
         | Instr::CopyCommit
         | Instr::CopyWait { .. }
-        | Instr::SyncCluster
+        | Instr::SyncCluster { .. }
         | Instr::FenceBarrierInit
         | Instr::TensorStoreCommit
         | Instr::TensorStoreWait { .. }

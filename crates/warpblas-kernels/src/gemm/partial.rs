@@ -6,13 +6,15 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Precision, load_or_zero};
 use crate::variant::Family;
 
 const THREADS: u32 = 256;
 /// Loads that a thread has in flight.
 const BURST: u32 = 8;
-/// With more threads to an element, a warp's loads would no longer fill a sector.
+/// What a thread reads of each part.
+const RUN_BYTES: u32 = 16;
+/// The most threads that share the parts of one run.
 const MOST_SHARERS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +37,7 @@ struct Args {
     pitch: u32,
     part_elements: u32,
     parts: u32,
-    /// The logarithm of the elements that a block finishes. Its other threads share their parts.
+    /// The logarithm of the runs that a block finishes. Its other threads share their parts.
     width_shift: u32,
     blocks_per_matrix: u32,
     c_type: u32,
@@ -101,57 +103,86 @@ impl PartialSums {
             part_elements,
             parts: parts as u32,
             width_shift: width.ilog2(),
-            blocks_per_matrix: part_elements.div_ceil(width),
+            blocks_per_matrix: part_elements.div_ceil(width * self.run()),
             c_type: c.dtype as u32,
         };
         Launch::new(args.blocks_per_matrix * product.count as u32, &args)
     }
 
+    /// The neighbours in a column that one thread finishes.
+    fn run(self) -> u32 {
+        RUN_BYTES / self.dtype.bytes() as u32
+    }
+
     fn body<F: Precision>(self, args: Param<Args>) {
-        let (dtype, bytes) = (self.dtype, self.dtype.bytes() as u32);
+        let (dtype, reals) = (self.dtype, RUN_BYTES as usize / size_of::<F>());
         let (shift, per_matrix) = (args.get(|args| &args.width_shift), args.get(|args| &args.blocks_per_matrix));
         let (width, sharer, matrix) = (val(1u32) << shift, thread_index() >> shift, block_index() / per_matrix);
-        let element = ((block_index() - matrix * per_matrix) << shift) + (thread_index() & (width - 1));
-        let pitch = args.get(|args| &args.pitch);
+        let run = ((block_index() - matrix * per_matrix) << shift) + (thread_index() & (width - 1));
+        let (element, pitch) = (run * self.run(), args.get(|args| &args.pitch));
         let col = element / pitch;
-        let (row, col) = ((element - col * pitch).cast::<i64>(), col.cast::<i64>());
+        let (top, col) = ((element - col * pitch).cast::<i64>(), col.cast::<i64>());
         let c = Matrix::in_batch(args.part(|args| &args.c), dtype, matrix.cast());
-        let stored = c.contains(row, col) & c.in_band(row, col);
+        let rows = (0..self.run()).map(|below| top + i64::from(below));
+        let rows: Vec<_> = rows.map(|row| (row, c.contains(row, col) & c.in_band(row, col))).collect();
+        let any_stored = rows.iter().fold(val(false), |any, &(_, stored)| any | stored);
         let alpha = CoefficientArg::read::<F>(args.part(|args| &args.alpha), dtype);
 
         let (parts, sharers) = (args.get(|args| &args.parts), val(THREADS) >> shift);
-        let part_bytes = args.get(|args| &args.part_elements).cast::<i64>() * i64::from(bytes);
+        let part_bytes = args.get(|args| &args.part_elements).cast::<i64>() * dtype.bytes() as i64;
         let first = Global::at(args.get(|args| &args.sums))
-            .offset((matrix * parts).cast::<i64>() * part_bytes + element.cast::<i64>() * i64::from(bytes));
-        let total = NumberVar::<F>::zero(dtype);
-        when(stored & !alpha.is_zero(), || {
+            .offset((matrix * parts).cast::<i64>() * part_bytes + run.cast::<i64>() * i64::from(RUN_BYTES));
+        let zeros = || (0..reals).map(|_| Var::new(F::from(0.0))).collect::<Vec<_>>();
+        let values = |vars: &[Var<F>]| vars.iter().map(|var| var.get()).collect::<Vec<_>>();
+        let totals = zeros();
+        let add = |sums: Vec<Val<F>>| totals.iter().zip(sums).for_each(|(total, sum)| total.set(total.get() + sum));
+        let add_parts = |load: &dyn Fn(Global) -> Vec<Val<F>>| {
             for_range(sharer, parts, sharers * BURST, |start| {
                 let fetch = |turn: u32| {
-                    let (part, sum) = (start + sharers * turn, NumberVar::zero(dtype));
+                    let (part, sums) = (start + sharers * turn, zeros());
                     when(part.lt(parts), || {
-                        sum.set(Number::load(dtype, first.offset(part.cast::<i64>() * part_bytes)))
+                        let loaded = load(first.offset(part.cast::<i64>() * part_bytes));
+                        sums.iter().zip(loaded).for_each(|(sum, value)| sum.set(value));
                     });
-                    sum
+                    sums
                 };
-                let sums: Vec<_> = (0..BURST).map(fetch).collect();
-                total.set(sums.into_iter().fold(total.get(), |total, sum| total + sum.get()));
+                (0..BURST).map(fetch).collect::<Vec<_>>().iter().for_each(|sums| add(values(sums)));
             });
+        };
+        // Where c stores nothing, no sums were written.
+        let stored_only = |at: Global| {
+            let load = |(index, &(_, stored)): (i64, &(_, _))| {
+                load_or_zero::<F>(stored, dtype, at.offset(index * dtype.bytes() as i64)).parts()
+            };
+            (0i64..).zip(&rows).flat_map(load).collect()
+        };
+        when(any_stored & !alpha.is_zero(), || {
+            let all_stored = rows[0].1 & rows[rows.len() - 1].1;
+            branch(all_stored, || add_parts(&|at| at.load_vector(reals)), || add_parts(&stored_only));
         });
 
-        let shared = Shared::allocate(THREADS * bytes, 16);
-        shared.offset(thread_index() * bytes).store_vector(&total.get().parts());
+        let shared = Shared::allocate(THREADS * RUN_BYTES, 16);
+        shared.offset(thread_index() * RUN_BYTES).store_vector(&values(&totals));
         sync_block();
-        when(stored & sharer.eq(0), || {
+        when(any_stored & sharer.eq(0), || {
             for_range(thread_index() + width, val(THREADS), width, |other| {
-                let sum = shared.offset(other * bytes).load_vector(1 + usize::from(dtype.is_complex()));
-                total.set(total.get() + Number::from_parts(&sum));
+                add(shared.offset(other * RUN_BYTES).load_vector(reals));
             });
             let beta = CoefficientArg::read::<F>(args.part(|args| &args.beta), dtype);
-            let (term, at) = (alpha.scale(total.get()), c.at(row, col));
-            let c_types = [DType::F16, DType::BF16, dtype].into_iter().filter(|c_type| c_type.scalar() == dtype);
-            for dtype in c_types {
-                when(args.get(|args| &args.c_type).eq(dtype as u32), || {
-                    Matrix { dtype, ..c }.update(at, row.eq(col), term, beta)
+            let (sums, reads) = (values(&totals), !beta.is_zero());
+            let terms: Vec<_> =
+                sums.chunks(reals / rows.len()).map(|sum| alpha.scale(Number::from_parts(sum))).collect();
+            for c_type in [DType::F16, DType::BF16, dtype].into_iter().filter(|c_type| c_type.scalar() == dtype) {
+                when(args.get(|args| &args.c_type).eq(c_type as u32), || {
+                    let old: Vec<_> = rows
+                        .iter()
+                        .map(|&(row, stored)| load_or_zero(stored & reads, c_type, c.at(row, col)))
+                        .collect();
+                    for ((&(row, stored), &term), old) in rows.iter().zip(&terms).zip(old) {
+                        let real = c.hermitian & row.eq(col);
+                        let value = Number::select(reads, term + beta.scale(old.real_if(real)), term);
+                        when(stored, || value.real_if(real).store(c_type, c.at(row, col)));
+                    }
                 });
             }
         });

@@ -14,6 +14,9 @@ impl Planner<'_> {
             return self.general(&matmul, None);
         }
         // From the fastest route to the most general.
+        if let Some(planned) = self.matmul_on_tensor_cores(&matmul) {
+            return planned;
+        }
         if let Some(mut steps) = matmul.unfused(product.c).filter(|_| product.a.dtype == product.c.dtype) {
             return steps.try_for_each(|step| self.op(step));
         }
@@ -22,6 +25,9 @@ impl Planner<'_> {
 
     pub(super) fn grouped(&mut self, grouped: Grouped) -> Result<()> {
         // From the fastest route to the most general. The product may have no depth.
+        if let Some(planned) = self.grouped_on_tensor_cores(&grouped) {
+            return planned;
+        }
         self.general(&grouped.product.into(), Some(grouped.ends))
     }
 

@@ -5,7 +5,6 @@ mod hopper;
 mod map;
 mod matmul;
 mod matvec;
-#[allow(dead_code, reason = "the kernels that cut k follow")]
 mod partial;
 mod reduce;
 mod triangular;

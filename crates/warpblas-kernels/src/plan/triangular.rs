@@ -16,6 +16,9 @@ const PANEL_COLUMNS: usize = 256;
 impl Planner<'_> {
     /// Multiplies a copy of `b` back into it, as much at a time as the scratch holds.
     pub(super) fn triangular_product(&mut self, whole: Triangular) -> Result<()> {
+        if let Some(planned) = self.triangular_on_tensor_cores(whole) {
+            return planned;
+        }
         let b = whole.b;
         // The order of the sums is settled for the whole, so that panels cannot change it.
         let division = (b.cols == 1).then(|| self.divide_matvec(&whole.product_through(0).1));

@@ -15,7 +15,13 @@ pub fn cluster_rank() -> Val<u32> {
 /// Waits for every thread of the cluster.
 #[track_caller]
 pub fn sync_cluster() {
-    emit(Instr::SyncCluster);
+    emit(Instr::SyncCluster { relaxed: false });
+}
+
+/// The same, without waiting for earlier stores to reach the rest of the GPU. It publishes only new barriers.
+#[track_caller]
+pub fn meet_cluster() {
+    emit(Instr::SyncCluster { relaxed: true });
 }
 
 /// Holds in one lane of the warp. Unlike a test of the lane index, it tells the compiler so.

@@ -19,8 +19,8 @@ pub use ampere::{commit_copies, copy_async, load_matrices, mma_f64, mma_half, mm
 pub use control::{Var, branch, for_range, when, while_loop};
 pub use hopper::{
     Accumulator, Mbarrier, Tensor, await_previous_grid, cluster_rank, commit_tensor_stores, elect_one,
-    fence_async_proxy, fence_barrier_init, release_next_grid, release_registers, store_matrices, sync_cluster,
-    take_registers, wait_tensor_store_reads, wait_tensor_stores, wgmma_commit, wgmma_fence, wgmma_wait,
+    fence_async_proxy, fence_barrier_init, meet_cluster, release_next_grid, release_registers, store_matrices,
+    sync_cluster, take_registers, wait_tensor_store_reads, wait_tensor_stores, wgmma_commit, wgmma_fence, wgmma_wait,
 };
 pub use memory::{Global, Param, Shared};
 pub use recorder::kernel;

@@ -94,7 +94,9 @@ impl Printer<'_> {
             Instr::Elect { dst } => format!("elect.sync %scratch|{}, -1", r(dst)),
             Instr::SyncWarp => "bar.warp.sync -1".into(),
             Instr::Barrier { id, threads } => format!("bar.sync {}, {threads}", raw(id)),
-            Instr::SyncCluster => "barrier.cluster.arrive;\nbarrier.cluster.wait".into(),
+            Instr::SyncCluster { relaxed } => {
+                format!("barrier.cluster.arrive{};\nbarrier.cluster.wait", if *relaxed { ".relaxed" } else { "" })
+            }
             Instr::BarrierInit { barrier, arrivals } => {
                 format!("mbarrier.init.shared::cta.b64 [{}], {arrivals}", r(barrier))
             }

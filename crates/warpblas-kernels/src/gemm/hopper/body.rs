@@ -1,133 +1,140 @@
 //! What the producer and the consumers do.
 
+use half::{bf16, f16};
+use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::epilogue::{Output, STAGING_BYTES, WARP_ROWS};
-use super::input::{CHUNK, CHUNK_BYTES, Input};
-use super::repack::SPLIT_SCALE;
+use super::input::{CHUNK_BYTES, Input, LINE_BYTES};
+use super::method::tensor_input;
 use super::ring::Ring;
 use super::schedule::Schedule;
-use super::{Args, Epilogue, Hopper, Major, parts, pieces};
-use crate::parts::CoefficientArg;
-
-/// The pairs of pieces that split `f32` multiplies, smallest first so that truncation costs least.
-/// The three that are left out come to about two roundings of an `f32`.
-const PIECE_PAIRS: [[u32; 2]; 6] = [[2, 0], [0, 2], [1, 1], [1, 0], [0, 1], [0, 0]];
+use super::survey::Survey;
+use super::{Args, Hopper, Major, Method};
 
 /// What every thread of a block knows.
-struct Block<'a> {
-    kernel: Hopper,
-    inputs: [Input; 2],
-    ring: Ring,
-    schedule: Schedule,
-    steps: Val<u32>,
-    output: Output<'a>,
+pub(super) struct Block<'a> {
+    pub kernel: Hopper,
+    pub inputs: [Input; 2],
+    /// What each takes of a stage.
+    pub bytes: [Val<u32>; 2],
+    pub ring: Ring,
+    pub schedule: Schedule,
+    pub output: Output<'a>,
+}
+
+/// What a consumer warp has for itself.
+#[derive(Clone, Copy)]
+pub(super) struct Warp {
+    pub index: Val<u32>,
+    pub buffer: Shared,
 }
 
 impl Hopper {
-    pub(super) fn body<H: Half>(self, args: Param<Args>) {
-        let tile = self.tile;
-        let inputs = [(0, tile.rows, 1), (1, tile.cols, tile.cluster)].map(|(side, rows, sharers)| {
-            Input::declare(self.majors[side], rows, sharers, args.get(|args| &args.batch_steps[side]))
+    pub(super) fn body(self, args: Param<Args>) {
+        let (tile, warps) = (self.tile, 4 * self.tile.consumers());
+        let inputs = [(0, tile.rows), (1, tile.cols)].map(|(side, rows)| {
+            Input::declare(self.majors[side], rows, tile.sharers[side], args.get(|args| &args.batch_steps[side]))
         });
         let c_maps: Vec<Tensor> = self.epilogue.box_rows(tile).map(|_| Tensor::declare()).collect();
-        let staging = Shared::allocate(4 * tile.consumers() * STAGING_BYTES, 1024);
-        let ring = Ring::new(tile.stages, self.stage_bytes(), 4 * tile.consumers(), tile.cluster);
-        when(thread_index().eq(32), || {
+        let staging = Shared::allocate(warps * STAGING_BYTES, 1024);
+        let ring = Ring::new(tile.stages, self.stage_bytes(), warps, tile.cluster());
+        when(thread_index().eq(32 * warps), || {
             inputs.iter().map(|input| &input.map).chain(&c_maps).for_each(|map| map.prefetch())
         });
         ring.open();
         release_next_grid();
         await_previous_grid();
 
-        let alpha = CoefficientArg::read::<f32>(args.part(|args| &args.alpha), self.dtype);
-        let beta = CoefficientArg::read::<f32>(args.part(|args| &args.beta), self.dtype);
-        let c = args.part(|args| &args.c);
-        let mask = (self.epilogue == Epilogue::Scatter).then_some((c, parts(self.dtype)));
-        let block = Block {
-            kernel: self,
-            inputs,
-            ring,
-            schedule: Schedule::new(tile, args.part(|args| &args.schedule), mask),
-            steps: alpha.is_zero().select(val(0), args.get(|args| &args.steps)),
-            output: Output { kernel: self, c, maps: &c_maps, alpha, beta },
-        };
+        let output = Output::new(self, args, &c_maps);
+        let (arg, c) = (args.part(|args| &args.schedule), args.part(|args| &args.c));
+        let schedule = Schedule { kernel: self, arg, c, reads_inputs: output.has_product };
+        let a_lines = if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) };
+        let bytes = [a_lines * LINE_BYTES, val(tile.cols * LINE_BYTES)];
+        let block = Block { kernel: self, inputs, bytes, ring, schedule, output };
+        let survey = || Survey::read(args.get(|args| &args.survey));
         // The shuffle tells the compiler that the value is the same throughout the warp.
-        let warp = (thread_index() / 32).shuffle(0);
-        // Two sets of sums do not fit in a third of the registers, so the producer gives up its share.
-        let trades_registers = val(tile.cols > 128 || !self.dtype.is_half());
+        let index = (thread_index() / 32).shuffle(0);
         let produce = || {
-            when(trades_registers, || release_registers(40));
-            when(warp.eq(0), || when(elect_one(), || block.produce()));
+            when(val(self.trades_registers()), || release_registers(40));
+            when(index.eq(warps), || {
+                let pieces = if self.method.is_split() { survey().pieces() } else { [val(1); 2] };
+                when(elect_one(), || block.produce(pieces));
+            });
         };
         let consume = || {
-            when(trades_registers, || take_registers(232));
-            let (warp, buffer) = (warp - 4, staging.offset((warp - 4) * STAGING_BYTES));
-            match self.dtype.is_half() {
-                true => block.consume::<H>(warp, buffer),
-                false => block.consume_pieces::<H>(warp, buffer, args.get(|args| &args.marks)),
+            when(val(self.trades_registers()), || take_registers(232));
+            let warp = Warp { index, buffer: staging.offset(index * STAGING_BYTES) };
+            match self.method {
+                Method::Split(_) => block.consume_pieces(warp, survey(), args.get(|args| &args.marks)),
+                Method::Whole(types) if self.method.is_fp8() => block.consume_fp8(warp, types),
+                Method::Whole(types @ [DType::F16, _]) => block.consume::<f16>(warp, types),
+                Method::Whole(types) => block.consume::<bf16>(warp, types),
             }
         };
-        branch(warp.lt(4), produce, consume);
+        branch(index.lt(warps), consume, produce);
         ring.close();
     }
 
-    /// Where a stage holds one piece of a (side 0) or b (side 1).
-    fn tile_offset(self, side: usize, piece: u32) -> u32 {
-        (piece * (self.tile.rows + self.tile.cols) + side as u32 * self.tile.rows) / CHUNK * CHUNK_BYTES
+    /// Whether the sums need more than a third of the registers, so that the producer must be a whole warpgroup
+    /// and give up its share.
+    pub(super) fn trades_registers(self) -> bool {
+        self.tile.consumers() > 1 && (self.tile.cols > 128 || self.method.is_split() || self.method.is_fp8())
     }
 
+    /// A stage holds one step of a, and then of b.
     fn stage_bytes(self) -> u32 {
-        self.tile_offset(0, pieces(self.dtype))
+        (self.tile.rows + self.tile.cols) * LINE_BYTES
     }
 }
 
 impl Block<'_> {
-    fn produce(&self) {
-        let (kernel, mut cursor) = (self.kernel, self.ring.cursor());
+    /// Each step takes a stage for each piece of the input that has more.
+    fn produce(&self, pieces: [Val<u32>; 2]) {
+        let (method, mut cursor) = (self.kernel.method, self.ring.cursor());
+        let depth = method.step_depth();
         self.schedule.for_each_tile(|place| {
-            for_range(0, self.steps * CHUNK, CHUNK, |k| {
-                cursor.fill(kernel.stage_bytes(), |stage, filled| {
-                    for (piece, side) in (0..pieces(kernel.dtype)).flat_map(|piece| [(piece, 0), (piece, 1)]) {
-                        let (row, tile) = ([place.row, place.col][side], stage.offset(kernel.tile_offset(side, piece)));
-                        self.inputs[side].load([row, k, place.batch], piece, tile, filled);
-                    }
-                });
+            for_range(place.first_step * depth, (place.first_step + place.steps) * depth, depth, |k| {
+                let mut fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
+                    let bytes = [0, 1].map(|side| wanted[side].select(self.bytes[side], 0));
+                    cursor.fill(bytes[0] + bytes[1], |stage, filled| {
+                        for (side, row, to) in [(0, place.row, stage), (1, place.col, stage.offset(self.bytes[0]))] {
+                            when(wanted[side], || self.inputs[side].load([row, k, place.batch], piece, to, filled));
+                        }
+                    });
+                };
+                if method.is_split() {
+                    for_range(0, pieces[0].max(pieces[1]), 1, |piece| fill(piece, pieces.map(|count| piece.lt(count))));
+                } else {
+                    fill(val(0), [val(true); 2]);
+                }
             });
             self.output.fetch(&mut cursor, place);
         });
     }
 
-    /// Starts one step's product of a piece of a and a piece of b.
-    fn multiply<H: Half>(
-        &self,
-        sums: &Accumulator,
-        warp: Val<u32>,
-        stage: Shared,
-        pair: [u32; 2],
-        accumulate: Val<bool>,
-    ) {
-        let tiles = [stage.offset(warp / 4 * CHUNK_BYTES), stage];
-        let [a, b] = [0, 1]
-            .map(|side| self.inputs[side].descriptors(tiles[side].offset(self.kernel.tile_offset(side, pair[side]))));
+    /// Starts one step's product of the a in one stage and the b in another, or the same.
+    pub fn multiply(&self, sums: &Accumulator, warp: Warp, types: [DType; 2], [a, b]: [Shared; 2], adds: Val<bool>) {
+        let tiles = [a.offset(warp.index / 4 * CHUNK_BYTES), b.offset(self.bytes[0])];
+        let [a, b] = [0, 1].map(|side| self.inputs[side].descriptors(tiles[side]));
+        let transposed = self.kernel.majors.map(|major| major == Major::MN);
         for (slice, (a, b)) in a.into_iter().zip(b).enumerate() {
-            let transposed = self.kernel.majors.map(|major| major == Major::MN);
-            sums.multiply([H::INPUT; 2], [a, b], transposed, if slice == 0 { accumulate } else { val(true) });
+            sums.multiply(types.map(tensor_input), [a, b], transposed, if slice == 0 { adds } else { val(true) });
         }
     }
 
-    /// 16-bit inputs: all of k is summed inside the tensor cores.
-    fn consume<H: Half>(&self, warp: Val<u32>, buffer: Shared) {
+    /// All of k is summed inside the tensor cores. `H` is the type of a c that TMA writes.
+    fn consume<H: Half>(&self, warp: Warp, types: [DType; 2]) {
         let (ring, sums) = (self.ring, Accumulator::new(self.kernel.tile.cols));
-        let (mut cursor, writer) = (ring.cursor(), self.output.writer::<H>(warp, buffer));
+        let (mut cursor, writer) = (ring.cursor(), self.output.writer::<H>(warp));
         // A zero alpha makes no steps. Clearing anywhere later would make older drivers serialise the products.
         sums.clear();
         self.schedule.for_each_tile(|place| {
             let previous = Var::<u32>::new(0);
-            for_range(0, self.steps, 1, |step| {
+            for_range(0, place.steps, 1, |step| {
                 let stage = cursor.next_filled();
                 wgmma_fence();
-                self.multiply::<H>(&sums, warp, stage.data, [0, 0], step.ne(0));
+                self.multiply(&sums, warp, types, [stage.data; 2], step.ne(0));
                 wgmma_commit();
                 // One group stays in flight, so the tensor cores never wait for this loop.
                 wgmma_wait(1);
@@ -137,34 +144,54 @@ impl Block<'_> {
             });
             writer.flush();
             wgmma_wait(0);
-            when(self.steps.ne(0), || ring.release(previous.get()));
+            when(place.steps.ne(0), || ring.release(previous.get()));
             writer.take(&sums, &mut cursor, place);
         });
         writer.finish();
     }
 
-    /// Split `f32`. Tensor cores truncate as they add, so each step starts from zero and the long sum is
-    /// kept outside them. While one warpgroup adds, the other has the tensor cores.
-    fn consume_pieces<H: Half>(&self, warp: Val<u32>, buffer: Shared, marks: Val<u64>) {
+    /// FP8 sums keep only about 13 bits inside the tensor cores, so each step starts from zero and is added to totals
+    /// outside them. While one warpgroup adds, the other has the tensor cores.
+    fn consume_fp8(&self, warp: Warp, types: [DType; 2]) {
         let (cols, mut cursor) = (self.kernel.tile.cols, self.ring.cursor());
-        let step_sums = Accumulator::new(cols);
+        // There are no registers for two whole sets of the widest tile's sums.
+        let width = cols.min(128);
         self.schedule.for_each_tile(|place| {
-            let totals: Vec<_> = (0..cols / 2).map(|_| Var::<f32>::new(0.0)).collect();
-            for_range(0, self.steps, 1, |_| {
+            let (totals, step_sums) = (new_totals(cols), Accumulator::new(width));
+            step_sums.clear();
+            for_range(0, place.steps, 1, |_| {
                 let stage = cursor.next_filled();
-                wgmma_fence();
-                for (turn, pair) in PIECE_PAIRS.into_iter().enumerate() {
-                    self.multiply::<H>(&step_sums, warp, stage.data, pair, val(turn > 0));
+                for (first, totals) in (0..cols).step_by(width as usize).zip(totals.chunks(width as usize / 2)) {
+                    wgmma_fence();
+                    self.multiply(
+                        &step_sums,
+                        warp,
+                        types,
+                        [stage.data, stage.data.offset(first * LINE_BYTES)],
+                        val(false),
+                    );
+                    wgmma_commit();
+                    wgmma_wait(0);
+                    if first + width == cols {
+                        self.ring.release(stage.index);
+                    }
+                    add_to_totals(totals, &step_sums);
                 }
-                wgmma_commit();
-                wgmma_wait(0);
-                self.ring.release(stage.index);
-                (0..).zip(&totals).for_each(|(index, total)| total.set(total.get() + step_sums.get(index)));
             });
-            let sums: Vec<_> = totals.iter().map(|total| total.get() * SPLIT_SCALE.powi(-2)).collect();
-            let place = place.below(warp * WARP_ROWS);
-            let marked = self.output.mark_unless_finite(&sums, marks, place);
-            when(!marked, || self.output.scatter::<H>(&|index| sums[index as usize], buffer, place));
+            self.output.scatter(
+                &|index| totals[index as usize].get(),
+                warp.buffer,
+                place.below(warp.index * WARP_ROWS),
+            );
         });
     }
+}
+
+/// A thread's share of 64 x `cols` sums, outside the tensor cores.
+pub(super) fn new_totals(cols: u32) -> Vec<Var<f32>> {
+    (0..cols / 2).map(|_| Var::new(0.0)).collect()
+}
+
+pub(super) fn add_to_totals(totals: &[Var<f32>], sums: &Accumulator) {
+    (0..).zip(totals).for_each(|(index, total)| total.set(total.get() + sums.get(index)));
 }

@@ -3,14 +3,15 @@
 
 use std::marker::PhantomData;
 
-use warpblas_core::{Coefficient, Product};
+use warpblas_core::{Activation, Batch, Coefficient, Matmul, Operand, Product};
 use warpblas_ptx::build::*;
 
+use super::body::Warp;
 use super::input::{CHUNK, LINE_BYTES, has_aligned_rows, swizzled};
 use super::ring::Cursor;
 use super::schedule::Place;
-use super::{Hopper, Tile};
-use crate::parts::{MatrixArg, Number};
+use super::{Args, Hopper, Tile};
+use crate::parts::{CoefficientArg, Matrix, Number};
 
 pub(super) const WARP_ROWS: u32 = 16;
 /// A warp's buffer: its rows of two chunks in 16 bits, or of one in `f32`.
@@ -22,9 +23,9 @@ pub(super) const SUMS: u32 = CHUNK / 2;
 pub(crate) enum Epilogue {
     /// TMA writes c, which is not read.
     Store,
-    /// TMA also brings the old c, through the ring.
+    /// TMA also brings the addend, through the ring.
     Update,
-    /// Threads read and write c themselves: any strides and alignment, or a triangle.
+    /// Threads read and write c themselves: any type, strides and alignment, a triangle, groups, and all that is fused.
     Scatter,
 }
 
@@ -35,13 +36,14 @@ impl Epilogue {
         ["store", "update", "scatter"][self as usize]
     }
 
-    /// The fastest that can write the output of `product`.
-    pub fn of(&Product { ref c, count, beta, .. }: &Product) -> Self {
+    /// The fastest that can write the output of `matmul`.
+    pub fn of(matmul: &Matmul) -> Self {
+        let Product { a, c, count, beta, .. } = &matmul.product;
         // TMA stores whole 16-byte chunks, so a row that ends inside one would lose its padding.
-        match has_aligned_rows(c, count) && c.cols.is_multiple_of(8) {
-            true if beta == Coefficient::ZERO => Self::Store,
-            true => Self::Update,
-            false => Self::Scatter,
+        match c.dtype == a.dtype && has_aligned_rows(c, *count) && c.cols.is_multiple_of(8) && !fuses(matmul) {
+            true if *beta == Coefficient::ZERO => Self::Store,
+            true if has_aligned_rows(&matmul.addend, *count) && steps_like(&matmul.addend, c) => Self::Update,
+            _ => Self::Scatter,
         }
     }
 
@@ -51,20 +53,55 @@ impl Epilogue {
     }
 }
 
+/// Whether there is a scale, a bias or an activation.
+pub(super) fn fuses(matmul: &Matmul) -> bool {
+    matmul.scales.iter().chain([&matmul.bias]).any(Option::is_some) || matmul.activation != Activation::None
+}
+
+/// Whether the batch of an addend has a matrix for each of c's, rather than one for all.
+fn steps_like(addend: &Operand, c: &Operand) -> bool {
+    addend.batch != Batch::Strided(0) || c.batch == Batch::Strided(0)
+}
+
 /// c inside the kernel.
 #[derive(Clone, Copy)]
 pub(super) struct Output<'a> {
     pub kernel: Hopper,
-    pub c: Param<MatrixArg>,
-    pub maps: &'a [Tensor],
+    pub args: Param<Args>,
+    maps: &'a [Tensor],
+    /// With integer sums, the bits of integers.
     pub alpha: Number<f32>,
     pub beta: Number<f32>,
+    /// Whether alpha and beta are not zero.
+    pub has_product: Val<bool>,
+    pub reads_addend: Val<bool>,
 }
 
 impl<'a> Output<'a> {
+    pub fn new(kernel: Hopper, args: Param<Args>, maps: &'a [Tensor]) -> Self {
+        let scalar = kernel.method.scalar();
+        let [(alpha, has_product), (beta, reads_addend)] =
+            [args.part(|args| &args.alpha), args.part(|args| &args.beta)].map(|arg| {
+                if scalar.is_integer() {
+                    let value = CoefficientArg::read_integer(arg);
+                    return (Number { re: value.bitcast(), im: None }, value.ne(0));
+                }
+                let value = CoefficientArg::read::<f32>(arg, scalar);
+                (value, !value.is_zero())
+            });
+        let alpha = Number::select(args.get(|args| &args.partial).ne(0), Number::constant(scalar, 1.0), alpha);
+        Self { kernel, args, maps, alpha, beta, has_product, reads_addend }
+    }
+
+    /// The rows and columns of c.
+    pub fn shape(&self) -> [Val<u32>; 2] {
+        let c = Matrix::new(self.args.part(|args| &args.c), self.kernel.method.scalar());
+        [c.rows, c.cols].map(Val::cast)
+    }
+
     /// Chunks across a tile go in rounds of as many as a warp's buffer, and a stage of the ring, can hold.
     fn chunks_per_round(&self) -> u32 {
-        (self.kernel.tile.cols / CHUNK).min(2)
+        2 - self.kernel.tile.cols / CHUNK % 2
     }
 
     fn rounds(&self) -> u32 {
@@ -72,15 +109,15 @@ impl<'a> Output<'a> {
     }
 
     fn reads_through_ring(&self) -> Val<bool> {
-        if self.kernel.epilogue == Epilogue::Update { !self.beta.is_zero() } else { val(false) }
+        if self.kernel.epilogue == Epilogue::Update { self.reads_addend } else { val(false) }
     }
 
     /// The producer's part: the old tile follows the last step through the ring, so it arrives in time.
     pub fn fetch(&self, cursor: &mut Cursor, place: Place) {
-        let (chunks, chunk_bytes) = (self.chunks_per_round(), self.kernel.tile.rows * LINE_BYTES);
         when(self.reads_through_ring(), || {
+            let (chunks, chunk_bytes) = (self.chunks_per_round(), self.kernel.tile.rows * LINE_BYTES);
             for round in 0..self.rounds() {
-                cursor.fill(chunks * chunk_bytes, |stage, filled| {
+                cursor.fill(val(chunks * chunk_bytes), |stage, filled| {
                     for chunk in 0..chunks {
                         let corner = [place.c_col + (round * chunks + chunk) * CHUNK, place.c_row, place.batch];
                         self.maps[1].load(corner, stage.offset(chunk * chunk_bytes), filled, None);
@@ -90,12 +127,12 @@ impl<'a> Output<'a> {
         });
     }
 
-    /// The part of consumer warp number `warp`.
-    pub fn writer<H: Half>(self, warp: Val<u32>, buffer: Shared) -> Writer<'a, H> {
+    /// A consumer warp's part.
+    pub fn writer<H: Half>(self, Warp { index, buffer }: Warp) -> Writer<'a, H> {
         let held = if self.kernel.epilogue == Epilogue::Scatter { 0 } else { self.kernel.tile.cols / 4 };
         Writer {
             output: self,
-            first_row: warp * WARP_ROWS,
+            first_row: index * WARP_ROWS,
             buffer,
             pairs: (0..held).map(|_| Var::new(0)).collect(),
             corner: [(); 3].map(|()| Var::new(0)),
@@ -123,7 +160,7 @@ impl<H: Half> Writer<'_, H> {
     pub fn take(&self, sums: &Accumulator, cursor: &mut Cursor, place: Place) {
         let (output, place) = (&self.output, place.below(self.first_row));
         if output.kernel.epilogue == Epilogue::Scatter {
-            return output.scatter::<H>(&|index| sums.get(index), self.buffer, place);
+            return output.scatter(&|index| sums.get(index), self.buffer, place);
         }
         let scaled = |pair: u32| [0, 1].map(|half| sums.get(2 * pair + half) * output.alpha.re);
         let hold =

@@ -1,12 +1,13 @@
 //! An input's way from global memory to the tensor cores: its tensor map, its boxes and its descriptors.
 //!
-//! In shared memory a tile is a stack of 64 x 64 chunks, whose lines of 128 bytes are swizzled.
+//! In shared memory a tile is a stack of swizzled lines of 128 bytes. They run along k, one for each row; or, for
+//! 16-bit inputs only, across it, in chunks of 64 x 64.
 
-use warpblas_core::{Batch, Operand};
+use warpblas_core::{Batch, DType, Operand};
 use warpblas_ptx::build::*;
 use warpblas_ptx::{Swizzle, TensorMap};
 
-/// Elements along each side of a chunk, and so the depth of a step along k.
+/// The rows of a warpgroup, and the 16-bit elements in a line.
 pub(super) const CHUNK: u32 = 64;
 pub(super) const LINE_BYTES: u32 = 128;
 pub(super) const CHUNK_BYTES: u32 = CHUNK * LINE_BYTES;
@@ -20,12 +21,17 @@ pub(crate) enum Major {
 }
 
 impl Major {
+    /// The way that `input` runs, whose columns are k.
+    pub fn of(input: Operand) -> Self {
+        if input.runs_down_columns() { Self::MN } else { Self::K }
+    }
+
     pub(super) fn letter(self, across: char) -> char {
         if self == Self::K { 'k' } else { across }
     }
 }
 
-/// 16-bit matrices that TMA can read, whose columns run along k: a, or the transpose of b.
+/// Matrices that TMA can read, whose columns run along k: a, or the transpose of b.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Feed {
     pub matrix: Operand,
@@ -37,26 +43,32 @@ pub(crate) struct Feed {
 impl Feed {
     /// A batch of `count` inputs as it is, if TMA can read that.
     pub fn direct(matrix: Operand, count: usize) -> Option<Self> {
-        let ways = [(Major::K, matrix), (Major::MN, matrix.t())];
-        let (major, _) = ways.into_iter().find(|(_, lines)| has_aligned_rows(lines, count))?;
+        let major = if has_aligned_rows(&matrix, count) {
+            Major::K
+        } else if has_aligned_rows(&matrix.t(), count) {
+            Major::MN
+        } else {
+            return None;
+        };
         Some(Self { matrix, planes: if matrix.batch == Batch::Strided(0) { 1 } else { count }, major })
     }
 
-    /// Its map, for blocks that fetch `rows` rows at a time.
-    pub(super) fn map(&self, rows: u32) -> TensorMap {
-        match self.major {
-            Major::K => tensor_map(&self.matrix, self.planes, rows),
-            Major::MN => tensor_map(&self.matrix.t(), self.planes, CHUNK),
-        }
+    /// Its map, for blocks that fetch `lines` lines of a tile.
+    pub(super) fn map(&self, lines: u32) -> TensorMap {
+        let map = match self.major {
+            Major::K => tensor_map(&self.matrix, self.planes, lines),
+            Major::MN => tensor_map(&self.matrix.t(), self.planes, lines.min(CHUNK)),
+        };
+        // wgmma would truncate.
+        TensorMap { rounds_to_tf32: self.matrix.dtype == DType::F32, ..map }
     }
 }
 
 /// Whether TMA can take the rows of `count` matrices. Loads fill in beyond the edges, so sizes may be ragged.
 pub(super) fn has_aligned_rows(matrix: &Operand, count: usize) -> bool {
     let Batch::Strided(batch_stride) = matrix.batch else { return false };
-    let is_pitch = |stride: isize| (1..1 << 39).contains(&stride) && stride % 8 == 0;
-    matrix.dtype.is_half()
-        && matrix.is_general()
+    let is_pitch = |stride: isize| (1..1 << 38).contains(&stride) && stride * matrix.dtype.bytes() as isize % 16 == 0;
+    matrix.is_general()
         && matrix.address.is_multiple_of(16)
         && (matrix.cols == 1 || matrix.col_stride == 1)
         && (matrix.rows == 1 || is_pitch(matrix.row_stride))
@@ -69,14 +81,15 @@ pub(super) fn tensor_map(matrix: &Operand, count: usize, box_rows: u32) -> Tenso
         Batch::Strided(stride) if stride != 0 => (count, stride),
         _ => (1, 0),
     };
+    let element_bytes = matrix.dtype.bytes() as u32;
     // A stride that is never taken must still be one that the driver accepts.
-    let pitch = |size: usize, stride: isize| if size > 1 { 2 * stride as u64 } else { 16 };
+    let pitch = |size: usize, stride: isize| if size > 1 { u64::from(element_bytes) * stride as u64 } else { 16 };
     TensorMap {
         address: matrix.address,
-        element_bytes: 2,
+        element_bytes,
         sizes: [matrix.cols, matrix.rows, count].map(|size| size as u64),
         strides: [pitch(matrix.rows, matrix.row_stride), pitch(count, batch_stride)],
-        box_sizes: [CHUNK, box_rows, 1],
+        box_sizes: [LINE_BYTES >> element_bytes.ilog2(), box_rows, 1],
         swizzle: Swizzle::Bytes128,
         rounds_to_tf32: false,
     }
@@ -103,22 +116,22 @@ impl Input {
     }
 
     /// Starts copying this block's part of one piece of a tile into `tile`.
-    pub fn load(&self, [row, k, batch]: [Val<u32>; 3], piece: u32, tile: Shared, filled: Mbarrier) {
-        let (part, batch) = (self.rows / self.sharers, batch * self.batch_step + piece);
-        let first = if self.sharers > 1 { cluster_rank() * part } else { val(0) };
+    pub fn load(&self, [row, k, batch]: [Val<u32>; 3], piece: Val<u32>, tile: Shared, filled: Mbarrier) {
+        let (lines, batch) = (self.rows / self.sharers, batch * self.batch_step + piece);
+        let first = if self.sharers > 1 { cluster_rank() * lines } else { val(0) };
         let ranks = (self.sharers > 1).then(|| (1 << self.sharers) - 1);
-        let (row, tile) = (row + first, tile.offset(first * LINE_BYTES));
         match self.major {
-            Major::K => self.map.load([k, row, batch], tile, filled, ranks),
+            Major::K => self.map.load([k, row + first, batch], tile.offset(first * LINE_BYTES), filled, ranks),
             Major::MN => {
-                for offset in (0..part).step_by(CHUNK as usize) {
-                    self.map.load([row + offset, k, batch], tile.offset(offset * LINE_BYTES), filled, ranks);
+                for line in (0..lines).step_by(CHUNK as usize).map(|offset| first + offset) {
+                    let corner = [row + (line & !(CHUNK - 1)), k + line % CHUNK, batch];
+                    self.map.load(corner, tile.offset(line * LINE_BYTES), filled, ranks);
                 }
             }
         }
     }
 
-    /// wgmma's descriptors of the four 16-deep slices of the tile at `tile`.
+    /// wgmma's descriptors of the four slices, 32 bytes deep, of the tile at `tile`.
     pub fn descriptors(&self, tile: Shared) -> [Val<u64>; 4] {
         const SWIZZLE_128: u32 = 1 << 30;
         // Offsets count 16 bytes. The leading one steps between chunks of an MN-major tile; the other, over 8 lines.

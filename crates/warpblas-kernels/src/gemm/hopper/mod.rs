@@ -1,83 +1,53 @@
-//! Products on Hopper's tensor cores: of 16-bit matrices, and of `f32` ones that are split into 16-bit pieces.
+//! Products on Hopper's tensor cores: of 8 and 16 bits, of TF32, and of `f32` that is split into 16-bit pieces.
 //!
 //! Blocks are persistent. In each, one thread copies tiles of a and b into a ring in shared memory with
 //! TMA, and each consumer warpgroup multiplies 64 rows of them with wgmma. The two blocks of a cluster
-//! need the same tile of b, so each fetches half of it for both.
+//! need the same tile of one input, so each fetches half of it for both.
 //!
 //! wgmma leaves neighbours along a row in one thread, so this kernel likes a c that runs along its rows.
 
 mod body;
 mod epilogue;
 mod input;
+mod method;
+mod pieces;
+mod planes;
 mod repack;
 mod ring;
 mod scatter;
 mod schedule;
+mod survey;
+mod tile;
+mod turn;
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use half::{bf16, f16};
-use warpblas_core::{DType, Product};
+use warpblas_core::{Coefficient, Matmul, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 pub(crate) use self::epilogue::Epilogue;
-use self::input::{CHUNK, tensor_map};
+use self::input::tensor_map;
 pub(crate) use self::input::{Feed, Major};
-pub(crate) use self::repack::{Planes, Repack};
+pub(crate) use self::method::Method;
+pub(crate) use self::planes::Planes;
+pub(crate) use self::repack::Repack;
+use self::scatter::has_wide_rows;
+pub(crate) use self::schedule::Grid;
 use self::schedule::ScheduleArg;
-use crate::parts::{CoefficientArg, MatrixArg};
+pub(crate) use self::survey::Surveyor;
+pub(crate) use self::tile::Tile;
+pub(crate) use self::turn::Turn;
+use crate::parts::{CoefficientArg, FusionArg, MatrixArg};
 use crate::variant::Family;
 
 const WARPGROUP: u32 = 128;
 
-/// The 16-bit pieces that each part of an element is multiplied as.
-fn pieces(dtype: DType) -> u32 {
-    if dtype.is_half() { 1 } else { 3 }
-}
-
-/// The real numbers in an element.
-fn parts(dtype: DType) -> u32 {
-    1 + u32::from(dtype.is_complex())
-}
-
-/// The part of c that a block computes at a time. A complex column counts as two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Tile {
-    pub rows: u32,
-    pub cols: u32,
-    /// Blocks, one below the other, that share a tile of b.
-    pub cluster: u32,
-    stages: u32,
-    /// Blocks that fit on a multiprocessor.
-    resident: u32,
-}
-
-impl Tile {
-    pub const LARGE: Self = Self { rows: 128, cols: 256, cluster: 2, stages: 4, resident: 1 };
-    pub const MEDIUM: Self = Self { rows: 128, cols: 128, cluster: 1, stages: 6, resident: 1 };
-    pub const SMALL: Self = Self { rows: 64, cols: 64, cluster: 1, stages: 6, resident: 2 };
-    /// For split `f32`, which needs two sets of sums and three times the shared memory for a stage.
-    pub const SPLIT: Self = Self { rows: 128, cols: 128, cluster: 2, stages: 2, resident: 1 };
-
-    fn consumers(self) -> u32 {
-        self.rows / CHUNK
-    }
-
-    /// Rounds of work on a GPU with `multiprocessors`, and the fewest blocks that need no more.
-    pub fn rounds_and_blocks(self, shape: [usize; 2], count: usize, multiprocessors: u32) -> (u32, u32) {
-        let (units, room) =
-            (ScheduleArg::new(self, shape, count).units(), multiprocessors * self.resident / self.cluster);
-        let rounds = units.div_ceil(room.max(1));
-        (rounds, units.div_ceil(rounds) * self.cluster)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Hopper {
-    pub dtype: DType,
+    pub method: Method,
     pub tile: Tile,
     /// Of a and of b.
     pub majors: [Major; 2],
@@ -86,62 +56,120 @@ pub(crate) struct Hopper {
 
 /// One launch's share of a product: some rows and columns of c, from inputs that hold just those.
 pub(crate) struct Job<'a> {
-    pub product: &'a Product,
-    /// Each starts at a multiple of [`Hopper::PANEL`].
+    pub matmul: &'a Matmul,
+    pub groups: Option<Groups>,
+    /// Each starts at a multiple of [`Hopper::panel`].
     pub rows: Range<usize>,
     pub cols: Range<usize>,
+    pub depth: Range<usize>,
+    /// Those of k. With more than one, c is the batch of their sums, which are stored without alpha.
+    pub parts: usize,
     pub feeds: [Feed; 2],
-    /// Where split `f32` leaves its [marks](super::marks).
+    /// Where split `f32` leaves its [marks](super::marks), and finds its survey if it had one.
     pub marks: u64,
+    pub survey: u64,
+}
+
+/// The batch is groups of the rows of a and c.
+#[derive(Clone, Copy)]
+pub(crate) struct Groups {
+    /// The address of the rows at which all groups end.
+    pub ends: u64,
+    /// The number of the first group in this batch.
+    pub first: usize,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
-    c: MatrixArg,
-    alpha: CoefficientArg,
-    beta: CoefficientArg,
-    marks: u64,
     schedule: ScheduleArg,
     /// For a and b: the planes from one matrix of the batch to the next.
     batch_steps: [u32; 2],
-    /// Steps of [`CHUNK`] along k.
-    steps: u32,
+    alpha: CoefficientArg,
+    beta: CoefficientArg,
+    /// Whether the sums are stored without alpha.
+    partial: u32,
+    /// Whether c and the addend have [wide rows](has_wide_rows).
+    wide: u32,
+    /// Whether there is a scale, a bias or an activation.
+    fuses: u32,
+    lines_of_a: u32,
+    c: MatrixArg,
+    marks: u64,
+    survey: u64,
+    fusion: FusionArg,
 }
 
 impl Family for Hopper {
     fn all() -> Vec<Self> {
         let mut all = Vec::new();
-        for majors in [Major::K, Major::MN].into_iter().flat_map(|a| [[a, Major::K], [a, Major::MN]]) {
-            for dtype in [DType::F16, DType::BF16] {
-                for tile in [Tile::LARGE, Tile::MEDIUM, Tile::SMALL] {
-                    all.extend(Epilogue::ALL.map(|epilogue| Self { dtype, tile, majors, epilogue }));
+        for method in Method::all() {
+            let ways = &[Major::K, Major::MN][..if method.element_bytes() == 2 { 2 } else { 1 }];
+            for majors in ways.iter().flat_map(|&a| ways.iter().map(move |&b| [a, b])) {
+                for &tile in Self::tiles(method) {
+                    let kernels = Epilogue::ALL.map(|epilogue| Self { method, tile, majors, epilogue });
+                    all.extend(
+                        kernels
+                            .into_iter()
+                            .filter(|kernel| *kernel == Self::new(method, tile, majors, kernel.epilogue)),
+                    );
                 }
             }
-            all.extend([DType::F32, DType::C32].map(|dtype| Self::split(dtype, majors)));
         }
         all
     }
 
     fn name(self) -> String {
-        let Self { dtype, tile: Tile { rows, cols, .. }, majors: [a, b], epilogue } = self;
-        format!("gemm_hopper_{rows}x{cols}_{dtype}_{}{}_{}", a.letter('m'), b.letter('n'), epilogue.name())
+        let Self { method, tile, majors: [a, b], epilogue } = self;
+        format!("gemm_hopper_{}_{}_{}{}_{}", tile.name(), method.name(), a.letter('m'), b.letter('n'), epilogue.name())
     }
 
     fn build(self) -> Kernel {
-        let header = Header::new(self.name(), Target::Sm90a, (1 + self.tile.consumers()) * WARPGROUP);
-        let header = Header { cluster: self.tile.cluster, resident_blocks: self.tile.resident, ..header };
-        kernel(header, |args| if self.dtype == DType::F16 { self.body::<f16>(args) } else { self.body::<bf16>(args) })
+        let producer = if self.trades_registers() { WARPGROUP } else { 32 };
+        let header = Header::new(self.name(), Target::Sm90a, self.tile.consumers() * WARPGROUP + producer);
+        let header = Header { cluster: self.tile.cluster(), ..header };
+        kernel(header, |args| self.body(args))
     }
 }
 
 impl Hopper {
-    /// Rows and columns of c that every tile and cluster divides.
+    /// The fewest rows and columns of c in a panel.
     pub const PANEL: usize = 256;
 
-    /// The kernel for split `f32`, real or complex.
-    pub fn split(dtype: DType, majors: [Major; 2]) -> Self {
-        Self { dtype, tile: Tile::SPLIT, majors, epilogue: Epilogue::Scatter }
+    /// With the `fastest` epilogue that could write c, or the next best that is built for the tile.
+    pub fn new(method: Method, tile: Tile, majors: [Major; 2], fastest: Epilogue) -> Self {
+        let epilogue = match (fastest, tile) {
+            _ if !method.is_half() => Epilogue::Scatter,
+            (Epilogue::Update, Tile::SMALL) => Epilogue::Scatter,
+            (Epilogue::Store, Tile::WIDE | Tile::MEDIUM | Tile::FLAT) => Epilogue::Update,
+            _ => fastest,
+        };
+        Self { method, tile, majors, epilogue }
+    }
+
+    /// The tiles that it is built in.
+    pub fn tiles(method: Method) -> &'static [Tile] {
+        match method {
+            Method::Split(_) => &[Tile::SPLIT, Tile::SPLIT_FLAT],
+            _ if method.is_half() => &[Tile::LARGE, Tile::WIDE, Tile::MEDIUM, Tile::FLAT, Tile::SMALL],
+            _ => &[Tile::LARGE, Tile::MEDIUM, Tile::SMALL],
+        }
+    }
+
+    /// The rows and columns of c that a panel must be a multiple of, so that no tile reaches into the next.
+    pub fn panel(self) -> [usize; 2] {
+        self.tile.unit().map(|size| Self::PANEL.next_multiple_of(size as usize))
+    }
+
+    /// The lines of a in a stage, for a launch with `rows` rows. TMA is slow to fill lines beyond the edge, so where it
+    /// can it leaves them out, and b moves up. wgmma then takes some of b for rows of a, whose sums are not used.
+    fn lines_of_a(self, rows: usize) -> u32 {
+        let Tile { rows: all, cols, .. } = self.tile;
+        if self.may_shorten_a() { (rows as u32).next_multiple_of(8).clamp(all.saturating_sub(cols), all) } else { all }
+    }
+
+    fn may_shorten_a(self) -> bool {
+        self.majors[0] == Major::K && self.tile.cluster() == 1 && !self.method.is_split()
     }
 
     /// Whether 32 bits hold every coordinate, and can number the tiles and planes.
@@ -152,21 +180,27 @@ impl Hopper {
     }
 
     pub fn launch(self, job: &Job<'_>, multiprocessors: u32) -> Launch {
-        let (Product { c, count, alpha, beta, .. }, [a, b], tile) = (*job.product, job.feeds, self.tile);
-        let (parts, pieces) = (parts(self.dtype) as usize, pieces(self.dtype));
-        let shape = [job.rows.len(), job.cols.len() * parts];
+        let (Matmul { product, addend, .. }, tile, pieces) = (job.matmul, self.tile, self.method.pieces());
         let args = Args {
-            c: c.into(),
-            alpha: alpha.into(),
-            beta: beta.into(),
+            schedule: ScheduleArg::new(self, job),
+            batch_steps: job.feeds.each_ref().map(|feed| if feed.planes > pieces as usize { pieces } else { 0 }),
+            alpha: product.alpha.into(),
+            beta: product.beta.into(),
+            partial: (job.parts > 1).into(),
+            wide: (has_wide_rows(&product.c) && (product.beta == Coefficient::ZERO || has_wide_rows(addend))).into(),
+            fuses: epilogue::fuses(job.matmul).into(),
+            lines_of_a: self.lines_of_a(job.rows.len()),
+            c: product.c.into(),
             marks: job.marks,
-            schedule: ScheduleArg::new(tile, shape, count).at([job.rows.start, job.cols.start * parts]),
-            batch_steps: job.feeds.map(|feed| if feed.planes > pieces as usize { pieces } else { 0 }),
-            steps: a.matrix.cols.div_ceil(CHUNK as usize) as u32,
+            survey: job.survey,
+            fusion: job.matmul.into(),
         };
-        let mut launch = Launch::new(tile.rounds_and_blocks(shape, count, multiprocessors).1, &args);
-        launch.tensor_maps.extend([a.map(tile.rows), b.map(tile.cols / tile.cluster)]);
-        launch.tensor_maps.extend(self.epilogue.box_rows(tile).map(|rows| tensor_map(&c, count, rows)));
+        let mut launch = Launch::new(tile.rounds_and_blocks(args.schedule.units, multiprocessors).1, &args);
+        let lines = [args.lines_of_a / tile.sharers[0], tile.cols / tile.sharers[1]];
+        launch.tensor_maps.extend(job.feeds.iter().zip(lines).map(|(feed, lines)| feed.map(lines)));
+        let addend = if product.beta == Coefficient::ZERO { &product.c } else { addend };
+        let outputs = self.epilogue.box_rows(tile).zip([&product.c, addend]);
+        launch.tensor_maps.extend(outputs.map(|(rows, matrix)| tensor_map(matrix, product.count, rows)));
         launch
     }
 }

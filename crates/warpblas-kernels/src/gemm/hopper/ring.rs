@@ -49,13 +49,13 @@ impl Ring {
             self.emptied(thread_index()).init(self.consumer_warps * self.cluster);
             fence_barrier_init();
         });
-        sync_cluster();
+        if self.cluster > 1 { meet_cluster() } else { sync_block() }
     }
 
     /// Keeps the block alive for its neighbours' last arrivals. Every thread calls it.
     pub fn close(&self) {
         if self.cluster > 1 {
-            sync_cluster();
+            meet_cluster();
         }
     }
 
@@ -66,13 +66,16 @@ impl Ring {
     /// Tells every producer of the cluster that this warp has finished with a stage.
     pub fn release(&self, index: Val<u32>) {
         let (lane, emptied) = (lane_index(), self.emptied(index));
-        when(lane.lt(self.cluster), || if self.cluster > 1 { emptied.arrive_in(lane) } else { emptied.arrive() });
+        match self.cluster {
+            1 => when(elect_one(), || emptied.arrive()),
+            blocks => when(lane.lt(blocks), || emptied.arrive_in(lane)),
+        }
     }
 }
 
 impl Cursor {
     /// Waits until the next stage is free, and lets `load` start the copies that will put `bytes` into it.
-    pub fn fill(&mut self, bytes: u32, load: impl FnOnce(Shared, Mbarrier)) {
+    pub fn fill(&mut self, bytes: Val<u32>, load: impl FnOnce(Shared, Mbarrier)) {
         let (stage, lap) = self.advance();
         // On the first lap this asks about the phase before the first, and so does not wait.
         self.ring.emptied(stage.index).wait(lap ^ 1);
@@ -84,8 +87,10 @@ impl Cursor {
     /// Waits for the next stage's data. The warp must [release](Ring::release) it.
     pub fn next_filled(&mut self) -> Stage {
         let (stage, lap) = self.advance();
+        // The shuffle tells the compiler that the whole warp has this address, so that it can prepare wgmma's descriptors early.
+        let data = Shared::at(stage.data.address().shuffle(0));
         self.ring.filled(stage.index).wait(lap);
-        stage
+        Stage { data, ..stage }
     }
 
     fn advance(&mut self) -> (Stage, Val<u32>) {

@@ -1,0 +1,267 @@
+//! Looks through both inputs of an `f32` product, and chooses on the GPU which [pieces](super::pieces) to use.
+//!
+//! For `f16`, each row is scaled so that its largest element lies in [2^14, 2^15). An element that then lies `g`
+//! binades below 2^-14, the smallest normal `f16`, is held less exactly, and tensor cores truncate sooner beside it.
+//! With `G` the largest `g` in a plus that in b, a product errs by at most `44 2^G + k / 4` roundings of the sum of
+//! its terms' sizes. The contract allows k, so `f16` is chosen if `2^G` is at most `k / 64`.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use warpblas_core::{DType, Product};
+use warpblas_ptx::Launch;
+use warpblas_ptx::build::*;
+use warpblas_ptx::ir::{Header, Kernel, Target};
+
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number};
+use crate::variant::Family;
+
+/// The rows of a block, and the threads that share each.
+const SIDE: u32 = 32;
+/// Loads that a thread has in flight.
+const BURST: u32 = 8;
+/// The most that `2^G` may be at any depth, which keeps the low pieces' own errors within the `k / 4`.
+const MOST_LOSS: u32 = 64;
+/// The route comes first in a survey's memory; then the shift of each row of a, and of each column of b.
+const SHIFTS_OFFSET: i64 = 16;
+
+/// What is found in one input, as bits that are combined by OR. Above the two flags stands `2^g - 1`.
+const OVER_8_BITS: u32 = 1;
+const OVER_11_BITS: u32 = 2;
+const LOSS_SHIFT: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Route {
+    /// Three `bf16` pieces of each input, which suit any data.
+    Bf16,
+    /// Two `f16` pieces of each.
+    F16,
+    /// One `bf16` holds all of this input, so three products are exact.
+    ShortA,
+    ShortB,
+}
+
+impl Route {
+    pub const ALL: [Self; 4] = [Self::Bf16, Self::F16, Self::ShortA, Self::ShortB];
+
+    /// Those of a and of b.
+    pub fn pieces(self) -> [u32; 2] {
+        [[3, 3], [2, 2], [1, 3], [3, 1]][self as usize]
+    }
+}
+
+/// A survey's result, inside a later kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Survey {
+    memory: Global,
+    route: Val<u32>,
+}
+
+impl Survey {
+    /// With a zero address there was none, and the route is the one for any data.
+    pub fn read(address: Val<u64>) -> Self {
+        let (memory, route) = (Global::at(address), Var::new(Route::Bf16 as u32));
+        when(address.ne(0), || route.set(memory.load::<u32>()));
+        Self { memory, route: route.get() }
+    }
+
+    pub fn chose(&self, route: Route) -> Val<bool> {
+        self.route.eq(route as u32)
+    }
+
+    pub fn pieces(&self) -> [Val<u32>; 2] {
+        let pick = |side: usize| move |rest, route: Route| self.chose(route).select(val(route.pieces()[side]), rest);
+        [0, 1].map(|side| Route::ALL.into_iter().fold(val(0), pick(side)))
+    }
+
+    /// The power of two that scales a row of a (side 0) or a column of b, for a c of `shape`. Any index is safe.
+    pub fn shift(&self, shape: [Val<u32>; 2], side: usize, index: Val<u32>) -> Val<i32> {
+        self.shift_at(index.min(shape[side] - 1) + shape[0] * side as u32)
+    }
+
+    /// The same, where the columns of b are numbered on from the rows of a.
+    pub fn shift_at(&self, index: Val<u32>) -> Val<i32> {
+        self.memory.offset(index.cast::<i64>() * 4 + SHIFTS_OFFSET).load()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Surveyor {
+    pub dtype: DType,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Args {
+    /// a, and the transpose of b.
+    inputs: [MatrixArg; 2],
+    alpha: CoefficientArg,
+    result: u64,
+    /// The blocks that have finished, and what they found.
+    counters: u64,
+    depth: [u32; 2],
+    /// For each input: whether it runs down its columns, and whether it is general.
+    runs_down: [u32; 2],
+    general: [u32; 2],
+    /// The blocks for a. If there are no others, b is its transpose.
+    blocks_of_a: u32,
+    most_loss: u32,
+}
+
+impl Family for Surveyor {
+    fn all() -> Vec<Self> {
+        [DType::F32, DType::C32].map(|dtype| Self { dtype }).into()
+    }
+
+    fn name(self) -> String {
+        format!("survey_{}", self.dtype)
+    }
+
+    fn build(self) -> Kernel {
+        let resident_blocks = if self.dtype.is_complex() { 1 } else { 2 };
+        let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm90a, SIDE * SIDE) };
+        kernel(header, |args| self.body(args))
+    }
+}
+
+impl Surveyor {
+    /// The size of its result.
+    pub fn bytes(product: &Product) -> usize {
+        SHIFTS_OFFSET as usize + 4 * (product.c.rows + product.c.cols)
+    }
+
+    /// For `depth` of a single product. With `twins`, b is the transpose of a.
+    pub fn launch(self, product: &Product, depth: Range<usize>, twins: bool, result: u64, counters: u64) -> Launch {
+        let inputs = [product.a, product.b.t()];
+        let [a_blocks, b_blocks] = inputs.map(|input| (input.rows as u32).div_ceil(SIDE));
+        let args = Args {
+            inputs: inputs.map(MatrixArg::from),
+            alpha: product.alpha.into(),
+            result,
+            counters,
+            depth: [depth.start as u32, depth.end as u32],
+            runs_down: inputs.map(|input| input.runs_down_columns().into()),
+            general: inputs.map(|input| input.is_general().into()),
+            blocks_of_a: a_blocks,
+            most_loss: (product.a.cols as u32 / 64).min(MOST_LOSS),
+        };
+        Launch::new(a_blocks + if twins { 0 } else { b_blocks }, &args)
+    }
+
+    fn body(self, args: Param<Args>) {
+        await_previous_grid();
+        release_next_grid();
+        let blocks_of_a = args.get(|args| &args.blocks_of_a);
+        let (of_b, twins) = (block_index().ge(blocks_of_a), block_count().eq(blocks_of_a));
+        let top = (block_index() - of_b.select(blocks_of_a, 0)) * SIDE;
+        let (warp, lane, extremes) = (thread_index() / SIDE, lane_index(), Extremes::new());
+        let runs_down = of_b.select(args.get(|args| &args.runs_down[1]), args.get(|args| &args.runs_down[0])).ne(0);
+        let (own_row, own_k) = (runs_down.select(lane, warp), runs_down.select(warp, lane));
+        when(!CoefficientArg::read::<f32>(args.part(|args| &args.alpha), self.dtype).is_zero(), || {
+            let scan = |side| self.scan(args, side, top + own_row, own_k, &extremes);
+            branch(of_b, || scan(1), || scan(0));
+        });
+
+        // From here on a warp has a row, whichever way the input runs.
+        let shared = Shared::allocate(3 * SIDE * (SIDE + 1) * 4, 4);
+        let slot = |which: u32, row: Val<u32>, k: Val<u32>| shared.offset(((row + which * SIDE) * (SIDE + 1) + k) * 4);
+        let own = [extremes.largest, extremes.below_smallest, extremes.bits];
+        (0..).zip(own).for_each(|(which, value)| slot(which, own_row, own_k).store(value.get()));
+        sync_block();
+        let largest = across_warp(slot(0, warp, lane).load(), |a, b| a.max(b));
+        let smallest = across_warp(slot(1, warp, lane).load(), |a, b| a.min(b)) + 1;
+        let (shift, found) = judge_row(largest, smallest, across_warp(slot(2, warp, lane).load(), |a, b| a | b));
+
+        let [a_rows, b_rows] = [0, 1].map(|side| Matrix::new(args.part(|args| &args.inputs[side]), self.dtype).rows);
+        let (result, row) = (Global::at(args.get(|args| &args.result)), (top + warp).cast::<i64>());
+        when(lane.eq(0), || {
+            when(!of_b & row.lt(a_rows), || result.offset(row * 4 + SHIFTS_OFFSET).store(shift));
+            when((of_b | twins) & row.lt(b_rows), || result.offset((a_rows + row) * 4 + SHIFTS_OFFSET).store(shift));
+            slot(0, warp, val(SIDE)).store(of_b.select(val(0), found) | (of_b | twins).select(found << 16, 0));
+        });
+        sync_block();
+        when(warp.eq(0), || {
+            let found = across_warp(slot(0, lane, val(SIDE)).load(), |a, b| a | b);
+            let (finished, all_found) = (Global::at(args.get(|args| &args.counters)), 4);
+            when(lane.eq(0), || {
+                finished.offset(all_found).atomic_or(found);
+                when(finished.atomic_add(1).eq(block_count() - 1), || {
+                    result.store(route(finished.offset(all_found).load(), args.get(|args| &args.most_loss)));
+                    finished.store_vector(&[val(0u32); 2]);
+                });
+            });
+        });
+    }
+
+    /// Notes every 32nd element of a row, from number `own_k` on.
+    fn scan(self, args: Param<Args>, side: usize, row: Val<u32>, own_k: Val<u32>, extremes: &Extremes) {
+        let input = Matrix::in_batch(args.part(|args| &args.inputs[side]), self.dtype, val(0));
+        let [start, end] = [0, 1].map(|bound| args.get(|args| &args.depth[bound]));
+        let (row, k) = (row.cast::<i64>(), Var::new(start + own_k));
+        let end = row.lt(input.rows).select(end, 0);
+        let bursts = |load: &dyn Fn(Val<i64>) -> Number<f32>| {
+            let burst = || {
+                let first = k.get().cast::<i64>();
+                let values: Vec<_> = (0..BURST).map(|turn| load(first + i64::from(turn * SIDE))).collect();
+                values.into_iter().for_each(|value| extremes.note(value));
+                k.set(k.get() + BURST * SIDE);
+            };
+            while_loop(|| (k.get() + (BURST - 1) * SIDE).lt(end), burst);
+        };
+        let general = args.get(|args| &args.general[side]).ne(0);
+        branch(
+            general,
+            || bursts(&|k| Number::load(self.dtype, input.at(row, k))),
+            || bursts(&|k| input.element(row, k)),
+        );
+        for_range(k.get(), end, SIDE, |k| extremes.note(input.element(row, k.cast())));
+    }
+}
+
+/// What a thread has seen, as the bits of magnitudes.
+struct Extremes {
+    largest: Var<u32>,
+    /// One less than the smallest, so that zeros wrap round and do not count.
+    below_smallest: Var<u32>,
+    bits: Var<u32>,
+}
+
+impl Extremes {
+    fn new() -> Self {
+        Self { largest: Var::new(0), below_smallest: Var::new(!0), bits: Var::new(0) }
+    }
+
+    fn note(&self, value: Number<f32>) {
+        for size in value.parts().into_iter().map(|part| part.bitcast::<u32>() & 0x7fff_ffff) {
+            self.largest.set(self.largest.get().max(size));
+            self.below_smallest.set(self.below_smallest.get().min(size - 1));
+            self.bits.set(self.bits.get() | size);
+        }
+    }
+}
+
+fn across_warp(own: Val<u32>, combine: impl Fn(Val<u32>, Val<u32>) -> Val<u32>) -> Val<u32> {
+    [16, 8, 4, 2, 1].into_iter().fold(own, |all, mask| combine(all, all.shuffle_xor(mask)))
+}
+
+/// A row's shift, and what it adds to the findings.
+fn judge_row(largest: Val<u32>, smallest: Val<u32>, bits: Val<u32>) -> (Val<i32>, Val<u32>) {
+    let [top, bottom] = [largest, smallest].map(|size| (size >> 23).cast::<i32>());
+    // Inf, NaN, subnormal numbers, and rows so small that their scale is no `f32`, lose more than is ever allowed.
+    let unfit = top.eq(255) | top.lt(14) | bottom.eq(0);
+    let (is_zero, lost) = (largest.eq(0), unfit.select(val(7), (top - bottom - 28).max(0).min(7)).cast::<u32>());
+    let flag = |low_bits: u32, flag: u32| (bits & low_bits).ne(0).select(val(flag), 0);
+    let found = flag(0xffff, OVER_8_BITS) | flag(0x1fff, OVER_11_BITS) | (((val(1u32) << lost) - 1) << LOSS_SHIFT);
+    (is_zero.select(val(0), val(127 + 14) - top), is_zero.select(val(0), found))
+}
+
+/// The cheapest route that keeps the bound, and that is exact if one input is as plain as an identity.
+fn route(found: Val<u32>, most_loss: Val<u32>) -> Val<u32> {
+    let [a, b] = [found & 0xffff, found >> 16];
+    let loss = ((a >> LOSS_SHIFT) + 1) * ((b >> LOSS_SHIFT) + 1);
+    let lacks = |found: Val<u32>, flag: u32| (found & flag).eq(0);
+    let (short_a, short_b) = (lacks(a, OVER_11_BITS), lacks(b, OVER_11_BITS));
+    let fits = (short_a | short_b).select(short_a & short_b & loss.eq(1), loss.le(most_loss));
+    let choices = [(fits, Route::F16), (lacks(b, OVER_8_BITS), Route::ShortB), (lacks(a, OVER_8_BITS), Route::ShortA)];
+    choices.into_iter().fold(val(Route::Bf16 as u32), |other, (holds, route)| holds.select(val(route as u32), other))
+}

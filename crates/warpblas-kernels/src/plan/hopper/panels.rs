@@ -1,0 +1,184 @@
+//! Products whose inputs are repacked, as much at a time as the scratch holds. The panels change no bit.
+
+use std::ops::Range;
+
+use warpblas_core::{Coefficient, Matmul, Operand, Product, Result};
+
+use super::{Assignment, Planner};
+use crate::gemm::hopper::{Feed, Groups, Job, Planes, Repack, Surveyor, Turn};
+use crate::gemm::marks::Marks;
+use crate::plan::gemm::portable_kernels;
+
+/// The most of k that is split at a time. It is fixed because, unlike the other sides of a panel, it changes the bits.
+const SPLIT_DEPTH: usize = 8192;
+
+/// How much of a product is repacked and multiplied at a time.
+#[derive(Clone, Copy)]
+struct Panels {
+    rows: usize,
+    cols: usize,
+    depth: usize,
+    count: usize,
+}
+
+/// The scratch's sections, as sizes or as addresses.
+#[derive(Clone, Copy)]
+struct Sections<T> {
+    planes: [T; 2],
+    marks: T,
+    survey: T,
+}
+
+impl Assignment<'_> {
+    /// Whether the planes of a are those of b too, as in a syrk that is done at once.
+    fn has_twins(&self, panels: Panels) -> bool {
+        let Product { a, b, c, .. } = self.matmul.product;
+        a == b.t() && !a.dtype.is_complex() && (panels.rows, panels.cols) == (c.rows, c.cols) && self.ends.is_none()
+    }
+
+    /// Some rows of a (side 0) or of the transpose of b (side 1), and their planes at `address`.
+    fn planes(&self, product: &Product, side: usize, [rows, depth]: [Range<usize>; 2], address: u64) -> Planes {
+        let (input, after) = if side == 0 { (product.a, None) } else { (product.b.t(), Some(product.a.rows)) };
+        let (method, major) = (self.kernel.method, self.kernel.majors[side]);
+        Planes { method, input, rows, depth, count: product.count, major, after, address }
+    }
+
+    fn sizes(&self, panels: Panels) -> Sections<usize> {
+        let part = Product { count: panels.count, ..self.matmul.product };
+        let planes = [(0, panels.rows), (1, panels.cols)].map(|(side, rows)| {
+            let is_there = self.direct[side].is_some() || (side == 1 && self.has_twins(panels));
+            if is_there { 0 } else { self.planes(&part, side, [0..rows, 0..panels.depth], 0).bytes() }
+        });
+        let marks = match self.kernel.method.is_split() {
+            true => Marks::bytes(part.c.rows, portable_kernels(&part)[1].tiles(&part)[1], panels.count),
+            false => 0,
+        };
+        let survey = if self.surveyed { Surveyor::bytes(&part) } else { 0 };
+        Sections { planes, marks: marks.next_multiple_of(256), survey }
+    }
+
+    fn bytes(&self, panels: Panels) -> usize {
+        let Sections { planes: [a, b], marks, survey } = self.sizes(panels);
+        [a, b, marks, survey].into_iter().fold(0, usize::saturating_add)
+    }
+
+    /// The largest panels that fit in `room`, or else the smallest.
+    fn panels(&self, room: usize) -> Panels {
+        let Product { a, c, count, .. } = self.matmul.product;
+        // Equal parts, so that the last is not too shallow. A 16-bit c could not carry the sums from one to the next.
+        let depth = match self.kernel.method.is_split() {
+            true => a.cols.div_ceil(a.cols.div_ceil(SPLIT_DEPTH)).next_multiple_of(64).min(a.cols),
+            false => a.cols,
+        };
+        let mut panels = Panels { rows: c.rows, cols: c.cols, depth, count };
+        let half = |size: usize, axis: usize| size.div_ceil(2).next_multiple_of(self.kernel.panel()[axis]).min(size);
+        while self.bytes(panels) > room {
+            let (rows, cols) = (half(panels.rows, 0), half(panels.cols, 1));
+            let smaller = match panels.count {
+                1 => vec![Panels { rows, ..panels }, Panels { cols, ..panels }, Panels { rows, cols, ..panels }],
+                count => vec![Panels { count: count.div_ceil(2), ..panels }],
+            };
+            // Halving one side is enough, except where that parts twins.
+            let helpful =
+                smaller.into_iter().filter(|&next| next.count < panels.count || self.bytes(next) < self.bytes(panels));
+            let Some(next) =
+                helpful.min_by_key(|&next| (next.rows < panels.rows && next.cols < panels.cols, self.bytes(next)))
+            else {
+                break;
+            };
+            panels = next;
+        }
+        panels
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn in_panels(&mut self, assignment: &Assignment<'_>) -> Result<()> {
+        let (whole, panels) = (assignment.matmul.product, assignment.panels(self.scratch_left()));
+        let Sections { planes: [a_bytes, b_bytes], marks, .. } = assignment.sizes(panels);
+        self.with_scratch(assignment.bytes(panels), |planner, scratch| {
+            let at = |offset: usize| scratch + offset as u64;
+            let sections = Sections {
+                planes: [at(0), at(a_bytes)],
+                marks: at(a_bytes + b_bytes),
+                survey: if assignment.surveyed { at(a_bytes + b_bytes + marks) } else { 0 },
+            };
+            for batch in ranges(whole.count, panels.count) {
+                for depth in ranges(whole.a.cols, panels.depth) {
+                    let [a, b, addend] =
+                        [whole.a, whole.b, assignment.matmul.addend].map(|one| one.skip_batch(batch.start));
+                    let (c, count) = (whole.c.skip_batch(batch.start * assignment.parts), batch.len());
+                    let beta = if depth.start == 0 { whole.beta } else { Coefficient::ONE };
+                    let matmul =
+                        Matmul { product: Product { a, b, c, beta, count, ..whole }, addend, ..*assignment.matmul };
+                    let groups = assignment.ends.map(|ends| Groups { ends, first: batch.start });
+                    planner.layer(&Assignment { matmul: &matmul, ..*assignment }, groups, depth, panels, sections)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds `depth` of a product to all of its c.
+    fn layer(
+        &mut self,
+        assignment: &Assignment<'_>,
+        groups: Option<Groups>,
+        depth: Range<usize>,
+        panels: Panels,
+        Sections { planes, marks, survey }: Sections<u64>,
+    ) -> Result<()> {
+        let Assignment { matmul, kernel, parts, direct, .. } = *assignment;
+        let (product, twins) = (&matmul.product, assignment.has_twins(panels));
+        if assignment.surveyed {
+            let (surveyor, counters) = (Surveyor { dtype: product.c.dtype }, self.counters());
+            self.push(surveyor, surveyor.launch(product, depth.clone(), product.a == product.b.t(), survey, counters));
+        }
+        let mut held = [0..0, 0..0];
+        for cols in ranges(product.c.cols, panels.cols) {
+            for rows in ranges(product.c.rows, panels.rows).filter(|rows| stores_any(&product.c, rows, &cols)) {
+                let mut missing = Vec::new();
+                let feeds = [(0, &rows), (1, &cols)].map(|(side, rows)| {
+                    let address = planes[if twins { 0 } else { side }];
+                    let wanted = assignment.planes(product, side, [rows.clone(), depth.clone()], address);
+                    if let Some(feed) = direct[side] {
+                        let matrix = wanted.input.block(rows.clone(), depth.clone());
+                        return Feed { matrix, planes: feed.planes.min(product.count), ..feed };
+                    }
+                    if std::mem::replace(&mut held[side], rows.clone()) != *rows && !(twins && side == 1) {
+                        missing.push(wanted.clone());
+                    }
+                    wanted.feed()
+                });
+                self.fill(missing, product.alpha, survey);
+                let job =
+                    Job { matmul, groups, rows, cols: cols.clone(), depth: depth.clone(), parts, feeds, marks, survey };
+                self.push(kernel, kernel.launch(&job, self.gpu.multiprocessors));
+            }
+        }
+        if kernel.method.is_split() {
+            // No flag reaches the host: this always runs, and its blocks leave at once if nothing is marked.
+            self.tiled(portable_kernels(product)[1], product.t(), depth, marks)?;
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, sets: Vec<Planes>, alpha: Coefficient, survey: u64) {
+        let (kept, turned): (Vec<_>, Vec<_>) = sets.into_iter().partition(Planes::keep_direction);
+        if let Some(kernel) = kept.first().map(|planes| Repack { dtype: planes.input.dtype }) {
+            self.push(kernel, kernel.launch(&kept, alpha, survey));
+        }
+        for planes in turned {
+            let kernel = Turn { bytes: planes.method.element_bytes() };
+            self.push(kernel, kernel.launch(&planes, alpha));
+        }
+    }
+}
+
+pub(super) fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(step).map(move |start| start..len.min(start + step))
+}
+
+fn stores_any(c: &Operand, rows: &Range<usize>, cols: &Range<usize>) -> bool {
+    rows.start < cols.end + c.structure.below && cols.start < rows.end + c.structure.above
+}
