@@ -42,10 +42,9 @@ pub(super) struct PlanesArg {
     pub runs_down: u32,
     /// 1 if a row of the input becomes two.
     pub row_shift: u32,
-    /// Whether the input is general.
-    pub general: u32,
     /// The number that a survey has for the input's first row.
     pub surveyed_as: u32,
+    padding: u32,
 }
 
 impl Planes {
@@ -100,8 +99,8 @@ impl Planes {
             length: length as u32,
             runs_down: self.input.runs_down_columns().into(),
             row_shift: self.after.map_or(0, |_| self.method.parts() - 1),
-            general: self.input.is_general().into(),
             surveyed_as: self.after.unwrap_or(0) as u32,
+            padding: 0,
         }
     }
 }

@@ -78,61 +78,77 @@ impl Repack {
         let (matrix, top, left) = ((strip / down).cast::<i64>(), strip % down * SIDE, (block - strip * across) * SIDE);
         let input = Matrix::in_batch(set.part(|set| &set.input), self.dtype, matrix);
         let (first_line, place) = (top + thread_index() / 32, left + lane_index() * 2);
+        // What stands beyond a plane's edges is never used, so it may be the edge again.
+        let places = [place, place + 1].map(|place| place.min(length - 1));
 
         let (along_k, row_shift) = (set.get(|set| &set.runs_down).eq(0), set.get(|set| &set.row_shift));
-        let (corner, parts) =
-            ([0, 1].map(|axis| set.get(|set| &set.corner[axis])), 1 + u32::from(self.dtype.is_complex()));
-        let source_row = |row: Val<u32>| corner[0] + (row >> row_shift).cast::<i64>();
-        let pair = |line: Val<u32>, fetch: &dyn Fn(Val<i64>, Val<i64>) -> Number<f32>| {
-            [place, place + 1].map(|place| {
+        let [row_axis, k_axis] =
+            [(0, row_shift, input.row_stride), (1, val(self.dtype.is_complex().into()), input.col_stride)]
+                .map(|(axis, shift, stride)| Axis { first: set.get(|set| &set.corner[axis]), shift, stride });
+        let (line_axis, place_axis) =
+            (Axis::select(along_k, row_axis, k_axis), Axis::select(along_k, k_axis, row_axis));
+        let part = |value: Number<f32>, line: Val<u32>, place: Val<u32>| {
+            value.im.map_or(value.re, |im| {
                 let (row, k) = (along_k.select(line, place), along_k.select(place, line));
-                let value = fetch(source_row(row), corner[1] + (k / parts).cast::<i64>());
-                value.im.map_or(value.re, |im| {
-                    let (odd_row, odd_k) = ((row & row_shift).ne(0), (k & 1).ne(0));
-                    (odd_row ^ odd_k).select((odd_k & row_shift.ne(0)).select(-im, im), value.re)
-                })
+                let (odd_row, odd_k) = ((row & row_shift).ne(0), (k & 1).ne(0));
+                (odd_row ^ odd_k).select((odd_k & row_shift.ne(0)).select(-im, im), value.re)
             })
-        };
-        let scale = |row: Val<u32>| {
-            let row = source_row(row).min(input.rows - 1).cast::<u32>();
-            power_of_two(survey.shift_at(set.get(|set| &set.surveyed_as) + row))
         };
 
         let (plane_bytes, line_bytes) = (set.get(|set| &set.plane_bytes), set.get(|set| &set.line_bytes));
         let pieces = if self.dtype.is_half() { 1 } else { 3 };
-        let planes = Global::at(set.get(|set| &set.address)).offset(matrix * plane_bytes * pieces);
+        let planes =
+            Global::at(set.get(|set| &set.address)).offset(matrix * plane_bytes * pieces + place.cast::<i64>() * 2);
         let store = |line: Val<u32>, words: Vec<Val<u32>>| {
-            let at = planes.offset(line.cast::<i64>() * line_bytes + place.cast::<i64>() * 2);
-            (0..).zip(words).for_each(|(piece, word)| at.offset(plane_bytes * piece).store(word));
+            let at = planes.offset(line.cast::<i64>() * line_bytes);
+            when(line.lt(lines), || {
+                (0..).zip(words).for_each(|(piece, word)| at.offset(plane_bytes * piece).store(word))
+            });
+        };
+        let scale = |row: Val<u32>| {
+            power_of_two(survey.shift_at(set.get(|set| &set.surveyed_as) + row_axis.index(row).cast::<u32>()))
         };
         let store_all = |fetched: &[(Val<u32>, [Val<f32>; 2])]| {
-            let as_f16 = || {
-                let scales = |line: Val<u32>| [place, place + 1].map(|place| scale(along_k.select(line, place)));
+            let as_f16 = |scales: &dyn Fn(Val<u32>) -> [Val<f32>; 2]| {
                 let scales: Vec<_> = fetched.iter().map(|&(line, _)| scales(line)).collect();
                 for (&(line, values), scales) in fetched.iter().zip(scales) {
                     store(line, f16_pieces([values[0] * scales[0], values[1] * scales[1]]));
                 }
             };
-            let scaled = if self.dtype.is_half() { val(false) } else { survey.chose(Route::F16) };
-            branch(scaled, as_f16, || fetched.iter().for_each(|&(line, values)| store(line, self.words(values))));
+            let by_places = || {
+                let scales = places.map(scale);
+                as_f16(&|_| scales);
+            };
+            branch(
+                if self.dtype.is_half() { val(false) } else { survey.chose(Route::F16) },
+                || branch(along_k, || as_f16(&|line| [scale(line.min(lines - 1)); 2]), by_places),
+                || fetched.iter().for_each(|&(line, values)| store(line, self.words(values))),
+            );
         };
 
-        let whole = (top + SIDE).le(lines) & (left + SIDE).le(length);
-        branch(
-            whole & set.get(|set| &set.general).ne(0),
-            || {
-                let plain = |row, col| Number::load(self.dtype, input.at(row, col)).conj_if(input.conjugate);
-                let own_lines = (0..LINES_PER_WARP).map(|turn| first_line + turn * WARPS);
-                store_all(&own_lines.map(|line| (line, pair(line, &plain))).collect::<Vec<_>>());
-            },
-            || {
-                when(place.lt(length), || {
-                    for_range(first_line, lines.min(top + SIDE), WARPS, |line| {
-                        store_all(&[(line, pair(line, &|row, col| input.element(row, col)))]);
-                    });
-                });
-            },
-        );
+        let all_at_once = || {
+            let starts = places.map(|place| input.origin.offset(place_axis.bytes(place)));
+            let fetch = |line: Val<u32>| {
+                let offset = line_axis.bytes(line.min(lines - 1));
+                let load = |own: usize| Number::load(self.dtype, starts[own].offset(offset)).conj_if(input.conjugate);
+                (line, [0, 1].map(|own| part(load(own), line, places[own])))
+            };
+            store_all(&(0..LINES_PER_WARP).map(|turn| fetch(first_line + turn * WARPS)).collect::<Vec<_>>());
+        };
+        let one_by_one = |line: Val<u32>| {
+            let fetch = |place: Val<u32>| {
+                let (row, k) = (along_k.select(line, place), along_k.select(place, line));
+                part(input.element(row_axis.index(row), k_axis.index(k)), line, place)
+            };
+            store_all(&[(line, places.map(fetch))]);
+        };
+        // A square of a triangle's that keeps clear of the diagonal, on the stored side, is as plain as any.
+        let bounds = |axis: Axis, first: Val<u32>| [axis.index(first), axis.index(first + SIDE)];
+        let (rows, ks) = (bounds(row_axis, along_k.select(top, left)), bounds(k_axis, along_k.select(left, top)));
+        let is_plain = (rows[1] - ks[0]).le(input.below) & (ks[1] - rows[0]).le(input.above);
+        when(place.lt(length), || {
+            branch(is_plain, all_at_once, || for_range(first_line, lines.min(top + SIDE), WARPS, one_by_one));
+        });
     }
 
     /// Two neighbours as they stand in each plane.
@@ -142,5 +158,32 @@ impl Repack {
             DType::BF16 => vec![Val::round_pair::<bf16>(low, high)],
             _ => bf16_pieces([low, high]),
         }
+    }
+}
+
+/// How a plane's rows, or its k, are found in the input.
+#[derive(Clone, Copy)]
+struct Axis {
+    first: Val<i64>,
+    /// 1 if an index of the input has become two.
+    shift: Val<u32>,
+    stride: Val<i64>,
+}
+
+impl Axis {
+    fn select(condition: Val<bool>, a: Self, b: Self) -> Self {
+        Self {
+            first: condition.select(a.first, b.first),
+            shift: condition.select(a.shift, b.shift),
+            stride: condition.select(a.stride, b.stride),
+        }
+    }
+
+    fn index(self, in_plane: Val<u32>) -> Val<i64> {
+        self.first + (in_plane >> self.shift).cast::<i64>()
+    }
+
+    fn bytes(self, in_plane: Val<u32>) -> Val<i64> {
+        self.index(in_plane) * self.stride
     }
 }
