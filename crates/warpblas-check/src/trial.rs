@@ -75,6 +75,14 @@ impl Trial {
         Ok(plans.iter().flat_map(|plan| &plan.kernels).any(|kernel| !context.kernels.lock().contains(kernel)))
     }
 
+    /// A handle for each way to run the call, the planner's own first, or for each that `every_plan_with` names.
+    pub fn handles(&self, context: &Context, invoke: Invoke<'_>) -> Result<Vec<Handle>, Failure> {
+        let plans = self.plans(context, invoke)?.into_iter();
+        let handles: Vec<_> =
+            plans.filter(|plan| self.every_plan_with.is_none_or(|part| plan.has(part))).map(|plan| plan.blas).collect();
+        if handles.is_empty() { Err(format!("no way to run {} is left", self.title).into()) } else { Ok(handles) }
+    }
+
     /// The planner's own choice, and each other that it can be forced to make.
     fn plans(&self, context: &Context, invoke: Invoke<'_>) -> Result<Vec<Plan>> {
         let (device, mut plans) = (context.handle.device(), Vec::<Plan>::new());
@@ -107,7 +115,8 @@ impl Trial {
         }
     }
 
-    fn execute(&self, blas: &Handle, invoke: Invoke<'_>) -> Result<Vec<Operand>> {
+    /// The operands as the call leaves them.
+    pub fn execute(&self, blas: &Handle, invoke: Invoke<'_>) -> Result<Vec<Operand>> {
         let mut placed =
             self.operands.iter().map(|operand| Placed::upload(blas, operand)).collect::<Result<Vec<_>>>()?;
         invoke(blas, &mut placed)?;

@@ -16,6 +16,7 @@
 //!   the routines as methods. Search for a BLAS name, such as `dsyrk`, to find one.
 //! - [`Matrix`], [`Vector`] and [`DeviceScalar`] own memory. Routines take views of it
 //!   ([`MatrixRef`], [`MatrixMut`], [`VectorRef`], [`VectorMut`]), which are free to transpose and slice.
+//! - [`Handle::matmul`] multiplies mixed types, FP8 and `i8` among them, with scales, a bias and an activation.
 //! - Calls on a GPU return once the work is queued. Whatever touches a buffer later waits for it, on
 //!   any stream or thread, and a buffer can be dropped at any time.
 //! - [`tiles`] runs the same calls on matrices that are larger than a GPU, and on several GPUs.
@@ -64,3 +65,7 @@ mod refused {}
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/runtime.md")]
 mod runtime_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/routines.md")]
+mod routines_manual {}

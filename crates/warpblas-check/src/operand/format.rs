@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use num_complex::{Complex32, Complex64};
-use warpblas::{Handle, Result, Storable, Vector, bf16, e4m3, e5m2, f16};
+use warpblas::{Handle, Result, Storable, Vector, VectorRef, bf16, e4m3, e5m2, f16};
 use warpblas_core::DType;
 
 /// Two to the power of `exponent`, subnormal powers included.
@@ -107,11 +107,16 @@ pub fn write(dtype: DType, value: Complex64, bytes: &mut [u8]) {
 /// A [`Vector`] of some type.
 pub trait Buffer: Any {
     fn download(&self, blas: &Handle) -> Result<Vec<u8>>;
+    fn refill(&mut self, blas: &Handle, bytes: &[u8]) -> Result<()>;
 }
 
 impl<T: Storable> Buffer for Vector<T> {
     fn download(&self, blas: &Handle) -> Result<Vec<u8>> {
         Ok(bytemuck::cast_slice(&self.to_vec(blas)?).to_vec())
+    }
+
+    fn refill(&mut self, blas: &Handle, bytes: &[u8]) -> Result<()> {
+        blas.upload(VectorRef::<T>::from_slice(&bytemuck::pod_collect_to_vec(bytes)), self)
     }
 }
 

@@ -51,6 +51,11 @@ impl<'a> Placed<'a> {
         Ok(operand)
     }
 
+    /// Writes the memory of an operand that is placed alike to the same buffer, which a graph may hold.
+    pub fn refill(&mut self, blas: &Handle, with: &Operand) -> Result<()> {
+        self.buffer.as_mut().map_or(Ok(()), |buffer| buffer.refill(blas, &with.memory))
+    }
+
     /// Puts other contents in its buffer, as a routine might.
     #[cfg(test)]
     pub fn overwrite(&mut self, blas: &Handle, with: &Operand) -> Result<()> {

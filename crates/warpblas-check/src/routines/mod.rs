@@ -7,6 +7,7 @@ mod grouped;
 mod matmul;
 mod narrow;
 mod products;
+mod ranges;
 mod reductions;
 mod rotations;
 mod triangular;
@@ -25,7 +26,7 @@ const MATH_MODES: [MathMode; 5] =
 pub fn cases() -> Vec<Case> {
     let lists =
         [half::<bf16>(), half::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
-    lists.into_iter().chain([matmul::cases(), narrow::cases()]).flatten().collect()
+    lists.into_iter().chain([matmul::cases(), narrow::cases(), ranges::cases()]).flatten().collect()
 }
 
 fn element<T: Element>() -> Vec<Case> {

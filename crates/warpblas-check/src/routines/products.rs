@@ -1,5 +1,6 @@
 //! Every routine that computes `c = alpha a b + beta c`.
 
+mod deep;
 mod repacked;
 
 use std::cell::LazyCell;
@@ -171,6 +172,7 @@ fn cases(dtype: DType, routines: &[(&'static str, Form, Call)]) -> Vec<Case> {
             cases.push(sweep(name, 1, move |context, dice| routine.hopper(context, dice)).needs(Need::Hopper));
         }
         cases.extend(routine.repacked_cases());
+        cases.extend(routine.deep_case());
         let trials = if form == Form::Gemm { 96 } else { 48 };
         cases.push(sweep(format!("{name}/{dtype}"), trials, move |context, dice| routine.any(context, dice)));
     }

@@ -22,6 +22,10 @@ const CALLS: &[(&str, Call)] = &[
     ("gemm", |blas, l, a, b, c| blas.gemm(2.0, matrix(a, l), matrix(b, l).t(), 3.0, output(c, l))),
     ("gemm over c", |blas, l, a, _, c| blas.gemm(1.0, matrix(a, l), matrix(a, l), 0.0, output(c, l))),
     ("gemm of nothing", |blas, l, a, b, c| blas.gemm(0.0, matrix(a, l), matrix(b, l), 2.0, output(c, l))),
+    ("invariant gemm", |blas, l, a, b, c| {
+        blas.with_batch_invariance(true).gemm(2.0, matrix(a, l), matrix(b, l), 3.0, output(c, l))
+    }),
+    ("matmul", |blas, l, a, b, c| blas.matmul(matrix(a, l), matrix(a, l)).add(2.0, matrix(b, l)).store(output(c, l))),
     ("syrk", |blas, l, a, _, c| blas.syrk(1.0, matrix(a, l), 0.0, output(c, l).lower())),
     ("symm", |blas, l, a, b, c| {
         blas.symm(Side::Right, 1.0, matrix(a, l).upper().symmetric(), matrix(b, l), 1.0, output(c, l))

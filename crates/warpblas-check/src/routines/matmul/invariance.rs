@@ -21,8 +21,9 @@ pub fn parts_of_a_product(kind: Kind, context: &Context, dice: &mut Dice) -> Res
     };
     let batch = dice.one_in(3).then_some(2);
     let mut whole = Problem::new(kind, options, [m, n, k], batch, None, dice);
-    whole.fix("alpha", if kind.types[2].is_integer() { 3.0 } else { 0.75 }, dice);
-    whole.fill([Values::ORDINARY; 3], dice);
+    whole.fix("alpha", 768.0, dice);
+    whole.fill([Values::ORDINARY, Values::ORDINARY, Values::Within(1.0 / 1024.0)], dice);
+    cancel(&mut whole);
     let result = execute(context, &whole, false)?;
 
     for [rows, cols] in [[1, n], [m, 1], [dice.pick(&[2, 17, 64]), dice.pick(&[n, 3, 16])]] {
@@ -44,6 +45,18 @@ pub fn parts_of_a_product(kind: Kind, context: &Context, dice: &mut Dice) -> Res
         })?;
     }
     Ok(())
+}
+
+/// Makes the sums of most columns cancel. What is left is their rounding errors, which tell one order of summing from
+/// another even in a 16-bit output.
+fn cancel(problem: &mut Problem) {
+    let [_, a, b, ..] = problem.operands_mut();
+    let (left, right, half) = (a.clone(), b.clone(), (a.shape.cols / 2 - 1) | 1);
+    a.fill_with(&mut |at| left.get(At { col: at.col % half, ..at }));
+    b.fill_with(&mut |at| {
+        let sign = if at.col % 4 == 3 { 1.0 } else { [1.0, -1.0, 0.0][at.row / half] };
+        right.get(At { row: at.row % half, ..at }) * sign
+    });
 }
 
 /// Gives `part` the values that make it the block of `whole` from `corner` on.

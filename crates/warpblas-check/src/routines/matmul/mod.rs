@@ -9,14 +9,14 @@ use warpblas::{Activation, MathMode};
 use warpblas_core::DType;
 
 use self::kinds::Kind;
-use self::problem::{Addend, Options, Problem, ZEROS};
+use self::problem::{Addend, Options, Problem};
 use super::{for_large, volume};
 use crate::dice::{Dice, Style, sweep};
 use crate::operand::{At, Habit, Spacing, Values, power_of_two};
 use crate::{Case, Context, Failure, Need};
 
 /// An emulator makes one call in so many of the sweep for Hopper, besides those that reach a new kernel.
-const EMULATED_ODDS: usize = 32;
+const EMULATED_ODDS: usize = 64;
 
 type Sweep = fn(Kind, &Context, &mut Dice) -> Result<(), Failure>;
 
@@ -30,12 +30,13 @@ pub fn cases() -> Vec<Case> {
         // The twelve mixes of FP8 differ little, so each gets fewer trials, and two of them stand for all.
         let is_typical = !a.is_fp8()
             || matches!((a, b, c), (DType::E4M3, DType::E4M3, DType::BF16) | (DType::E5M2, DType::E4M3, DType::F32));
-        cases.push(case("", if a.is_fp8() { 12 } else { 48 }, any));
+        cases.push(case("", if a.is_fp8() { 8 } else { 32 }, any));
         if a.bytes() <= 2 {
             cases.push(case("/hopper", 1, hopper).needs(Need::Hopper));
         }
         if is_typical {
             cases.push(case("/invariant", 2, invariance::parts_of_a_product));
+            cases.push(case("/deep", 2, deep));
         }
         if is_typical && !c.is_complex() {
             cases.push(case("/large", 2, large).needs(Need::RealGpu));
@@ -65,7 +66,9 @@ fn hopper(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure>
     let [is_scattered, adds, is_fused] = [(); 3].map(|()| dice.turn(&[false, true]));
     let options = loop {
         let options = Options::draw(kind.types[2], dice);
-        let plain = Options { addend: options.addend, invariant: options.invariant, ..Options::default() };
+        // Without that, one type and no epilogue would be gemm, which has a sweep of its own.
+        let invariant = options.invariant || kind.classical.is_some();
+        let plain = Options { addend: options.addend, invariant, ..Options::default() };
         let options = if is_fused { options } else { plain };
         if (options.addend != Addend::None) == adds && options.has_epilogue() == is_fused {
             break options;
@@ -106,6 +109,37 @@ fn hopper(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure>
     problem.run(context, dice)
 }
 
+/// A small output and a long k, which may be cut into parts. With nothing fused it is gemm.
+///
+/// The error bound at such a depth would hide a missing term, so the data is mostly integers, which leave no error.
+fn deep(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+    let shapes: &[_] = match context.handle.device().raw_context() {
+        Some(_) => {
+            &[[16, 16, 70_000], [128, 128, 8192], [1, 264, 16_384], [40, 3, 50_001], [16, 520, 4096], [72, 64, 4104]]
+        }
+        None => &[[16, 16, 2048], [1, 72, 1536], [40, 3, 1201], [32, 64, 1032]],
+    };
+    let is_real = context.handle.device().raw_context().is_some();
+    let sizes = if is_real { dice.turn(shapes) } else { dice.pick(shapes) };
+    if is_real {
+        dice.style = dice.turn(&[Style::Aligned, Style::Wild, dice.style]);
+    }
+    let any = Options::draw(kind.types[2], dice);
+    let options = if dice.one_in(4) {
+        any
+    } else {
+        Options { addend: dice.pick(&[Addend::None, Addend::Output]), ..Options::default() }
+    };
+    let mut problem = Problem::new(kind, options, sizes, dice.one_in(5).then_some(2), None, dice);
+    problem.is_exact = options.scales == [None; 2] && !dice.one_in(4);
+    if problem.is_exact {
+        problem.fix("alpha", dice.pick(&[1.0, -2.0]), dice);
+        problem.fix("beta", if options.addend == Addend::None { 0.0 } else { 3.0 }, dice);
+    }
+    problem.fill([if problem.is_exact { Values::Integers } else { Values::ORDINARY }; 3], dice);
+    problem.run(context, dice)
+}
+
 /// So large that each multiprocessor of a real GPU gets several tiles.
 fn large(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
     let sizes = dice.turn(&[[4096, 2048, 1024], [2056, 2500, 530]]);
@@ -131,7 +165,8 @@ fn activations(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Fai
     problem.trial.math = MathMode::Default;
     problem.fix("alpha", 1.0, dice);
     problem.fix("beta", 1.0, dice);
-    problem.fill([ZEROS; 3], dice);
+    problem.fill([Values::Within(0.0); 3], dice);
+    problem.is_exact = true;
     let [.., addend, _, _, _] = problem.operands_mut();
     addend.fill_with(&mut |at: At| match at.row % 2 {
         0 => Values::Anything.draw(kind.types[2], dice),

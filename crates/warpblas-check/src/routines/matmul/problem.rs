@@ -18,8 +18,6 @@ use crate::{Context, Failure};
 pub const OPERANDS: usize = 9;
 /// The place of c among them.
 pub const C: usize = 4;
-/// With these in a, the result before the activation is a lone addend, and has no error.
-pub const ZEROS: Values = Values::Within(0.0);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Addend {
@@ -81,6 +79,8 @@ pub struct Problem {
     pub kind: Kind,
     pub options: Options,
     pub trial: Trial,
+    /// Whether the data leaves nothing to round before the activation.
+    pub is_exact: bool,
     /// What a, b and the terms that are added have been filled with.
     values: [Values; 3],
 }
@@ -121,7 +121,13 @@ impl Problem {
             _ => coefficient("beta", dtype, 6, dice),
         };
         let trial = Trial::new("", vec![alpha, a, b, beta, c, addend, scale_a, scale_b, bias]);
-        Self { kind, options, trial: Trial { math: dice.pick(&MATH_MODES), ..trial }, values: [Values::ORDINARY; 3] }
+        Self {
+            kind,
+            options,
+            trial: Trial { math: dice.pick(&MATH_MODES), ..trial },
+            is_exact: false,
+            values: [Values::ORDINARY; 3],
+        }
     }
 
     pub fn operands(&self) -> &[Operand; OPERANDS] {
@@ -215,7 +221,7 @@ impl Problem {
             let on_gpu = !context.handle.device().is_cpu();
             let bound = Bound::for_matmul([input, output], depth, self.trial.math, on_gpu, zero_mean);
             let bound = if has_fp8_sums { bound.with_fp8_sums(depth) } else { bound };
-            let bound = if self.values[0] == ZEROS { Bound::exact(output) } else { bound };
+            let bound = if self.is_exact { Bound::exact(output) } else { bound };
             bound.check_activated(self.options.activation, &after[C], &|at| {
                 let [addend, bias] = self.terms(at);
                 let scaled = self.scales(at).into_iter().fold(product(at)?, Sum::times);

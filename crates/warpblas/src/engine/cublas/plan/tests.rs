@@ -1,4 +1,6 @@
-use warpblas_core::{Formula, Product, Reduce, Reduction, Structure, Triangle, Triangular};
+use warpblas_core::{
+    Activation, Broadcast, Formula, Matmul, Product, Reduce, Reduction, Structure, Triangle, Triangular,
+};
 
 use super::*;
 use crate::Side;
@@ -214,4 +216,30 @@ fn reductions_that_differ_from_ours_run_only_when_forced() {
         let forced = outline(&op(reduction), Resources { forced: Some("cublas"), ..Resources::default() });
         assert!(matches!(&forced.parts[..], [Part::Cublas(call)] if call.to_string() == name && call.has_result()));
     }
+}
+
+#[test]
+fn cublas_multiplies_and_our_kernels_do_the_epilogue_unless_that_would_round_twice() {
+    use DType::{BF16, E4M3, F32, I8, I32};
+    let plain = |input, output| {
+        let Product { c, .. } = product(output, 4, 4, 4);
+        Matmul::from(Product { c, beta: Coefficient::ZERO, ..product(input, 4, 4, 4) })
+    };
+    let values = |dtype| Some(Broadcast { address: 512, dtype, row_stride: 1, col_stride: 0 });
+    let layer = |dtype, activation| Matmul { bias: values(dtype), activation, ..plain(dtype, dtype) };
+    for (matmul, expected) in [
+        (plain(BF16, F32), "cublasGemmEx"),
+        (layer(F32, Activation::Gelu), "cublasSgemm map"),
+        (layer(BF16, Activation::None), "map cublasGemmEx"),
+        (layer(BF16, Activation::Relu), "map cublasGemmEx map"),
+        (layer(BF16, Activation::Silu), "map cublasGemmEx map map"),
+        (Matmul { product: product(BF16, 4, 4, 4), ..layer(BF16, Activation::None) }, "ours"),
+        (Matmul { scales: [values(F32), None], ..plain(BF16, F32) }, "ours"),
+        (Matmul { invariant: true, ..plain(F32, F32) }, "ours"),
+        (plain(E4M3, BF16), "ours"),
+        (plain(I8, I32), "ours"),
+    ] {
+        assert_eq!(route(Op::Matmul(matmul)), expected, "{matmul:?}");
+    }
+    assert!(matches!(calls(Op::Matmul(layer(BF16, Activation::Gelu)))[0].routine, Routine::GemmEx(.., F32, 4, _, _)));
 }
