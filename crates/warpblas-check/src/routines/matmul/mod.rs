@@ -70,6 +70,9 @@ fn hopper(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure>
         let invariant = options.invariant || kind.classical.is_some();
         let plain = Options { addend: options.addend, invariant, ..Options::default() };
         let options = if is_fused { options } else { plain };
+        // A bias and an activation alone have kernels of their own.
+        let is_alone = kind.classical.is_some() && !adds && !is_scattered;
+        let options = if is_alone { Options { scales: [None; 2], ..options } } else { options };
         if (options.addend != Addend::None) == adds && options.has_epilogue() == is_fused {
             break options;
         }

@@ -5,12 +5,12 @@ use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::epilogue::{Output, STAGING_BYTES, WARP_ROWS};
-use super::input::{CHUNK_BYTES, Input, LINE_BYTES};
+use super::input::{CHUNK, CHUNK_BYTES, Input, LINE_BYTES};
 use super::method::tensor_input;
-use super::ring::Ring;
-use super::schedule::Schedule;
+use super::ring::{Cursor, Ring};
+use super::schedule::{Place, Schedule};
 use super::survey::Survey;
-use super::{Args, Hopper, Major, Method};
+use super::{Args, Details, Epilogue, Hopper, Major, Method};
 
 /// What every thread of a block knows.
 pub(super) struct Block<'a> {
@@ -31,7 +31,7 @@ pub(super) struct Warp {
 }
 
 impl Hopper {
-    pub(super) fn body(self, args: Param<Args>) {
+    pub(super) fn body(self, args: Param<Args>, details: Option<Param<Details>>) {
         let (tile, warps) = (self.tile, 4 * self.tile.consumers());
         let inputs = [(0, tile.rows), (1, tile.cols)].map(|(side, rows)| {
             Input::declare(self.majors[side], rows, tile.sharers[side], args.get(|args| &args.batch_steps[side]))
@@ -46,13 +46,13 @@ impl Hopper {
         release_next_grid();
         await_previous_grid();
 
-        let output = Output::new(self, args, &c_maps);
-        let (arg, c) = (args.part(|args| &args.schedule), args.part(|args| &args.c));
+        let output = Output::new(self, args, details, &c_maps);
+        let (arg, c) = (args.part(|args| &args.schedule), details.map(|details| details.part(|details| &details.c)));
         let schedule = Schedule { kernel: self, arg, c, reads_inputs: output.has_product };
         let a_lines = if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) };
         let bytes = [a_lines * LINE_BYTES, val(tile.cols * LINE_BYTES)];
         let block = Block { kernel: self, inputs, bytes, ring, schedule, output };
-        let survey = || Survey::read(args.get(|args| &args.survey));
+        let survey = || Survey::read(output.details().get(|details| &details.survey));
         // The shuffle tells the compiler that the value is the same throughout the warp.
         let index = (thread_index() / 32).shuffle(0);
         let produce = || {
@@ -66,7 +66,9 @@ impl Hopper {
             when(val(self.trades_registers()), || take_registers(232));
             let warp = Warp { index, buffer: staging.offset(index * STAGING_BYTES) };
             match self.method {
-                Method::Split(_) => block.consume_pieces(warp, survey(), args.get(|args| &args.marks)),
+                Method::Split(_) => {
+                    block.consume_pieces(warp, survey(), output.details().get(|details| &details.marks))
+                }
                 Method::Whole(types) if self.method.is_fp8() => block.consume_fp8(warp, types),
                 Method::Whole(types @ [DType::F16, _]) => block.consume::<f16>(warp, types),
                 Method::Whole(types) => block.consume::<bf16>(warp, types),
@@ -130,8 +132,10 @@ impl Block<'_> {
         // A zero alpha makes no steps. Clearing anywhere later would make older drivers serialise the products.
         sums.clear();
         self.schedule.for_each_tile(|place| {
-            let previous = Var::<u32>::new(0);
-            for_range(0, place.steps, 1, |step| {
+            let (previous, own) = (Var::<u32>::new(0), place.below(warp.index * WARP_ROWS));
+            let bias = (self.kernel.epilogue == Epilogue::Fused).then(|| self.output.fetch_bias(own));
+            let steps = self.pass_if_idle(&mut cursor, warp, place);
+            for_range(0, steps, 1, |step| {
                 let stage = cursor.next_filled();
                 wgmma_fence();
                 self.multiply(&sums, warp, types, [stage.data; 2], step.ne(0));
@@ -144,10 +148,21 @@ impl Block<'_> {
             });
             writer.flush();
             wgmma_wait(0);
-            when(place.steps.ne(0), || ring.release(previous.get()));
-            writer.take(&sums, &mut cursor, place);
+            when(steps.ne(0), || ring.release(previous.get()));
+            writer.take(&sums, &mut cursor, own, bias);
         });
         writer.finish();
+    }
+
+    /// A warpgroup below the last row of a group lets the tile's steps go by, and so leaves the tensor cores to the
+    /// other. This gives the steps that are left.
+    fn pass_if_idle(&self, cursor: &mut Cursor, warp: Warp, place: Place) -> Val<u32> {
+        if self.kernel.epilogue != Epilogue::Scatter || self.kernel.tile.consumers() == 1 {
+            return place.steps;
+        }
+        let passed = (place.c_row + warp.index / 4 * CHUNK).ge(place.bottom).select(place.steps, 0);
+        for_range(0, passed, 1, |_| self.ring.release(cursor.next_filled().index));
+        place.steps - passed
     }
 
     /// FP8 sums keep only about 13 bits inside the tensor cores, so each step starts from zero and is added to totals

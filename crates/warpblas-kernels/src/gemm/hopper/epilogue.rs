@@ -7,10 +7,11 @@ use warpblas_core::{Activation, Batch, Coefficient, Matmul, Operand, Product};
 use warpblas_ptx::build::*;
 
 use super::body::Warp;
+use super::fused::Bias;
 use super::input::{CHUNK, LINE_BYTES, has_aligned_rows, swizzled};
 use super::ring::Cursor;
 use super::schedule::Place;
-use super::{Args, Hopper, Tile};
+use super::{Args, Details, Hopper, Tile};
 use crate::parts::{CoefficientArg, Matrix, Number};
 
 pub(super) const WARP_ROWS: u32 = 16;
@@ -25,31 +26,41 @@ pub(crate) enum Epilogue {
     Store,
     /// TMA also brings the addend, through the ring.
     Update,
+    /// As `Store`, after a bias and an activation.
+    Fused,
     /// Threads read and write c themselves: any type, strides and alignment, a triangle, groups, and all that is fused.
     Scatter,
 }
 
 impl Epilogue {
-    pub const ALL: [Self; 3] = [Self::Store, Self::Update, Self::Scatter];
+    pub const ALL: [Self; 4] = [Self::Store, Self::Update, Self::Fused, Self::Scatter];
 
     pub(super) fn name(self) -> &'static str {
-        ["store", "update", "scatter"][self as usize]
+        ["store", "update", "fused", "scatter"][self as usize]
     }
 
     /// The fastest that can write the output of `matmul`.
     pub fn of(matmul: &Matmul) -> Self {
         let Product { a, c, count, beta, .. } = &matmul.product;
         // TMA stores whole 16-byte chunks, so a row that ends inside one would lose its padding.
-        match c.dtype == a.dtype && has_aligned_rows(c, *count) && c.cols.is_multiple_of(8) && !fuses(matmul) {
+        match c.dtype == a.dtype && has_aligned_rows(c, *count) && c.cols.is_multiple_of(8) {
+            true if fuses(matmul) => match *beta == Coefficient::ZERO && matmul.scales == [None; 2] {
+                true => Self::Fused,
+                false => Self::Scatter,
+            },
             true if *beta == Coefficient::ZERO => Self::Store,
             true if has_aligned_rows(&matmul.addend, *count) && steps_like(&matmul.addend, c) => Self::Update,
             _ => Self::Scatter,
         }
     }
 
+    pub(super) fn has_details(self) -> bool {
+        matches!(self, Self::Fused | Self::Scatter)
+    }
+
     /// The rows in the box of each of its maps of c: the one that stores, then the one that loads.
     pub(super) fn box_rows(self, tile: Tile) -> impl Iterator<Item = u32> {
-        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 0][self as usize])
+        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 1, 0][self as usize])
     }
 }
 
@@ -67,7 +78,7 @@ fn steps_like(addend: &Operand, c: &Operand) -> bool {
 #[derive(Clone, Copy)]
 pub(super) struct Output<'a> {
     pub kernel: Hopper,
-    pub args: Param<Args>,
+    details: Option<Param<Details>>,
     maps: &'a [Tensor],
     /// With integer sums, the bits of integers.
     pub alpha: Number<f32>,
@@ -78,7 +89,7 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn new(kernel: Hopper, args: Param<Args>, maps: &'a [Tensor]) -> Self {
+    pub fn new(kernel: Hopper, args: Param<Args>, details: Option<Param<Details>>, maps: &'a [Tensor]) -> Self {
         let scalar = kernel.method.scalar();
         let [(alpha, has_product), (beta, reads_addend)] =
             [args.part(|args| &args.alpha), args.part(|args| &args.beta)].map(|arg| {
@@ -90,12 +101,16 @@ impl<'a> Output<'a> {
                 (value, !value.is_zero())
             });
         let alpha = Number::select(args.get(|args| &args.partial).ne(0), Number::constant(scalar, 1.0), alpha);
-        Self { kernel, args, maps, alpha, beta, has_product, reads_addend }
+        Self { kernel, details, maps, alpha, beta, has_product, reads_addend }
+    }
+
+    pub fn details(&self) -> Param<Details> {
+        self.details.expect("only epilogues that are given details ask for them")
     }
 
     /// The rows and columns of c.
     pub fn shape(&self) -> [Val<u32>; 2] {
-        let c = Matrix::new(self.args.part(|args| &args.c), self.kernel.method.scalar());
+        let c = Matrix::new(self.details().part(|details| &details.c), self.kernel.method.scalar());
         [c.rows, c.cols].map(Val::cast)
     }
 
@@ -156,9 +171,9 @@ pub(super) struct Writer<'a, H> {
 }
 
 impl<H: Half> Writer<'_, H> {
-    /// Takes over a tile's sums, which are then free. The tile before must have been flushed.
-    pub fn take(&self, sums: &Accumulator, cursor: &mut Cursor, place: Place) {
-        let (output, place) = (&self.output, place.below(self.first_row));
+    /// Takes over the sums of the warp's rows at `place`, which are then free. The tile before must have been flushed.
+    pub fn take(&self, sums: &Accumulator, cursor: &mut Cursor, place: Place, bias: Option<Bias>) {
+        let output = &self.output;
         if output.kernel.epilogue == Epilogue::Scatter {
             return output.scatter(&|index| sums.get(index), self.buffer, place);
         }
@@ -189,8 +204,9 @@ impl<H: Half> Writer<'_, H> {
                 cursor.ring.release(stage.index);
             }
         };
-        branch(output.reads_through_ring(), add_old, || {
-            (0..self.pairs.len() as u32).for_each(|pair| hold(pair, scaled(pair)))
+        branch(output.reads_through_ring(), add_old, || match bias {
+            Some(bias) => output.fuse::<H>(&bias, &scaled, &hold),
+            None => (0..self.pairs.len() as u32).for_each(|pair| hold(pair, scaled(pair))),
         });
         self.corner.iter().zip([place.c_col, place.c_row, place.batch]).for_each(|(held, now)| held.set(now));
         self.next_round.set(0);

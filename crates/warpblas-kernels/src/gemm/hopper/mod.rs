@@ -8,6 +8,7 @@
 
 mod body;
 mod epilogue;
+mod fused;
 mod input;
 mod method;
 mod pieces;
@@ -79,22 +80,29 @@ pub(crate) struct Groups {
     pub first: usize,
 }
 
+/// What every variant is told. Where TMA does all of the epilogue that is enough, and a launch is the quicker for it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
     schedule: ScheduleArg,
-    /// For a and b: the planes from one matrix of the batch to the next.
-    batch_steps: [u32; 2],
     alpha: CoefficientArg,
     beta: CoefficientArg,
+    /// For a and b: the planes from one matrix of the batch to the next.
+    batch_steps: [u32; 2],
+    lines_of_a: u32,
     /// Whether the sums are stored without alpha.
     partial: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Details {
+    args: Args,
+    c: MatrixArg,
     /// Whether c and the addend have [wide rows](has_wide_rows).
     wide: u32,
     /// Whether there is a scale, a bias or an activation.
     fuses: u32,
-    lines_of_a: u32,
-    c: MatrixArg,
     marks: u64,
     survey: u64,
     fusion: FusionArg,
@@ -106,7 +114,10 @@ impl Family for Hopper {
         for method in Method::all() {
             let ways = &[Major::K, Major::MN][..if method.element_bytes() == 2 { 2 } else { 1 }];
             for majors in ways.iter().flat_map(|&a| ways.iter().map(move |&b| [a, b])) {
-                for &tile in Self::tiles(method) {
+                // The a of groups always runs along k.
+                let for_groups =
+                    Self::tiles(method, true).iter().filter(|&&tile| tile == Tile::ABREAST && majors[0] == Major::K);
+                for &tile in Self::tiles(method, false).iter().chain(for_groups) {
                     let kernels = Epilogue::ALL.map(|epilogue| Self { method, tile, majors, epilogue });
                     all.extend(
                         kernels
@@ -128,7 +139,12 @@ impl Family for Hopper {
         let producer = if self.trades_registers() { WARPGROUP } else { 32 };
         let header = Header::new(self.name(), Target::Sm90a, self.tile.consumers() * WARPGROUP + producer);
         let header = Header { cluster: self.tile.cluster(), ..header };
-        kernel(header, |args| self.body(args))
+        match self.epilogue.has_details() {
+            true => kernel(header, |details: Param<Details>| {
+                self.body(details.part(|details| &details.args), Some(details))
+            }),
+            false => kernel(header, |args| self.body(args, None)),
+        }
     }
 }
 
@@ -140,6 +156,8 @@ impl Hopper {
     pub fn new(method: Method, tile: Tile, majors: [Major; 2], fastest: Epilogue) -> Self {
         let epilogue = match (fastest, tile) {
             _ if !method.is_half() => Epilogue::Scatter,
+            (_, Tile::LARGE) => fastest,
+            (Epilogue::Fused, _) | (_, Tile::ABREAST) => Epilogue::Scatter,
             (Epilogue::Update, Tile::SMALL) => Epilogue::Scatter,
             (Epilogue::Store, Tile::WIDE | Tile::MEDIUM | Tile::FLAT) => Epilogue::Update,
             _ => fastest,
@@ -148,9 +166,10 @@ impl Hopper {
     }
 
     /// The tiles that it is built in.
-    pub fn tiles(method: Method) -> &'static [Tile] {
+    pub fn tiles(method: Method, grouped: bool) -> &'static [Tile] {
         match method {
             Method::Split(_) => &[Tile::SPLIT, Tile::SPLIT_FLAT],
+            _ if method.is_half() && grouped => &[Tile::ABREAST, Tile::MEDIUM, Tile::SMALL],
             _ if method.is_half() => &[Tile::LARGE, Tile::WIDE, Tile::MEDIUM, Tile::FLAT, Tile::SMALL],
             _ => &[Tile::LARGE, Tile::MEDIUM, Tile::SMALL],
         }
@@ -183,19 +202,24 @@ impl Hopper {
         let (Matmul { product, addend, .. }, tile, pieces) = (job.matmul, self.tile, self.method.pieces());
         let args = Args {
             schedule: ScheduleArg::new(self, job),
-            batch_steps: job.feeds.each_ref().map(|feed| if feed.planes > pieces as usize { pieces } else { 0 }),
             alpha: product.alpha.into(),
             beta: product.beta.into(),
+            batch_steps: job.feeds.each_ref().map(|feed| if feed.planes > pieces as usize { pieces } else { 0 }),
+            lines_of_a: self.lines_of_a(job.rows.len()),
             partial: (job.parts > 1).into(),
+        };
+        let details = || Details {
+            args,
+            c: product.c.into(),
             wide: (has_wide_rows(&product.c) && (product.beta == Coefficient::ZERO || has_wide_rows(addend))).into(),
             fuses: epilogue::fuses(job.matmul).into(),
-            lines_of_a: self.lines_of_a(job.rows.len()),
-            c: product.c.into(),
             marks: job.marks,
             survey: job.survey,
             fusion: job.matmul.into(),
         };
-        let mut launch = Launch::new(tile.rounds_and_blocks(args.schedule.units, multiprocessors).1, &args);
+        let (_, blocks) = tile.rounds_and_blocks(args.schedule.units, multiprocessors);
+        let mut launch =
+            if self.epilogue.has_details() { Launch::new(blocks, &details()) } else { Launch::new(blocks, &args) };
         let lines = [args.lines_of_a / tile.sharers[0], tile.cols / tile.sharers[1]];
         launch.tensor_maps.extend(job.feeds.iter().zip(lines).map(|(feed, lines)| feed.map(lines)));
         let addend = if product.beta == Coefficient::ZERO { &product.c } else { addend };

@@ -94,7 +94,11 @@ impl Output<'_> {
     /// Writes the 16 rows at `place`, of which this thread has sum number `i` as `sum(i)`.
     pub fn scatter(&self, sum: &dyn Fn(u32) -> Val<f32>, buffer: Shared, place: Place) {
         let (parts, lane) = (self.kernel.method.parts(), lane_index());
-        let c = Matrix::in_batch(self.args.part(|args| &args.c), self.kernel.method.scalar(), place.c_batch.cast());
+        let c = Matrix::in_batch(
+            self.details().part(|details| &details.c),
+            self.kernel.method.scalar(),
+            place.c_batch.cast(),
+        );
         // The XOR puts the four rows that a half-warp writes into different banks.
         let slot = |row: Val<u32>, col: Val<u32>| buffer.offset((row * CHUNK + (col ^ ((row & 3) * 8))) * 4);
         let (top, height) = (place.c_row.cast::<i64>(), place.bottom.max(place.c_row) - place.c_row);
@@ -136,14 +140,14 @@ impl Output<'_> {
             };
             let (left, right) = (col(val(0)), col(val(CHUNK)));
             let off_diagonal = (top + i64::from(WARP_ROWS) - left).le(c.below) & (right - top).le(c.above);
-            let is_wide = self.args.get(|args| &args.wide).ne(0) & right.le(c.cols) & off_diagonal;
+            let is_wide = self.details().get(|details| &details.wide).ne(0) & right.le(c.cols) & off_diagonal;
             branch(is_wide, wide, || for_range(lane * parts, val(CHUNK), 32 * parts, narrow));
         });
     }
 
     /// Each option is one branch around the whole patch.
     fn write(&self, c: &Matrix, patch: &Patch, place: Place) {
-        let (method, fusion) = (self.kernel.method, self.args.part(|args| &args.fusion));
+        let (method, fusion) = (self.kernel.method, self.details().part(|details| &details.fusion));
         let numbers =
             |values: &[Val<f32>]| values.chunks(method.parts() as usize).map(Number::from_parts).collect::<Vec<_>>();
         let update = |row: &Row, new: &dyn Fn(usize, Number<f32>) -> Number<f32>| {
@@ -153,7 +157,7 @@ impl Output<'_> {
         };
         patch.rows.iter().for_each(|row| update(row, &|_, sum| self.times(self.alpha, sum)));
 
-        let fuses = if method.is_split() { val(false) } else { self.args.get(|args| &args.fuses).ne(0) };
+        let fuses = if method.is_split() { val(false) } else { self.details().get(|details| &details.fuses).ne(0) };
         if !method.scalar().is_integer() {
             when(fuses, || {
                 let scales = [0, 1].map(|side| Broadcasted::new(fusion.part(|fusion| &fusion.scales[side])));
@@ -205,7 +209,7 @@ impl Output<'_> {
         match self.kernel.method.outputs() {
             &[only] => body(only),
             several => {
-                let c_type = self.args.get(|args| &args.fusion.c_type);
+                let c_type = self.details().get(|details| &details.fusion.c_type);
                 several.iter().for_each(|&dtype| when(c_type.eq(dtype as u32), || body(dtype)));
             }
         }

@@ -184,7 +184,7 @@ struct Sheet {
 pub(super) struct Schedule {
     pub kernel: Hopper,
     pub arg: Param<ScheduleArg>,
-    pub c: Param<MatrixArg>,
+    pub c: Option<Param<MatrixArg>>,
     /// With a zero alpha there are no steps.
     pub reads_inputs: Val<bool>,
 }
@@ -310,8 +310,9 @@ impl Schedule {
     }
 
     fn stores_any(&self, unit: Place) -> Val<bool> {
+        let Some(c) = self.c else { return val(true) };
         let (c, parts, [height, width]) =
-            (Matrix::new(self.c, DType::F32), self.kernel.method.parts(), self.kernel.tile.unit());
+            (Matrix::new(c, DType::F32), self.kernel.method.parts(), self.kernel.tile.unit());
         let col = (unit.c_col / parts).cast::<i64>();
         let lag = unit.c_row.cast::<i64>() - col;
         col.lt(c.cols) & (lag - i64::from(width / parts)).lt(c.below) & (-lag - i64::from(height)).lt(c.above)

@@ -15,6 +15,8 @@ pub(crate) struct Tile {
 
 impl Tile {
     pub const LARGE: Self = Self { rows: 128, cols: 256, sharers: [1, 2], stages: 4 };
+    /// For groups, whose few rows two tiles one below the other would seldom fill.
+    pub const ABREAST: Self = Self { rows: 128, cols: 256, sharers: [2, 1], stages: 4 };
     /// Between its neighbours, since the last round of tiles is seldom full.
     pub const WIDE: Self = Self { rows: 128, cols: 192, sharers: [1, 1], stages: 4 };
     pub const MEDIUM: Self = Self { rows: 128, cols: 128, sharers: [1, 1], stages: 6 };

@@ -8,14 +8,14 @@ use crate::gemm::partial::PartialSums;
 
 /// Bytes a nanosecond: from memory for the whole GPU, and from the L2 cache for one multiprocessor.
 const MEMORY_RATE: f32 = 3000.0;
-const CACHE_RATE: f32 = 95.0;
+const CACHE_RATE: f32 = 100.0;
 /// So much is likely to be in the L2 cache.
 const CACHED_BYTES: f32 = 16e6;
 /// What the tensor cores take for one step of one element of a tile, and what any step takes at least.
-const STEP_TIME: f32 = 0.018;
+const STEP_TIME: f32 = 0.017;
 const SHORTEST_STEP: f32 = 150.0;
 /// Starting and ending a cluster.
-const CLUSTER_LATENCY: f32 = 700.0;
+const CLUSTER_LATENCY: f32 = 300.0;
 /// The launch that adds the parts of k.
 const PARTS_LATENCY: f32 = 2000.0;
 /// What a multiply-add of `f32` saves in `bf16` pieces over fused multiply-adds, and in `f16` pieces over those; and what
@@ -56,7 +56,7 @@ impl Planner<'_> {
                 parts,
             }
         };
-        let tiles = Hopper::tiles(method);
+        let tiles = Hopper::tiles(method, grouped);
         // Nothing beats one small tile for a shallow product this small, and such calls are bound by the host.
         if self.resources.forced.is_none()
             && steps < 2 * LEAST_PART_STEPS
@@ -109,18 +109,23 @@ fn nanoseconds(
     let fetching = 128.0 * pieces * lines / tile.cluster() as f32 / CACHE_RATE;
     // A lone warpgroup leaves the tensor cores idle while it adds a step to its totals.
     let adding = if tile.rows == 64 && (method.is_split() || method.is_fp8()) { 200.0 } else { 0.0 };
-    let step = (products * area * STEP_TIME + adding).max(fetching).max(SHORTEST_STEP);
+    let step = overlapped(products * area * STEP_TIME + adding, fetching).max(SHORTEST_STEP);
     // TMA stores a tile while the next is being summed.
     let (each, last) =
         if epilogue == Epilogue::Scatter { (200.0 + 0.1 * area, 0.0) } else { (0.02 * area, 0.06 * area) };
+    let each = if epilogue == Epilogue::Fused { 0.07 * area } else { each };
     let summing = rounds as f32 * (steps.div_ceil(parts as u32) as f32 * step + each) + last;
 
     let bytes = ((m + n) * (steps * 128) as f32 * pieces + m * n * product.c.dtype.bytes() as f32) * count;
     let reading = if bytes > CACHED_BYTES { bytes / MEMORY_RATE.min(blocks as f32 * CACHE_RATE) } else { 0.0 };
     let joining = if tile.cluster() > 1 { CLUSTER_LATENCY } else { 0.0 };
     let gathering = if parts > 1 { PARTS_LATENCY + 8.0 * m * n * count * parts as f32 / MEMORY_RATE } else { 0.0 };
-    // The two overlap, but not perfectly.
-    summing.max(reading) + 0.15 * summing.min(reading) + joining + gathering
+    overlapped(summing, reading) + joining + gathering
+}
+
+/// Two kinds of work at once. The shorter is not free, if only because the card runs at its power limit.
+fn overlapped(a: f32, b: f32) -> f32 {
+    a.max(b) + 0.2 * a.min(b)
 }
 
 /// Whether the tensor cores win back the extra launches, and the extra pass over the inputs.
