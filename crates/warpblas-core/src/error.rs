@@ -42,6 +42,11 @@ pub enum ErrorKind {
     Busy,
     /// The driver or cuBLAS reported a failure, or the emulator found a fault. Outputs may be incomplete.
     Device,
+    /// A matrix has no Cholesky factor.
+    NotPositiveDefinite {
+        /// The first one, counted from zero, that has none. LAPACK's `info` is one more.
+        column: usize,
+    },
 }
 
 impl Error {

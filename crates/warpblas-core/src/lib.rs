@@ -3,6 +3,7 @@
 //! Every routine becomes one [`Op`] over [`Operand`]s. This crate says what those mean, and knows
 //! nothing of the devices that run them.
 
+mod cholesky;
 mod element;
 mod error;
 mod fp8;
@@ -12,6 +13,7 @@ mod op;
 mod operand;
 mod structure;
 
+pub use cholesky::Cholesky;
 pub use element::{Accumulator, DType, Element, Factor, Field, Real, Storable};
 pub use error::{Error, ErrorKind, Result};
 pub use fp8::{e4m3, e5m2};

@@ -6,7 +6,7 @@
 
 use num_complex::Complex64;
 
-use crate::{DType, Grouped, Matmul, Operand};
+use crate::{Cholesky, DType, Grouped, Matmul, Operand};
 
 /// How freely a product may trade IEEE arithmetic for speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -80,6 +80,8 @@ pub enum Op {
     TriangularProduct(Triangular),
     /// `b = alpha inverse(a) b`: trsm, trsv, tbsv and tpsv.
     Solve(Triangular),
+    /// One block of potrf.
+    Cholesky(Cholesky),
     /// rotg.
     Givens(Givens),
     /// rotmg.

@@ -10,6 +10,7 @@
 
 mod batch;
 mod bytes;
+mod cholesky;
 mod dense;
 mod fusion;
 mod givens;
@@ -51,6 +52,7 @@ pub unsafe fn run(op: &Op) -> Result<()> {
         Op::Reduce(reduce) => reduce.x.dtype,
         Op::Product(product) => product.c.dtype,
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => triangular.b.dtype,
+        Op::Cholesky(block) => block.a.dtype,
         Op::Givens(givens) => givens.dtype,
         Op::ModifiedGivens(givens) => givens.dtype,
     };
@@ -89,6 +91,10 @@ unsafe fn run_as<T: Stored>(op: &Op) -> Result<()> {
             Op::Solve(ref op) => batch::triangular::<T::Wide>(op, triangular::Action::Solve),
             Op::Rotate(ref rotate) => rotate::run::<T>(rotate),
             Op::Reduce(ref reduce) => reduce::run::<T>(reduce),
+            Op::Cholesky(ref block) => {
+                cholesky::run::<T::Wide>(block);
+                Ok(())
+            }
             Op::Givens(ref op) => {
                 givens::plane::<T::Wide>(op);
                 Ok(())
@@ -116,6 +122,7 @@ pub fn explain(op: &Op) -> Vec<String> {
         Op::TriangularProduct(op) => ("triangular_product", op.b.dtype),
         Op::Solve(op) if op.b.cols == 1 => ("substitute", op.b.dtype),
         Op::Solve(op) => ("block_solve", op.b.dtype),
+        Op::Cholesky(block) => ("cholesky", block.a.dtype),
         Op::Givens(givens) => ("givens", givens.dtype),
         Op::ModifiedGivens(givens) => ("modified_givens", givens.dtype),
     };

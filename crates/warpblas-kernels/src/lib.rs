@@ -3,6 +3,7 @@
 //! [`plan`] is a pure function from an operation and a GPU to launches. Each launch names a
 //! [`Variant`], which builds its kernel on demand. No variant depends on the size of a problem.
 
+mod cholesky;
 mod gemm;
 mod givens;
 mod map;

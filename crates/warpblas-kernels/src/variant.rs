@@ -2,6 +2,7 @@
 
 use warpblas_ptx::ir::Kernel;
 
+use crate::cholesky::Factoriser;
 use crate::gemm::general::General;
 use crate::gemm::hopper::{Hopper, Repack, Surveyor, Turn};
 use crate::gemm::partial::PartialSums;
@@ -102,4 +103,5 @@ families! {
     General,
     Matvec,
     Solver,
+    Factoriser,
 }

@@ -2,6 +2,7 @@
 //!
 //! Only the line that makes the call is generic; operands and oracles take their type as a value.
 
+mod cholesky;
 mod elementwise;
 mod grouped;
 mod matmul;
@@ -45,7 +46,13 @@ fn half<T: Element>() -> Vec<Case> {
 }
 
 fn field<T: Field>() -> Vec<Case> {
-    let lists = [triangular::cases::<T>(), products::field_cases::<T>(), element::<T>(), rotations::field_cases::<T>()];
+    let lists = [
+        triangular::cases::<T>(),
+        cholesky::cases::<T>(),
+        products::field_cases::<T>(),
+        element::<T>(),
+        rotations::field_cases::<T>(),
+    ];
     lists.into_iter().flatten().collect()
 }
 

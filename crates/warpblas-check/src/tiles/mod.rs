@@ -28,8 +28,8 @@ fn of_type<T: Field>() -> [Case; 4] {
     [
         sweep(name("programs"), 18, on_own_device::<T>),
         sweep(name("large"), 1, large::<T>).needs(Need::RealGpu),
-        sweep(name("devices"), 6, on_several_devices::<T>).needs(Need::Emulator),
-        sweep(name("faults"), 6, with_faults::<T>).needs(Need::Emulator),
+        sweep(name("devices"), 12, on_several_devices::<T>).needs(Need::Emulator),
+        sweep(name("faults"), 24, with_faults::<T>).needs(Need::Emulator),
     ]
 }
 

@@ -15,6 +15,7 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::ir::Target;
 
 use crate::Variant;
+use crate::cholesky::Factoriser;
 use crate::givens::RotationSetup;
 
 /// The size of [`Resources::counters`].
@@ -98,6 +99,10 @@ impl Planner<'_> {
             Op::Map(map) => self.map(map),
             Op::Rotate(rotate) => self.rotate(rotate),
             Op::Reduce(reduce) => self.reduce(reduce),
+            Op::Cholesky(block) => {
+                self.push(Factoriser { dtype: block.a.dtype }, Factoriser::launch(&block));
+                Ok(())
+            }
             Op::Givens(givens) => self.set_up_rotation(RotationSetup::plane(givens)),
             Op::ModifiedGivens(givens) => self.set_up_rotation(RotationSetup::modified(givens)),
             Op::Product(product) if update::is_update(&product) => self.update(product),

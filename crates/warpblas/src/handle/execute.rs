@@ -231,6 +231,7 @@ fn shapes(op: &Op) -> String {
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => {
             (&[&triangular.a, &triangular.b], triangular.count)
         }
+        Op::Cholesky(block) => (&[&block.a], 1),
         Op::Givens(_) | Op::ModifiedGivens(_) => return "scalars".into(),
     };
     let sizes: Vec<String> = operands.iter().map(|operand| format!("{}x{}", operand.rows, operand.cols)).collect();

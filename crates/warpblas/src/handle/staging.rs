@@ -152,6 +152,7 @@ fn operands(op: &mut Op) -> Result<Vec<(&mut Operand, Role)>> {
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => {
             (vec![(&mut triangular.a, input), (&mut triangular.b, updated)], triangular.count)
         }
+        Op::Cholesky(block) => (vec![(&mut block.a, updated)], 1),
         Op::Givens(_) | Op::ModifiedGivens(_) => (Vec::new(), 1),
     };
     if count > 1 {

@@ -1,6 +1,7 @@
 //! The routines: each checks that its shapes agree, and states its one operation.
 
 mod batched;
+mod cholesky;
 mod elementwise;
 mod grouped;
 mod level2;

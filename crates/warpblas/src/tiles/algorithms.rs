@@ -4,9 +4,10 @@
 //! The tasks of one output tile always come in the same order, which settles the bits. Only the order among
 //! output tiles follows the caches.
 
+use std::cmp::Ordering::{Equal, Greater, Less};
 use std::ops::Range;
 
-use warpblas_core::{Coefficient, Triangle};
+use warpblas_core::{Coefficient, Mirror, Triangle};
 
 use super::task::Action;
 use super::view::Block;
@@ -32,6 +33,7 @@ pub(super) fn expand(action: Action, operands: &[Block], side: usize, emit: Emit
         }
         Action::Multiply { alpha } => multiply(alpha, first, out, side, emit),
         Action::Solve { alpha } => solve(alpha, first, out, side, emit),
+        Action::Factor { .. } => factor(out, side, emit),
         Action::Copy | Action::Add { .. } => each_tile(out, side, |i, j| {
             // An input that is a triangle has the output's, so its tile on the diagonal has all that is needed.
             emit(action, &[first.tile(i, j), out.tile(i, j)])
@@ -69,7 +71,7 @@ fn product(
         let (beta, out) = (if k == 0 { beta } else { Coefficient::ONE }, c.tile(i, j));
         emit(Action::Product { alpha, beta, symmetrized: symmetrized && i == j }, &[a.tile(i, k), b.tile(k, j), out]);
         if symmetrized && i != j {
-            let alpha = if mirror == warpblas_core::Mirror::Hermitian { alpha.conj() } else { alpha };
+            let alpha = if mirror == Mirror::Hermitian { alpha.conj() } else { alpha };
             let factors = [b.tile(k, i), a.tile(j, k)].map(|tile| tile.reflected(mirror));
             emit(plain(alpha, Coefficient::ONE), &[factors[0], factors[1], out]);
         }
@@ -102,6 +104,20 @@ fn solve(alpha: Coefficient, a: Block, b: Block, side: usize, emit: Emit<'_>) {
             emit(plain(MINUS_ONE, alpha), &[a.tile(at(i), at(k)), b.tile(at(k), j), b.tile(at(i), j)]);
         } else if k == i {
             emit(Action::Solve { alpha }, &[a.tile(at(i), at(i)), b.tile(at(i), j)]);
+        }
+    });
+}
+
+fn factor(a: Block, side: usize, emit: Emit<'_>) {
+    let subtract = plain(MINUS_ONE, Coefficient::ONE);
+    sweep(a.grid(), a.grid()[0], side, &mut |i, j, k| match (i.cmp(&j), k.cmp(&j)) {
+        (Less, _) | (_, Greater) => {}
+        (Equal, Equal) => emit(Action::Factor { first_column: j * a.tile_size }, &[a.tile(j, j)]),
+        // `x lᴴ = b`, transposed.
+        (Greater, Equal) => emit(Action::Solve { alpha: Coefficient::ONE }, &[a.tile(j, j).conj(), a.tile(i, j).t()]),
+        (_, Less) => {
+            let out = a.tile(i, j).mirrored(if i == j { Mirror::Hermitian } else { Mirror::None });
+            emit(subtract, &[a.tile(i, k), a.tile(j, k).t().conj(), out])
         }
     });
 }

@@ -7,7 +7,7 @@ use super::task::Action;
 use super::view::Block;
 use super::{Scope, Tiled};
 use crate::structure::{Hermitian, Structure, Symmetric, Triangular};
-use crate::{Element, ErrorKind, Field, Result, Side};
+use crate::{Element, ErrorKind, Field, Result, Side, Triangle};
 
 fn number(value: impl Element) -> Coefficient {
     Coefficient::Host(value.to_c64())
@@ -27,6 +27,10 @@ fn named<T, S>(name: &'static str, matrix: Tiled<'_, T, S>) -> Argument {
 
 fn mirrored<T>(c: Tiled<'_, T, Triangular>, mirror: Mirror) -> Argument {
     named("c", c).map(|c| c.mirrored(mirror))
+}
+
+fn is_lower<T>(a: Tiled<'_, T, Triangular>) -> bool {
+    a.block.shape.structure.triangle() == Some(Triangle::Lower)
 }
 
 /// # Routines
@@ -128,6 +132,23 @@ impl Scope<'_> {
     /// Replaces `b` with the `x` for which `a x = alpha b`, or `x a = alpha b` with the triangular `a` on the right.
     pub fn trsm<T: Field>(&self, side: Side, alpha: T, a: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
         self.in_place("trsm", side, Action::Solve { alpha: number(alpha) }, [named("a", a), named("b", b)])
+    }
+
+    /// Replaces one triangle of a Hermitian, positive definite matrix with its Cholesky factor. Any other matrix
+    /// ends the scope with [`NotPositiveDefinite`](ErrorKind::NotPositiveDefinite).
+    pub fn cholesky<T: Field>(&self, a: Tiled<'_, T, Triangular>) -> Result<()> {
+        // The transpose of an upper factor is the lower factor of the transpose.
+        let lower = if is_lower(a) { a } else { a.t() };
+        self.call("cholesky", Action::Factor { first_column: 0 }, &[named("a", lower)])
+    }
+
+    /// Replaces `b` with the `x` for which `a x = b`, given the `factor` that [`Self::cholesky`] has made of `a`.
+    pub fn cholesky_solve<T: Field>(&self, factor: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
+        let (lower, action) =
+            (if is_lower(factor) { factor } else { factor.adjoint() }, Action::Solve { alpha: Coefficient::ONE });
+        [lower, lower.adjoint()].into_iter().try_for_each(|a| {
+            self.in_place("cholesky_solve", Side::Left, action, [named("the factor", a), named("b", b)])
+        })
     }
 
     /// `y = alpha a x + beta y`, where `x` and `y` have one column.

@@ -17,6 +17,8 @@ pub(super) enum Action {
     Multiply { alpha: Coefficient },
     /// `b = alpha inverse(a) b`, for a triangular `a`.
     Solve { alpha: Coefficient },
+    /// A lower triangle becomes its Cholesky factor. An error counts columns from `first_column`.
+    Factor { first_column: usize },
     /// `y = x`.
     Copy,
     /// `y += alpha x`.
@@ -42,6 +44,7 @@ impl Action {
         let each = match self {
             Self::Product { symmetrized, .. } => first.cols * if symmetrized { 4 } else { 2 },
             Self::Multiply { .. } | Self::Solve { .. } => first.cols,
+            Self::Factor { .. } => first.cols * 2 / 3,
             _ => 1,
         };
         stored * each as f64 * if output.dtype.is_complex() { 4.0 } else { 1.0 }
@@ -57,6 +60,7 @@ impl Action {
             }
             Self::Multiply { alpha } => Op::TriangularProduct(Triangular { alpha, a: first, b: out, count, math }),
             Self::Solve { alpha } => Op::Solve(Triangular { alpha, a: first, b: out, count, math }),
+            Self::Factor { first_column } => return Call::new(blas, routine).factor(out, first_column),
             Self::Copy => map(Formula::Copy { x: first }),
             Self::Add { alpha } => map(Formula::Combine { alpha, x: first, beta: Coefficient::ONE, y: out }),
             Self::Scale { alpha } => map(Formula::Scale { alpha }),
@@ -113,8 +117,12 @@ impl Task {
         let output: &mut Use = uses.last_mut().expect("every action has an output");
         output.mode = if action.reads_output() { Mode::Update } else { Mode::Overwrite };
         let operations = action.operations(&tiles[0].shape, &output.tile.shape);
-        // Substitution is a chain of small kernels.
-        let slowness = if let Action::Solve { .. } = action { 3.0 } else { 1.0 };
+        // These two are chains of small kernels.
+        let slowness = match action {
+            Action::Solve { .. } => 3.0,
+            Action::Factor { .. } => 20.0,
+            _ => 1.0,
+        };
         Self::costing(name, uses, Body::Action(action), operations * slowness)
     }
 

@@ -1,0 +1,77 @@
+//! The Cholesky factorisation and its solve.
+
+use warpblas_core::{Cholesky, Coefficient, Op, Operand, Triangle};
+
+use super::Side;
+use crate::handle::{Access, Call};
+use crate::structure::Triangular;
+use crate::{Error, ErrorKind, Field, Handle, MatrixMut, MatrixRef, Result};
+
+/// The CPU's loops over a block are slow beside its products.
+const CPU_BLOCK: usize = 32;
+
+/// # Cholesky
+impl Handle {
+    /// Replaces one triangle of a Hermitian, positive definite matrix with its factor: the lower one with `l`,
+    /// where the matrix is `l lᴴ`, or the upper one with `u`, where it is `uᴴ u`.
+    ///
+    /// The imaginary parts of the diagonal are ignored. It waits once, at the end, so it cannot be captured.
+    ///
+    /// # Errors
+    ///
+    /// [`NotPositiveDefinite`](ErrorKind::NotPositiveDefinite), also for a NaN or an infinity. After that, or
+    /// after running out of memory for workspace, the triangle may hold anything.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let mut a = Matrix::from_row_major(&blas, 2, 2, &[4.0, 2.0, 2.0, 17.0])?;
+    /// let mut b = Vector::from_slice(&blas, &[6.0, 19.0])?;
+    /// blas.cholesky(a.view_mut().lower())?;
+    /// blas.cholesky_solve(a.lower(), &mut b)?;
+    /// assert_eq!(b.to_vec(&blas)?, [1.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("potrf", "spotrf", "dpotrf", "cpotrf", "zpotrf"))]
+    pub fn cholesky<'a, T: Field>(&'a self, a: impl Into<MatrixMut<'a, T, Triangular>>) -> Result<()> {
+        let (mut call, a) = (Call::new(self, "cholesky"), a.into().view);
+        call.require_square(&("a", a))?;
+        if a.operand.is_packed() || a.operand.structure.is_banded() {
+            return Err(call.error(ErrorKind::Unsupported, format_args!("a must be a whole triangle, and not packed")));
+        }
+        self.device().require_same("a", a.source.device()).map_err(|error| error.during("cholesky"))?;
+        let a = call.output("a", a);
+        call.factor(a, 0)
+    }
+
+    /// Replaces `b` with the `x` for which `a x = b`, given the `factor` that [`Self::cholesky`] has made of `a`.
+    #[doc(alias("potrs", "spotrs", "dpotrs", "cpotrs", "zpotrs"))]
+    pub fn cholesky_solve<'a, T: Field>(
+        &'a self,
+        factor: MatrixRef<'a, T, Triangular>,
+        b: impl Into<MatrixMut<'a, T>>,
+    ) -> Result<()> {
+        let is_lower = factor.view.operand.structure.triangle() == Some(Triangle::Lower);
+        let (lower, b) = (if is_lower { factor } else { factor.adjoint() }, ("b", b.into().view));
+        [lower, lower.adjoint()].into_iter().try_for_each(|a| {
+            Call::new(self, "cholesky_solve").apply(Op::Solve, Side::Left, Coefficient::ONE, a.view, b)
+        })
+    }
+}
+
+impl Call<'_> {
+    /// Factors a square triangle, whose first column has this number in an error, and waits.
+    pub(crate) fn factor(&self, a: Operand, first_column: usize) -> Result<()> {
+        // The transpose of `u` is the lower factor of the transpose.
+        let a = if a.structure.triangle() == Some(Triangle::Lower) { a } else { a.t() };
+        let block = if self.handle.device().is_cpu() { CPU_BLOCK } else { Cholesky::largest_order(a.dtype) };
+        let status = self.handle.with_host_values(self.routine, 0u64, |source, status| {
+            let report = [Access { name: "the status", source, writes: true, is_operand: false }];
+            Cholesky { a, first_column, status }
+                .in_blocks(block, self.handle.math_mode(), &mut |op| self.run_with(&op, &report))
+        })?;
+        let Some(column) = (status as usize).checked_sub(1) else { return Ok(()) };
+        let text = format_args!("the matrix is not positive definite: it fails at column {column}, counted from 0");
+        Err(Error::new(ErrorKind::NotPositiveDefinite { column }, text).during(self.routine))
+    }
+}
