@@ -69,3 +69,7 @@ mod runtime_manual {}
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/routines.md")]
 mod routines_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/tiles.md")]
+mod tiles_manual {}
