@@ -6,6 +6,7 @@ mod cpu;
 mod device_time;
 pub mod direct;
 pub mod first_result;
+mod host_memory;
 mod host_time;
 mod measurement;
 mod report;
@@ -197,6 +198,7 @@ impl Bench {
                 let measure = || self.native_with_peer().and_then(|_| first_result::measure(&self.device, self.rounds));
                 self.first_results.get_or_init(measure).clone().map(|both| both[usize::from(*warm)].clone())
             }
+            Method::Whole(measure) => self.native().and_then(|ours| measure(&ours, self.rounds)),
             Method::Size => size::measure(self.program.as_deref()),
             Method::Cpu(case) => cpu::measure(case, self.rounds),
         };

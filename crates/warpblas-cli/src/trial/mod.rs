@@ -16,7 +16,7 @@ pub use self::case::Case;
 pub use self::definition::alpha;
 pub use self::extended::{Extended, GROUP_SIZES};
 pub use self::gemm::{Gemm, Shape};
-pub use self::noise::Fill;
+pub use self::noise::{Fill, Noise};
 use crate::Result;
 
 /// A routine with its operands on a device.

@@ -11,7 +11,7 @@ use warpblas::internal::driver::{Driver, GraphId, StreamId};
 use warpblas::{Handle, internal};
 
 pub use self::classic::{dtype_letter, grouped, integers, looped, multiply, separate_trmm};
-pub use self::library::{Context, Cublas, Pointer, status};
+pub use self::library::{Context, Cublas, Pointer, open, status};
 pub use self::lt::matmul;
 use crate::Result;
 use crate::trial::{Addresses, Shape};

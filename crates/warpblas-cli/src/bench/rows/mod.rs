@@ -2,6 +2,7 @@
 
 mod every_product;
 mod first_product;
+mod host_memory;
 mod other_routines;
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,7 @@ pub fn all() -> Vec<Row> {
         ("Level 2", other_routines::level2()),
         ("Level 1", other_routines::level1()),
         ("Other routines on the CPU", other_routines::on_cpu()),
+        ("Matrices in host memory, and Cholesky", host_memory::rows()),
     ];
     sections.into_iter().flat_map(|(section, rows)| rows.into_iter().map(move |row| Row { section, ..row })).collect()
 }
@@ -65,9 +67,13 @@ pub struct OnDevice {
 pub enum Method {
     DeviceTime(OnDevice),
     HostTime(Shape),
-    FirstResult { warm: bool },
+    FirstResult {
+        warm: bool,
+    },
     Size,
     Cpu(Case),
+    /// It sets up both sides, and times whole calls on the host.
+    Whole(super::host_memory::Measure),
 }
 
 /// What one call does, which turns its time into a rate.
