@@ -7,6 +7,8 @@ mod info;
 mod matmul;
 mod memory;
 mod output;
+mod solve;
+mod tiled;
 mod trial;
 
 use std::process::ExitCode;
@@ -28,6 +30,8 @@ struct Cli {
 enum Command {
     /// Multiply two matrices from .npy or .safetensors files
     Matmul(matmul::Args),
+    /// Solve a positive definite system from .npy or .safetensors files
+    Solve(solve::Args),
     /// Show the devices, the driver and the engines
     Info,
     /// Test every routine on a device against a more precise oracle
@@ -42,6 +46,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Matmul(args) => matmul::run(args),
+        Command::Solve(args) => solve::run(args),
         Command::Info => info::run(),
         Command::Check(args) => check::run(args),
         Command::Bench(args) => bench::run(args),

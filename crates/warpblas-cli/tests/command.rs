@@ -334,3 +334,72 @@ fn a_first_result_is_timed_before_any_kernel_is_loaded() {
     let sample: serde_json::Value = serde_json::from_str(&sample).unwrap();
     assert!(sample["seconds"].as_f64() > Some(0.0) && sample["kernels"][0].is_string(), "{sample}");
 }
+
+#[test]
+fn multiplies_by_tiles_under_a_budget_and_on_a_list_of_devices() {
+    const N: usize = 70;
+    let (folder, value) = (Folder::new(), |index: usize| (index * 7 % 11) as f64 - 5.0);
+    let a: Vec<f64> = (0..N * N).map(value).collect();
+    let element = |index: usize| (0..N).map(|k| value(k * N + index / N) * value(k * N + index % N)).sum();
+    let product: Vec<f64> = (0..N * N).map(element).collect();
+    for (descr, options) in [("<f4", "--device emu:sm90,emu:sm90,cpu --memory 256KiB"), ("<f2", "--memory 1MiB")] {
+        folder.put("a.npy", npy(descr, "(70, 70)", &a));
+        assert_eq!(folder.gives(&format!("a.npy a.npy --transpose-a {options}"), descr, "(70, 70)", &product), "");
+    }
+    let [printed, _] = folder.run("matmul a.npy a.npy -o c.npy --device cpu,cpu --explain --timeline t.json");
+    assert_eq!(printed.lines().filter(|line| line.starts_with("worker: cpu")).count(), 2, "{printed}");
+    let trace: serde_json::Value = serde_json::from_slice(&folder.get("t.json")).unwrap();
+    assert!(trace["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == "gemm"));
+
+    folder.refuses(&mut folder.command("matmul a.npy a.npy -o c.npy --memory 1KiB"), "12288 bytes are needed");
+    folder.refuses(&mut folder.command("matmul a.npy a.npy -o c.npy --device cpu,abacus"), "no device is named");
+    folder.refuses(&mut folder.command("matmul --random 8 --memory 1GiB"), "one device");
+}
+
+#[test]
+fn solves_positive_definite_systems() {
+    let folder = Folder::new();
+    let solves = |options: &str, descr, shape, x: &[f64]| {
+        assert_eq!(folder.run(&format!("solve a.npy b.npy -o x.npy {options}")), ["", ""]);
+        assert_eq!(folder.get("x.npy"), npy(descr, shape, x), "{options}");
+    };
+    // The factor has ones on and just below the diagonal, so every step is exact.
+    const N: usize = 70;
+    let element = |index: usize| [if index == 0 { 1.0 } else { 2.0 }, 1.0, 0.0][(index / N).abs_diff(index % N).min(2)];
+    let x: Vec<f64> = (0..2 * N).map(|index| (1 + index % 7) as f64).collect();
+    let b: Vec<f64> = (0..2 * N).map(|at| (0..N).map(|k| element(at / 2 * N + k) * x[2 * k + at % 2]).sum()).collect();
+    folder.put("a.npy", npy("<i4", "(70, 70)", &Vec::from_iter((0..N * N).map(element))));
+    folder.put("b.npy", npy("<f2", "(70, 2)", &b));
+    solves("", "<f8", "(70, 2)", &x);
+    solves("--dtype f32 --memory 256KiB --device emu:sm80,emu:sm80", "<f4", "(70, 2)", &x);
+
+    let by_columns = encode("<c8", &[4.0, 0.0, 0.0, 2.0, 0.0, -2.0, 5.0, 0.0]);
+    folder.put("a.npy", npy_with(1, &dictionary("<c8", "True", "(2, 2)"), &by_columns));
+    folder.put("b.npy", npy("<c8", "(2,)", &[6.0, 2.0, 3.0, 7.0]));
+    solves("", "<c8", "(2,)", &[1.0, 1.0, 1.0, 1.0]);
+    folder.put("a.npy", npy("<f2", "(0, 0)", &[])).put("b.npy", npy("<f2", "(0,)", &[]));
+    solves("", "<f4", "(0,)", &[]);
+}
+
+#[test]
+fn refuses_to_solve_any_other_system() {
+    let folder = Folder::new();
+    let refuses = |options: &str, words| {
+        folder.refuses(&mut folder.command(&format!("solve a.npy b.npy -o c.npy {options}")), words)
+    };
+    refuses("", "a.npy is 2x3; it must be a square matrix");
+    folder.put("a.npy", npy("<f4", "(2, 2)", &[1.0, 2.0, 2.0, 1.0]));
+    refuses("", "a.npy is 2x2 and b.npy is 3x2; the right-hand side must have 2 rows");
+    folder.put("b.npy", npy("<f4", "(2,)", &[1.0, 1.0]));
+    refuses("", "a.npy is not positive definite in f32: it fails at column 1, counted from 0");
+    refuses("--dtype f16", "too coarse");
+    for (descr, values, words) in [
+        ("<f4", &[4.0, 1.0, 2.0, 4.0][..], "a.npy is not symmetric: element [1, 0] is 2, and [0, 1] is 1"),
+        ("<f8", &[4.0, f64::NAN, 2.0, 4.0], "a.npy is not positive definite in f64: element [0, 1] is NaN"),
+        ("<c8", &[4.0, 0.0, 0.0, 1.0, 0.0, 1.0, 4.0, 0.0], "a.npy is not Hermitian: element [1, 0] is 0+1i"),
+        ("<c8", &[4.0, 0.0, 0.0, 0.0, 0.0, 0.0, 4.0, 1.0], "element [1, 1] is 4+1i, which is not real"),
+    ] {
+        folder.put("a.npy", npy(descr, "(2, 2)", values));
+        refuses("", words);
+    }
+}

@@ -1,27 +1,28 @@
 //! The product of two arrays in files.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use warpblas::{Element, Handle, Layout, Matrix, MatrixMut, MatrixRef};
+use warpblas::{Device, Element, Handle, Layout, Matrix, MatrixMut, MatrixRef, VectorMut, VectorRef};
 
 use crate::array::{self, Array, Dtype, npy, shape_text};
 use crate::output::{Destination, tell};
 use crate::trial::scalar;
-use crate::{Result, memory};
+use crate::{Result, memory, tiled};
 
 /// An array as one side of a product.
-struct Factor {
-    name: String,
-    array: Array,
+pub struct Factor {
+    pub name: String,
+    pub array: Array,
     /// Of the matrix that is multiplied. A transpose only changes this.
-    layout: Layout,
+    pub layout: Layout,
     transposed: bool,
 }
 
 impl Factor {
     /// As in NumPy, a vector is a row on the left and a column on the right, and is its own transpose.
-    fn open(operand: &OsStr, on_the_left: bool, transposed: bool) -> Result<Self> {
+    pub fn open(operand: &OsStr, on_the_left: bool, transposed: bool) -> Result<Self> {
         let (name, array) = (operand.display().to_string(), Array::open(operand)?);
         let layout = match *array.shape() {
             [len] if on_the_left => Layout::row_major(1, len),
@@ -38,11 +39,27 @@ impl Factor {
         Ok(Self { name, transposed: transposed && array.shape().len() == 2, array, layout })
     }
 
-    fn is_matrix(&self) -> bool {
+    /// The type that was `asked` for, or else the one that NumPy would compute in.
+    pub fn common_type([a, b]: [&Self; 2], asked: Option<Dtype>) -> Result<Dtype> {
+        let promoted = a.array.format().promote(b.array.format());
+        let dtype = asked.unwrap_or(promoted);
+        if promoted.is_complex() && !dtype.is_complex() {
+            return Err(format!("--dtype {dtype} would drop an operand's imaginary parts; use c32 or c64").into());
+        }
+        Ok(dtype)
+    }
+
+    pub fn warn_of_overflow(&self, dtype: Dtype, overflowed: bool) {
+        if overflowed {
+            tell("warning", format_args!("{} holds values too large for {dtype}, which became infinite", self.name));
+        }
+    }
+
+    pub fn is_matrix(&self) -> bool {
         self.array.shape().len() == 2
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let (name, rows, cols) = (&self.name, self.layout.rows(), self.layout.cols());
         match (self.is_matrix(), self.transposed) {
             (false, _) => format!("{name} is a vector of {}", rows * cols),
@@ -71,11 +88,7 @@ impl Product {
             let sizes = format!("the inner sizes, {left} and {right}, must be equal");
             return Err(format!("{} and {}; {sizes}", a.describe(), b.describe()).into());
         }
-        let promoted = a.array.format().promote(b.array.format());
-        let dtype = dtype.unwrap_or(promoted);
-        if promoted.is_complex() && !dtype.is_complex() {
-            return Err(format!("--dtype {dtype} would drop an operand's imaginary parts; use c32 or c64").into());
-        }
+        let dtype = Factor::common_type([a, b], dtype)?;
 
         let sides = [(a, a.layout.rows()), (b, b.layout.cols())];
         let shape: Vec<usize> = sides.iter().filter(|(factor, _)| factor.is_matrix()).map(|(_, size)| *size).collect();
@@ -93,22 +106,28 @@ impl Product {
         self.dtype
     }
 
-    pub fn run<T: Element>(self, blas: &Handle, explain: bool) -> Result<()> {
+    /// On `blas` if there is one and the matrices fit on its device, and else by tiles.
+    pub fn run<T: Element>(self, blas: Option<&Handle>, options: &tiled::Options) -> Result<()> {
         let ([a, b], dtype) = (&self.factors, self.dtype);
         let ((left, left_overflowed), (right, right_overflowed)) = (a.array.elements::<T>()?, b.array.elements::<T>()?);
         let layout = Layout::row_major(a.layout.rows(), b.layout.cols());
         let mut result = memory::zeros::<T>(layout.rows() * layout.cols())?;
-        let factors = [MatrixRef::from_slice(&left, a.layout)?, MatrixRef::from_slice(&right, b.layout)?];
-        multiply(blas, factors, MatrixMut::from_slice(&mut result, layout)?, explain)?;
+        // Kernels need workspace, and the device may have other users.
+        let bytes = (left.len() + right.len() + result.len()) * size_of::<T>();
+        match blas.filter(|blas| blas.device().total_memory().is_none_or(|total| bytes <= total / 2)) {
+            Some(blas) => {
+                let factors = [MatrixRef::from_slice(&left, a.layout)?, MatrixRef::from_slice(&right, b.layout)?];
+                multiply(blas, factors, MatrixMut::from_slice(&mut result, layout)?, options.explain)?;
+            }
+            None => multiply_by_tiles(options, [(&left, a.layout), (&right, b.layout)], (&mut result, layout))?,
+        }
         npy::save(self.destination, &self.shape, &result)?;
 
-        for (Factor { name, array, .. }, overflowed) in [(a, left_overflowed), (b, right_overflowed)] {
+        for (factor @ Factor { name, array, .. }, overflowed) in [(a, left_overflowed), (b, right_overflowed)] {
             if array.format().float().is_none() {
                 tell("note", format_args!("{name} holds {}, and was multiplied as floats, in {dtype}", array.format()));
             }
-            if overflowed {
-                tell("warning", format_args!("{name} holds values too large for {dtype}, which became infinite"));
-            }
+            factor.warn_of_overflow(dtype, overflowed);
         }
         if dtype == Dtype::Bf16 {
             tell("note", ".npy has no bf16, so the result is saved as f32");
@@ -138,4 +157,32 @@ fn multiply<T: Element>(
     let mut product = Matrix::zeros(blas, c.cols(), c.rows())?.into_transpose();
     gemm(a.view(), b.view(), product.view_mut())?;
     Ok(blas.download(&product, c)?)
+}
+
+/// The 16-bit types are widened first, as their sums must be kept in `f32` from one tile to the next.
+fn multiply_by_tiles<T: Element>(
+    options: &tiled::Options,
+    [(a, a_layout), (b, b_layout)]: [(&[T], Layout); 2],
+    (c, c_layout): (&mut [T], Layout),
+) -> Result<()> {
+    let (cpu, is_narrow) = (Handle::new(&Device::cpu())?, size_of::<T>() < size_of::<T::Scalar>());
+    let widen = |elements| -> Result<Cow<'_, [T::Scalar]>> {
+        if !is_narrow {
+            return Ok(bytemuck::cast_slice::<T, _>(elements).into());
+        }
+        let mut wide = memory::zeros(elements.len())?;
+        cpu.convert(VectorRef::from_slice(elements), VectorMut::from_slice(&mut wide))?;
+        Ok(wide.into())
+    };
+    let (a, b, mut sums) = (widen(a)?, widen(b)?, memory::zeros(if is_narrow { c.len() } else { 0 })?);
+    let (a, b) = (MatrixRef::from_slice(&a, a_layout)?, MatrixRef::from_slice(&b, b_layout)?);
+    let product = MatrixMut::from_slice(if is_narrow { &mut sums } else { bytemuck::cast_slice_mut(c) }, c_layout)?;
+    let [one, zero] = [1.0, 0.0].map(scalar::<T>);
+    options.run(
+        |scope| {
+            scope.gemm(one, scope.input("A", a)?, scope.input("B", b)?, zero, scope.output("the product", product)?)
+        },
+        |_| None,
+    )?;
+    Ok(if is_narrow { cpu.convert(VectorRef::from_slice(&sums), VectorMut::from_slice(c)) } else { Ok(()) }?)
 }

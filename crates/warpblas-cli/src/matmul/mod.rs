@@ -8,12 +8,13 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use warpblas::{Complex, Element, Engine, Handle, MathMode, Stream, bf16, f16};
+use warpblas::{Complex, Element, Handle, Stream, bf16, f16};
 
+pub use self::files::Factor;
 use self::files::Product;
-use crate::Result;
 use crate::array::Dtype;
 use crate::output::say;
+use crate::{Result, tiled};
 
 #[derive(clap::Args)]
 #[command(
@@ -35,24 +36,14 @@ pub struct Args {
     /// The type to multiply in; c32 is two f32 [default: as NumPy promotes; f32 for --random]
     #[arg(long)]
     dtype: Option<Dtype>,
-    /// cpu, cuda, cuda:N, emu:sm80 or emu:sm90 [default: WARPBLAS_DEVICE, or else a GPU if there is one]
-    #[arg(long)]
-    device: Option<String>,
-    /// auto, native or cublas
-    #[arg(long, default_value_t)]
-    engine: Engine,
-    /// default, pedantic (no tensor cores) or fast (may round f32 to TF32)
-    #[arg(long, value_name = "MODE", default_value = "default", value_parser = crate::trial::case::math_mode)]
-    math: MathMode,
     /// Use the transpose of A
     #[arg(long)]
     transpose_a: bool,
     /// Use the transpose of B
     #[arg(long)]
     transpose_b: bool,
-    /// Print the device, the engine and the kernels
-    #[arg(long)]
-    explain: bool,
+    #[command(flatten)]
+    options: tiled::Options,
 }
 
 enum Job {
@@ -70,8 +61,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         _ => unreachable!("the parser requires both operands and the output"),
     };
-    let blas = Handle::on_stream(Stream::new(&crate::open_device(args.device.as_deref())?)?, args.engine)?;
-    let blas = blas.with_math_mode(args.math);
     let run = match dtype {
         Dtype::F16 => Job::run::<f16>,
         Dtype::Bf16 => Job::run::<bf16>,
@@ -80,14 +69,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Dtype::C32 => Job::run::<Complex<f32>>,
         Dtype::C64 => Job::run::<Complex<f64>>,
     };
-    run(job, &blas, &args).map(|()| ExitCode::SUCCESS)
+    run(job, &args).map(|()| ExitCode::SUCCESS)
 }
 
 impl Job {
-    fn run<T: Element>(self, blas: &Handle, args: &Args) -> Result<()> {
+    fn run<T: Element>(self, args: &Args) -> Result<()> {
+        let options = &args.options;
+        let open = || -> Result<Handle> {
+            let blas = Handle::on_stream(Stream::new(&crate::open_device(options.devices())?)?, options.engine)?;
+            Ok(blas.with_math_mode(options.math))
+        };
         match self {
-            Self::Files(product) => product.run::<T>(blas, args.explain),
-            Self::Random(n) => random::run::<T>(blas, n, args.transposed(), args.explain),
+            Self::Files(product) => product.run::<T>((!options.need_tiles()).then(open).transpose()?.as_ref(), options),
+            Self::Random(_) if options.need_tiles() => {
+                Err("--random keeps its matrices on one device, and takes no list, --memory or --timeline".into())
+            }
+            Self::Random(n) => random::run::<T>(&open()?, n, args.transposed(), options.explain),
         }
     }
 }

@@ -1,0 +1,119 @@
+//! Running by tiles, for `matmul` and `solve`.
+
+use std::path::PathBuf;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use warpblas::tiles::{Runtime, Scope};
+use warpblas::{Engine, ErrorKind, MathMode};
+
+use crate::Result;
+use crate::output::{Destination, duration, say};
+
+/// The options that say where and how to compute.
+#[derive(clap::Args)]
+pub struct Options {
+    /// cpu, cuda, cuda:N, emu:sm80 or emu:sm90, or a list such as cuda:0,cuda:1 [default: WARPBLAS_DEVICE, or else a GPU if there is one, and by tiles all of them]
+    #[arg(long)]
+    device: Option<String>,
+    /// The most memory to use on each device, such as 4GiB; the matrices may be larger
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<usize>,
+    /// auto, native or cublas
+    #[arg(long, default_value_t)]
+    pub engine: Engine,
+    /// default, pedantic (no tensor cores) or fast (may round f32 to TF32)
+    #[arg(long, value_name = "MODE", default_value = "default", value_parser = crate::trial::case::math_mode)]
+    pub math: MathMode,
+    /// Work by tiles, and save when each task and copy ran, for ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
+    /// Print the devices, and the kernels or the tiles' traffic
+    #[arg(long)]
+    pub explain: bool,
+}
+
+impl Options {
+    /// The name or the list that was given.
+    pub fn devices(&self) -> Option<&str> {
+        self.device.as_deref()
+    }
+
+    /// Whether they ask for something that only the tile runtime does.
+    pub fn need_tiles(&self) -> bool {
+        let names = self.device.clone().or_else(|| std::env::var("WARPBLAS_DEVICE").ok());
+        self.memory.is_some() || self.timeline.is_some() || names.is_some_and(|names| names.contains(','))
+    }
+
+    /// Runs a scope, with a progress bar if standard error is a terminal. `reword` may explain a failure better.
+    pub fn run<'env>(
+        &self,
+        calls: impl FnOnce(&Scope<'env>) -> warpblas::Result<()>,
+        reword: impl FnOnce(ErrorKind) -> Option<String>,
+    ) -> Result<()> {
+        const STEPS: u64 = 1000;
+        let timeline = self.timeline.as_deref().map(Destination::new).transpose()?;
+        let runtime = self.devices().map_or_else(Runtime::new, Runtime::open)?;
+        if self.engine == Engine::Cublas && runtime.devices().iter().all(warpblas::Device::is_cpu) {
+            return Err("cuBLAS does not run on the CPU".into());
+        }
+        let runtime = self.memory.into_iter().fold(runtime, Runtime::with_memory);
+        let runtime = if timeline.is_some() { runtime.with_timeline() } else { runtime };
+        let bar = ProgressBar::new(STEPS).with_style(ProgressStyle::with_template("{bar:40} {percent}% {elapsed}")?);
+        let shown = bar.clone();
+        let runtime = (runtime.with_engine(self.engine).with_math_mode(self.math))
+            .with_progress(move |progress| shown.set_position((progress.fraction() * STEPS as f64) as u64));
+        bar.tick();
+        let outcome = runtime.scope(calls);
+        bar.finish_and_clear();
+        let report = outcome.map_err(|error| reword(error.kind()).unwrap_or(error.to_string()))?;
+
+        if let Some(timeline) = timeline {
+            let mut json = Vec::new();
+            report.write_timeline(&mut json)?;
+            timeline.write(&[&json])?;
+        }
+        if !self.explain {
+            return Ok(());
+        }
+        say(format_args!("tile size: {}\ntime: {}", runtime.tile_size(), duration(report.elapsed().as_secs_f64())))?;
+        report.workers().try_for_each(|(device, counts)| {
+            say(format_args!(
+                "worker: {device} ({}), {} tasks, {} bytes up, {} down, {} cache hits, {} misses, at most {} bytes held",
+                device.model(),
+                counts.tasks,
+                counts.bytes_uploaded,
+                counts.bytes_downloaded,
+                counts.cache_hits,
+                counts.cache_misses,
+                counts.peak_bytes,
+            ))
+        })
+    }
+}
+
+/// Bytes, or a number with a unit: `4GiB`, `4G` and `4096MiB` are the same, and `4GB` is 4000000000.
+fn size(text: &str) -> Result<usize, String> {
+    let (number, unit) =
+        text.split_at(text.find(|letter: char| !letter.is_ascii_digit() && letter != '.').unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_lowercase();
+    let scale = match unit.as_bytes() {
+        [] | b"b" => Some(1.0),
+        [prefix, rest @ ..] => b"kmgt".iter().position(|own| own == prefix).and_then(|index| match rest {
+            [] | b"ib" => Some(1024f64.powi(index as i32 + 1)),
+            b"b" => Some(1000f64.powi(index as i32 + 1)),
+            _ => None,
+        }),
+    };
+    let bytes = number.parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
+    bytes.map(|bytes| bytes as usize).ok_or_else(|| "a size is a number and a unit, such as 512MiB or 4GiB".into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_have_binary_and_decimal_units() {
+        let sizes = ["4GiB", "4g", "4096 MiB", "1.5kB", "77", "77B"].map(|text| super::size(text).ok());
+        assert_eq!(sizes, [4 << 30, 4 << 30, 4 << 30, 1500, 77, 77].map(Some));
+        assert!(["", "GiB", "-1", "4X", "4Gb/s", "1.2.3", "nan"].into_iter().all(|text| super::size(text).is_err()));
+    }
+}
