@@ -6,11 +6,18 @@ use std::sync::Arc;
 use warpblas_driver::emulated::{Config, Emulated};
 pub use {warpblas_driver as driver, warpblas_kernels as kernels};
 
+pub use crate::tiles::offload::{Offload, Rule, Workload};
 use crate::{Device, Handle, Result};
 
 /// A handle that takes views of host memory on a GPU: each call copies them in and its outputs back.
 pub fn accepting_host_memory(mut handle: Handle) -> Handle {
     handle.stages_host_memory = true;
+    handle
+}
+
+/// A handle that offers its calls on borrowed host memory to `offload` first.
+pub fn offloading(mut handle: Handle, offload: &'static Offload) -> Handle {
+    handle.detour = Some(offload);
     handle
 }
 

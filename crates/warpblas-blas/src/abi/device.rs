@@ -4,9 +4,10 @@ use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use warpblas::internal::{Offload, accepting_host_memory, offloading};
 use warpblas::{Device, Handle};
 
-use super::end_program;
+use super::{end_program, offload};
 
 /// Set in a child that was forked after its parent opened a GPU.
 static GPU_LEFT_BEHIND: AtomicBool = AtomicBool::new(false);
@@ -18,12 +19,15 @@ struct Caller {
 
 impl Caller {
     fn new() -> Self {
-        static DEVICE: OnceLock<Result<Device, String>> = OnceLock::new();
+        static DEVICE: OnceLock<Result<(Device, Option<Offload>), String>> = OnceLock::new();
         // The program ends outside the lock, as its exit handlers may call BLAS again.
-        let device = DEVICE.get_or_init(open).as_ref().unwrap_or_else(|reason| end_program(reason));
+        let (device, offload) = DEVICE.get_or_init(open).as_ref().unwrap_or_else(|reason| end_program(reason));
         let blas =
             Handle::new(device).unwrap_or_else(|error| end_program(format_args!("cannot use {device}: {error}")));
-        Self { blas: ManuallyDrop::new(warpblas::internal::accepting_host_memory(blas)), host: Device::cpu() }
+        Self {
+            blas: ManuallyDrop::new(offload.iter().fold(accepting_host_memory(blas), offloading)),
+            host: Device::cpu(),
+        }
     }
 }
 
@@ -36,9 +40,12 @@ impl Drop for Caller {
     }
 }
 
-fn open() -> Result<Device, String> {
+/// The device that calls run on, and what takes the large ones from it.
+fn open() -> Result<(Device, Option<Offload>), String> {
     let name = std::env::var_os("WARPBLAS_DEVICE").filter(|name| !name.is_empty());
-    let name = name.as_ref().map_or("cpu".into(), |name| name.to_string_lossy());
+    let Some(name) = name.as_ref().map(|name| name.to_string_lossy()) else {
+        return Ok((Device::cpu(), Some(Offload::new(offload::beside_the_cpu()))));
+    };
     extern "C" fn leave_gpu_behind() {
         GPU_LEFT_BEHIND.store(true, Ordering::Relaxed);
     }
@@ -46,7 +53,8 @@ fn open() -> Result<Device, String> {
     if name != "cpu" && unsafe { libc::pthread_atfork(None, None, Some(leave_gpu_behind)) } != 0 {
         return Err("there is no memory to register a fork handler".into());
     }
-    Device::open(&name).map_err(|error| format!("WARPBLAS_DEVICE={name}: {error}"))
+    let device = Device::open(&name).map_err(|error| format!("WARPBLAS_DEVICE={name}: {error}"))?;
+    Ok((device.clone(), (!device.is_cpu()).then(|| Offload::new(offload::on(device)))))
 }
 
 /// Calls `body` with a handle that takes host memory, and with the device that such memory belongs to.

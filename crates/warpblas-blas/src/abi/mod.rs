@@ -2,6 +2,7 @@
 
 mod device;
 mod interface;
+mod offload;
 mod symbols;
 mod xerbla;
 

@@ -25,7 +25,10 @@ impl Handle {
         for access in accesses.iter().filter(|access| !(staged && access.is_operand)) {
             self.device().require_same(access.name, access.source.device())?;
         }
+        let detour = self.detour.filter(|_| matches!(self.mode, Mode::Run) && accesses.iter().all(on_host));
         let dispatch = |op: &Op| match gpu {
+            // SAFETY: the views behind the op are borrowed for this call.
+            _ if let Some(outcome) = detour.and_then(|detour| unsafe { detour.run(routine, op) }) => outcome,
             None => self.run_on_cpu(routine, op, accesses),
             Some(gpu) if staged => self.run_staged(routine, *op, gpu, accesses),
             Some(gpu) => self.run_on_gpu(routine, op, gpu, accesses),

@@ -46,6 +46,17 @@ pub struct Handle {
     /// What each plan starts from. Only tests change it.
     pub(crate) resources: Resources<'static>,
     pub(crate) stages_host_memory: bool,
+    pub(crate) detour: Option<&'static dyn Detour>,
+}
+
+/// Another way to run operations on borrowed host memory. As a trait, it is linked only into programs that have one.
+pub(crate) trait Detour: Sync {
+    /// `None` leaves `op` to the handle.
+    ///
+    /// # Safety
+    ///
+    /// The operands are valid for `op`, and free of races, until this returns.
+    unsafe fn run(&self, routine: &'static str, op: &warpblas_core::Op) -> Option<Result<()>>;
 }
 
 /// What becomes of a call.
@@ -77,6 +88,7 @@ impl Handle {
             mode: Mode::Run,
             resources: Resources::default(),
             stages_host_memory: false,
+            detour: None,
         })
     }
 

@@ -101,6 +101,8 @@ pub(super) struct Board {
     pub finished_cost: f64,
     /// The first one. No step starts after it.
     pub failure: Option<Failure>,
+    /// Whether a copy to some home has started.
+    pub has_stored: bool,
     is_closed: bool,
     spans: Option<Vec<Span>>,
 }
@@ -151,6 +153,7 @@ impl Executor {
             loads: vec![Load::default(); workers.len()],
             finished_cost: 0.0,
             failure: None,
+            has_stored: false,
             is_closed: false,
             spans: keeps_timeline.then(Vec::new),
         };
@@ -254,6 +257,7 @@ impl Shared {
             let step = &mut board.steps.get_mut(&id).expect("a step stays until it has finished").step;
             let (job, worker, tile) = (step.job.take(), step.worker, step.tile);
             let (name, kind) = (job.name(), job.queue());
+            board.has_stored |= matches!(&job, Job::Transfer(transfer) if !transfer.is_load);
             drop(board);
 
             let start = self.start.elapsed();

@@ -31,6 +31,7 @@ mod cache;
 mod executor;
 mod home;
 mod lane;
+pub(crate) mod offload;
 mod planner;
 mod report;
 mod routines;

@@ -125,6 +125,11 @@ impl Planner {
         self.wait_until(Board::is_idle).is_some()
     }
 
+    /// Whether any output may have changed. After a failure, the answer is final.
+    pub fn has_stored(&self) -> bool {
+        self.executor.wait_for(|board| Some(board.has_stored))
+    }
+
     pub fn finish(mut self) -> Result<Report> {
         if self.drain() {
             self.report(self.reported.total);

@@ -220,6 +220,35 @@ impl<'env> Scope<'env> {
         Ok(())
     }
 
+    /// Lends the operands of a valid operation, and submits it. The output comes last.
+    ///
+    /// # Safety
+    ///
+    /// They are host memory that is valid for the operation, and free of races, until the scope ends.
+    pub(super) unsafe fn submit_on_host(
+        &self,
+        routine: &'static str,
+        action: Action,
+        operands: &[Operand],
+    ) -> Result<()> {
+        let mut arguments: SmallVec<[Argument; 3]> = SmallVec::new();
+        for (index, &operand) in operands.iter().enumerate() {
+            let is_output = index + 1 == operands.len();
+            let name = if is_output { "the output" } else { "an input" };
+            // syrk names its input twice.
+            let block = match [operands[0].t(), operands[0].t().conj()].iter().position(|twin| *twin == operand) {
+                Some(twin) if index == 1 && !is_output => [arguments[0].block.t(), arguments[0].block.t().conj()][twin],
+                _ => self.lend(name, View { operand, source: Source::Host }, is_output)?,
+            };
+            arguments.push(Argument { name, block, scope: self.id() });
+        }
+        self.submit(routine, action, &arguments)
+    }
+
+    pub(super) fn has_stored(&self) -> bool {
+        self.planner.borrow().has_stored()
+    }
+
     fn add_task(
         &self,
         name: &'static str,

@@ -30,7 +30,7 @@ pub(super) enum Action {
 }
 
 impl Action {
-    fn reads_output(self) -> bool {
+    pub fn reads_output(self) -> bool {
         match self {
             Self::Product { beta, .. } | Self::Rescale { beta } => beta != Coefficient::ZERO,
             Self::Copy => false,
@@ -39,7 +39,7 @@ impl Action {
     }
 
     /// Real floating-point operations, on operands of these shapes.
-    fn operations(self, first: &Operand, output: &Operand) -> f64 {
+    pub fn operations(self, first: &Operand, output: &Operand) -> f64 {
         let stored = output.rows as f64 * output.cols as f64 * if output.structure.is_general() { 1.0 } else { 0.5 };
         let each = match self {
             Self::Product { symmetrized, .. } => first.cols * if symmetrized { 4 } else { 2 },

@@ -5,6 +5,7 @@ mod failures;
 mod graphs;
 mod handles;
 mod interop;
+mod offload;
 mod ordering;
 mod pool;
 mod rig;

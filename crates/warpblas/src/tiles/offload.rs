@@ -1,0 +1,138 @@
+//! Sends a handle's large level 3 calls on host memory through a runtime, for the C library.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use warpblas_core::{Coefficient, DType, Op, Operand};
+
+use super::Runtime;
+use super::home::bytes_of;
+use super::task::Action;
+use crate::handle::Detour;
+use crate::{Device, ErrorKind, Result};
+
+/// What a call has to compute and to move.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    /// Real floating-point operations.
+    pub operations: f64,
+    /// Whether they are in `f64`.
+    pub is_double: bool,
+    /// Of the operands, with an output that is read counted twice.
+    pub bytes: f64,
+}
+
+/// When the runtime is worth using.
+pub struct Rule {
+    /// The seconds that it would save on a call. There are no devices until it has been opened.
+    pub saving: fn(&Workload, &[Device]) -> f64,
+    /// It is opened once calls could have saved this many seconds in all.
+    pub opening: f64,
+    /// Opens it.
+    pub open: Box<dyn Fn() -> Result<Runtime> + Send + Sync>,
+}
+
+enum State {
+    Closed,
+    Open(Runtime),
+    Unusable,
+}
+
+/// A [`Rule`], and what has come of it so far. A call that the runtime cannot take stays with its handle.
+pub struct Offload {
+    rule: Rule,
+    forgone_nanoseconds: AtomicU64,
+    /// The process that may use `state`. A forked child has none of the driver's threads, and may find the lock held.
+    owner: AtomicU32,
+    /// Held during a call: calls from several threads would only share the bus.
+    state: Mutex<State>,
+}
+
+impl Offload {
+    /// It opens nothing yet.
+    pub fn new(rule: Rule) -> Self {
+        Self {
+            rule,
+            forgone_nanoseconds: AtomicU64::new(0),
+            owner: AtomicU32::new(0),
+            state: Mutex::new(State::Closed),
+        }
+    }
+
+    fn is_due(&self, workload: &Workload) -> bool {
+        let saving = (self.rule.saving)(workload, &[]);
+        if saving <= 0.0 {
+            return false;
+        }
+        let forgone =
+            self.forgone_nanoseconds.fetch_add((saving * 1e9) as u64, Ordering::Relaxed) as f64 / 1e9 + saving;
+        let is_owner = |id| {
+            self.owner
+                .compare_exchange(0, id, Ordering::AcqRel, Ordering::Acquire)
+                .err()
+                .is_none_or(|owner| owner == id)
+        };
+        forgone >= self.rule.opening && is_owner(std::process::id())
+    }
+}
+
+impl Detour for Offload {
+    unsafe fn run(&self, routine: &'static str, op: &Op) -> Option<Result<()>> {
+        let (action, operands) = level_3(op)?;
+        let (first, output) = (&operands[0], &operands[operands.len() - 1]);
+        let stored = |operand: &Operand| bytes_of(operand) as f64 * if operand.is_general() { 1.0 } else { 0.5 };
+        let workload = Workload {
+            operations: action.operations(first, output),
+            is_double: output.dtype.real() == DType::F64,
+            bytes: operands.iter().chain(action.reads_output().then_some(output)).map(stored).sum(),
+        };
+        if !self.is_due(&workload) {
+            return None;
+        }
+
+        let mut state = self.state.lock();
+        if let State::Closed = *state {
+            let on_gpus = (self.rule.open)().ok().filter(|runtime| !runtime.devices().iter().any(Device::is_cpu));
+            *state = on_gpus.map_or(State::Unusable, State::Open);
+        }
+        let State::Open(runtime) = &*state else { return None };
+        if (self.rule.saving)(&workload, &runtime.devices()) <= 0.0 {
+            return None;
+        }
+        let mut has_stored = false;
+        let outcome = runtime.scope(|scope| {
+            // SAFETY: the caller's promise lasts until this returns, which is after the scope.
+            unsafe { scope.submit_on_host(routine, action, &operands) }?;
+            scope.wait().inspect_err(|_| has_stored = scope.has_stored())
+        });
+        let Err(error) = outcome else { return Some(Ok(())) };
+        if error.kind() != ErrorKind::OutOfMemory {
+            *state = State::Unusable;
+        }
+        // The handle can still do the work, unless values that it needs have been replaced.
+        (has_stored && action.reads_output()).then_some(Err(error))
+    }
+}
+
+/// What the runtime calls `op`, if it is a product or a solve of whole matrices with its scalars on the host.
+#[inline]
+fn level_3(op: &Op) -> Option<(Action, SmallVec<[Operand; 3]>)> {
+    /// Spares small calls all further thought.
+    const FEWEST_ROWS: usize = 32;
+    let is_large = |out: &Operand, count| count == 1 && out.rows.min(out.cols) >= FEWEST_ROWS && !out.dtype.is_half();
+    let (action, scalars, operands): (_, _, SmallVec<_>) = match *op {
+        Op::Product(warpblas_core::Product { alpha, a, b, beta, c, symmetrized, count, .. }) if is_large(&c, count) => {
+            (Action::Product { alpha, beta, symmetrized }, [alpha, beta], [a, b, c].into())
+        }
+        Op::TriangularProduct(warpblas_core::Triangular { alpha, a, b, count, .. }) if is_large(&b, count) => {
+            (Action::Multiply { alpha }, [alpha; 2], SmallVec::from_slice(&[a, b]))
+        }
+        Op::Solve(warpblas_core::Triangular { alpha, a, b, count, .. }) if is_large(&b, count) => {
+            (Action::Solve { alpha }, [alpha; 2], SmallVec::from_slice(&[a, b]))
+        }
+        _ => return None,
+    };
+    let is_plain = operands[0].cols > 1 && scalars.iter().all(|scalar| matches!(scalar, Coefficient::Host(_)));
+    is_plain.then_some((action, operands))
+}
