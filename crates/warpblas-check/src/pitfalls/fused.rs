@@ -172,7 +172,8 @@ fn invariant_rows(blas: &Handle) -> Result<(), Failure> {
     let noise = |index: usize| ((index / side * half + index % side % half) as f64).powf(1.5).sin();
     let x = vector::<bf16>(blas, 128 * side, &noise)?;
     // Every other sum cancels, and leaves rounding errors that `bf16` would otherwise hide.
-    let sign = |index: usize| if index / side % 2 == 0 { 1.0 } else { [1.0, -1.0, 0.0][index % side / half] };
+    let sign =
+        |index: usize| if (index / side).is_multiple_of(2) { 1.0 } else { [1.0, -1.0, 0.0][index % side / half] };
     let w = vector::<bf16>(blas, side * side, &|index| noise(index + side * side) * sign(index))?;
     let w = w.view().as_matrix(Layout::row_major(side, side))?;
     let first_rows = |rows: usize| -> Result<Vec<u16>> {

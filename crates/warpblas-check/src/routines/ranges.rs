@@ -96,7 +96,7 @@ fn typed<T: Field>() -> [Case; 4] {
     let ranges = move |context: &Context, dice: &mut Dice| {
         let data = dice.turn(&KINDS);
         // An emulator leaves the side to chance, except for the identity, and tries a third of the complex kinds.
-        if context.emulator.is_some() && gemm.dtype.is_complex() && dice.index % 3 != 0 {
+        if context.emulator.is_some() && gemm.dtype.is_complex() && !dice.index.is_multiple_of(3) {
             return Ok(());
         }
         let sides = if context.emulator.is_none() || data == Identity(1) { 2 } else { 1 };
