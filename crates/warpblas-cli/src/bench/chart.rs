@@ -17,7 +17,7 @@ const HEADING_LINES: usize = 3;
 /// It has a background of its own, so that it can be read even where the page's theme is not the system's.
 const STYLE: &str = "\
 text{font:10px -apple-system,'Segoe UI',Helvetica,Arial,sans-serif;fill:#1f2328}\
-.end{text-anchor:end}.tick{text-anchor:middle}.title{font-size:14px}.title,.head,text.loss{font-weight:600}\
+.end{text-anchor:end}.tick{text-anchor:middle}.title{font-size:14px}.title,.head{font-weight:600}\
 .page{fill:#fff}.grid{stroke:#d8dee4}.one{stroke:#6e7781}.must{stroke:#1f2328;stroke-width:1.5}\
 .win{fill:#3b8bdd}.loss{fill:#d1450f}\
 @media(prefers-color-scheme:dark){text{fill:#e6edf3}.page{fill:#0d1117}.grid{stroke:#2a313a}\
@@ -55,7 +55,7 @@ pub fn svg(results: &Results) -> String {
 <text class="title" x="12" y="22">{title}</text>
 <rect class="win" x="12" y="32" width="18" height="9"/><text x="35" y="40">as fast or faster: {}</text>
 <rect class="loss" x="162" y="32" width="18" height="9"/><text x="185" y="40">slower: {losses}</text>
-<path class="must" d="M272 31v11"/><text x="279" y="40">the ratio that the row must reach</text>
+<path class="must" d="M272 31v11"/><text x="279" y="40">the ratio that the row must reach. The scale is logarithmic, and bars stop at its ends</text>
 {}
 </svg>
 "#,
@@ -104,14 +104,14 @@ fn x_of(ratio: f64) -> f64 {
     ((PLOT[0] + share * (PLOT[1] - PLOT[0])) * 10.0).round() / 10.0
 }
 
-/// A name with cubes as powers, and cut to fit.
+/// A name with cubes as powers, and cut to fit. A product is known by its three sizes.
 fn shortened(name: &str) -> String {
-    const MOST_LETTERS: usize = 40;
+    const MOST_LETTERS: usize = 36;
     let cubed = |word: &str| match word.trim_end_matches(',').split('x').collect::<Vec<_>>()[..] {
         [m, n, k] if m == n && n == k => word.replace(&format!("{m}x{n}x{k}"), &format!("{m}³")),
         _ => word.replace("math=", ""),
     };
-    let name = name.split(' ').map(cubed).collect::<Vec<_>>().join(" ");
+    let name = name.trim_start_matches("gemm ").split(' ').map(cubed).collect::<Vec<_>>().join(" ");
     if name.chars().count() > MOST_LETTERS {
         name.chars().take(MOST_LETTERS - 1).chain(['…']).collect()
     } else {
@@ -142,7 +142,7 @@ mod tests {
         let svg = svg(&results);
         // The legend has a bar of each kind.
         assert_eq!(svg.matches(r#"<rect class="win""#).count(), results.rows.len());
-        assert!(svg.contains(r#"loss" x="222" y="27">gemm bf16 NN 4096³</text>"#) && svg.contains("&lt;a card&gt;"));
+        assert!(svg.contains(r#"loss" x="222" y="27">bf16 NN 4096³</text>"#) && svg.contains("&lt;a card&gt;"));
         assert!((x_of(2.0) - x_of(1.0) - (x_of(1.0) - x_of(0.5))).abs() < 0.2);
     }
 }
