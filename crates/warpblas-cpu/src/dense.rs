@@ -48,13 +48,13 @@ pub unsafe fn for_panels<S: Number>(
         return panels.try_for_each(|(along, cols)| visit(&b.block(along.clone(), cols.clone()), along, cols));
     }
     // A gap keeps neighbouring columns out of the same sets of the cache.
-    let lead = depth + 8;
+    let (lead, stored) = (depth + 8, Operand { conjugate: false, ..*b });
     scratch::with_bytes(lead * width * size_of::<S>(), &mut |address| {
         panels.try_for_each(|(along, cols)| {
             let copy = Operand::strided(address, S::DTYPE, [along.len(), cols.len()], [1, lead as isize]);
             // SAFETY: the caller's promise, and the scratch holds the largest panel.
-            unsafe { map::copy::<S>(&copy, &b.block(along.clone(), cols.clone()), Threads::Caller) }?;
-            visit(&copy, along, cols)
+            unsafe { map::copy::<S>(&copy, &stored.block(along.clone(), cols.clone()), Threads::Caller) }?;
+            visit(&Operand { conjugate: b.conjugate, ..copy }, along, cols)
         })
     })
 }

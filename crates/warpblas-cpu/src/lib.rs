@@ -18,6 +18,7 @@ mod line;
 mod map;
 mod matmul;
 mod matvec;
+mod mirrored;
 mod number;
 mod pool;
 mod product;

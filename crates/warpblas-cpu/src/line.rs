@@ -285,6 +285,94 @@ pub unsafe fn add_multiples<const LINES: usize, T: Stored>(
     }
 }
 
+/// [`add_multiples`], and in the same pass the sum of `x y` for each line, which is conjugated if `conjugates`.
+/// All are contiguous.
+#[inline(always)]
+pub unsafe fn add_multiples_and_dots<const LINES: usize, S: Number>(
+    sum: Line<S>,
+    xs: [Line<S>; LINES],
+    factors: [S; LINES],
+    y: Line<S>,
+    conjugates: bool,
+) -> [S; LINES] {
+    #[inline(always)]
+    unsafe fn in_lanes<const LINES: usize, const LANES: usize, S: Number>(
+        (sum, xs, factors, y): (Line<S>, [Line<S>; LINES], [S; LINES], Line<S>),
+        conjugates: bool,
+    ) -> [S; LINES] {
+        let (chunks, mut runs) = (sum.len / LANES, [[S::ZERO; LANES]; LINES]);
+        // SAFETY: every index is below the length, which the caller promises for all the lines.
+        unsafe {
+            for chunk in 0..chunks {
+                let at = opaque(chunk).wrapping_mul(LANES);
+                let (mut sums, y): ([S; LANES], [S; LANES]) = (load(sum.packed_at(at)), load(y.packed_at(at)));
+                for line in 0..LINES {
+                    let x: [S; LANES] = load(xs[line].packed_at(at));
+                    for lane in 0..LANES {
+                        let x = xs[0].value(x[lane]);
+                        sums[lane] += x * factors[line];
+                        runs[line][lane] += x.conj_if(conjugates) * y[lane];
+                    }
+                }
+                store(sum.packed_at(at), sums);
+            }
+            let mut dots = std::hint::black_box(runs).map(|lanes| lanes.into_iter().fold(S::ZERO, |a, b| a + b));
+            for index in chunks * LANES..sum.len {
+                for line in 0..LINES {
+                    let x = xs[line].get(index);
+                    sum.set(index, sum.load(index) + x * factors[line]);
+                    dots[line] += x.conj_if(conjugates) * y.load(index);
+                }
+            }
+            dots
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        // As many lanes as keep the sums in registers.
+        match size_of::<S>() {
+            ..=4 => in_lanes::<LINES, 8, S>((sum, xs, factors, y), conjugates),
+            ..=8 => in_lanes::<LINES, 4, S>((sum, xs, factors, y), conjugates),
+            _ => in_lanes::<LINES, 2, S>((sum, xs, factors, y), conjugates),
+        }
+    }
+}
+
+/// Copies a matrix whose rows are contiguous to one whose columns are, in squares that stay in registers.
+pub unsafe fn transpose<T: Stored>(out: &Operand, x: &Operand) {
+    /// Columns of a strip, whose lines of `out` stay in the cache from one square to the next.
+    const STRIP: usize = 64;
+    const SIDE: usize = 4;
+    let (rows, cols) = (out.rows / SIDE * SIDE, out.cols / SIDE * SIDE);
+    let [out_step, x_step] =
+        [out.col_stride, x.row_stride].map(|stride| stride.wrapping_mul(size_of::<T>() as isize) as u64);
+    let at = |base: u64, step: u64, line: usize, index: usize| {
+        base.wrapping_add(step.wrapping_mul(line as u64)).wrapping_add((index * size_of::<T>()) as u64)
+    };
+    let (to, from) = (out.address, x.address);
+    vectorized(
+        #[inline(always)]
+        // SAFETY: the caller's promise, and every place is within the shape.
+        || unsafe {
+            for strip in (0..cols).step_by(STRIP) {
+                for i in (0..rows).step_by(SIDE) {
+                    for j in (strip..cols.min(strip + STRIP)).step_by(SIDE).map(opaque) {
+                        let square: [[T; SIDE]; SIDE] = std::array::from_fn(|row| load(at(from, x_step, i + row, j)));
+                        for col in 0..SIDE {
+                            store(at(to, out_step, j + col, i), square.each_ref().map(|row| row[col]));
+                        }
+                    }
+                }
+            }
+            for j in if rows == out.rows { cols } else { 0 }..out.cols {
+                for i in if j < cols { rows } else { 0 }..out.rows {
+                    store(at(to, out_step, j, i), load::<T>(at(from, x_step, i, j)));
+                }
+            }
+        },
+    );
+}
+
 /// The number of a chunk, hidden from the compiler: it would vectorise across chunks, by gathering,
 /// instead of within them.
 #[inline(always)]

@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 use warpblas_core::{DType, Element, Formula, Mirror, Operand, Result};
 
-use crate::line::{Line, address_of, around, intersection, vectorized, zip};
+use crate::line::{Line, address_of, around, intersection, transpose, vectorized, zip};
 use crate::number::{Factor, Number, Stored, load, store};
 use crate::pool::{self, Threads};
 
@@ -40,6 +40,13 @@ pub unsafe fn copy<T: Stored>(out: &Operand, x: &Operand, threads: Threads) -> R
             same if same == T::DTYPE && x.conjugate && T::COMPLEX => {
                 apply::<T, T, T>([out, x, x], threads, |x, _| T::narrow(x.widen().conj_if(true)))
             }
+            same if same == T::DTYPE && transposes(out, x) => {
+                pool::for_ranges(threads.worth(out.rows * out.cols), out.cols, |cols| {
+                    transpose::<T>(&out.block(0..out.rows, cols.clone()), &x.block(0..x.rows, cols));
+                    Ok(())
+                })
+            }
+            same if same == T::DTYPE && transposes(x, out) => copy::<T>(&out.t(), &x.t(), threads),
             same if same == T::DTYPE => apply::<T, T, T>([out, x, x], threads, |x, _| x),
             DType::F16 => convert::<T, f16>(out, x, threads),
             DType::BF16 => convert::<T, bf16>(out, x, threads),
@@ -50,6 +57,12 @@ pub unsafe fn copy<T: Stored>(out: &Operand, x: &Operand, threads: Threads) -> R
             other => unreachable!("{other} never becomes {}", T::DTYPE),
         }
     }
+}
+
+/// Whether both are whole matrices, the first of contiguous columns and the second of contiguous rows.
+fn transposes(first: &Operand, second: &Operand) -> bool {
+    let are_whole = first.is_general() && second.is_general() && first.rows.min(first.cols) > 1;
+    are_whole && first.row_stride == 1 && second.col_stride == 1
 }
 
 #[inline(always)]
@@ -102,6 +115,15 @@ unsafe fn combine<T: Stored>(
             }),
             (true, false) => scale::<T>(out, beta, y, threads),
             (false, true) => scale::<T>(out, alpha, x, threads),
+            // Complex axpy has loops of its own, which need no masks and so vectorise.
+            (false, false) if T::COMPLEX && !conj_x && !conj_y && beta.value == T::Wide::ONE => {
+                let (operands, real) = ([out, x, y], alpha.value.re());
+                if alpha.value == alpha.value.real_part() {
+                    apply::<T, T, T>(operands, threads, move |x, y| T::narrow(x.widen().scaled(real) + y.widen()))
+                } else {
+                    apply::<T, T, T>(operands, threads, move |x, y| T::narrow(x.widen() * alpha.value + y.widen()))
+                }
+            }
             (false, false) => apply::<T, T, T>([out, x, y], threads, move |x, y| {
                 T::narrow(alpha.times(x.widen().conj_if(conj_x)) + beta.times(y.widen().conj_if(conj_y)))
             }),

@@ -7,10 +7,10 @@ use warpblas_core::{Mirror, Operand, Result, Storable, Structure};
 use crate::line::{Line, add_multiples, around, dot, dots, element, exchange, intersection, vectorized, zip};
 use crate::number::{Factor, Number, Stored};
 use crate::pool::{self, Threads};
-use crate::{map, scratch};
+use crate::{map, mirrored, scratch};
 
 /// Lines of the matrix that are read together.
-const GROUP: usize = 4;
+pub const GROUP: usize = 4;
 /// The most terms of a row that are summed plainly, if they go one by one into a single sum.
 const COLUMN_PANEL: usize = 512;
 /// The same if rows are read along their length: they are summed in lanes, and short reads are slow.
@@ -24,6 +24,10 @@ pub unsafe fn product<T: Stored>(
     beta: Factor<T::Wide>,
     threads: Threads,
 ) -> Result<()> {
+    if let Some(a) = mirrored::as_columns(a).filter(|_| !T::DTYPE.is_half()) {
+        // SAFETY: the caller's promise, and `T::Wide` is `T`.
+        return unsafe { mirrored::times_vector(y, alpha, [&a, x], beta, threads) };
+    }
     let band = (a.structure.below + 1).saturating_add(a.structure.above);
     let workers = threads.worth(a.rows.saturating_mul(a.cols.min(band)));
     let x = Line::<T>::vector(x);
@@ -147,7 +151,7 @@ unsafe fn add_stored<T: Stored>(
 /// Visits the stored elements of a block once: the rows that [`GROUP`] neighbouring columns have in
 /// common by `group`, with the first of them, and what is left over by `single`.
 #[inline(always)]
-fn for_groups(
+pub fn for_groups(
     a: &Operand,
     [rows, cols]: [Range<usize>; 2],
     skip_diagonal: bool,

@@ -118,15 +118,21 @@ fn for_tiles(c: &Operand, depth: usize, most: usize, threads: Threads, tile: &Ti
         return tile(0..c.rows, 0..c.cols);
     }
     // Each tile packs its own rows of a and columns of b, so they are few and as square as can be.
-    // Those of a triangle differ in cost, and only more of them even that out.
-    let tiles = if c.is_general() { workers } else { 8 * workers };
-    let divisors = (1..=tiles).filter(|down| tiles % down == 0);
-    let down = divisors.min_by_key(|down| c.rows / down + c.cols / (tiles / down)).unwrap_or(1);
+    let [down, across] = if c.is_general() {
+        let divisors = (1..=workers).filter(|down| workers % down == 0);
+        let down = divisors.min_by_key(|down| c.rows / down + c.cols / (workers / down)).unwrap_or(1);
+        [down, workers / down]
+    } else {
+        // A triangle has about two tiles for each thread. Those on its diagonal cost half, and go last to even it out.
+        [(4 * workers - 1).isqrt() + 1; 2]
+    };
     let cut = |len: usize, parts: usize| Cuts::new(len, parts.max(len.div_ceil(most)), 16);
-    let (rows, cols) = (cut(c.rows, down), cut(c.cols, tiles / down));
-    pool::for_each(workers, rows.count() * cols.count(), |index| {
+    let (rows, cols) = (cut(c.rows, down), cut(c.cols, across));
+    let count = rows.count() * cols.count();
+    pool::for_each(workers, if c.is_general() { count } else { 2 * count }, |index| {
+        let (corners, index) = (2 - index / count, index % count);
         let (rows, cols) = (rows.range(index % rows.count()), cols.range(index / rows.count()));
-        if stored_corners(c, &rows, &cols) == 0 { Ok(()) } else { tile(rows, cols) }
+        if stored_corners(c, &rows, &cols) == corners { tile(rows, cols) } else { Ok(()) }
     })
 }
 

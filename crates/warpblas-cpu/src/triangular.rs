@@ -104,8 +104,7 @@ unsafe fn on_matrix<S: Number>(a: &Operand, b: &Operand, action: Action, threads
     // SAFETY: the caller's promise, for blocks of the same operands. The two halves of `b` are disjoint.
     unsafe {
         if a.rows <= BLOCK {
-            on_block::<S>(a, b, action);
-            return Ok(());
+            return on_block::<S>(a, b, action);
         }
         let [top, bottom] = halves(0..a.rows, BLOCK);
         let (source, target) = if is_lower(a) { (top, bottom) } else { (bottom, top) };
@@ -125,40 +124,48 @@ unsafe fn on_matrix<S: Number>(a: &Operand, b: &Operand, action: Action, threads
 }
 
 /// A block of at most [`BLOCK`] rows.
-unsafe fn on_block<S: Number>(a: &Operand, b: &Operand, action: Action) {
-    let (across, b_across) = (a.t(), b.t());
-    vectorized(
-        #[inline(always)]
-        // SAFETY: the caller's promise, and only stored elements are read.
-        || unsafe {
-            let mut x = [[S::ZERO; LANES]; BLOCK];
-            for cols in pool::pieces(0..b.cols, LANES) {
-                let row_of_b = |i| Line::<S>::of(&b_across, cols.clone(), i);
-                for (i, row) in x.iter_mut().enumerate().take(a.rows) {
-                    let line = row_of_b(i);
-                    row.iter_mut().enumerate().take(line.len).for_each(|(lane, value)| *value = line.get(lane));
-                }
-                for i in order(a, action) {
-                    let diagonal = (!a.structure.unit_diagonal).then(|| element::<S>(a, i, i));
-                    let mut row = x[i];
-                    if let (Action::Multiply, Some(diagonal)) = (action, diagonal) {
-                        row.iter_mut().for_each(|value| *value *= diagonal);
-                    }
-                    for j in off_diagonal(&across, i) {
-                        let entry = element::<S>(a, i, j);
-                        let entry = if action == Action::Solve { S::ZERO - entry } else { entry };
-                        for lane in 0..LANES {
-                            row[lane] += entry * x[j][lane];
-                        }
-                    }
-                    if let (Action::Solve, Some(diagonal)) = (action, diagonal) {
-                        row.iter_mut().for_each(|value| *value = value.over(diagonal));
-                    }
-                    x[i] = row;
-                    let line = row_of_b(i);
-                    x[i].iter().enumerate().take(line.len).for_each(|(lane, &value)| line.set(lane, value));
-                }
+unsafe fn on_block<S: Number>(a: &Operand, b: &Operand, action: Action) -> Result<()> {
+    let (across, mut entries, mut x) = (a.t(), [[S::ZERO; BLOCK]; BLOCK], [[S::ZERO; LANES]; BLOCK]);
+    let others: [_; BLOCK] = std::array::from_fn(|i| if i < a.rows { off_diagonal(&across, i) } else { 0..0 });
+    // SAFETY: the caller's promise, only stored elements are read, and `x` holds each part of `b`.
+    unsafe {
+        for (i, row) in entries.iter_mut().enumerate().take(a.rows) {
+            for j in others[i].clone() {
+                let entry = element::<S>(a, i, j);
+                row[j] = if action == Action::Solve { S::ZERO - entry } else { entry };
             }
-        },
-    );
+            if !a.structure.unit_diagonal {
+                row[i] = element::<S>(a, i, i);
+            }
+        }
+        for cols in pool::pieces(0..b.cols, LANES) {
+            let part = b.block(0..b.rows, cols);
+            let lanes = |x: &mut [[S; LANES]; BLOCK]| {
+                Operand::strided(x.as_mut_ptr() as u64, S::DTYPE, [part.rows, part.cols], [LANES as isize, 1])
+            };
+            map::copy::<S>(&lanes(&mut x), &part, Threads::Caller)?;
+            vectorized(
+                #[inline(always)]
+                || {
+                    for i in order(a, action) {
+                        let (mut row, diagonal) = (x[i], (!a.structure.unit_diagonal).then_some(entries[i][i]));
+                        if let (Action::Multiply, Some(diagonal)) = (action, diagonal) {
+                            row.iter_mut().for_each(|value| *value *= diagonal);
+                        }
+                        for j in others[i].clone() {
+                            for lane in 0..LANES {
+                                row[lane] += entries[i][j] * x[j][lane];
+                            }
+                        }
+                        if let (Action::Solve, Some(diagonal)) = (action, diagonal) {
+                            row.iter_mut().for_each(|value| *value = value.over(diagonal));
+                        }
+                        x[i] = row;
+                    }
+                },
+            );
+            map::copy::<S>(&part, &lanes(&mut x), Threads::Caller)?;
+        }
+    }
+    Ok(())
 }

@@ -418,6 +418,25 @@ fn a_long_row_keeps_small_terms_and_an_infinity() {
 }
 
 #[test]
+fn a_mirrored_matrix_is_summed_in_strips() {
+    let rng = &mut SmallRng::seed_from_u64(0);
+    // Several strips, of which the last is narrow, and enough work for threads.
+    for (n, triangle) in [(131, Triangle::Upper), (730, Triangle::Lower), (730, Triangle::Upper)] {
+        let structure = Structure { mirror: Mirror::Hermitian, ..Structure::GENERAL.restricted_to(triangle) };
+        let full = Operand { structure, ..Operand::contiguous(0, Complex32::DTYPE, n, n) };
+        let packed = Operand::packed(0, Complex32::DTYPE, n, triangle).mirrored(Mirror::Hermitian);
+        for storage in [full, full.t(), packed.conj()] {
+            let a = Owned::<Complex32>::filled(rng, storage, false);
+            let x = Owned::<Complex32>::new(rng, [n, 1], Structure::GENERAL, false);
+            let (matrix, vector) = (a.values(), x.values());
+            for (row, found) in matrix.iter().zip(times_vector::<Complex32>(a.at, x.at)) {
+                assert_eq!(found.to_c64(), row.iter().zip(&vector).map(|(a, x)| a * x[0]).sum(), "{storage:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn wide_bands_are_summed_in_panels() {
     let (n, width, one) = (5000, 4200, [1f32]);
     let x: Vec<f32> = (0..n).map(|j| (j % 7) as f32).collect();
