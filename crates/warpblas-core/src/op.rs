@@ -169,6 +169,8 @@ pub enum Reduction {
     MaxIndex,
     /// The same for the smallest.
     MinIndex,
+    /// Either index as C interfaces give it: from one, and in a `u32` if `narrow`.
+    Position { smallest: bool, narrow: bool },
 }
 
 /// `c = alpha a b + beta c`, on operands of one `Element` type unless it is part of a [`Matmul`].

@@ -41,6 +41,10 @@ pub unsafe fn run<T: Stored>(op: &Reduce) -> Result<()> {
             Reduction::Norm => store(op.result, Part::<T>::from_c64(norm(x)?.into())),
             Reduction::MaxIndex => store(op.result, first_extreme(x, 0)? as u64),
             Reduction::MinIndex => store(op.result, first_extreme(x, -1)? as u64),
+            Reduction::Position { smallest, narrow } => {
+                let position = first_extreme(x, -i64::from(smallest))? + x.len.min(1);
+                if narrow { store(op.result, position as u32) } else { store(op.result, position as u64) }
+            }
         }
     }
     Ok(())

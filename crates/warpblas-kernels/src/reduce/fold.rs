@@ -138,12 +138,14 @@ impl<F: Precision> Fold for Squares<F> {
 /// The index of the first NaN, or else of the first best score: the magnitude, negated to find the smallest.
 pub(super) struct Extreme<F> {
     smallest: Val<bool>,
+    origin: Val<u32>,
+    narrow: Val<bool>,
     precision: PhantomData<F>,
 }
 
 impl<F: Precision> Extreme<F> {
-    pub fn new(smallest: Val<bool>) -> Self {
-        Self { smallest, precision: PhantomData }
+    pub fn new(smallest: Val<bool>, origin: Val<u32>, narrow: Val<bool>) -> Self {
+        Self { smallest, origin, narrow, precision: PhantomData }
     }
 
     fn encode(score: Val<F>, index: Val<i64>) -> State {
@@ -192,6 +194,7 @@ impl<F: Precision> Fold for Extreme<F> {
     }
 
     fn finish(&self, state: State, result: Global) {
-        result.store(Self::decode(&state).1);
+        let index = Self::decode(&state).1 + self.origin.cast::<i64>();
+        branch(self.narrow, || result.store(index.cast::<u32>()), || result.store(index));
     }
 }

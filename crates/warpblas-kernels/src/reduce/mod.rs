@@ -54,6 +54,9 @@ struct Args {
     len: i64,
     /// Whether a sum is of magnitudes, or an index is of the smallest.
     alternative: u64,
+    /// What an index counts from, and whether it is stored in 32 bits.
+    origin: u32,
+    narrow: u32,
     result: u64,
     shares: u64,
     ticket: u64,
@@ -85,7 +88,7 @@ impl Reducer {
             Reduction::Dot { .. } => Kind::WideDot,
             Reduction::Sum | Reduction::AbsSum => Kind::Sum,
             Reduction::Norm => Kind::Norm,
-            Reduction::MaxIndex | Reduction::MinIndex => Kind::Index,
+            Reduction::MaxIndex | Reduction::MinIndex | Reduction::Position { .. } => Kind::Index,
         };
         Self { kind, dtype }
     }
@@ -107,10 +110,16 @@ impl Reducer {
     /// One block uses neither `shares` nor `ticket`.
     pub fn launch(self, reduce: &Reduce, blocks: u32, shares: u64, ticket: u64) -> Launch {
         let y = if let Reduction::Dot { y, .. } = reduce.reduction { y } else { reduce.x };
+        let (alternative, origin, narrow) = match reduce.reduction {
+            Reduction::Position { smallest, narrow } => (smallest, reduce.x.rows > 0, narrow),
+            other => (matches!(other, Reduction::AbsSum | Reduction::MinIndex), false, false),
+        };
         let args = Args {
             vectors: [reduce.x.into(), y.into()],
             len: reduce.x.rows as i64,
-            alternative: matches!(reduce.reduction, Reduction::AbsSum | Reduction::MinIndex).into(),
+            alternative: alternative.into(),
+            origin: origin.into(),
+            narrow: narrow.into(),
             result: reduce.result,
             shares,
             ticket,
@@ -124,7 +133,10 @@ impl Reducer {
             Kind::Dot | Kind::WideDot => Box::new(Total::<F>::new(self.dtype, val(false))),
             Kind::Sum => Box::new(Total::<F>::new(self.dtype, alternative)),
             Kind::Norm => Box::new(Squares::<F>::new()),
-            Kind::Index => Box::new(Extreme::<F>::new(alternative)),
+            Kind::Index => {
+                let (origin, narrow) = (args.get(|args| &args.origin), args.get(|args| &args.narrow).ne(0));
+                Box::new(Extreme::<F>::new(alternative, origin, narrow))
+            }
         }
     }
 

@@ -26,6 +26,7 @@ impl Planner {
             Reduction::MaxIndex if self.unguarded => Routine::Iamax,
             Reduction::MinIndex if self.unguarded => Routine::Iamin,
             Reduction::Norm | Reduction::MaxIndex | Reduction::MinIndex | Reduction::Sum => return None,
+            Reduction::Position { .. } => return None,
         };
         let x = Vector::unconjugated(x)?;
         self.vectors(routine(n, x.address, x.inc, result), dtype, false)
