@@ -6,8 +6,9 @@ use std::sync::Arc;
 use warpblas_driver::emulated::{Config, Emulated};
 pub use {warpblas_driver as driver, warpblas_kernels as kernels};
 
+pub use crate::handle::{ForeignStream, Workspace};
 pub use crate::tiles::offload::{Offload, Rule, Workload};
-use crate::{Device, Handle, Result};
+use crate::{Device, Element, Handle, Result, ScalarMut, VectorRef};
 
 /// A handle that takes views of host memory on a GPU: each call copies them in and its outputs back.
 pub fn accepting_host_memory(mut handle: Handle) -> Handle {
@@ -19,6 +20,29 @@ pub fn accepting_host_memory(mut handle: Handle) -> Handle {
 pub fn offloading(mut handle: Handle, offload: &'static Offload) -> Handle {
     handle.detour = Some(offload);
     handle
+}
+
+/// A handle whose routines run our kernels on `stream`. Its copies, waits and events stay on its own.
+pub fn on_foreign_stream(mut handle: Handle, stream: Arc<dyn ForeignStream>) -> Handle {
+    handle.foreign = Some(stream);
+    handle
+}
+
+/// A handle whose level 3 routines and copies each run as a scope of `runtime`, on views of any devices.
+pub fn on_tiles(mut handle: Handle, runtime: crate::tiles::Runtime) -> Handle {
+    handle.substitute = Some(Arc::new(move |routine, op, accesses| runtime.run_alone(routine, op, accesses)));
+    handle
+}
+
+/// iamax or iamin as the C interfaces have them: from one, zero if `x` is empty, and in an `i32` or an `i64`.
+pub fn position_into<'a, T: Element, I>(
+    handle: &'a Handle,
+    x: VectorRef<'a, T>,
+    smallest: bool,
+    result: ScalarMut<'a, I>,
+) -> Result<()> {
+    const { assert!(matches!(size_of::<I>(), 4 | 8)) };
+    handle.position_into(x.view, smallest, result)
 }
 
 /// A handle that, of the kernels able to run a step, prefers one whose name contains `part`.

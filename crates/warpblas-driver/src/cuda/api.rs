@@ -11,6 +11,9 @@ use crate::{library, symbol_table};
 pub(super) type Opaque = u64;
 const _: () = assert!(size_of::<*const c_void>() == size_of::<Opaque>());
 
+pub(super) const WHAT: &str = "the NVIDIA driver";
+pub(super) const FILE: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
 pub(super) const OUT_OF_MEMORY: c_int = 2;
 const STUB_LIBRARY: c_int = 34;
 const NO_DEVICE: c_int = 100;
@@ -146,10 +149,8 @@ impl Api {
     }
 
     fn open() -> Result<Self> {
-        const WHAT: &str = "the NVIDIA driver";
-        let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
         // SAFETY: this is the driver's name, and the signatures above are those of `cuda.h`.
-        let api = unsafe { Self::load(library::open(WHAT, &[name])?, WHAT)? };
+        let api = unsafe { Self::load(library::open(WHAT, &[FILE])?, WHAT)? };
         // SAFETY: it takes no pointers.
         let status = unsafe { (api.cuInit)(0) };
         // Any other failure is a GPU that is there and broken, which must not pass for none.

@@ -2,6 +2,7 @@
 
 mod api;
 mod calls;
+mod foreign;
 mod kernel;
 
 use std::any::Any;
@@ -10,6 +11,7 @@ use std::ffi::{CStr, c_int};
 use warpblas_core::{Error, ErrorKind, Result};
 
 use self::api::{Api, Opaque};
+pub use self::foreign::{OrderedPool, Whereabouts};
 use crate::Properties;
 
 /// The newest CUDA version that the driver supports, major and minor.

@@ -17,6 +17,9 @@ use crate::{Engine, ErrorKind, MathMode, MemoryKind, Result};
 
 impl Handle {
     pub(super) fn run(&self, routine: &'static str, op: &Op, accesses: &[Access<'_>]) -> Result<()> {
+        if let Some(substitute) = &self.substitute {
+            return substitute(routine, op, accesses);
+        }
         let gpu = self.device().gpu();
         let on_host = |access: &Access<'_>| matches!(access.source, Source::Host);
         let staged = self.stages_host_memory
@@ -64,6 +67,9 @@ impl Handle {
     }
 
     pub(super) fn run_on_gpu(&self, routine: &'static str, op: &Op, gpu: &Gpu, accesses: &[Access<'_>]) -> Result<()> {
+        if let (Some(stream), Mode::Run) = (&self.foreign, &self.mode) {
+            return self.run_foreign(&**stream, routine, op, gpu, accesses);
+        }
         match self.engine {
             Engine::Cublas => self.run_program::<CublasProgram>(routine, op, gpu, accesses),
             _ => self.run_program::<Plan>(routine, op, gpu, accesses),

@@ -4,6 +4,7 @@ mod call;
 mod defaults;
 mod dry_run;
 mod execute;
+mod foreign;
 mod graph;
 mod staging;
 mod submit;
@@ -17,10 +18,14 @@ use warpblas_kernels::Resources;
 pub(crate) use self::call::{Access, Call};
 pub use self::defaults::{default_math_mode, set_default_math_mode};
 use self::dry_run::DryRun;
+pub use self::foreign::{ForeignStream, Workspace};
 use self::graph::Recorder;
 pub use self::graph::{Graph, Retained};
 pub(crate) use self::transfer::{has_runs, region};
 use crate::{Completion, Device, Engine, Error, ErrorKind, Event, MathMode, Result, Stream};
+
+/// Runs a routine's operation. As a closure, it is linked only into programs that have one.
+type Substitute = dyn Fn(&'static str, &warpblas_core::Op, &[Access<'_>]) -> Result<()> + Send + Sync;
 
 /// A stream and the settings for the routines that are called on it.
 ///
@@ -43,6 +48,10 @@ pub struct Handle {
     math: Option<MathMode>,
     batch_invariant: bool,
     mode: Mode,
+    /// Where routines are queued, if not on `stream`.
+    pub(crate) foreign: Option<Arc<dyn ForeignStream>>,
+    /// What runs routines, if not the handle's device.
+    pub(crate) substitute: Option<Arc<Substitute>>,
     /// What each plan starts from. Only tests change it.
     pub(crate) resources: Resources<'static>,
     pub(crate) stages_host_memory: bool,
@@ -86,6 +95,8 @@ impl Handle {
             math: None,
             batch_invariant: false,
             mode: Mode::Run,
+            foreign: None,
+            substitute: None,
             resources: Resources::default(),
             stages_host_memory: false,
             detour: None,

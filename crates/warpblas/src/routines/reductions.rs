@@ -165,6 +165,11 @@ impl Handle {
         call.reduce(x, Reduction::Dot { y, sum }, result)
     }
 
+    pub(crate) fn position_into<'a, I>(&'a self, x: View<'a>, smallest: bool, result: ScalarMut<'a, I>) -> Result<()> {
+        let reduction = Reduction::Position { smallest, narrow: size_of::<I>() == 4 };
+        Call::new(self, if smallest { "iamin" } else { "iamax" }).reduce(x, reduction, result)
+    }
+
     fn returning<R: Pod>(
         &self,
         routine: &'static str,

@@ -32,6 +32,7 @@ mod executor;
 mod home;
 mod lane;
 pub(crate) mod offload;
+mod operation;
 mod planner;
 mod report;
 mod routines;

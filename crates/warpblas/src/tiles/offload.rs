@@ -10,6 +10,7 @@ use super::Runtime;
 use super::home::bytes_of;
 use super::task::Action;
 use crate::handle::Detour;
+use crate::view::{Source, View};
 use crate::{Device, ErrorKind, Result};
 
 /// What a call has to compute and to move.
@@ -100,10 +101,11 @@ impl Detour for Offload {
         if (self.rule.saving)(&workload, &runtime.devices()) <= 0.0 {
             return None;
         }
+        let views: Vec<_> = operands.iter().map(|&operand| View { operand, source: Source::Host }).collect();
         let mut has_stored = false;
         let outcome = runtime.scope(|scope| {
             // SAFETY: the caller's promise lasts until this returns, which is after the scope.
-            unsafe { scope.submit_on_host(routine, action, &operands) }?;
+            unsafe { scope.submit_views(routine, action, &views) }?;
             scope.wait().inspect_err(|_| has_stored = scope.has_stored())
         });
         let Err(error) = outcome else { return Some(Ok(())) };

@@ -224,21 +224,21 @@ impl<'env> Scope<'env> {
     ///
     /// # Safety
     ///
-    /// They are host memory that is valid for the operation, and free of races, until the scope ends.
-    pub(super) unsafe fn submit_on_host(
+    /// They are valid for the operation, and free of races, until the scope ends.
+    pub(super) unsafe fn submit_views(
         &self,
         routine: &'static str,
         action: Action,
-        operands: &[Operand],
+        views: &[View<'env>],
     ) -> Result<()> {
         let mut arguments: SmallVec<[Argument; 3]> = SmallVec::new();
-        for (index, &operand) in operands.iter().enumerate() {
-            let is_output = index + 1 == operands.len();
+        for (index, &view) in views.iter().enumerate() {
+            let (is_output, first) = (index + 1 == views.len(), views[0].operand);
             let name = if is_output { "the output" } else { "an input" };
             // syrk names its input twice.
-            let block = match [operands[0].t(), operands[0].t().conj()].iter().position(|twin| *twin == operand) {
+            let block = match [first.t(), first.t().conj()].iter().position(|twin| *twin == view.operand) {
                 Some(twin) if index == 1 && !is_output => [arguments[0].block.t(), arguments[0].block.t().conj()][twin],
-                _ => self.lend(name, View { operand, source: Source::Host }, is_output)?,
+                _ => self.lend(name, view, is_output)?,
             };
             arguments.push(Argument { name, block, scope: self.id() });
         }
