@@ -1,7 +1,7 @@
 //! Level 3.
 
 use warpblas::structure::Triangular;
-use warpblas::{Element, Field, MatrixMut, MatrixRef, Scalar, Side};
+use warpblas::{Field, MatrixMut, MatrixRef, Scalar, Side};
 
 use crate::arguments::{Diag, Int, Outcome, Sided, Trans, Transpose, Uplo, flag, is_complex, size};
 use crate::views::Context;
@@ -22,26 +22,12 @@ pub unsafe fn gemm<'a, T: Field>(
     c: *mut T,
     ldc: Int,
 ) -> Outcome {
-    // SAFETY: the caller's promise.
-    let (a, b, c) = unsafe { gemm_operands(cx, [transa, transb], [m, n, k], (a, lda), (b, ldb), (c, ldc)) }?;
-    Ok(cx.blas.gemm(alpha, a, b, beta, c)?)
-}
-
-/// The matrices of gemm, and of its forms for batches and mixed types.
-pub unsafe fn gemm_operands<'a, T: Element, U: Element>(
-    cx: &Context<'a>,
-    [transa, transb]: [Trans; 2],
-    [m, n, k]: [Int; 3],
-    (a, lda): (*const T, Int),
-    (b, ldb): (*const T, Int),
-    (c, ldc): (*mut U, Int),
-) -> Outcome<(MatrixRef<'a, T>, MatrixRef<'a, T>, MatrixMut<'a, U>)> {
     let (transa, transb, m, n, k) = (flag(transa, 1)?, flag(transb, 2)?, size(m, 3)?, size(n, 4)?, size(k, 5)?);
     // SAFETY: the caller's promise.
     unsafe {
         let a = transa.of(cx.matrix(a, transa.shape([m, k]), (lda, 8))?);
         let b = transb.of(cx.matrix(b, transb.shape([k, n]), (ldb, 10))?);
-        Ok((a, b, cx.matrix_mut(c, [m, n], (ldc, 13))?))
+        Ok(cx.blas.gemm(alpha, a, b, beta, cx.matrix_mut(c, [m, n], (ldc, 13))?)?)
     }
 }
 
@@ -212,7 +198,7 @@ pub unsafe fn trxm<'a, T: Field, const SOLVE: bool>(
     Ok(if SOLVE { cx.blas.trsm(side, alpha, a, b) } else { cx.blas.trmm(side, alpha, a, b) }?)
 }
 
-/// The side and the matrices of trmm and trsm, and of their forms for batches and separate outputs.
+/// The side and the matrices of trmm and trsm.
 pub unsafe fn trxm_operands<'a, T: Field>(
     cx: &Context<'a>,
     (side, uplo, trans, diag): (Sided, Uplo, Trans, Diag),

@@ -19,7 +19,7 @@ pub mod level3;
 mod views;
 
 pub use self::arguments::{Diag, Diagonal, Failure, Int, Order, Outcome, Sided, Trans, Transpose, Uplo};
-pub use self::views::{Context, Memory};
+pub use self::views::{Context, Memory, first};
 
 /// Picks trmv, tbmv, tpmv or trmm from a pair of routines with the same arguments.
 pub const MULTIPLY: bool = false;

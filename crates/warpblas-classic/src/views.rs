@@ -5,7 +5,7 @@
 use warpblas::structure::{Band, Triangular};
 use warpblas::{Device, Element, Handle, Layout, MatrixMut, MatrixRef, Triangle, VectorMut, VectorRef};
 
-use crate::arguments::{Int, Order, Outcome, increment, leading};
+use crate::arguments::{Failure, Int, Order, Outcome, increment, leading};
 
 /// What a call has besides its Fortran arguments.
 pub struct Context<'a> {
@@ -31,7 +31,7 @@ impl<'a> Context<'a> {
         self.memory.device_of(pointer.addr())
     }
 
-    fn layout(&self, [rows, cols]: [usize; 2], (ld, position): (Int, i32)) -> Outcome<Layout> {
+    pub fn layout(&self, [rows, cols]: [usize; 2], (ld, position): (Int, i32)) -> Outcome<Layout> {
         Ok(match self.order {
             Order::ColumnMajor => Layout::strided(rows, cols, 1, leading(ld, rows, position)?),
             Order::RowMajor => Layout::strided(rows, cols, leading(ld, cols, position)?, 1),
@@ -54,8 +54,13 @@ impl<'a> Context<'a> {
         shape: [usize; 2],
         ld: (Int, i32),
     ) -> Outcome<MatrixMut<'a, T>> {
+        let layout = self.layout(shape, ld)?;
+        // A matrix comes just before its leading dimension. An input may be null if its scalar is zero.
+        if a.is_null() && !shape.contains(&0) {
+            return Err(Failure::Argument(ld.1 - 1));
+        }
         // SAFETY: the caller's promise.
-        Ok(unsafe { MatrixMut::from_raw_parts(self.device_of(a), a, self.layout(shape, ld)?) }?)
+        Ok(unsafe { MatrixMut::from_raw_parts(self.device_of(a), a, layout) }?)
     }
 
     /// Row-major band storage is that of the transpose.

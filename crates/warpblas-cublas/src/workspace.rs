@@ -1,0 +1,163 @@
+//! Workspace for the work on a client's streams.
+//!
+//! | a call | gets |
+//! |---|---|
+//! | that needs little | its stream's own block |
+//! | that needs more | memory from the driver's stream-ordered pool, for that call alone |
+//! | in a capture | the client's workspace if that will do, and otherwise memory that belongs to the graph |
+//!
+//! So nothing here waits, nothing touches a stream after the call that named it, and we keep nothing for a graph.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use warpblas::internal::driver::cuda::{Cuda, OrderedPool};
+use warpblas::internal::driver::{Driver, StreamId};
+use warpblas::internal::kernels::COUNTER_BYTES;
+use warpblas::internal::{ForeignStream, Workspace};
+use warpblas::{Error, ErrorKind, MemoryKind, Result, Stream};
+
+use crate::Word;
+
+/// The scratch in a stream's own block, after its counters.
+const OWN_SCRATCH_BYTES: usize = (1 << 20) - COUNTER_BYTES;
+/// Nobody tells us when a stream is destroyed, so only the first ones get a block.
+const MOST_BLOCKS: usize = 128;
+/// The most free memory that the pool keeps: the workspace of the largest product, on two streams.
+const KEPT_BYTES: usize = 2 << 30;
+
+/// Finds the address and size of the client's workspace. Only a call in a capture asks.
+pub type Offer = (fn(Word) -> Option<(Word, usize)>, Word);
+
+pub const NO_OFFER: Offer = (|_| None, 0);
+
+pub struct Gpu {
+    pub driver: Arc<dyn Driver>,
+    /// What a null stream means.
+    default_stream: StreamId,
+    /// Without one, memory is allocated at once and freed after a wait.
+    pool: Option<OrderedPool>,
+    /// Each is locked while a call is queued, as threads may share a stream.
+    blocks: Mutex<BTreeMap<u64, Arc<Mutex<u64>>>>,
+}
+
+impl Gpu {
+    /// An emulated GPU has no default stream, and `own` stands in for it.
+    pub fn new(driver: Arc<dyn Driver>, own: &Stream) -> Self {
+        let kept_bytes = KEPT_BYTES.min(driver.properties().memory_bytes / 16);
+        let default_stream = StreamId(own.as_raw().unwrap_or_default() as u64);
+        let gpu = Self { driver, default_stream, pool: None, blocks: Mutex::default() };
+        let Some(cuda) = gpu.cuda() else { return gpu };
+        Self { default_stream: StreamId(0), pool: cuda.create_ordered_pool(kept_bytes).ok(), ..gpu }
+    }
+
+    pub fn cuda(&self) -> Option<&Cuda> {
+        (&*self.driver as &dyn Any).downcast_ref()
+    }
+
+    /// The stream that a `cudaStream_t` names.
+    pub fn stream(&self, stream: Word) -> StreamId {
+        if stream == 0 { self.default_stream } else { StreamId(stream) }
+    }
+
+    /// # Safety
+    ///
+    /// The stream is live for as long as the result is used, and the offer's memory is the stream's to use.
+    pub unsafe fn lender(&'static self, stream: Word, offer: Offer) -> impl ForeignStream {
+        Lender { gpu: self, stream: self.stream(stream), offer }
+    }
+
+    /// Gives the pool's free memory back to the driver. A failure only leaves it where it is.
+    pub fn trim(&self) {
+        self.cuda().zip(self.pool).map(|(cuda, pool)| cuda.trim_ordered_pool(pool).ok());
+    }
+
+    /// Memory for the later work on a live stream.
+    pub unsafe fn take(&self, stream: StreamId, bytes: usize) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.cuda().zip(self.pool) {
+                Some((cuda, pool)) => cuda.allocate_in_order(pool, stream, bytes),
+                None if self.driver.is_capturing(stream)? => {
+                    Err(Error::new(ErrorKind::OutOfMemory, "a graph on this GPU has only the client's workspace"))
+                }
+                None => self.driver.allocate(MemoryKind::Device, bytes),
+            }
+        }
+    }
+
+    /// Ends the use of what [`Self::take`] gave for this stream.
+    pub unsafe fn give_back(&self, stream: StreamId, address: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            match self.cuda().zip(self.pool) {
+                Some((cuda, _)) => cuda.free_in_order(stream, address),
+                None => self.driver.synchronize(stream).and_then(|()| self.driver.free(MemoryKind::Device, address)),
+            }
+        };
+        // Work has been queued by now, so this is never a reason to try the call again.
+        outcome.map_err(|error| Error::new(ErrorKind::Device, error))
+    }
+
+    /// The block of a live stream that is not being captured, with its counters zero.
+    unsafe fn block_of(&self, stream: StreamId) -> Result<Option<Arc<Mutex<u64>>>> {
+        // SAFETY: the caller's promise.
+        let id = self.cuda().map_or(Ok(stream.0), |cuda| unsafe { cuda.identify_stream(stream) })?;
+        let mut blocks = self.blocks.lock();
+        if !blocks.contains_key(&id) && blocks.len() < MOST_BLOCKS {
+            let Ok(address) = self.driver.allocate(MemoryKind::Device, COUNTER_BYTES + OWN_SCRATCH_BYTES) else {
+                return Ok(None);
+            };
+            // SAFETY: the memory is new.
+            unsafe { self.driver.zero(stream, address, COUNTER_BYTES) }?;
+            blocks.insert(id, Arc::new(Mutex::new(address)));
+        }
+        Ok(blocks.get(&id).cloned())
+    }
+}
+
+struct Lender {
+    gpu: &'static Gpu,
+    stream: StreamId,
+    offer: Offer,
+}
+
+// SAFETY: `Gpu::lender`'s caller keeps the stream alive. Each kind of memory is used in the order of that one stream,
+// and counters are cleared unless the last kernel to use them has left them zero.
+unsafe impl ForeignStream for Lender {
+    fn id(&self) -> StreamId {
+        self.stream
+    }
+
+    fn lend(&self, scratch_bytes: usize, counters: bool, work: &mut dyn FnMut(Workspace) -> Result<()>) -> Result<()> {
+        let Self { gpu, stream, offer: (find_offer, handle) } = *self;
+        // SAFETY: the stream is live, and each address has the bytes that are used of it.
+        unsafe {
+            let is_captured = gpu.driver.is_capturing(stream)?;
+            let block = if is_captured { None } else { gpu.block_of(stream)? };
+            let block = block.as_ref().map(|block| block.lock());
+            if let Some(&block) = block.as_deref().filter(|_| scratch_bytes <= OWN_SCRATCH_BYTES) {
+                return work(Workspace { scratch: block + COUNTER_BYTES as u64, counters: block });
+            }
+            let counter_bytes = if counters && block.is_none() { COUNTER_BYTES } else { 0 };
+            let mut work_at = |address: u64| {
+                if counter_bytes > 0 {
+                    gpu.driver.zero(stream, address, counter_bytes)?;
+                }
+                let counters = block.as_deref().map_or(address, |&block| block);
+                work(Workspace { scratch: address + counter_bytes as u64, counters })
+            };
+            let bytes = scratch_bytes.saturating_add(counter_bytes);
+            if let Some((address, _)) =
+                is_captured.then(|| find_offer(handle)).flatten().filter(|offer| offer.1 >= bytes)
+            {
+                return work_at(address);
+            }
+            let address = gpu.take(stream, bytes)?;
+            let outcome = work_at(address);
+            outcome.and(gpu.give_back(stream, address))
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Builds the programs in `c/`, and runs them on the library: alone, and beside a stand-in for NVIDIA's.
+
+#![cfg(target_os = "linux")]
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c");
+/// What `routines.c` printed on NVIDIA's cuBLAS 13.1.
+const NVIDIAS: &str = include_str!("c/routines.txt");
+
+fn library() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libwarpblas_cublas.so")
+}
+
+/// It holds the stand-in, the programs, and the library under NVIDIA's name in `alone`.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cublas");
+    fs::remove_dir_all(&folder).ok();
+    fs::create_dir_all(folder.join("alone")).unwrap();
+    std::os::unix::fs::symlink(library(), folder.join("alone/libcublas.so.13")).unwrap();
+    fs::write(folder.join("versions"), "libcublas.so.13 { global: cublas*; };").unwrap();
+    let ours = library().display().to_string();
+    for (source, output, options) in [
+        ("nvidia.c", "libcublas.so.13", &["-shared", "-Wl,-soname,libcublas.so.13,--version-script=versions"][..]),
+        ("cases.c", "on_nvidia", &["libcublas.so.13"]),
+        ("cases.c", "on_ours", &[&ours]),
+        ("routines.c", "routines", &[&ours]),
+    ] {
+        let mut compiler = Command::new("cc");
+        compiler.current_dir(&folder).arg(Path::new(SOURCES).join(source)).args(["-fPIC", "-o", output]);
+        assert!(compiler.args(options).args(["-pthread", "-ldl", "-lm"]).status().unwrap().success(), "{source}");
+    }
+    folder
+});
+
+/// The standard output and standard error of a program that succeeds, on the CPU unless `variables` say otherwise.
+#[track_caller]
+fn run(program: &str, argument: &str, variables: &[(&str, &str)]) -> [String; 2] {
+    let path = std::env::join_paths([&*FOLDER, library().parent().unwrap()]).unwrap();
+    let mut command = Command::new(FOLDER.join(program));
+    command.arg(argument).env_clear().env("LD_LIBRARY_PATH", path).env("WARPBLAS_DEVICE", "cpu");
+    let output = command.envs(variables.iter().copied()).output().unwrap();
+    let texts = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(output.status.success(), "{program} {argument}: {}\n{}{}", output.status, texts[0], texts[1]);
+    texts
+}
+
+const SUMMARY: (&str, &str) = ("WARPBLAS_LOG", "summary");
+
+/// The lines of a summary, without the program's name.
+fn summary(log: &str) -> Vec<&str> {
+    let lines = log.lines().skip_while(|line| !line.starts_with("warpblas: cuBLAS calls of "));
+    lines.map(|line| line.strip_prefix("warpblas:   cublas").or(line.rsplit("): ").next()).unwrap()).collect()
+}
+
+#[test]
+fn every_routine_has_nvidias_statuses_and_results() {
+    let [printed, _] = run("routines", "", &[]);
+    let differences: Vec<_> = printed.lines().zip(NVIDIAS.lines()).filter(|(ours, theirs)| ours != theirs).collect();
+    assert_eq!(differences[..differences.len().min(10)], []);
+    assert_eq!(printed.lines().count(), NVIDIAS.lines().count());
+}
+
+/// These reach the code that only a GPU does: scalars, results and lists on the device, and copies.
+#[test]
+#[cfg(feature = "emulator")]
+fn an_emulated_gpu_does_as_the_cpu() {
+    for part in ["Isam", "Srot", "DotEx_64", "HgemmBatched_64", "SgemmGrouped", "Strmm", "Matrix_64", "Vector_64"] {
+        let printed = run("routines", part, &[("WARPBLAS_DEVICE", "emu:sm80")]);
+        assert!(printed[0].contains(part), "{part}");
+        assert_eq!(printed, run("routines", part, &[]));
+    }
+}
+
+#[test]
+fn alone_it_names_what_it_cannot_do_once() {
+    let alone = FOLDER.join("alone");
+    // The second program was linked with NVIDIA's library.
+    for (program, variables) in
+        [("on_ours", &[SUMMARY][..]), ("on_nvidia", &[SUMMARY, ("LD_LIBRARY_PATH", alone.to_str().unwrap())])]
+    {
+        let [printed, log] = run(program, "mixture", variables);
+        assert_eq!(printed, "15\n15\n15\n7\nversion 130100\n");
+        let complaints: Vec<_> = log.lines().filter(|line| line.ends_with("not supported")).collect();
+        assert_eq!(
+            complaints,
+            [
+                "warpblas: cublasSgetrfBatched: it is not supported",
+                "warpblas: cublasGemmStridedBatchedEx: this combination of types is not supported"
+            ]
+        );
+        assert_eq!(summary(&log)[0], "2 served, 0 forwarded, 4 refused");
+    }
+}
+
+#[test]
+fn beside_nvidias_library_it_forwards_the_rest() {
+    let ours = library();
+    for (program, case) in [("on_nvidia", "mixture"), ("on_ours", "loaded_locally")] {
+        let [printed, log] = run(program, case, &[SUMMARY, ("LD_PRELOAD", ours.to_str().unwrap())]);
+        let getrf = "getrf 4 5 6 in mode 3\nscal 9\n0\n";
+        assert_eq!(
+            printed,
+            format!("create\n{getrf}{getrf}strided 28 1099511627776 2 68 -1\n13\ngemm\n7\nversion 139900\ndestroy\n")
+        );
+        let expected = [
+            "2 served, 6 forwarded, 0 refused",
+            "GemmStridedBatchedEx: 0 served, 1 forwarded, 0 refused",
+            "Sdot_v2: 1 served, 0 forwarded, 0 refused",
+            "Sgemm_v2: 0 served, 1 forwarded, 0 refused",
+            "SgetrfBatched: 0 served, 2 forwarded, 0 refused",
+            "Sscal_v2: 1 served, 2 forwarded, 0 refused",
+        ];
+        assert_eq!((summary(&log), log.lines().count()), (expected.to_vec(), expected.len()));
+    }
+    assert_eq!(run("on_ours", "loaded_late", &[])[0], "");
+}
+
+#[test]
+fn the_summary_is_printed_when_it_is_asked_for_even_of_no_calls() {
+    assert_eq!(summary(&run("on_ours", "nothing", &[SUMMARY])[1]), ["0 served, 0 forwarded, 0 refused"]);
+    assert_eq!(run("on_ours", "threads", &[]), ["", ""]);
+    assert_eq!(summary(&run("on_ours", "threads", &[SUMMARY])[1])[0], "1600 served, 0 forwarded, 0 refused");
+}
+
+#[test]
+fn null_pointers_and_dead_handles_are_statuses() {
+    run("on_ours", "null_pointers", &[]);
+}
+
+#[test]
+fn a_setting_that_means_nothing_is_named() {
+    for (name, status) in [("WARPBLAS_DEVICE", "1\n"), ("WARPBLAS_BATCH_INVARIANT", "1\n"), ("WARPBLAS_LOG", "0\n")] {
+        let [printed, log] = run("on_ours", "create", &[(name, "abacus")]);
+        assert_eq!((printed.as_str(), log.lines().count()), (status, 1), "{log}");
+        assert!(log.contains(name), "{log}");
+    }
+}
+
+#[test]
+fn it_exports_cublas_and_nothing_else() {
+    let listing = Command::new("nm").args(["-D", "--defined-only", "--format=just-symbols"]).arg(library()).output();
+    let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
+    let (ours, others): (BTreeSet<_>, BTreeSet<_>) = listing.lines().partition(|name| name.starts_with("cublas"));
+    assert_eq!((ours.len(), others), (747, BTreeSet::new()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn pytorch_cupy_cudarc_and_c_programs_run_on_it() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/cublas_clients.py");
+    let command = library().parent().unwrap().with_file_name("warpblas");
+    assert!(Command::new(script).arg(command).arg("--library").arg(library()).status().unwrap().success());
+}
