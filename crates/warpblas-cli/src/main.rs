@@ -7,6 +7,8 @@ mod info;
 mod matmul;
 mod memory;
 mod output;
+#[cfg(target_os = "linux")]
+mod run;
 mod solve;
 mod tiled;
 mod trial;
@@ -32,6 +34,9 @@ enum Command {
     Matmul(matmul::Args),
     /// Solve a positive definite system from .npy or .safetensors files
     Solve(solve::Args),
+    /// Run a program with warpblas as its cuBLAS
+    #[cfg(target_os = "linux")]
+    Run(run::Args),
     /// Show the devices, the driver and the engines
     Info,
     /// Test every routine on a device against a more precise oracle
@@ -47,6 +52,8 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Matmul(args) => matmul::run(args),
         Command::Solve(args) => solve::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Run(args) => run::run(args),
         Command::Info => info::run(),
         Command::Check(args) => check::run(args),
         Command::Bench(args) => bench::run(args),
