@@ -1,0 +1,161 @@
+#!/usr/bin/env python3
+"""Runs unchanged cuBLAS clients on warpblas, and checks from the summary that their calls were served.
+
+It needs a GPU, a Python with PyTorch and CuPy, a C compiler, and the CUDA toolkit with cuBLAS.
+"""
+
+import argparse
+import difflib
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent.parent / "crates/warpblas-cublas/tests"
+# What is not BLAS, and so goes to NVIDIA's library.
+FORWARDED = re.compile(r"getr[fis]Batched|geqrfBatched|gelsBatched|matinvBatched|Emulation")
+# For each precision: how far the losses may differ, and the least speed-up.
+TRAINING = {"f32": (2**-16, 1.5), "bf16": (2**-9, 1.0)}
+
+Command = Sequence[str | Path]
+
+
+class Failure(Exception):
+    """A client went wrong."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise Failure(otherwise)
+
+
+def each_type(*routines: str) -> list[str]:
+    return [letter + routine for routine in routines for letter in "SDCZ"]
+
+
+def run(command: Command, must_succeed: bool = True) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run(["timeout", "300", *command], capture_output=True, text=True, check=False)
+    require(done.returncode == 0 or not must_succeed, f"exit status {done.returncode}\n{done.stdout}{done.stderr}")
+    return done
+
+
+def served(log: str, expected: Sequence[str]) -> str:
+    """Checks a summary, and gives its totals."""
+    rows = re.findall(r"^warpblas:   cublas(\w+): (\d+) served, (\d+) forwarded, (\d+) refused$", log, re.MULTILINE)
+    counts = {name: [int(count) for count in row] for name, *row in rows}
+    missed = [name for name in expected if counts.get(name, [0])[0] == 0]
+    passed_on = {name: row for name, row in counts.items() if row[2] or (row[1] and not FORWARDED.search(name))}
+    require(not missed and not passed_on, f"never served: {missed}; not always served: {passed_on}")
+    return "{} calls served and {} forwarded".format(*map(sum, zip(*counts.values())))
+
+
+class Clients:
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        self.options, self.folder = options, folder
+        self.on_warpblas: list[str | Path] = ["env", "WARPBLAS_LOG=summary", options.warpblas, "run"]
+        self.on_warpblas += ["--library", options.library] if options.library else []
+
+    def torch(self) -> str:
+        expected = each_type("gemm_v2", "gemmStridedBatched", "gemv_v2", "trsm_v2", "trsmBatched")
+        expected += ["GemmEx", "GemmStridedBatchedEx", "DotEx", "Sdot_v2", "Ddot_v2", "Cdotu_v2", "Zdotc_v2"]
+        return served(run([*self.on_warpblas, sys.executable, TESTS / "clients/torch_cases.py"]).stderr, expected)
+
+    def cupy(self) -> str:
+        expected = each_type("gemv_v2", "trsm_v2", "axpy_v2", "syrk_v2", "geam", "dgmm")
+        expected += ["GemmEx", "GemmStridedBatchedEx", "Isamax_v2", "Dznrm2_v2"]
+        return served(run([*self.on_warpblas, sys.executable, TESTS / "clients/cupy_cases.py"]).stderr, expected)
+
+    def cudarc(self) -> str:
+        program = self.options.cudarc_program or self.folder / "debug/cudarc-program"
+        if not self.options.cudarc_program:
+            run(["cargo", "build", "--manifest-path", TESTS / "clients/cudarc/Cargo.toml", "--target-dir", self.folder])
+        expected = ["GemmEx", "GemmStridedBatchedEx", "GemmGroupedBatchedEx", "Sgemm_v2", "Sgemv_v2", "Sasum_v2"]
+        return served(run([*self.on_warpblas, program]).stderr, expected)
+
+    def c(self) -> str:
+        """One program, on NVIDIA's library, on ours alone, and on ours beside NVIDIA's."""
+        program, cuda = self.folder / "routines", self.options.cuda
+        options = ["-fPIC", "-DNVIDIA_HEADERS", f"-I{cuda}/include", f"-L{cuda}/lib64", f"-Wl,-rpath,{cuda}/lib64"]
+        run(["cc", TESTS / "c/routines.c", "-o", program, *options, "-Wl,--enable-new-dtags", "-lcublas", "-lm"])
+        ways: dict[str, Command] = {"NVIDIA's": [], "alone": [*self.on_warpblas, "--alone"], "beside": self.on_warpblas}
+        with ThreadPoolExecutor() as pool:
+            outputs = dict(zip(ways, pool.map(lambda way: run([*way, program], must_succeed=False), ways.values())))
+        expected = (TESTS / "c/routines.txt").read_text().splitlines()
+        differences = []
+        for name, output in outputs.items():
+            lines = [line for line in output.stdout.splitlines() if "** On entry to" not in line]
+            lines += [f"exit status {output.returncode}: {output.stderr[-300:]}"] if output.returncode else []
+            differences += list(difflib.unified_diff(expected, lines, "routines.txt", name, n=0, lineterm=""))[:60]
+        require(not differences, "\n".join(differences))
+        require(" 0 forwarded" in re.findall("calls of .*", outputs["alone"].stderr)[-1], "it was not alone")
+        return f"the same {len(expected)} lines from NVIDIA's library, from ours alone, and from ours beside it"
+
+    def start_training(self) -> Callable[[], str]:
+        """Both processes warm up now. The result times them in turn, so nothing else may be running by then."""
+        program, pipe = [sys.executable, TESTS / "clients/gpt2_step.py"], subprocess.PIPE
+        sides = [
+            subprocess.Popen([*way, *program], stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+            for way in ([], self.on_warpblas)
+        ]
+
+        def answer(side: subprocess.Popen[str], question: str = "") -> str:
+            assert side.stdin and side.stdout
+            print(question, end="", file=side.stdin, flush=True)
+            if line := side.stdout.readline():
+                return line
+            raise Failure(side.communicate()[1])
+
+        def finish() -> str:
+            losses, report, is_met = [json.loads(answer(side)) for side in sides], "", True
+            for precision, (tolerance, least) in TRAINING.items():
+                turns = [[json.loads(answer(side, precision + "\n")) for side in sides] for _ in range(3)]
+                theirs, ours = (statistics.median(ms for turn in side for ms in turn) for side in zip(*turns))
+                pairs = list(zip(*(side[precision] for side in losses)))
+                is_met &= theirs / ours >= least and all(abs(a - b) <= tolerance * a for a, b in pairs)
+                report += f"\n  {precision}: {theirs:.1f} ms on cuBLAS, {ours:.1f} ms on warpblas, {theirs / ours:.2f}x"
+                report += "; losses " + ", ".join(f"{a:.6f} and {b:.6f}" for a, b in pairs)
+            log = [side.communicate()[1] for side in sides][1]
+            require(is_met, report)
+            return served(log, ["Sgemm_v2", "GemmEx"]) + report
+
+        return finish
+
+
+def passes(name: str, client: Callable[[], str]) -> bool:
+    start = time.monotonic()
+    try:
+        is_right, text = True, client()
+    except (Failure, OSError) as failure:
+        is_right, text = False, f"FAILED: {failure}"
+    print(f"{name} ({time.monotonic() - start:.0f} s): {text}", flush=True)
+    return is_right
+
+
+def main() -> int:
+    names = ["torch", "cupy", "cudarc", "c", "gpt2"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("warpblas", type=os.path.abspath, help="the path of the command")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="the clients to run")
+    parser.add_argument("--library", type=Path, help="libwarpblas_cublas.so, if it is not beside the command")
+    parser.add_argument("--cuda", default=os.environ.get("CUDA_HOME", "/usr/local/cuda"), help="the toolkit's folder")
+    parser.add_argument("--cudarc-program", type=os.path.abspath, help="that program built, if there is no cargo")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        clients = Clients(options, Path(folder))
+        training = clients.start_training() if "gpt2" in options.only else None
+        with ThreadPoolExecutor() as pool:
+            untimed = [name for name in options.only if name != "gpt2"]
+            outcomes = list(pool.map(lambda name: passes(name, getattr(clients, name)), untimed))
+        outcomes += [passes("gpt2", training)] if training else []
+    return 0 if all(outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
