@@ -32,7 +32,10 @@ pub fn cases() -> Vec<Case> {
             || matches!((a, b, c), (DType::E4M3, DType::E4M3, DType::BF16) | (DType::E5M2, DType::E4M3, DType::F32));
         cases.push(case("", if a.is_fp8() { 8 } else { 32 }, any));
         if a.bytes() <= 2 {
-            cases.push(case("/hopper", 1, hopper).needs(Need::Hopper));
+            // An emulator tries each pair of FP8 inputs with one output, and each output with some pair.
+            let is_emulated = is_typical || (b == DType::E5M2 && c == DType::F16);
+            let case = case("/hopper", 1, hopper).needs(Need::Hopper);
+            cases.push(if is_emulated { case } else { case.needs(Need::RealGpu) });
         }
         if is_typical {
             cases.push(case("/invariant", 2, invariance::parts_of_a_product));
