@@ -195,7 +195,7 @@ impl Gemm {
     fn fast_has_an_effect(self, context: &Context) -> Result<(), Failure> {
         let (blas, dice) = (&context.handle, &mut Dice::new(context.seed, 0));
         if blas.engine() == Engine::Native && blas.device().compute_capability() != Some((9, 0)) {
-            return Err(Failure::skip("our kernels use TF32 on Hopper only"));
+            return Err(Failure::skip("needs cuBLAS or a Hopper GPU"));
         }
         let sizes = if context.emulator.is_some() { [136, 136, 256] } else { [1024, 1024, 512] };
         let mut trial = self.trial(context, sizes, false, [true, false, false], dice);
