@@ -13,6 +13,8 @@ pub(crate) const COLUMNS: usize = 8;
 
 const KEPT_FRACTION_BITS: i32 = 25;
 const FP8_FRACTION_BITS: i32 = 13;
+/// Terms are aligned to this exponent if none of them reaches it.
+const LOWEST_ALIGNMENT: i32 = -133;
 /// Factors of every type are held with as many as an `f16` has.
 const FACTOR_FRACTION_BITS: i32 = 10;
 /// The exponent of zero, which takes no part in the alignment.
@@ -133,6 +135,7 @@ pub(crate) fn multiply_add<const DEPTH: usize>(
         (significands[j], exponents[j]) = Format::SUM.take_apart(sums[j].to_bits());
     }
     let mut largest = exponents;
+    largest.iter_mut().for_each(|largest| *largest = LOWEST_ALIGNMENT.max(*largest));
     for (b, exponent) in b.iter().zip(a.exponents) {
         for (largest, other) in largest.iter_mut().zip(b.exponents) {
             *largest = (*largest).max(exponent.wrapping_add(other));
