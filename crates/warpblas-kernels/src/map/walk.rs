@@ -13,15 +13,19 @@ use crate::parts::{Matrix, WIDE_BYTES};
 pub(super) fn for_each_tile(kernel: Elementwise, args: Param<Args>, body: &dyn Fn(&Slots)) {
     let walk = Walk { kernel, args, body };
     let [tiles, edge_tiles] = [args.get(|args| &args.tiling.tiles), args.get(|args| &args.tiling.edge_tiles)];
-    for_range(block_index().cast::<u64>(), tiles, block_count().cast::<u64>(), |tile| match kernel.layout {
-        Layout::Strided => walk.tile(tile),
-        Layout::Transposing => walk.square(tile),
-        Layout::Vector | Layout::Columns => {
-            let at_edge = if kernel.width() == 1 { val(false) } else { tile.lt(edge_tiles) };
-            let inner = if kernel.layout == Layout::Vector { Walk::run } else { Walk::tile };
-            branch(at_edge, || walk.edge(tile), || inner(&walk, tile - edge_tiles));
-        }
-    });
+    let block = block_index().cast::<u64>();
+    let wide_tile = |tile: Val<u64>, inner: &dyn Fn(Val<u64>)| {
+        let is_inner = if kernel.width() == 1 { val(true) } else { tile.ge(edge_tiles) };
+        branch(is_inner, || inner(tile - edge_tiles), || walk.edge(tile));
+    };
+    let each_tile = |visit: &dyn Fn(Val<u64>)| for_range(block, tiles, block_count().cast::<u64>(), visit);
+    match kernel.layout {
+        // Its grid has a block for every tile: a loop would add a tenth to the time of a short vector.
+        Layout::Vector => wide_tile(block, &|tile| walk.run(tile)),
+        Layout::Columns => each_tile(&|tile| wide_tile(tile, &|tile| walk.tile(tile))),
+        Layout::Strided => each_tile(&|tile| walk.tile(tile)),
+        Layout::Transposing => each_tile(&|tile| walk.square(tile)),
+    }
 }
 
 struct Walk<'a> {
