@@ -43,6 +43,8 @@ pub enum Need {
     RealGpu,
     /// An emulated GPU.
     Emulator,
+    /// Our own kernels, on a GPU of compute capability 8.0 or later.
+    Ampere,
     /// Our own kernels, on a GPU of compute capability 9.0.
     Hopper,
     /// No other case running meanwhile. Such cases come last.
@@ -57,6 +59,10 @@ impl Need {
             Self::Gpu => (!device.is_cpu(), "needs a GPU"),
             Self::RealGpu => (is_real, "needs a real GPU"),
             Self::Emulator => (!device.is_cpu() && !is_real, "needs an emulated GPU"),
+            Self::Ampere => (
+                device.compute_capability() >= Some((8, 0)) && engine == Engine::Native,
+                "needs the native engine on an Ampere or later GPU",
+            ),
             Self::Hopper => (
                 device.compute_capability() == Some((9, 0)) && engine == Engine::Native,
                 "needs the native engine on a Hopper GPU",

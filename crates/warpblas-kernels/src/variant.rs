@@ -6,6 +6,7 @@ use crate::cholesky::Factoriser;
 use crate::gemm::general::General;
 use crate::gemm::hopper::{Hopper, Repack, Surveyor, Turn};
 use crate::gemm::partial::PartialSums;
+use crate::gemm::thin::Thin;
 use crate::gemm::tiled::Tiled;
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
@@ -27,6 +28,8 @@ pub const FORCEABLE: &[&str] = &[
     "hopper_64x64",
     "survey",
     "sum_parts",
+    "thin_4x4",
+    "thin_8x4",
     "solve_chain",
 ];
 
@@ -101,6 +104,7 @@ families! {
     Surveyor,
     PartialSums,
     General,
+    Thin,
     Matvec,
     Solver,
     Factoriser,

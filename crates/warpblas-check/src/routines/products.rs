@@ -2,6 +2,7 @@
 
 mod deep;
 mod repacked;
+mod thin;
 
 use std::cell::LazyCell;
 
@@ -173,6 +174,7 @@ fn cases(dtype: DType, routines: &[(&'static str, Form, Call)]) -> Vec<Case> {
         }
         cases.extend(routine.repacked_cases());
         cases.extend(routine.deep_case());
+        cases.extend(routine.thin_cases());
         let trials = if form == Form::Gemm { 96 } else { 48 };
         cases.push(sweep(format!("{name}/{dtype}"), trials, move |context, dice| routine.any(context, dice)));
     }

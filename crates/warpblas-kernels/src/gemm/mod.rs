@@ -4,4 +4,5 @@ pub(crate) mod general;
 pub(crate) mod hopper;
 pub(crate) mod marks;
 pub(crate) mod partial;
+pub(crate) mod thin;
 pub(crate) mod tiled;

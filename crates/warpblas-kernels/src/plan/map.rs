@@ -59,7 +59,9 @@ impl Planner<'_> {
         let wide = fits_wide_slots(&job);
         let turns = runs_along_rows(x) || runs_along_rows(y);
         let can_run = |layout: &&Layout| match layout {
-            Layout::Vector => wide && out.cols == 1 && job.count == 1 && out.is_general() && out.rows / THREADS < 1 << 30,
+            Layout::Vector => {
+                wide && out.cols == 1 && job.count == 1 && out.is_general() && out.rows / THREADS < 1 << 30
+            }
             Layout::Columns => wide,
             Layout::Strided => true,
             Layout::Transposing => turns,

@@ -1,0 +1,214 @@
+//! Which products the thin kernel gets, and how it shares them out.
+
+use warpblas_core::{Batch, Coefficient, DType, MathMode, Operand, Product, Result};
+use warpblas_ptx::ir::Target;
+
+use super::Planner;
+use crate::gemm::thin::{THREADS, Thin, Tiling};
+
+/// The longest side of a product that one block can take whole.
+const SMALL: usize = 64;
+/// The multiply-adds that a multiprocessor does in about the time of a launch.
+const BRIEF_WORK: usize = 1 << 17;
+/// The depths of a chunk, which are whole lines of the cache where they can be.
+const DEPTHS: [u32; 12] = [512, 384, 256, 192, 128, 96, 64, 48, 32, 24, 16, 8];
+/// A warp's worth of threads to a sum is enough to keep up with the memory.
+const MOST_SLICES: u32 = 32;
+/// With fewer chunks to a block, a second launch costs more than cutting k saves.
+const FEWEST_CHUNKS_TO_CUT: usize = 5;
+
+impl Planner<'_> {
+    /// Plans a product with no banded or packed operand, unless it has the size to be bound by arithmetic.
+    pub(super) fn thin(&mut self, product: &Product) -> Option<Result<()>> {
+        let (dtype, [m, n]) = (product.c.dtype, [product.c.rows, product.c.cols]);
+        if self.resources.forced.is_none() && !self.is_thin(product) {
+            return None;
+        }
+        // Only the launch that adds partial sums knows triangles.
+        let takes_c = product.c.is_general() || m.max(n) <= SMALL;
+        let (major, minor) = self.gpu.capability;
+        if !(takes_c && product.a.is_general() && product.b.is_general() && Target::Sm80.runs_on(major, minor)) {
+            return None;
+        }
+        let product = if product.c.runs_down_columns() { *product } else { product.t() };
+        let kernel = match self.resources.forced {
+            None => self.best_thin(&product),
+            Some(_) => {
+                [4, 8].map(|rows| Thin { dtype, rows }).into_iter().find(|&it| it.exists() && self.is_forced(it))?
+            }
+        };
+        let tiling = self.thin_tiling(kernel, &product);
+        if tiling.blocks(&product).saturating_mul(tiling.parts as usize) > i32::MAX as usize {
+            return None;
+        }
+        if tiling.parts == 1 && product.c.is_general() {
+            self.push(kernel, kernel.launch(&product, &tiling, false));
+            return Some(Ok(()));
+        }
+        Some(self.with_partial_sums(&product, tiling.parts as usize, |planner, c| {
+            planner.push(kernel, kernel.launch(&Product { c, beta: Coefficient::ZERO, ..product }, &tiling, true));
+            Ok(())
+        }))
+    }
+
+    fn is_thin(&self, product: &Product) -> bool {
+        let (dtype, k, multiprocessors) = (product.c.dtype, product.a.cols, self.gpu.multiprocessors as usize);
+        let [short, long] = [product.c.rows.min(product.c.cols), product.c.rows.max(product.c.cols)];
+        // The tiled kernel starts sooner, which decides if it needs few steps and one wave.
+        let tiles = short.div_ceil(32).saturating_mul(long.div_ceil(32)).saturating_mul(product.count);
+        if k <= 24 && tiles <= 4 * multiprocessors {
+            return false;
+        }
+        if dtype.is_half() && product.math != MathMode::Pedantic {
+            // Tensor cores keep up with 16-bit inputs better, if they can have them in whole chunks and fill a tile.
+            return match has_aligned_lines(&product.a) && has_aligned_lines(&product.b) {
+                true => long <= 24 && (product.count >= multiprocessors || !self.allows_tensor_cores(product.math)),
+                false => short <= 16 || long <= 32 || (long <= SMALL && self.is_brief(product)),
+            };
+        }
+        let (few, small) = if dtype == DType::C64 { (16, SMALL / 2) } else { (32, SMALL) };
+        short <= few || k <= 16 || long <= small || short.max(k) <= small || self.is_brief(product)
+    }
+
+    /// Whether the product is so small that its time is mostly latency.
+    fn is_brief(&self, product: &Product) -> bool {
+        let cost = (product.c.dtype.scalar().bytes() / 4).pow(2);
+        let sizes = [product.c.rows, product.c.cols, product.a.cols, product.count];
+        sizes.into_iter().fold(cost, usize::saturating_mul) <= BRIEF_WORK * self.gpu.multiprocessors as usize
+    }
+
+    /// `product.c` runs down its columns.
+    fn best_thin(&self, product: &Product) -> Thin {
+        let ([m, n, k], dtype) = ([product.c.rows, product.c.cols, product.a.cols], product.c.dtype);
+        // Four rows of f64 keep up with the memory unless each element is used many times.
+        let gains = dtype == DType::F32 || (m.min(n).min(k) > 8 && m.max(n).max(k) > 32);
+        let wastes_little = m.next_multiple_of(8) <= m.next_multiple_of(4) + m / 8;
+        let tall = Thin { dtype, rows: 8 };
+        if tall.exists() && gains && wastes_little && !self.is_brief(product) { tall } else { Thin { dtype, rows: 4 } }
+    }
+
+    fn thin_tiling(&self, kernel: Thin, product: &Product) -> Tiling {
+        let (k, multiprocessors) = (product.a.cols, self.gpu.multiprocessors as usize);
+        let tile = self.spread(product, largest_tile(kernel, product));
+        let whole_k = (k <= 2 * DEPTHS[0] as usize).then_some(k as u32);
+        let mut depths = whole_k.into_iter().chain(DEPTHS.into_iter().filter(|&depth| (depth as usize) < k));
+        let depth = depths.find(|&depth| kernel.room(product, tile, depth) > 0).expect("the least depth fits any tile");
+
+        let teams = THREADS / (tile[0] * tile[1] / kernel.share().iter().product::<u32>());
+        let members = product.count.div_ceil(2 * multiprocessors).min(teams as usize) as u32;
+        let members = members.min(kernel.room(product, tile, depth));
+        let slices = (teams / members).min(depth.div_ceil(8)).min(MOST_SLICES);
+        let whole = Tiling { tile, members, depth, slices, parts: 1 };
+
+        let (blocks, chunks) = (whole.blocks(product), k.div_ceil(depth as usize));
+        if members > 1 || chunks < FEWEST_CHUNKS_TO_CUT {
+            return whole;
+        }
+        // Three blocks of the faster kernel fill a multiprocessor, and leave fewer sums for the second launch.
+        let wave =
+            multiprocessors * if blocks == 1 && kernel.rows == 8 { 3 } else { kernel.resident_blocks() as usize };
+        // Either one wave, or so many that a last one which is nearly empty does not matter.
+        let parts = match blocks <= wave / 2 {
+            true => (wave / blocks).min(chunks / 2),
+            false => (4 * wave).div_ceil(blocks).min(chunks / 16).max(1),
+        };
+        Tiling { parts: parts as u32, ..whole }
+    }
+
+    /// Halves a tile until a small product has a block for most multiprocessors. Its threads then share k.
+    fn spread(&self, product: &Product, mut tile: [u32; 2]) -> [u32; 2] {
+        let sharers = product.count.saturating_mul(product.a.cols.div_ceil(DEPTHS[0] as usize));
+        loop {
+            let tiles = [product.c.rows.div_ceil(tile[0] as usize), product.c.cols.div_ceil(tile[1] as usize)];
+            let (blocks, side) =
+                (tiles.into_iter().fold(sharers, usize::saturating_mul), usize::from(tile[1] >= tile[0]));
+            if blocks >= self.gpu.multiprocessors as usize * 3 / 4 || tile[side] <= 8 {
+                return tile;
+            }
+            tile[side] = tile[side].next_power_of_two() / 2;
+        }
+    }
+}
+
+fn has_aligned_lines(input: &Operand) -> bool {
+    let input = if input.runs_down_columns() { *input } else { input.t() };
+    let is_aligned = |stride: isize| stride.wrapping_mul(input.dtype.bytes() as isize) % 16 == 0;
+    let members_are = matches!(input.batch, Batch::Strided(stride) if is_aligned(stride));
+    input.address.is_multiple_of(16) && input.row_stride == 1 && is_aligned(input.col_stride) && members_are
+}
+
+/// All of c's short side if it is small, and as much of the long one as there are threads and room for.
+fn largest_tile(kernel: Thin, product: &Product) -> [u32; 2] {
+    let (sizes, share, k) = ([product.c.rows, product.c.cols], kernel.share(), product.a.cols);
+    let (short, long) = if sizes[0] < sizes[1] && sizes[0] <= SMALL { (0, 1) } else { (1, 0) };
+    let mut tile = [0; 2];
+    tile[short] = if sizes[short] <= SMALL { (sizes[short] as u32).next_multiple_of(share[short]) } else { 32 };
+    let mut longest = THREADS / (tile[short] / share[short]) * share[long];
+    if k > SMALL {
+        // Shared memory is better spent on depth, over which a chunk spreads its fixed costs.
+        longest = longest.min(SMALL as u32);
+    }
+    loop {
+        tile[long] = match sizes[long] <= longest as usize {
+            true => (sizes[long] as u32).next_multiple_of(share[long]),
+            false => 1 << longest.ilog2(),
+        };
+        if k > SMALL || tile[long] <= SMALL as u32 || kernel.room(product, tile, k as u32) > 0 {
+            return tile;
+        }
+        longest = tile[long].next_power_of_two() / 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warpblas_core::Op;
+
+    use super::*;
+    use crate::variant::Family;
+    use crate::{Gpu, Plan, Resources, plan};
+
+    const H100: Gpu = Gpu { capability: (9, 0), multiprocessors: 132 };
+
+    fn product(dtype: DType, [m, n, k, count]: [usize; 4]) -> Product {
+        let [a, b, c] = [[m, k], [k, n], [m, n]].map(|[rows, cols]| Operand::contiguous(0, dtype, rows, cols));
+        let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
+        Product { alpha, a, b, beta, c, symmetrized: false, count, math }
+    }
+
+    #[test]
+    fn thin_shapes_fill_the_gpu_whatever_the_scratch() {
+        for dtype in [DType::F32, DType::F64, DType::C32, DType::C64] {
+            for sizes in [[3, 3, 3, 1 << 20], [1 << 22, 9, 20, 1], [5, 7, 1 << 24, 1], [9000, 12, 7000, 1]] {
+                let op = Op::Product(product(dtype, sizes));
+                let planned =
+                    |scratch_limit| plan(&op, H100, Resources { scratch_limit, ..Resources::default() }).unwrap();
+                let (ample, first) = (planned(1 << 30), planned(0).steps.remove(0));
+                assert!(first.variant.name().starts_with("gemm_thin") && first.launch.blocks >= 132, "{sizes:?}");
+                assert!(ample.steps[0] == first && ample.scratch_bytes <= 32 << 20, "{sizes:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_tiling_has_the_threads_and_the_room_that_it_needs() {
+        let planner = Planner { gpu: H100, resources: Resources::default(), scratch_held: 0, plan: Plan::default() };
+        let sides = [2, 3, 5, 8, 12, 20, 33, 60, 64, 65, 100, 1000, 1 << 20];
+        let shapes = sides.into_iter().flat_map(|m| sides.into_iter().flat_map(move |n| sides.map(|k| [m, n, k])));
+        for ([m, n, k], count) in shapes.flat_map(|shape| [(shape, 1), (shape, 100_000)]) {
+            for kernel in Thin::all() {
+                let product = product(kernel.dtype, [m, n, k, count]);
+                let tiling @ Tiling { tile, members, depth, slices, parts } = planner.thin_tiling(kernel, &product);
+                let [down, across] = kernel.share();
+                let threads = tile[0] / down * (tile[1] / across) * slices * members;
+                let is_sound = tile[0] % down == 0
+                    && tile[1] % across == 0
+                    && (1..=THREADS).contains(&threads)
+                    && members <= kernel.room(&product, tile, depth)
+                    && (depth as usize == k || depth % 4 == 0)
+                    && (parts == 1 || members == 1);
+                assert!(is_sound, "{tiling:?} of {kernel:?} for {m} x {n} x {k}, {count} times");
+            }
+        }
+    }
+}
