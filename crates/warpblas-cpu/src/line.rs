@@ -331,8 +331,8 @@ pub unsafe fn add_multiples_and_dots<const LINES: usize, S: Number>(
     unsafe {
         // As many lanes as keep the sums in registers.
         match size_of::<S>() {
-            ..=4 => in_lanes::<LINES, 8, S>((sum, xs, factors, y), conjugates),
-            ..=8 => in_lanes::<LINES, 4, S>((sum, xs, factors, y), conjugates),
+            4 => in_lanes::<LINES, 8, S>((sum, xs, factors, y), conjugates),
+            8 => in_lanes::<LINES, 4, S>((sum, xs, factors, y), conjugates),
             _ => in_lanes::<LINES, 2, S>((sum, xs, factors, y), conjugates),
         }
     }

@@ -119,7 +119,7 @@ fn for_tiles(c: &Operand, depth: usize, most: usize, threads: Threads, tile: &Ti
     }
     // Each tile packs its own rows of a and columns of b, so they are few and as square as can be.
     let [down, across] = if c.is_general() {
-        let divisors = (1..=workers).filter(|down| workers % down == 0);
+        let divisors = (1..=workers).filter(|&down| workers.is_multiple_of(down));
         let down = divisors.min_by_key(|down| c.rows / down + c.cols / (workers / down)).unwrap_or(1);
         [down, workers / down]
     } else {

@@ -141,8 +141,8 @@ impl Side {
                 Caller::Engine(blas) => {
                     self.graph = Some(blas.capture(|blas| (0..calls).try_for_each(|_| trial.call(blas)))?)
                 }
-                // SAFETY: it was built for this trial.
                 Caller::Direct(direct) => {
+                    // SAFETY: it was built for this trial.
                     unsafe { direct.capture(&(0..calls).map(|_| trial.addresses()).collect::<Vec<_>>()) }?
                 }
             }
