@@ -6,7 +6,7 @@ use warpblas_core::{Mirror, Operand, Result, Storable, Structure};
 
 use crate::line::{Line, add_multiples, around, dot, dots, element, exchange, intersection, vectorized, zip};
 use crate::number::{Factor, Number, Stored};
-use crate::pool::{self, Threads};
+use crate::pool::{self, Cuts, Threads};
 use crate::{map, mirrored, scratch};
 
 /// Lines of the matrix that are read together.
@@ -31,6 +31,10 @@ pub unsafe fn product<T: Stored>(
     let band = (a.structure.below + 1).saturating_add(a.structure.above);
     let workers = threads.worth(a.rows.saturating_mul(a.cols.min(band)));
     let x = Line::<T>::vector(x);
+    if suits_panels(a) {
+        // SAFETY: the caller's promise.
+        return unsafe { by_panels(y, alpha, a, x, beta, workers) };
+    }
     // Each block of rows is summed in the wide type, by one thread.
     pool::for_ranges(workers, a.rows, |rows| {
         scratch::with_bytes(scratch::STACK_BYTES, &mut |address| {
@@ -43,6 +47,55 @@ pub unsafe fn product<T: Stored>(
                 }
             })
         })
+    })
+}
+
+/// Whether `a` is read down its columns, has several panels of them, and is small enough to keep the sums of each.
+fn suits_panels(a: &Operand) -> bool {
+    a.is_general()
+        && a.runs_down_columns()
+        && a.cols > COLUMN_PANEL
+        && a.rows.saturating_mul(a.cols.div_ceil(COLUMN_PANEL)) <= 1 << 21
+}
+
+/// [`product`] with the panels shared out. Sharing only the rows would leave each thread short pieces of columns,
+/// which memory delivers slowly.
+unsafe fn by_panels<T: Stored>(
+    y: &Operand,
+    alpha: Factor<T::Wide>,
+    a: &Operand,
+    x: Line<T>,
+    beta: Factor<T::Wide>,
+    workers: usize,
+) -> Result<()> {
+    let panels = a.cols.div_ceil(COLUMN_PANEL);
+    // The sums of a block stay in the nearest cache.
+    let least_blocks = (a.rows * size_of::<T::Wide>()).div_ceil(scratch::STACK_BYTES);
+    let blocks = Cuts::new(a.rows, least_blocks.max(workers.div_ceil(panels)), 16);
+    // SAFETY: the caller's promise. The scratch has a column for each panel and one more, and each task writes its
+    // own part of it before that is read.
+    scratch::with_bytes(a.rows * (panels + 1) * size_of::<T::Wide>(), &mut |address| unsafe {
+        let all = Operand::contiguous(address, T::Wide::DTYPE, a.rows, panels + 1);
+        pool::for_each(workers, panels * blocks.count(), |index| {
+            let (rows, panel) = (blocks.range(index % blocks.count()), index / blocks.count());
+            let sums = Line::of(&all, rows.clone(), panel);
+            sums.fill(T::Wide::ZERO);
+            add_stored(sums, a, [rows, panel * COLUMN_PANEL..a.cols.min((panel + 1) * COLUMN_PANEL)], x, false);
+            Ok(())
+        })?;
+        let column = |panel| Line::<T::Wide>::of(&all, 0..a.rows, panel);
+        let (sums, pending) = (column(0), column(panels));
+        pending.fill(T::Wide::ZERO);
+        vectorized(
+            #[inline(always)]
+            || {
+                for panel in 1..panels {
+                    zip(pending, pending, column(panel), |remainder: T::Wide, term: T::Wide| remainder + term);
+                    exchange(sums, pending, add_with_remainder);
+                }
+            },
+        );
+        map::finish::<T>(y, alpha, &all.block(0..a.rows, 0..1), beta)
     })
 }
 
