@@ -1,6 +1,7 @@
 //! A routine's surroundings, and its arguments from their words.
 
 use std::ffi::c_int;
+use std::marker::PhantomData;
 use std::ops::Deref;
 
 use warpblas::{Accumulator, Handle, Scalar, ScalarMut, Side, Triangle};
@@ -76,6 +77,9 @@ pub struct Stride(pub i64);
 
 /// The flag of a rank update. Unlike the reference, cuBLAS takes either transpose to mean the one that fits.
 pub enum Update<const CONJUGATED: bool> {}
+
+/// A scalar that is zero if its pointer is null, as cuSOLVER expects of geam's beta.
+pub struct Optional<T>(PhantomData<T>);
 
 /// A kind of argument.
 pub trait Argument<'a> {
@@ -164,6 +168,15 @@ impl<'a, T: Accumulator> Argument<'a> for Scalar<'a, T> {
                 pointer.read_unaligned().into()
             }
         })
+    }
+}
+
+impl<'a, T: Accumulator> Argument<'a> for Optional<T> {
+    type Value = Scalar<'a, T>;
+
+    unsafe fn decode(call: &Call<'a>, word: Word) -> Outcome<Scalar<'a, T>> {
+        // SAFETY: the caller's promise.
+        if word == 0 { Ok(T::default().into()) } else { unsafe { Scalar::<T>::decode(call, word) } }
     }
 }
 

@@ -15,6 +15,8 @@ thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
+static FOUND: OnceLock<Nvidia> = OnceLock::new();
+
 #[derive(Clone, Copy)]
 pub struct Nvidia {
     library: usize,
@@ -23,12 +25,16 @@ pub struct Nvidia {
 impl Nvidia {
     /// It is asked for by name, since `RTLD_NEXT` misses a library that was loaded locally, as Python's are.
     pub fn find() -> Option<Self> {
-        static FOUND: OnceLock<Nvidia> = OnceLock::new();
-        if let Some(&found) = FOUND.get() {
+        if let Some(found) = Self::known() {
             return Some(found);
         }
         let found = [c"libcublas.so.13", c"libcublas.so.12"].into_iter().find_map(Self::named)?;
         Some(*FOUND.get_or_init(|| found))
+    }
+
+    /// What [`Self::find`] has found. A search that fails goes through the file system, and is slow.
+    pub fn known() -> Option<Self> {
+        FOUND.get().copied()
     }
 
     fn named(name: &CStr) -> Option<Self> {

@@ -133,6 +133,13 @@ fn null_pointers_and_dead_handles_are_statuses() {
 }
 
 #[test]
+fn batch_invariance_is_a_setting() {
+    for (value, bits) in [("0", "different\n"), ("1", "same\n")] {
+        assert_eq!(run("on_ours", "one_column", &[("WARPBLAS_BATCH_INVARIANT", value)]), [bits, ""]);
+    }
+}
+
+#[test]
 fn a_setting_that_means_nothing_is_named() {
     for (name, status) in [("WARPBLAS_DEVICE", "1\n"), ("WARPBLAS_BATCH_INVARIANT", "1\n"), ("WARPBLAS_LOG", "0\n")] {
         let [printed, log] = run("on_ours", "create", &[(name, "abacus")]);

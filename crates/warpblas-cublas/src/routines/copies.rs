@@ -20,7 +20,7 @@ pub unsafe fn copy(symbol: &Symbol, width: Width, direction: Direction, is_matri
     let (ends, stream) = ([(rest[2], from_ld), (rest[4], to_ld)], rest.get(6).copied());
     // SAFETY: the caller's promise.
     unsafe {
-        symbol.serve(words, Nvidia::find(), &|| match region(direction, [rows, cols, element_bytes], ends)? {
+        symbol.serve(words, Nvidia::known(), &|| match region(direction, [rows, cols, element_bytes], ends)? {
             Some(region) => transfer(Site::current(None)?, region, stream),
             None => Ok(()),
         })

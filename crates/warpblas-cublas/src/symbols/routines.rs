@@ -16,7 +16,7 @@ use warpblas_classic::{level1, level2, level3};
 
 use super::export;
 use crate::call::Width::{Narrow, Wide};
-use crate::call::{Argument, Call, Stride, Type, Update};
+use crate::call::{Argument, Call, Optional, Stride, Type, Update};
 use crate::dispatch::symbol;
 use crate::legacy::{self, ByValue, Legacy};
 use crate::routines::vectors::{LARGEST, SMALLEST};
@@ -64,8 +64,8 @@ macro_rules! form {
     (v2_narrow $($rest:tt)*) => { form!(@handle "_v2", Narrow, $($rest)*); };
     (plain $($rest:tt)*) => { form!(narrow $($rest)*); form!(@handle "_64", Wide, $($rest)*); };
     (narrow $($rest:tt)*) => { form!(@handle "", Narrow, $($rest)*); };
-    (@handle $suffix:literal, $width:ident, $name:ident, $body:ident, ($($argument:ident: $kind:ty),*) [$result:ty]) => {
-        form!(@handle $suffix, $width, $name, $body, ($($argument: $kind,)* result: Word) []);
+    (@handle $suffix:literal, $width:ident, $name:ident, $body:ident, ($($argument:ident: $kind:ty),*) [$ty:ty]) => {
+        form!(@handle $suffix, $width, $name, $body, ($($argument: $kind,)* result: *mut $ty) []);
     };
     (@handle $suffix:literal, $width:ident, $name:ident, $body:ident, ($($argument:ident: $kind:ty),*) []) => {
         export!([stringify!($name), $suffix] (handle, $($argument),*) -> Status
@@ -241,7 +241,7 @@ routines! {
         => StrsmBatched f32, DtrsmBatched f64, CtrsmBatched C32, ZtrsmBatched C64;
 
     [plain] matrices::geam, (transa: Trans, transb: Trans, m: Int, n: Int, alpha: Scalar<T>, a: *const T, lda: Int,
-        beta: Scalar<T>, b: *const T, ldb: Int, c: *mut T, ldc: Int) => Sgeam f32, Dgeam f64, Cgeam C32, Zgeam C64;
+        beta: Optional<T>, b: *const T, ldb: Int, c: *mut T, ldc: Int) => Sgeam f32, Dgeam f64, Cgeam C32, Zgeam C64;
     [plain] matrices::dgmm, (side: Sided, m: Int, n: Int, a: *const T, lda: Int, x: *const T, incx: Int, c: *mut T,
         ldc: Int) => Sdgmm f32, Ddgmm f64, Cdgmm C32, Zdgmm C64;
     [narrow] matrices::tpttr, (uplo: Uplo, n: Int, packed: *const T, a: *mut T, lda: Int)

@@ -74,12 +74,25 @@ static void threads(void) {
     for (int index = 0; index < 4; index++) assert(pthread_join(threads[index], NULL) == 0);
 }
 
+/* Prints whether a column of a product has the same bits when it is computed alone. */
+static void one_column(void) {
+    enum { N = 24, K = 700 };
+    static float a[K * N], all[N * N], one[N];
+    float alpha = 1, beta = 0;
+    for (int index = 0; index < K * N; index++) a[index] = 1.0f / (1 + index % 97) - 0.05f;
+    assert(STATUS(cublasCreate_v2, &handle) == 0);
+    assert(STATUS(cublasSgemm_v2, handle, 1, 0, N, N, K, &alpha, &a[0], K, &a[0], K, &beta, &all[0], N) == 0);
+    assert(STATUS(cublasSgemm_v2, handle, 1, 0, N, 1, K, &alpha, &a[0], K, &a[0], K, &beta, &one[0], N) == 0);
+    puts(memcmp(all, one, sizeof one) == 0 ? "same" : "different");
+}
+
 static void create(void) { printf("%d\n", STATUS(cublasCreate_v2, &handle)); }
 
 static void nothing(void) {}
 
 int main(int count, char **words) {
 #define CASE(name) if (strcmp(words[1], #name) == 0) return name(), 0;
-    CASE(mixture) CASE(loaded_locally) CASE(loaded_late) CASE(null_pointers) CASE(threads) CASE(create) CASE(nothing)
+    CASE(mixture) CASE(loaded_locally) CASE(loaded_late) CASE(null_pointers) CASE(threads)
+    CASE(one_column) CASE(create) CASE(nothing)
     return 2;
 }

@@ -234,6 +234,12 @@ static void management(void) {
     SHOW(Destroy_v2, NULL) SHOW(Alloc, 0, 4, (void *)&seen) SHOW(Alloc, 4, -1, (void *)&seen) SHOW(Free, NULL)
     SHOW(XtSetBlockDim, own_xt, 0) SHOW(XtGetBlockDim, own_xt, &status) printf("block %d\n", status);
     SHOW(XtSetPinningMemMode, own_xt, 2) SHOW(XtDeviceSelect, own_xt, 0, &status)
+    /* cuSOLVER transposes with a null beta. */
+    float square[] = {1, 2, 3, 4}, *in = (void *)device->matrices[0], *out = (void *)device->matrices[2];
+    SHOW(SetVector, 4, 4, &square[0], 1, in, 1) SHOW(SetVector, 4, 4, &square[0], 1, out, 1)
+    SHOW(Sgeam, own_handle, 2, 2, 2, 2, &square[1], in, 2, NULL, in, 2, out, 2)
+    SHOW(GetVector, 4, 4, out, 1, &square[0], 1)
+    printf("%g %g %g %g\n", square[0], square[1], square[2], square[3]);
     SHOW(SetMatrix, 5, 4, 4, (void *)&fresh, 2, (void *)device, 8)
     for (int code = 0; code <= 17; code++) printf("%d %s\n", code, CALL(const char *, cublasGetStatusName, code));
 }
