@@ -1,18 +1,21 @@
 //! Edges of fused, grouped and invariant products, and of batches in memory that is not ours.
 
+use warpblas::internal::forcing;
 use warpblas::{
-    BatchMut, BatchRef, DeviceScalar, Groups, Handle, Layout, Matrix, Result, Side, Triangle, Vector, bf16, e4m3, e5m2,
-    f16,
+    BatchMut, BatchRef, Complex, DeviceScalar, Groups, Handle, Layout, Matrix, Result, Side, Triangle, Vector, bf16,
+    e4m3, e5m2, f16,
 };
 
 use crate::expect::{elements, equal, vector};
 use crate::{Case, Context, Failure};
 
 pub fn cases() -> Vec<Case> {
-    let small: [(&str, super::Body); 7] = [
+    let small: [(&str, super::Body); 9] = [
         ("bias_two_bytes_off", bias_two_bytes_off),
         ("bias_is_added_before_rounding", bias_is_added_before_rounding),
         ("every_fp8", every_fp8),
+        ("alpha_and_scale_cancel", alpha_and_scale_cancel),
+        ("her2k_in_parts", her2k_in_parts),
         ("nothing_fused_is_gemm", nothing_fused_is_gemm),
         ("scales_change_between_replays", scales_change_between_replays),
         ("groups_change_between_replays", groups_change_between_replays),
@@ -48,6 +51,31 @@ fn bias_two_bytes_off(blas: &Handle) -> Result<(), Failure> {
         })?;
     }
     Ok(())
+}
+
+/// Either factor alone would overflow.
+fn alpha_and_scale_cancel(blas: &Handle) -> Result<(), Failure> {
+    let (ones, huge) = (vector::<f16>(blas, 8 * 512, &|_| 1.0)?, 2f32.powi(126));
+    let a = ones.view().as_matrix(Layout::row_major(8, 512))?;
+    for blas in [blas.clone(), forcing(blas.clone(), "sum_parts")] {
+        for (alpha, scale) in [(huge, huge.recip()), (huge.recip(), huge)] {
+            let (scale, mut c) = (DeviceScalar::new(&blas, scale)?, vector::<f32>(&blas, 64, &|_| f64::NAN)?);
+            let product = blas.matmul(a, a.t()).alpha(alpha).scale_a(&scale);
+            product.store(c.view_mut().as_matrix(Layout::row_major(8, 8))?)?;
+            elements(&blas, "c", &c, &|_| 512.0)?;
+        }
+    }
+    Ok(())
+}
+
+/// Each sum is `-k i`, and only alpha makes it real, so the parts of k must keep their diagonal's imaginary part.
+fn her2k_in_parts(blas: &Handle) -> Result<(), Failure> {
+    let (blas, [order, k], i) = (forcing(blas.clone(), "sum_parts"), [70, 384], Complex::<f32>::I);
+    let [a, b] = [Complex::ONE, i].map(|value| Matrix::from_col_major(&blas, order, k, &vec![value; order * k]));
+    let mut c = Matrix::zeros(&blas, order, order)?;
+    blas.her2k(i, &a?, &b?, 0.0, c.view_mut().lower())?;
+    let diagonal: Vec<_> = c.to_col_major(&blas)?.into_iter().step_by(order + 1).collect();
+    equal("the diagonal", diagonal, vec![Complex::from(2.0 * k as f32); order])
 }
 
 /// The sum is 257, which is 256 in `bf16`.

@@ -1,7 +1,7 @@
 //! Ends a product whose k was cut into parts: adds their sums in a fixed order, and updates c.
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{Batch, DType, Operand, Product};
+use warpblas_core::{Batch, DType, Mirror, Operand, Product, Structure};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
@@ -76,7 +76,8 @@ impl PartialSums {
         let upright = if c.runs_down_columns() { *c } else { c.t() };
         let pitch = upright.rows.next_multiple_of(4) as isize;
         let sums = Operand {
-            structure: upright.structure,
+            // A Hermitian diagonal becomes real only after alpha.
+            structure: Structure { mirror: Mirror::None, ..upright.structure },
             batch: Batch::Strided(pitch * upright.cols as isize),
             ..Operand::strided(address, c.dtype.scalar(), [upright.rows, upright.cols], [1, pitch])
         };

@@ -63,7 +63,7 @@ pub(crate) struct Job<'a> {
     pub rows: Range<usize>,
     pub cols: Range<usize>,
     pub depth: Range<usize>,
-    /// Those of k. With more than one, c is the batch of their sums, which are stored without alpha.
+    /// Those of k. With more than one, c is the batch of their sums, which lack alpha unless there are scales.
     pub parts: usize,
     pub feeds: [Feed; 2],
     /// Where split `f32` leaves its [marks](super::marks), and finds its survey if it had one.
@@ -192,9 +192,12 @@ impl Hopper {
     }
 
     /// Whether 32 bits hold every coordinate, and can number the tiles and planes.
-    pub fn can_cover(product: &Product) -> bool {
+    pub fn can_cover(product: &Product, grouped: bool) -> bool {
         let Product { a, c, count, .. } = product;
-        let tiles = [c.rows, c.cols].map(|size| size.div_ceil(32)).into_iter().fold(*count, usize::saturating_mul);
+        let [down, across] = [c.rows, c.cols].map(|size| size.div_ceil(32));
+        // Groups share the rows, and each may end in a tile of its own.
+        let tiles =
+            if grouped { down.saturating_add(*count) } else { down.saturating_mul(*count) }.saturating_mul(across);
         tiles < 1 << 27 && c.rows.max(c.cols).max(a.cols) < 1 << 29
     }
 
@@ -206,7 +209,7 @@ impl Hopper {
             beta: product.beta.into(),
             batch_steps: job.feeds.each_ref().map(|feed| if feed.planes > pieces as usize { pieces } else { 0 }),
             lines_of_a: self.lines_of_a(job.rows.len()),
-            partial: (job.parts > 1).into(),
+            partial: (job.parts > 1 && job.matmul.scales == [None; 2]).into(),
         };
         let details = || Details {
             args,

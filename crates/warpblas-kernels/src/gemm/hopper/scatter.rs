@@ -75,8 +75,9 @@ impl Patch {
         fetched.iter().map(|one| one.get()[0]).collect()
     }
 
-    /// The two scales are multiplied first, so that the transposed product has the same bits.
-    fn scale(&self, scales: [Broadcasted; 2]) {
+    /// The two scales are multiplied first, so that the transposed product has the same bits; and alpha next,
+    /// since either alone might take the sum out of range.
+    fn scale(&self, alpha: Val<f32>, scales: [Broadcasted; 2]) {
         let ones = |count: usize| (0..count).map(|_| Var::<f32>::new(1.0)).collect::<Vec<_>>();
         let factors = [ones(self.rows[0].values.len()), ones(self.rows.len())];
         for scales in &scales {
@@ -86,7 +87,9 @@ impl Patch {
             };
             when(scales.is_present, || branch(scales.row_stride.ne(0), || gather(true), || gather(false)));
         }
-        self.for_each(|row, col, value| value.set(value.get() * (factors[1][row].get() * factors[0][col].get())));
+        self.for_each(|row, col, value| {
+            value.set(value.get() * (alpha * (factors[1][row].get() * factors[0][col].get())))
+        });
     }
 }
 
@@ -155,15 +158,14 @@ impl Output<'_> {
             let new = old.into_iter().enumerate().flat_map(|(index, old)| new(index, old).real_if(row.real).parts());
             row.values.iter().zip(new).for_each(|(value, new)| value.set(new));
         };
-        patch.rows.iter().for_each(|row| update(row, &|_, sum| self.times(self.alpha, sum)));
-
         let fuses = if method.is_split() { val(false) } else { self.details().get(|details| &details.fuses).ne(0) };
-        if !method.scalar().is_integer() {
-            when(fuses, || {
-                let scales = [0, 1].map(|side| Broadcasted::new(fusion.part(|fusion| &fusion.scales[side])));
-                when(self.has_product & (scales[0].is_present | scales[1].is_present), || patch.scale(scales));
-            });
-        }
+        let scales = [0, 1].map(|side| Broadcasted::new(fusion.part(|fusion| &fusion.scales[side])));
+        let is_scaled = self.has_product & (scales[0].is_present | scales[1].is_present);
+        branch(
+            if method.is_split() || method.scalar().is_integer() { val(false) } else { is_scaled },
+            || patch.scale(self.alpha.re, scales),
+            || patch.rows.iter().for_each(|row| update(row, &|_, sum| self.times(self.alpha, sum))),
+        );
         when(self.reads_addend, || {
             let addend = Matrix::in_batch(fusion.part(|fusion| &fusion.addend), c.dtype, place.c_batch.cast());
             self.for_c_type(&|dtype| {

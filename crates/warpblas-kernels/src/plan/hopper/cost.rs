@@ -69,7 +69,7 @@ impl Planner<'_> {
             let units = |rows| Grid::new(method, tile, [rows, c.cols], c.structure.triangle()).units();
             // On average a group leaves half of its last unit empty.
             if grouped {
-                units(c.rows + product.count * tile.unit()[0] as usize / 2)
+                units(c.rows + product.count.min(c.rows).min(1 << 20) * tile.unit()[0] as usize / 2)
             } else {
                 units(c.rows) * product.count as u32
             }

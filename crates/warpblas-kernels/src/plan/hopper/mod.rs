@@ -45,7 +45,7 @@ impl Planner<'_> {
         let (product, method) = (&matmul.product, method_for(matmul, false).filter(|method| method.is_split())?);
         // The parts are computed without alpha, so it must be known not to be zero.
         let can = self.allows_tensor_cores(product.math)
-            && Hopper::can_cover(product)
+            && Hopper::can_cover(product, false)
             && product.count == 1
             && [&product.a, &product.b].into_iter().all(is_sliceable)
             && matches!(product.alpha, Coefficient::Host(_));
@@ -74,6 +74,18 @@ impl Planner<'_> {
 
     pub(super) fn matmul_on_tensor_cores(&mut self, matmul: &Matmul) -> Option<Result<()>> {
         let matmul = if matmul.product.c.runs_down_columns() { matmul.t() } else { *matmul };
+        let Product { c, count, .. } = matmul.product;
+        let sizes = [c.rows, c.cols, count];
+        // Another kernel would give other bits, so an invariant product that is too large for one launch is halved.
+        if matmul.invariant && !Hopper::can_cover(&matmul.product, false) {
+            self.assign(&matmul.part(0..1, 0..1, 0..1), None)?;
+            let longest = (0..3).max_by_key(|&axis| sizes[axis])?;
+            return Some(panels::ranges(sizes[longest], sizes[longest].div_ceil(2)).try_for_each(|half| {
+                let [rows, cols, batch] =
+                    [0, 1, 2].map(|axis| if axis == longest { half.clone() } else { 0..sizes[axis] });
+                self.matmul(matmul.part(rows, cols, batch))
+            }));
+        }
         self.assign(&matmul, None).map(|assignment| self.carry_out(&assignment))
     }
 
@@ -112,7 +124,7 @@ impl Planner<'_> {
     fn assign<'a>(&self, matmul: &'a Matmul, ends: Option<u64>) -> Option<Assignment<'a>> {
         let product = &matmul.product;
         let method = method_for(matmul, ends.is_some())?;
-        if !(self.allows_tensor_cores(product.math) && Hopper::can_cover(product))
+        if !(self.allows_tensor_cores(product.math) && Hopper::can_cover(product, ends.is_some()))
             || self.forces_other_than_wgmma(product)
         {
             return None;
@@ -132,6 +144,7 @@ impl Planner<'_> {
         // The parts' sums are added by a kernel that knows only alpha and beta.
         let is_linear = matmul.bias.is_none() && matmul.activation == Activation::None;
         let may_cut = is_linear
+            && (matmul.scales == [None; 2] || matches!(product.alpha, Coefficient::Host(_)))
             && (product.beta == Coefficient::ZERO || matmul.addend == product.c)
             && !(matmul.invariant || ends.is_some() || method.is_split() || product.c.dtype.is_integer());
         let epilogue = if ends.is_some() { Epilogue::Scatter } else { Epilogue::of(matmul) };
@@ -156,7 +169,9 @@ impl Planner<'_> {
         if parts == 1 {
             return self.multiply(assignment);
         }
-        self.with_partial_sums(&matmul.product, parts, |planner, c| {
+        // Scales are applied to each part, and alpha must not be parted from them.
+        let alpha = if matmul.scales == [None; 2] { matmul.product.alpha } else { Coefficient::ONE };
+        self.with_partial_sums(&Product { alpha, ..matmul.product }, parts, |planner, c| {
             let product = Product { c, beta: Coefficient::ZERO, ..matmul.product };
             planner.multiply(&Assignment { matmul: &Matmul { product, addend: c, ..*matmul }, ..*assignment })
         })
