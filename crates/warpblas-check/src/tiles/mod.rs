@@ -26,7 +26,7 @@ pub(crate) fn cases() -> Vec<Case> {
 fn of_type<T: Field>() -> [Case; 4] {
     let name = |kind: &str| format!("tiles/{kind}/{}", T::NAME);
     [
-        sweep(name("programs"), 18, on_own_device::<T>),
+        sweep(name("programs"), 20, on_own_device::<T>),
         sweep(name("large"), 1, large::<T>).needs(Need::RealGpu),
         sweep(name("devices"), 12, on_several_devices::<T>).needs(Need::Emulator),
         sweep(name("faults"), 24, with_faults::<T>).needs(Need::Emulator),

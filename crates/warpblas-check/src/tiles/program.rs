@@ -26,10 +26,12 @@ enum Routine {
     CopyTriangle,
     Scal,
     ScalTriangle,
+    Cholesky,
+    CholeskySolve,
     Task,
 }
 
-const ROUTINES: [Routine; 18] = {
+const ROUTINES: [Routine; 20] = {
     use Routine::*;
     [
         Gemm,
@@ -49,6 +51,8 @@ const ROUTINES: [Routine; 18] = {
         CopyTriangle,
         Scal,
         ScalTriangle,
+        Cholesky,
+        CholeskySolve,
         Task,
     ]
 };
@@ -58,8 +62,9 @@ struct Stored<T> {
     layout: Layout,
     /// The only part that is lent, if that is not all.
     half: Option<Triangle>,
-    /// Those that are not outputs have a large diagonal, and are the ones to solve with.
     is_output: bool,
+    /// Whether its diagonal dominates, so that it can be solved with. Only a factorisation may write such a one.
+    is_regular: bool,
     elements: Vec<T>,
 }
 
@@ -99,10 +104,12 @@ impl<T: Field> Program<T> {
     /// `length` calls on matrices whose sides are `m`, `n` and 1.
     pub fn new([m, n]: [usize; 2], length: usize, dice: &mut Dice) -> Self {
         let shapes = [[m, n], [n, m], [m, n], [m, m], [n, n], [m, m], [n, n], [m, 1], [m, 1], [n, 1], [n, 1]];
-        let mut matrices: Vec<_> = shapes.into_iter().map(|shape| Stored::new(shape, false, true, dice)).collect();
+        let mut matrices: Vec<_> =
+            shapes.into_iter().map(|shape| Stored::new(shape, false, Want::Whole, true, dice)).collect();
         for order in [m, n] {
-            matrices.push(Stored::new([order; 2], true, true, dice));
-            matrices.push(Stored::new([order; 2], dice.one_in(2), false, dice));
+            matrices.push(Stored::new([order; 2], true, Want::Half, true, dice));
+            matrices.push(Stored::new([order; 2], dice.one_in(2), Want::Regular, false, dice));
+            matrices.push(Stored::new([order; 2], dice.one_in(2), Want::Regular, true, dice));
         }
         let mut program = Self { matrices, calls: Vec::new() };
         // The first call takes each routine in turn.
@@ -124,6 +131,8 @@ impl<T: Field> Program<T> {
             Gemmtr => [([m, k], Whole), ([k, m], Whole), ([m, m], Half)],
             Syrk | Herk | Syr2k | Her2k => [([m, k], Whole), ([m, k], Whole), ([m, m], Half)],
             Trsm => [([order; 2], Regular), ([m, n], Whole), ([m, n], Whole)],
+            Cholesky => [([m, m], Whole), ([m, m], Whole), ([m, m], Regular)],
+            CholeskySolve => [([m, m], Regular), ([m, n], Whole), ([m, n], Whole)],
             Gemv => [([m, k], Whole), ([k, 1], Whole), ([m, 1], Whole)],
             Trsv => [([m, m], Regular), ([m, 1], Whole), ([m, 1], Whole)],
             Axpy | Copy | Scal | Task => [([m, dice.pick(&[n, n, 1])], Whole); 3],
@@ -145,9 +154,12 @@ impl<T: Field> Program<T> {
     fn find(&self, (shape, want): ([usize; 2], Want), output: Option<usize>, dice: &mut Dice) -> Option<Argument> {
         let views = (0..self.matrices.len()).flat_map(|matrix| [(matrix, false), (matrix, true)]);
         let fits = |&(matrix, transposed): &(usize, bool)| {
-            let Stored { layout, half, is_output, .. } = self.matrices[matrix];
+            let Stored { layout, half, is_output, is_regular, .. } = self.matrices[matrix];
             let own = if transposed { [layout.cols(), layout.rows()] } else { [layout.rows(), layout.cols()] };
-            let suits = if want == Want::Regular { !is_output } else { want == Want::Half || half.is_none() };
+            let suits = match want {
+                Want::Regular => is_regular,
+                _ => (want == Want::Half || half.is_none()) && !(is_regular && output.is_none()),
+            };
             own == shape && suits && output.map_or(is_output, |output| output != matrix)
         };
         let views: Vec<_> = views.filter(fits).collect();
@@ -220,7 +232,8 @@ impl<T: Element> Placed<T> {
 }
 
 impl<T: Field> Stored<T> {
-    fn new([rows, cols]: [usize; 2], is_half: bool, is_output: bool, dice: &mut Dice) -> Self {
+    fn new([rows, cols]: [usize; 2], is_half: bool, kind: Want, is_output: bool, dice: &mut Dice) -> Self {
+        let is_regular = kind == Want::Regular;
         let (down, across, gap) = (rows as isize, cols as isize, dice.below(3) as isize);
         let (row_stride, col_stride) = dice.pick(&[(1, down + gap), (across + gap, 1), (1, down), (-2, 2 * down)]);
         let offset = if row_stride < 0 { 2 * rows } else { gap as usize };
@@ -230,12 +243,12 @@ impl<T: Field> Stored<T> {
         for (row, col) in (0..cols).flat_map(|col| (0..rows).map(move |row| (row, col))) {
             if half.is_none_or(|half| row == col || (row > col) == (half == Triangle::Lower)) {
                 let value = Complex64::new(dice.signed(), dice.signed());
-                let value = if is_output { value } else { value / (2 * rows) as f64 + f64::from(row == col) };
+                let value = if is_regular { value / (2 * rows) as f64 + f64::from(row == col) } else { value };
                 let at = offset.wrapping_add_signed(row as isize * row_stride + col as isize * col_stride);
                 elements[at] = T::from_c64(value);
             }
         }
-        Self { layout, half, is_output, elements }
+        Self { layout, half, is_output, is_regular, elements }
     }
 }
 
@@ -273,6 +286,7 @@ impl Call {
             Routine::Her2k => return blas.her2k(alpha, a, b, real_beta, c_half),
             Routine::CopyTriangle => return blas.copy(a, c_half),
             Routine::ScalTriangle => return blas.scal(alpha, c_half),
+            Routine::Cholesky => return blas.cholesky(c_half),
             _ => {}
         }
         let c = out.turn(c, warpblas::MatrixMut::t, |c| c);
@@ -283,6 +297,7 @@ impl Call {
             Routine::Trmm => blas.trmm(side, alpha, unit, c),
             Routine::Trsm => blas.trsm(side, alpha, unit, c),
             Routine::Trsv => blas.trsv(unit, c.col(0)?),
+            Routine::CholeskySolve => blas.cholesky_solve(half, c),
             Routine::Axpy => blas.axpy(alpha, a, c),
             Routine::Copy => blas.copy(a, c),
             Routine::Scal => blas.scal(alpha, c),
@@ -316,6 +331,8 @@ impl Call {
             Routine::CopyTriangle => scope.copy(whole(a), half(c)),
             Routine::Scal => scope.scal(alpha, whole(c)),
             Routine::ScalTriangle => scope.scal(alpha, half(c)),
+            Routine::Cholesky => scope.cholesky(half(c)),
+            Routine::CholeskySolve => scope.cholesky_solve(half(a), whole(c)),
             Routine::Task => {
                 let (down, across) = whole(c).grid();
                 (0..down).flat_map(|i| (0..across).map(move |j| (i, j))).try_for_each(|(i, j)| {

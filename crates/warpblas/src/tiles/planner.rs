@@ -119,10 +119,15 @@ impl Planner {
         self.plan(if self.has_failed { self.window.len() } else { self.window.surplus() });
     }
 
-    /// Runs all that has been submitted. `false` if some of it has failed.
-    pub fn drain(&mut self) -> bool {
+    /// Runs all that has been submitted.
+    pub fn drain(&mut self) -> Result<()> {
         self.plan(self.window.len());
-        self.wait_until(Board::is_idle).is_some()
+        self.wait_until(Board::is_idle);
+        self.executor.wait_for(|board| match &board.failure {
+            None => Some(Ok(())),
+            Some(Failure::Error(error)) => Some(Err(error.clone())),
+            Some(Failure::Panic(_)) => Some(Err(Error::new(ErrorKind::Device, "a task has panicked"))),
+        })
     }
 
     /// Whether any output may have changed. After a failure, the answer is final.
@@ -131,7 +136,7 @@ impl Planner {
     }
 
     pub fn finish(mut self) -> Result<Report> {
-        if self.drain() {
+        if self.drain().is_ok() {
             self.report(self.reported.total);
         }
         let remains = self.executor.stop();

@@ -154,9 +154,9 @@ impl<'env> Scope<'env> {
     ///
     /// # Errors
     ///
-    /// If the work has failed. The scope's own error then says why.
+    /// If the work has failed, which also ends the scope with that error.
     pub fn wait(&self) -> Result<()> {
-        require(self.planner.borrow_mut().drain(), ErrorKind::Device, format_args!("wait: the scope's work has failed"))
+        self.planner.borrow_mut().drain()
     }
 
     fn id(&self) -> usize {

@@ -64,7 +64,7 @@ fn the_cpu_takes_over_after_a_failure_unless_values_that_it_needs_are_gone() -> 
         let (rig, routine) =
             (Rig::new(2), &|blas: &Handle, a: MatrixRef<'_, f32>, c: MatrixMut<'_, f32>| blas.gemm(1.0, a, a, beta, c));
         let ((blas, _), expected) = (offloading_to(&rig.device, 0.0), output(&cpu(), routine)?);
-        rig.driver.fail(Operation::Copy, nth, 1);
+        rig.driver.fail(Operation::Copy, nth, u64::MAX);
         match output(&blas, routine) {
             outcome if recovers => assert_eq!(outcome?, expected),
             outcome => assert!(refused(outcome, ErrorKind::Device).ends_with("incomplete outputs: the output")),
@@ -86,5 +86,26 @@ fn with_no_gpu_the_cpu_does_the_work_and_nothing_is_opened_again() -> Result<()>
         assert_eq!(output(&blas, routine)?, output(&cpu(), routine)?);
     }
     assert_eq!(openings.load(Ordering::Relaxed), 1);
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_forked_child_keeps_to_the_cpu() -> Result<()> {
+    let (rig, routine): (_, Routine<'_>) = (Rig::new(3), &|blas, a, c| blas.gemm(1.0, a, a, 1.0, c));
+    let ((blas, _), expected) = (offloading_to(&rig.device, 0.0), output(&cpu(), routine)?);
+    assert_eq!(output(&blas, routine)?, expected);
+    let (launches, mut status) = (rig.driver.calls(Operation::Launch), -1);
+    // SAFETY: the child repeats a small product on its one thread, takes no lock that other tests use, and exits.
+    unsafe {
+        match libc::fork() {
+            0 => {
+                let is_right = output(&blas, routine) == Ok(expected);
+                libc::_exit(i32::from(!is_right || rig.driver.calls(Operation::Launch) != launches))
+            }
+            child => assert_eq!(libc::waitpid(child, &mut status, 0), child),
+        }
+    }
+    assert_eq!((status, launches > 0), (0, true));
     Ok(())
 }

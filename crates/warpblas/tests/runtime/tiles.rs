@@ -192,12 +192,30 @@ fn a_failed_task_ends_the_scope_with_the_outputs_that_are_incomplete() {
         scope.task("mine", [], [c.tile(0, 0)?], |blas, _, [c]| {
             blas.gemm(1.0, &Matrix::zeros(blas, 1, 1)?, &Matrix::zeros(blas, 1, 1)?, 0.0, c)
         })?;
-        refused(scope.wait(), ErrorKind::Device);
+        refused(scope.wait(), ErrorKind::ShapeMismatch);
         scope.zero(c)
     });
     let text = "emu:sm90: mine: gemm: a is 1x1 and b is 1x1, so c must be 1x1, not 4x4; incomplete outputs: c";
     assert_eq!((refused(outcome, ErrorKind::ShapeMismatch), b), (text.into(), integers(ORDER * ORDER, 0)));
     rig.finish();
+}
+
+#[test]
+fn a_device_that_dies_ends_the_scope_whatever_the_others_wait_for() {
+    for seed in 0..8 {
+        let rigs = [Rig::new(seed), Rig::new(seed + 1)];
+        let runtime = Runtime::on(rigs.iter().map(|rig| rig.device.clone())).with_tile_size(4).with_memory(68 << 10);
+        let (outcome, _) = with_three(&internal::shuffling(runtime, seed), |scope, [a, b, c]| {
+            scope.axpy(1.0, a, b)?;
+            scope.task("fault", [], [b.tile(1, 1)?], |blas, _, _| {
+                // SAFETY: the emulator checks every address, and stops for good at this one.
+                blas.scal(2.0, unsafe { MatrixMut::from_raw_parts(blas.device(), 256 as *mut f32, SQUARE) }?)
+            })?;
+            scope.gemm(1.0, a, b, 1.0, c)
+        });
+        assert!(refused(outcome, ErrorKind::Device).ends_with("incomplete outputs: b, c"));
+        assert!(rigs.iter().all(|rig| rig.device.memory_usage().in_use == 0));
+    }
 }
 
 #[test]
