@@ -1,6 +1,7 @@
 //! Where a lent matrix lies, and how its tiles lie in a cache.
 
 use warpblas_core::{DType, Operand, Structure};
+use warpblas_driver::cuda::{Cuda, Whereabouts};
 
 use crate::memory::size_class;
 use crate::view::{Source, View};
@@ -51,6 +52,19 @@ impl Home {
         let [rows, cols] = [stored.rows, stored.cols].map(|len| len.min(tile_size));
         let slot_bytes = size_class((pitch(rows, stored.dtype) * cols * stored.dtype.bytes()).max(1));
         Self { name: name.into(), stored, is_turned, place, is_output, slot_bytes, tile_size }
+    }
+
+    /// Host memory that comes as a plain slice may have been pinned by another library.
+    pub fn find_out_if_pinned(&mut self, cuda: &Cuda) {
+        let Self { stored, place, .. } = self;
+        let is_pinned =
+            |(row, col)| cuda.whereabouts(stored.address_at(stored.offset(row, col))) == Ok(Whereabouts::Pinned);
+        if *place == Place::Host
+            && !stored.is_empty()
+            && [(0, 0), (stored.rows - 1, stored.cols - 1)].into_iter().all(is_pinned)
+        {
+            *place = Place::Pinned;
+        }
     }
 
     /// A tile where the user has it. One on the diagonal of a triangle is a triangle.

@@ -83,7 +83,10 @@ impl Planner {
         })
     }
 
-    pub fn lend(&mut self, home: Home) -> usize {
+    pub fn lend(&mut self, mut home: Home) -> usize {
+        if let Some(cuda) = self.caches.iter().find_map(|cache| cache.device.gpu()?.cuda()) {
+            home.find_out_if_pinned(cuda);
+        }
         self.homes.push(home);
         self.abandoned.push(false);
         self.homes.len() - 1
