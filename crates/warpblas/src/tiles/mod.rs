@@ -33,6 +33,7 @@ mod home;
 mod lane;
 pub(crate) mod offload;
 mod operation;
+mod pack;
 mod planner;
 mod report;
 mod routines;

@@ -7,6 +7,7 @@ use warpblas_driver::Direction;
 
 use super::home::{Home, Place, TileId, in_slot};
 use super::lane::{Lane, Queue};
+use super::pack::copy_columns;
 use crate::handle::{Call, has_runs, region};
 use crate::{Device, Handle, Result};
 
@@ -95,7 +96,7 @@ impl Transfer {
             None => {
                 let [from, to] = self.ends(self.home, packed);
                 // SAFETY: the caller's promise, and the buffer holds these columns.
-                unsafe { copy_on_host(&from, &to, cols.clone()) };
+                unsafe { copy_columns(&from, &to, cols.clone(), !self.is_load) };
                 Ok(())
             }
         };
@@ -141,22 +142,4 @@ fn stored_pieces(tile: Operand, cols: Range<usize>) -> impl Iterator<Item = Oper
         [(0..top, tile.structure.above > 0), (top..bottom, true), (bottom..tile.rows, tile.structure.below > 0)];
     let pieces = pieces.into_iter().filter(|(rows, is_stored)| *is_stored && !rows.is_empty());
     pieces.map(move |(rows, _)| tile.block(rows, cols.clone()))
-}
-
-/// Copies the stored elements of some columns on this thread alone, as each staging thread has a part of its own.
-///
-/// # Safety
-///
-/// Those elements are valid host memory at both ends, and free of races.
-unsafe fn copy_on_host(from: &Operand, to: &Operand, cols: Range<usize>) {
-    let size = from.dtype.bytes();
-    for col in cols {
-        let rows = from.structure.rows_of(col, from.rows);
-        let run = if from.row_stride == 1 && to.row_stride == 1 { rows.len().max(1) } else { 1 };
-        for row in rows.step_by(run) {
-            let [source, destination] = [from, to].map(|end| end.address_at(end.offset(row, col)) as *mut u8);
-            // SAFETY: the caller's promise, and one end is a buffer that the other is no part of.
-            unsafe { destination.copy_from_nonoverlapping(source, run * size) };
-        }
-    }
 }
