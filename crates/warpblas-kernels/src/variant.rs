@@ -6,6 +6,7 @@ use crate::cholesky::Factoriser;
 use crate::gemm::general::General;
 use crate::gemm::hopper::{Hopper, Repack, Surveyor, Turn};
 use crate::gemm::partial::PartialSums;
+use crate::gemm::pipelined::Pipelined;
 use crate::gemm::thin::Thin;
 use crate::gemm::tiled::Tiled;
 use crate::givens::RotationSetup;
@@ -18,8 +19,11 @@ use crate::solve::Solver;
 pub const FORCEABLE: &[&str] = &[
     "portable_large",
     "portable_small",
-    "dmma_large",
-    "dmma_small",
+    "gemm_sm80",
+    "tile128x128",
+    "tile64x64",
+    "tile32x32",
+    "tile16x16",
     "hopper_128x256a",
     "hopper_128x256b",
     "hopper_128x192",
@@ -98,6 +102,7 @@ families! {
     Reducer,
     RotationSetup,
     Tiled,
+    Pipelined,
     Hopper,
     Repack,
     Turn,

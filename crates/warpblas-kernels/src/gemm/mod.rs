@@ -4,5 +4,6 @@ pub(crate) mod general;
 pub(crate) mod hopper;
 pub(crate) mod marks;
 pub(crate) mod partial;
+pub(crate) mod pipelined;
 pub(crate) mod thin;
 pub(crate) mod tiled;

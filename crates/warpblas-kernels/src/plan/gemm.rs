@@ -1,47 +1,105 @@
-//! Which unit and tile the tiled product gets.
+//! The products that wgmma does not take: which family they get, and the portable kernel's tile.
 
 use std::ops::Range;
 
-use warpblas_core::{DType, Product, Result};
+use warpblas_core::{Matmul, Op, Product, Result};
 
 use super::Planner;
 use super::matvec::per_grid;
-use crate::gemm::tiled::{Tiled, Unit};
+use super::pipelined::Cut;
+use crate::gemm::pipelined::Pipelined;
+use crate::gemm::tiled::Tiled;
 
-/// From this depth on, the `f64` tensor cores repay their larger tile and step.
-const SHALLOWEST_DMMA: usize = 24;
+/// How far the order of a product's sums may follow its shape.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Freedom {
+    Any,
+    /// k is not cut into parts, which would take scratch.
+    OnePart,
+    /// The bits of an element depend on k, and on nothing that m, n or the batch could change.
+    Invariant,
+}
+
+/// All that is chosen for a product. It settles the bits, so the panels of one product share it.
+#[derive(Clone, Copy)]
+pub(super) struct Method {
+    /// Whether it is computed as it stands, and not as its transpose.
+    upright: bool,
+    kernel: Kernel,
+}
+
+#[derive(Clone, Copy)]
+enum Kernel {
+    Portable(Tiled),
+    Pipelined(Cut),
+}
 
 impl Planner<'_> {
-    /// A product with no banded or packed operand, with each element summed in the order of k.
-    ///
-    /// It is computed as its transpose unless `upright`. That should follow the way c runs, and it changes
-    /// the bits of a complex result, so all panels of one product are given the same.
-    pub(super) fn gemm(&mut self, product: Product, upright: bool) -> Result<()> {
-        let product = if upright { product } else { product.t() };
-        // Nothing here depends on the size of c, which a panel changes.
-        let takes_dmma = self.allows_tensor_cores(product.math)
-            && product.c.dtype.real() == DType::F64
-            && product.a.cols >= SHALLOWEST_DMMA;
-        let portable = portable_kernels(&product);
-        let [small, large] =
-            portable.map(|kernel| Tiled { unit: if takes_dmma { Unit::Dmma } else { kernel.unit }, ..kernel });
-        let large = if large.exists() { large } else { small };
-        let fills_tile = product.c.rows.min(product.c.cols) > large.tile() as usize / 2;
-        let enough = self.gpu.multiprocessors as usize * if takes_dmma { 4 } else { 1 } / 2;
-        let best = if fills_tile && blocks(large, &product) >= enough { large } else { small };
-        let kernel = self.choose(best, [small, large].into_iter().chain(portable));
-        self.tiled(kernel, product, 0..product.a.cols, 0)
+    /// A product with no banded or packed operand.
+    pub(super) fn gemm(&mut self, product: Product) -> Result<()> {
+        self.gemm_by(self.gemm_method(&product, Freedom::Any), product)
+    }
+
+    pub(super) fn gemm_method(&self, product: &Product, freedom: Freedom) -> Method {
+        // Stores are fastest down columns. But the transpose of a complex product has other bits.
+        let upright = product.c.runs_down_columns() || (freedom == Freedom::Invariant && product.c.dtype.is_complex());
+        let product = if upright { product } else { &product.t() };
+        let portable @ [small, large] = portable_kernels(product);
+        let cut =
+            if portable.iter().any(|&kernel| self.is_forced(kernel)) { None } else { self.best_cut(product, freedom) };
+        let kernel = cut.map_or_else(
+            || {
+                let fills_tile = product.c.rows.min(product.c.cols) > large.tile() as usize / 2;
+                let fills_gpu = blocks(large, product) >= self.gpu.multiprocessors as usize / 2;
+                Kernel::Portable(self.choose(if fills_tile && fills_gpu { large } else { small }, portable))
+            },
+            Kernel::Pipelined,
+        );
+        Method { upright, kernel }
+    }
+
+    pub(super) fn gemm_by(&mut self, method: Method, product: Product) -> Result<()> {
+        let product = if method.upright { product } else { product.t() };
+        match method.kernel {
+            Kernel::Portable(kernel) => self.tiled(kernel, product, 0..product.a.cols, 0),
+            Kernel::Pipelined(cut) => self.pipelined(cut, &product.into()),
+        }
+    }
+
+    /// Plans a matmul that has some depth, if its inputs are narrow or its bits must be invariant, and a unit takes it.
+    pub(super) fn pipelined_matmul(&mut self, matmul: &Matmul) -> Option<Result<()>> {
+        let Product { a, c, .. } = matmul.product;
+        if Pipelined::fuses(a.dtype) {
+            let matmul = if c.runs_down_columns() { *matmul } else { matmul.t() };
+            let freedom = match matmul.invariant {
+                true => Freedom::Invariant,
+                false if matmul.has_epilogue() || a.dtype.is_integer() => Freedom::OnePart,
+                false => Freedom::Any,
+            };
+            return self.best_cut(&matmul.product, freedom).map(|cut| self.pipelined(cut, &matmul));
+        }
+        // All steps but the product treat each element by itself.
+        let mut steps = Matmul { invariant: false, ..*matmul }.unfused(c).filter(|_| matmul.invariant)?;
+        Some(steps.try_for_each(|step| match step {
+            Op::Product(product) => self.gemm_by(self.gemm_method(&product, Freedom::Invariant), product),
+            step => self.op(step),
+        }))
+    }
+
+    /// Whether a kernel that [`Self::gemm`] could give this product is forced.
+    pub(super) fn forces_other_than_wgmma(&self, product: &Product) -> bool {
+        self.resources.forced.is_some()
+            && match self.gemm_method(product, Freedom::Any).kernel {
+                Kernel::Portable(kernel) => self.is_forced(kernel),
+                Kernel::Pipelined(cut) => self.is_forced(cut.kernel),
+            }
     }
 
     /// `depth` of a product: all of its c, or only the parts under `marks`.
     pub(super) fn tiled(&mut self, kernel: Tiled, product: Product, depth: Range<usize>, marks: u64) -> Result<()> {
         let each = blocks(kernel, &Product { count: 1, ..product });
-        let at_once = per_grid(each)?;
-        for first in (0..product.count).step_by(at_once) {
-            let [a, b, c] = [product.a, product.b, product.c].map(|operand| operand.skip_batch(first));
-            let count = at_once.min(product.count - first);
-            let part = Product { a, b, c, count, ..product };
-            self.push(kernel, kernel.launch(&part, (each * count) as u32, depth.clone(), marks));
+        for part in parts_of_batch(product, per_grid(each)?) {
+            self.push(kernel, kernel.launch(&part, (each * part.count) as u32, depth.clone(), marks));
         }
         Ok(())
     }
@@ -50,7 +108,15 @@ impl Planner<'_> {
 /// The small tile and the large one.
 pub(super) fn portable_kernels(product: &Product) -> [Tiled; 2] {
     let structured = !product.a.is_general() || !product.b.is_general();
-    [false, true].map(|large| Tiled { unit: Unit::Portable, dtype: product.c.dtype, large, structured })
+    [false, true].map(|large| Tiled { dtype: product.c.dtype, large, structured })
+}
+
+/// The batch, `at_once` products at a time.
+fn parts_of_batch(whole: Product, at_once: usize) -> impl Iterator<Item = Product> {
+    (0..whole.count).step_by(at_once).map(move |first| {
+        let [a, b, c] = [whole.a, whole.b, whole.c].map(|operand| operand.skip_batch(first));
+        Product { a, b, c, count: at_once.min(whole.count - first), ..whole }
+    })
 }
 
 fn blocks(kernel: Tiled, product: &Product) -> usize {

@@ -20,7 +20,7 @@ impl Planner<'_> {
         if let Some(mut steps) = matmul.unfused(product.c).filter(|_| product.a.dtype == product.c.dtype) {
             return steps.try_for_each(|step| self.op(step));
         }
-        self.general(&matmul, None)
+        self.pipelined_matmul(&matmul).unwrap_or_else(|| self.general(&matmul, None))
     }
 
     pub(super) fn grouped(&mut self, grouped: Grouped) -> Result<()> {

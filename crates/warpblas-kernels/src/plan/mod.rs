@@ -6,6 +6,7 @@ mod map;
 mod matmul;
 mod matvec;
 mod partial;
+mod pipelined;
 mod reduce;
 mod thin;
 mod triangular;
@@ -122,10 +123,7 @@ impl Planner<'_> {
             None if [product.a, product.b, product.c].iter().any(Operand::is_packed) => {
                 Err(Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices"))
             }
-            None => self
-                .thin(&product)
-                .or_else(|| self.on_tensor_cores(product))
-                .unwrap_or_else(|| self.gemm(product, product.c.runs_down_columns())),
+            None => self.thin(&product).or_else(|| self.on_tensor_cores(product)).unwrap_or_else(|| self.gemm(product)),
         }
     }
 

@@ -1,8 +1,9 @@
 //! Products and solves in place with a triangular matrix.
 
-use warpblas_core::{Coefficient, Error, ErrorKind, Op, Product, Result, Triangle, Triangular};
+use warpblas_core::{Coefficient, DType, Error, ErrorKind, Op, Product, Result, Triangle, Triangular};
 
 use super::Planner;
+use super::gemm::Freedom;
 use super::matvec::per_grid;
 use crate::solve::{Chain, Direct, Panel, Solver};
 
@@ -22,6 +23,7 @@ impl Planner<'_> {
         let b = whole.b;
         // The order of the sums is settled for the whole, so that panels cannot change it.
         let division = (b.cols == 1).then(|| self.divide_matvec(&whole.product_through(0).1));
+        let method = self.gemm_method(&whole.product_through(0).1, Freedom::OnePart);
         let column_bytes = b.rows * b.dtype.bytes();
         let partial_bytes = division.map_or(0, |division| division.scratch_bytes(&b));
         // Each of the two is rounded up to 256 bytes.
@@ -42,7 +44,7 @@ impl Planner<'_> {
                     planner.op(Op::Map(copy))?;
                     match division {
                         Some(division) => planner.divided_matvec(product, division)?,
-                        None => planner.gemm(product, whole.b.runs_down_columns())?,
+                        None => planner.gemm_by(method, product)?,
                     }
                 }
             }
@@ -56,7 +58,7 @@ impl Planner<'_> {
             let text = format_args!("a has order {order}; a GPU solves up to {}", Chain::ORDER);
             return Err(Error::new(ErrorKind::TooLarge, text));
         }
-        let (chain, panel) = (Chain { dtype, several: cols > 1 }, panel_for(&system));
+        let (chain, panel) = (Chain { dtype, several: cols > 1 }, self.panel_for(&system));
         let thin_batch = cols < 8 && cols.saturating_mul(system.count) >= 64 * self.gpu.multiprocessors as usize;
         let plain = !system.a.is_packed() && !system.a.structure.is_banded();
         // Each kernel, whether it can solve this, and whether it should; the first that should is the best.
@@ -103,7 +105,7 @@ impl Planner<'_> {
     /// in the first step that touches it, and `signs` after that. The first launch writes `gates`.
     fn halves(&mut self, system: Triangular, signs: [Coefficient; 2], gates: Option<u64>) -> Result<()> {
         let Triangular { alpha, a, b, count, math } = system;
-        let panel = panel_for(&system);
+        let panel = self.panel_for(&system);
         if a.rows <= panel.order() {
             for part in parts_of_batch(system, per_grid(Panel::blocks(&system))?) {
                 self.push(Solver::Panel(panel), panel.launch(&part, gates));
@@ -137,11 +139,16 @@ impl Planner<'_> {
         }))?;
         self.halves(Triangular { alpha: one, ..second }, signs, None)
     }
-}
 
-fn panel_for(system: &Triangular) -> Panel {
-    let small = Panel { dtype: system.b.dtype, large: false };
-    Panel { large: system.a.rows > small.order(), ..small }
+    fn panel_for(&self, system: &Triangular) -> Panel {
+        let small = Panel { dtype: system.b.dtype, large: false, on_tensor_cores: false };
+        let large = system.a.rows > small.order();
+        Panel {
+            large,
+            on_tensor_cores: large && small.dtype == DType::F64 && self.allows_tensor_cores(system.math),
+            ..small
+        }
+    }
 }
 
 /// The batch, `at_once` systems at a time.
@@ -154,7 +161,7 @@ fn parts_of_batch(whole: Triangular, at_once: usize) -> impl Iterator<Item = Tri
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::{DType, MathMode, Operand, Structure};
+    use warpblas_core::{MathMode, Operand, Structure};
 
     use super::*;
     use crate::{Gpu, Plan, Resources, plan};

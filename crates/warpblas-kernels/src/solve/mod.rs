@@ -6,6 +6,7 @@ mod chain;
 mod direct;
 mod divisor;
 mod panel;
+mod tensor;
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Operand, Triangle, Triangular};
@@ -30,16 +31,18 @@ impl Family for Solver {
     fn all() -> Vec<Self> {
         let each = |dtype| {
             let chains = [false, true].map(|several| Self::Chain(Chain { dtype, several }));
-            let panels = [false, true].map(|large| Self::Panel(Panel { dtype, large }));
+            let panels = [false, true].map(|large| Self::Panel(Panel { dtype, large, on_tensor_cores: false }));
             chains.into_iter().chain(panels).chain([Self::Direct(Direct { dtype })])
         };
-        DType::ALL.into_iter().filter(|dtype| !dtype.is_half()).flat_map(each).collect()
+        let on_tensor_cores = Self::Panel(Panel { dtype: DType::F64, large: true, on_tensor_cores: true });
+        DType::ALL.into_iter().filter(|dtype| !dtype.is_half()).flat_map(each).chain([on_tensor_cores]).collect()
     }
 
     fn name(self) -> String {
         match self {
             Self::Direct(Direct { dtype }) => format!("solve_direct_{dtype}"),
             Self::Chain(chain) => format!("solve_chain_{}_{}", chain.width(), chain.dtype),
+            Self::Panel(panel) if panel.on_tensor_cores => format!("solve_panel_{}_dmma", panel.order()),
             Self::Panel(panel) => format!("solve_panel_{}_{}", panel.order(), panel.dtype),
         }
     }

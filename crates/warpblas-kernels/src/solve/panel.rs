@@ -10,19 +10,22 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use super::divisor::{Divisor, QuickDivisor};
+use super::tensor::{self, Tiles};
 use super::{System, SystemArg};
 use crate::parts::{Number, NumberVar, Precision, Staged, clamped, load_or_zero, spaced};
 
 /// Rows in a warp's strip, and so the side of a tile of `a`.
-const STRIP: u32 = 8;
+pub(super) const STRIP: u32 = 8;
 /// From one row of `b` to the next in shared memory: eight rows of four columns meet in no bank.
-const PITCH: u32 = 36;
+pub(super) const PITCH: u32 = 36;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Panel {
     pub dtype: DType,
     /// The large one makes for a shallow recursion; the small one wastes fewer warps in a batch.
     pub large: bool,
+    /// Only the large one of `f64` can be, and only on Hopper.
+    pub on_tensor_cores: bool,
 }
 
 #[repr(C)]
@@ -67,11 +70,15 @@ impl Panel {
 
     pub(super) fn build<F: Precision>(self, name: String) -> Kernel {
         let threads = self.order() as u32 / STRIP * 32;
-        let resident_blocks = if self.dtype == DType::F32 { 1024 } else { 512 } / threads;
-        kernel(Header { resident_blocks, ..Header::new(name, Target::Sm75, threads) }, |args| self.body::<F>(args))
+        let resident_blocks = if self.dtype == DType::F32 || self.on_tensor_cores { 1024 } else { 512 } / threads;
+        let target = if self.on_tensor_cores { Target::Sm90a } else { Target::Sm75 };
+        kernel(Header { resident_blocks, ..Header::new(name, target, threads) }, |args| self.body::<F>(args))
     }
 
     fn body<F: Precision>(self, args: Param<Args>) {
+        if self.on_tensor_cores {
+            await_previous_grid();
+        }
         let blocks = args.get(|args| &args.blocks);
         let index = block_index() / blocks;
         let system = System::<F>::new(args.part(|args| &args.system), self.dtype, index);
@@ -89,14 +96,25 @@ impl Panel {
             let divisor = strip.load(active);
             for_range(0, strips, 1, |turn| {
                 let follows = active & strip.number.gt(turn);
-                when(follows, || strip.advance(turn));
+                if let Left::Streamed(tile) = strip.left_tiles {
+                    when(follows, || strip.advance(tile, turn));
+                }
                 when(strip.number.eq(turn), || strip.solve(divisor));
                 sync_block();
                 when(follows, || strip.subtract(turn));
+                when(strip.number.eq(turn), || strip.store(true));
             });
         });
-        when(active, || strip.store(reads));
+        when(active & !reads, || strip.store(false));
     }
+}
+
+/// The tiles that a strip subtracts.
+enum Left<F> {
+    /// The next one, by columns.
+    Streamed(Staged<F>),
+    /// All of them, for the tensor cores.
+    Resident(Tiles),
 }
 
 /// A warp's rows of the block's right-hand sides.
@@ -104,15 +122,15 @@ struct Strip<F> {
     system: System<F>,
     number: Val<u32>,
     left: Val<i64>,
-    /// This lane's column of them.
+    /// This lane's [share](Self::own_places) of them.
     rest: Vec<NumberVar<F>>,
     /// The whole block's rows, and this warp's: right-hand sides on their way in, and then solutions.
     all_rows: Staged<F>,
     rows: Staged<F>,
-    /// The strip's tile on the diagonal, and the one to subtract next, by columns.
+    /// The strip's tile on the diagonal, by columns.
     diagonal: Staged<F>,
-    tile: Staged<F>,
-    /// This lane's two elements of the tile after that.
+    left_tiles: Left<F>,
+    /// This lane's two elements of a tile on its way to shared memory.
     fetched: [NumberVar<F>; 2],
 }
 
@@ -120,7 +138,11 @@ impl<F: Precision> Strip<F> {
     fn new(panel: Panel, system: System<F>, left: Val<i64>) -> Self {
         let (dtype, order, number) = (panel.dtype, panel.order() as u32, thread_index() >> 5);
         let all_rows = Staged::allocate(dtype, order * PITCH);
-        let [diagonal, tile] = [(); 2].map(|()| Staged::allocate(dtype, order * STRIP).skip(number * STRIP.pow(2)));
+        let tile = || Staged::allocate(dtype, order * STRIP).skip(number * STRIP.pow(2));
+        let left_tiles = match panel.on_tensor_cores {
+            true => Left::Resident(Tiles::allocate(order / STRIP, number)),
+            false => Left::Streamed(tile()),
+        };
         Self {
             system,
             number,
@@ -128,9 +150,17 @@ impl<F: Precision> Strip<F> {
             rest: (0..STRIP).map(|_| NumberVar::zero(dtype)).collect(),
             all_rows,
             rows: all_rows.skip(number * (STRIP * PITCH)),
-            diagonal,
-            tile,
+            diagonal: tile(),
+            left_tiles,
             fetched: [(); 2].map(|()| NumberVar::zero(dtype)),
+        }
+    }
+
+    /// Where in the strip the first of `rest` belongs, and the way from there to each.
+    fn own_places(&self) -> (Val<u32>, Vec<u32>) {
+        match self.left_tiles {
+            Left::Streamed(_) => (lane_index(), (0..STRIP).map(|row| row * PITCH).collect()),
+            Left::Resident(_) => tensor::own_places(),
         }
     }
 
@@ -189,28 +219,37 @@ impl<F: Precision> Strip<F> {
             self.fetch(self.number);
             let load = |(exists, at, place)| (load_or_zero(exists, dtype, at), place);
             let values: Vec<(_, Staged<F>)> = self.transfers().into_iter().map(load).collect();
+            if let Left::Resident(tiles) = &self.left_tiles {
+                tiles.fetch(&self.system.a, self.number);
+            }
             values.into_iter().for_each(|(value, place)| place.set(0, value));
             self.publish(self.diagonal);
-            when(self.number.ne(0), || self.fetch(val(0)));
-            let own = self.rows.skip(lane_index());
-            (0..).zip(&self.rest).for_each(|(row, rest)| rest.set(alpha.scale(own.get(row * PITCH))));
+            if let Left::Streamed(_) = self.left_tiles {
+                when(self.number.ne(0), || self.fetch(val(0)));
+            }
+            let (first, places) = self.own_places();
+            self.rest.iter().zip(places).for_each(|(rest, at)| rest.set(alpha.scale(self.rows.skip(first).get(at))));
             pivot.set(self.diagonal.skip(lane_index() % STRIP * (STRIP + 1)).get(0));
         });
         Divisor::new(pivot.get()).quick()
     }
 
     /// Makes the tile for `turn` ready, and starts on the next.
-    fn advance(&self, turn: Val<u32>) {
-        self.publish(self.tile);
+    fn advance(&self, tile: Staged<F>, turn: Val<u32>) {
+        self.publish(tile);
         when((turn + 1).lt(self.number), || self.fetch(turn + 1));
     }
 
     fn subtract(&self, turn: Val<u32>) {
-        let solved = self.all_rows.skip(turn * (STRIP * PITCH) + lane_index());
+        let solved = self.all_rows.skip(turn * (STRIP * PITCH));
+        let (solved, tile) = match &self.left_tiles {
+            Left::Streamed(tile) => (solved.skip(lane_index()), tile),
+            Left::Resident(tiles) => return tiles.subtract(turn, solved, &self.rest),
+        };
         let mut rest: Vec<_> = self.rest.iter().map(|rest| rest.get()).collect();
         for col in 0..STRIP {
             let x = solved.get(col * PITCH);
-            rest.iter_mut().zip(self.tile.run(col * STRIP, STRIP)).for_each(|(rest, a)| *rest = (-a).mul_add(x, *rest));
+            rest.iter_mut().zip(tile.run(col * STRIP, STRIP)).for_each(|(rest, a)| *rest = (-a).mul_add(x, *rest));
         }
         self.rest.iter().zip(rest).for_each(|(kept, rest)| kept.set(rest));
     }
@@ -219,7 +258,12 @@ impl<F: Precision> Strip<F> {
     fn solve(&self, divisor: QuickDivisor<F>) {
         let own = self.rows.skip(lane_index());
         let mut x: Vec<_> = self.rest.iter().map(|rest| rest.get()).collect();
-        (0..).zip(&x).for_each(|(row, &rest)| own.set(row * PITCH, rest));
+        let (first, places) = self.own_places();
+        places.into_iter().zip(&x).for_each(|(at, &rest)| self.rows.skip(first).set(at, rest));
+        if let Left::Resident(_) = self.left_tiles {
+            sync_warp();
+            x = (0..STRIP).map(|row| own.get(row * PITCH)).collect();
+        }
         let mut sound = val(true);
         for col in 0..STRIP {
             let solved = divisor.of_lane(col).divide(x[col as usize]);
@@ -244,12 +288,11 @@ impl<F: Precision> Strip<F> {
     }
 
     /// Writes the solutions, or zeros if there are none.
-    fn store(&self, solved: Val<bool>) {
+    fn store(&self, is_solved: bool) {
         let dtype = self.system.dtype;
         for (exists, at, place) in self.transfers() {
-            let value = NumberVar::zero(dtype);
-            when(solved, || value.set(place.get(0)));
-            when(exists, || value.get().store(dtype, at));
+            let value = if is_solved { place.get(0) } else { Number::constant(dtype, 0.0) };
+            when(exists, || value.store(dtype, at));
         }
     }
 }

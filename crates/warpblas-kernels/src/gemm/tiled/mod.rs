@@ -1,7 +1,6 @@
 //! The product for every type, stride, alignment and structure. Threads bring tiles into shared memory,
 //! and each element is summed by IEEE fused multiply-adds in the order of k, whatever the tile.
 
-mod dmma;
 mod panel;
 
 use std::ops::Range;
@@ -17,18 +16,11 @@ use super::marks::{MARK_LINES, Marks};
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision};
 use crate::variant::Family;
 
-/// What does the multiply-adds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Unit {
-    /// Each thread for itself, on any GPU.
-    Portable,
-    /// Hopper's `f64` tensor cores.
-    Dmma,
-}
+/// The k in one step.
+const DEPTH: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tiled {
-    pub unit: Unit,
     pub dtype: DType,
     /// The large tile reuses more; the small one spreads a small problem over more of the GPU.
     pub large: bool,
@@ -58,26 +50,18 @@ struct Args {
 impl Family for Tiled {
     fn all() -> Vec<Self> {
         let choices = [(false, false), (false, true), (true, false), (true, true)];
-        let kinds = DType::ALL
-            .map(|dtype| (Unit::Portable, dtype))
-            .into_iter()
-            .chain([DType::F64, DType::C64].map(|dtype| (Unit::Dmma, dtype)));
-        let each = |(unit, dtype)| choices.map(|(large, structured)| Self { unit, dtype, large, structured });
-        kinds.flat_map(each).filter(|kernel| kernel.exists()).collect()
+        let each = |dtype| choices.map(|(large, structured)| Self { dtype, large, structured });
+        DType::ALL.into_iter().flat_map(each).collect()
     }
 
     fn name(self) -> String {
-        let (unit, size) = (["portable", "dmma"][self.unit as usize], if self.large { "large" } else { "small" });
-        format!("gemm_{unit}_{size}_{}{}", self.dtype, if self.structured { "_structured" } else { "" })
+        let size = if self.large { "large" } else { "small" };
+        format!("gemm_portable_{size}_{}{}", self.dtype, if self.structured { "_structured" } else { "" })
     }
 
     fn build(self) -> Kernel {
-        let (target, fits_twice) = match self.unit {
-            Unit::Portable => (Target::Sm75, self.large && self.number_bytes() == 4),
-            Unit::Dmma => (Target::Sm90a, !self.large && self.dtype == DType::F64),
-        };
-        let resident_blocks = if fits_twice && !self.structured { 2 } else { 1 };
-        let header = Header { resident_blocks, ..Header::new(self.name(), target, self.threads()) };
+        let resident_blocks = if self.large && self.number_bytes() == 4 && !self.structured { 2 } else { 1 };
+        let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, self.threads()) };
         kernel(
             header,
             |args| if self.dtype.real() == DType::F64 { self.body::<f64>(args) } else { self.body::<f32>(args) },
@@ -90,19 +74,9 @@ impl Family for Tiled {
 }
 
 impl Tiled {
-    /// A large tile of complex `f64` would need more registers than there are.
-    pub fn exists(self) -> bool {
-        !(self.unit == Unit::Dmma && self.large && self.dtype == DType::C64)
-    }
-
-    /// The depth of one step along k.
-    fn depth(self) -> u32 {
-        if self.unit == Unit::Dmma { 16 } else { 8 }
-    }
-
     /// Threads along each side of the square tile.
     fn side(self) -> u32 {
-        if self.large || self.unit == Unit::Dmma { 16 } else { 8 }
+        if self.large { 16 } else { 8 }
     }
 
     fn threads(self) -> u32 {
@@ -111,7 +85,7 @@ impl Tiled {
 
     /// Sums along each side of a thread's own square.
     fn share(self) -> u32 {
-        if self.large && (self.number_bytes() == 4 || self.unit == Unit::Dmma) { 8 } else { 4 }
+        if self.large && self.number_bytes() == 4 { 8 } else { 4 }
     }
 
     /// The side of a block's tile of c.
@@ -196,7 +170,7 @@ impl Tiled {
 
     /// Adds the products for `start..end` of k. The next step's loads are in flight during this one's sums.
     fn accumulate<F: Precision>(self, sums: &[NumberVar<F>], panels: &[Panel<F>; 2], start: Val<i64>, end: Val<i64>) {
-        let (step, half) = (i64::from(self.depth()), Var::<u32>::new(0));
+        let (step, half) = (i64::from(DEPTH), Var::<u32>::new(0));
         panels.iter().for_each(|panel| panel.fetch(start, end));
         panels.iter().for_each(|panel| panel.publish(val(0)));
         for_range(start, end, step, |k| {
@@ -206,16 +180,13 @@ impl Tiled {
             sync_block();
             when(goes_on, || panels.iter().for_each(|panel| panel.fetch(k + step, end)));
             let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
-            for first in (0..self.depth()).step_by(4) {
+            for first in (0..DEPTH).step_by(4) {
                 // The last sums of a step cover the time that this takes.
-                if first + 4 == self.depth() {
+                if first + 4 == DEPTH {
                     when(goes_on, || panels.iter().for_each(|panel| panel.publish(current ^ 1)));
                 }
                 let slices = panels.each_ref().map(|panel| panel.slice(current, first));
-                match self.unit {
-                    Unit::Portable => self.multiply(slices, &mut totals),
-                    Unit::Dmma => dmma::multiply(self, slices, &mut totals),
-                }
+                self.multiply(slices, &mut totals);
             }
             sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
         });
@@ -248,20 +219,13 @@ impl Tiled {
     /// A thread's rows or columns: runs of 16 bytes, dealt out in turn so that no two meet in a bank.
     fn own_indices(self, side: usize, corner: Val<i64>) -> Vec<Val<i64>> {
         let run = 16 / self.number_bytes();
-        let (first, offsets): (_, Vec<u32>) = match self.unit {
-            Unit::Portable => (
-                self.place(side) * run,
-                (0..self.share()).map(|own| own / run * run * self.side() + own % run).collect(),
-            ),
-            Unit::Dmma => dmma::own_indices(self, side),
-        };
-        let first = corner + first.cast::<i64>();
-        offsets.into_iter().map(|offset| first + i64::from(offset)).collect()
+        let first = corner + (self.place(side) * run).cast::<i64>();
+        (0..self.share()).map(|own| first + i64::from(own / run * run * self.side() + own % run)).collect()
     }
 
     /// Bytes from one k of a panel to the next. The padding spreads threads that hold neighbouring k over the banks.
     fn pitch(self) -> u32 {
-        self.tile() * self.number_bytes() + if self.unit == Unit::Dmma { 32 } else { 16 }
+        self.tile() * self.number_bytes() + 16
     }
 }
 

@@ -2,7 +2,7 @@
 
 use warpblas_ptx::build::*;
 
-use super::{Tiled, Unit};
+use super::{DEPTH, Tiled};
 use crate::parts::{Matrix, Number, NumberVar, Precision};
 
 /// A tile's rows of one input, on their way from global memory through registers to shared memory.
@@ -23,26 +23,20 @@ pub(super) struct Panel<F> {
 impl<F: Precision> Panel<F> {
     pub fn new(shape: Tiled, matrix: Matrix, corner: Val<i64>, runs_down: Val<bool>) -> Self {
         let (thread, threads, tile) = (thread_index(), shape.threads(), shape.tile());
-        let depth = shape.depth();
-        // Along k, the threads that store together must differ in the banks that the pitch gives them.
-        let along_k = match shape.unit {
-            Unit::Portable => [thread / depth, thread % depth],
-            Unit::Dmma => [thread / 4 % 4 + thread / 64 * 4, thread % 4 + thread / 16 % 4 * 4],
-        };
         Self {
             shape,
             matrix,
             corner,
-            shared: Shared::allocate(2 * depth * shape.pitch(), 16),
-            first: [runs_down.select(thread % tile, along_k[0]), runs_down.select(thread / tile, along_k[1])],
-            stride: [runs_down.select(val(0), threads / depth), runs_down.select(val(threads / tile), 0)],
-            fetched: (0..tile * depth / threads).map(|_| NumberVar::zero(shape.dtype)).collect(),
+            shared: Shared::allocate(2 * DEPTH * shape.pitch(), 16),
+            first: [runs_down.select(thread % tile, thread / DEPTH), runs_down.select(thread / tile, thread % DEPTH)],
+            stride: [runs_down.select(val(0), threads / DEPTH), runs_down.select(val(threads / tile), 0)],
+            fetched: (0..tile * DEPTH / threads).map(|_| NumberVar::zero(shape.dtype)).collect(),
             conjugates: Var::new(false),
         }
     }
 
     fn half(&self, half: Val<u32>) -> Shared {
-        self.shared.offset(half * (self.shape.depth() * self.shape.pitch()))
+        self.shared.offset(half * (DEPTH * self.shape.pitch()))
     }
 
     /// The range of k outside which these rows are zero.
@@ -58,7 +52,7 @@ impl<F: Precision> Panel<F> {
     /// Starts loading this thread's elements of the step at `k`.
     pub fn fetch(&self, k: Val<i64>, end: Val<i64>) {
         let (matrix, bottom) = (&self.matrix, self.corner + i64::from(self.shape.tile()));
-        let right = k + i64::from(self.shape.depth());
+        let right = k + i64::from(DEPTH);
         let (is_plain, reflected) = if self.shape.structured {
             // A step that keeps clear of the diagonal is wholly stored, or wholly a mirror image.
             let [has_below, has_above] = [matrix.below, matrix.above].map(|diagonals| diagonals.ne(0));

@@ -208,9 +208,3 @@ fn method_for(matmul: &Matmul, grouped: bool) -> Option<Method> {
         _ => Some(Method::Whole([a.dtype, b.dtype])),
     }
 }
-
-impl Planner<'_> {
-    fn forces_other_than_wgmma(&self, product: &Product) -> bool {
-        super::gemm::portable_kernels(product).into_iter().any(|kernel| self.is_forced(kernel))
-    }
-}

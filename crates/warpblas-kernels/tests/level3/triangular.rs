@@ -1,13 +1,11 @@
 //! What the conformance suite's tolerances cannot see in the triangular kernels: exact bits.
 
-use std::collections::HashMap;
-
-use bytemuck::Pod;
 use num_complex::Complex32;
 use warpblas_core::{Coefficient, Element, MathMode, Op, Operand, Structure, Triangle, Triangular};
-use warpblas_driver::emulated::{Architecture, Config, Emulated};
-use warpblas_driver::{Driver, MemoryKind};
-use warpblas_kernels::{COUNTER_BYTES, Gpu, Resources, plan};
+use warpblas_driver::emulated::Architecture;
+use warpblas_kernels::{Plan, Resources};
+
+use crate::rig::Rig;
 
 const SOLVERS: [&str; 3] = ["solve_direct", "solve_chain", "solve_panel"];
 
@@ -19,42 +17,25 @@ struct Batch<T> {
 }
 
 impl<T: Element> Batch<T> {
-    /// What `op` makes of `b` on the emulator, and the scratch that it took.
-    fn run(&self, op: fn(Triangular) -> Op, resources: Resources<'_>) -> (Vec<T>, usize) {
-        let config = Config { architecture: Architecture::Sm80, multiprocessors: 4, memory_bytes: 1 << 26, seed: 1 };
-        let (driver, gpu) = (Emulated::new(config), Gpu { capability: (8, 0), multiprocessors: 4 });
+    /// The plan for `op`, and what it makes of `b`.
+    fn run_on(&self, rig: &Rig, op: fn(Triangular) -> Op, resources: Resources<'_>) -> (Plan, Vec<T>) {
         let (order, count) = (self.order, self.a.len() / self.order.pow(2));
         let structure = Structure::GENERAL.restricted_to(Triangle::Lower);
-        let a = Operand { structure, ..Operand::contiguous(pinned(&driver, &self.a), T::DTYPE, order, order) };
-        let b = Operand::contiguous(pinned(&driver, &self.b), T::DTYPE, order, self.b.len() / order / count);
+        let a = Operand { structure, ..Operand::contiguous(rig.place(&self.a), T::DTYPE, order, order) };
+        let b = Operand::contiguous(rig.place(&self.b), T::DTYPE, order, self.b.len() / order / count);
         let op = op(Triangular { alpha: Coefficient::ONE, a, b, count, math: MathMode::Default });
+        rig.run(&op, resources, (b.address, &self.b))
+    }
 
-        let scratch_bytes = plan(&op, gpu, resources).unwrap().scratch_bytes;
-        let scratch = driver.allocate(MemoryKind::Device, scratch_bytes.max(1)).unwrap();
-        let resources = Resources { scratch, counters: pinned(&driver, &vec![0u8; COUNTER_BYTES]), ..resources };
-        let (stream, mut functions) = (driver.create_stream().unwrap(), HashMap::new());
-        for step in plan(&op, gpu, resources).unwrap().steps {
-            let function = functions.entry(step.variant).or_insert_with(|| driver.load(step.variant.build()).unwrap());
-            // SAFETY: the ids are this driver's, and its memory is never freed.
-            unsafe { driver.launch(stream, *function, &step.launch) }.unwrap();
-        }
-        // SAFETY: as above; and pinned memory is the host's, which no kernel touches once the stream is idle.
-        unsafe {
-            driver.synchronize(stream).unwrap();
-            (std::slice::from_raw_parts(b.address as *const T, self.b.len()).to_vec(), scratch_bytes)
-        }
+    /// What `op` makes of `b` on an Ampere, and the scratch that it took.
+    fn run(&self, op: fn(Triangular) -> Op, resources: Resources<'_>) -> (Vec<T>, usize) {
+        let (plan, b) = self.run_on(&Rig::new(Architecture::Sm80), op, resources);
+        (b, plan.scratch_bytes)
     }
 
     fn solved_by(&self, kernel: &str) -> Vec<T> {
         self.run(Op::Solve, Resources { forced: Some(kernel), ..Resources::default() }).0
     }
-}
-
-fn pinned<T: Pod>(driver: &Emulated, values: &[T]) -> u64 {
-    let address = driver.allocate(MemoryKind::Pinned, size_of_val(values)).unwrap();
-    // SAFETY: the allocation is new, aligned, on the host, and as large as `values`.
-    unsafe { std::ptr::copy_nonoverlapping(values.as_ptr(), address as *mut T, values.len()) };
-    address
 }
 
 /// Numbers of both signs with random fractions, and exponents within `spread` of zero.
@@ -96,6 +77,45 @@ fn every_solver_gives_the_bits_of_plain_substitution_at_any_scale() {
             for (found, expected) in batch.solved_by(kernel).into_iter().zip(&expected) {
                 assert!(found == *expected || found.is_nan() && expected.is_nan(), "{kernel}: {found} for {expected}");
             }
+        }
+    }
+}
+
+/// Random entries of one size make the condition grow exponentially with the order.
+fn ill_conditioned(order: usize, cols: usize) -> Batch<f64> {
+    let [a, b] = [(5, order * order), (6, order * cols)]
+        .map(|(seed, len)| numbers(seed, len, 0).into_iter().map(|x| f64::from(x) / 3.0).collect());
+    Batch { order, a, b }
+}
+
+#[test]
+fn tensor_cores_give_the_bits_of_plain_substitution_too() {
+    let batch @ Batch { order, .. } = &ill_conditioned(123, 35);
+    let mut expected = batch.b.clone();
+    for x in expected.chunks_mut(*order) {
+        for i in 0..*order {
+            let rest = (0..i).fold(x[i], |rest, j| (-batch.a[i + j * order]).mul_add(x[j], rest));
+            x[i] = rest / batch.a[i + i * order];
+        }
+    }
+    let (plan, found) = batch.run_on(&Rig::new(Architecture::Sm90), Op::Solve, Resources::default());
+    assert!(plan.steps[0].variant.name().contains("dmma"));
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn the_recursion_leaves_a_small_residual_on_an_ill_conditioned_triangle() {
+    let Batch { order, a, b: solution } = ill_conditioned(400, 34);
+    // With a solution of ordinary size, multiplying by the inverse of any block would leave a large residual.
+    let terms = |x: &[f64], i: usize| Vec::from_iter((0..=i).map(|j| a[i + j * order] * x[j]));
+    let b = solution.chunks(order).flat_map(|x| (0..order).map(move |i| terms(x, i).iter().sum())).collect();
+    let batch = Batch { order, a: a.clone(), b };
+    let (_, found) = batch.run_on(&Rig::new(Architecture::Sm90), Op::Solve, Resources::default());
+    assert!(found.iter().any(|x| x.abs() > 1e6), "the triangle is too kind");
+    for (x, b) in found.chunks(order).zip(batch.b.chunks(order)) {
+        for (i, b) in b.iter().enumerate() {
+            let (sum, size) = terms(x, i).iter().fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
+            assert!((sum - b).abs() <= (i + 8) as f64 * f64::EPSILON * size, "row {i}: {sum} for {b}");
         }
     }
 }

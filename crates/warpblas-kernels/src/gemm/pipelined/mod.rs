@@ -1,0 +1,208 @@
+//! The product for sm_80 and later, wherever wgmma does not serve: asynchronous copies feed a ring of stages in
+//! shared memory, and one of several [units](units) multiplies what is there.
+//!
+//! Each element is summed in an order that depends on the unit, on the parts into which k is cut and on the warps
+//! that share it, and not on the size of a tile or the layout of an operand.
+
+mod body;
+mod boxes;
+mod epilogue;
+mod layout;
+mod loader;
+mod schedule;
+mod tiles;
+mod units;
+
+use bytemuck::{Pod, Zeroable};
+use warpblas_core::{Coefficient, DType, Matmul, Operand, Product};
+use warpblas_ptx::Launch;
+use warpblas_ptx::build::*;
+use warpblas_ptx::ir::{Header, Kernel, Target};
+
+use self::body::body;
+use self::epilogue::{OutputArg, Staging};
+pub(crate) use self::layout::Major;
+use self::layout::{Arrangement, Layout};
+use self::loader::InputArg;
+use self::schedule::ScheduleArg;
+pub(crate) use self::tiles::{Tile, Times};
+use self::units::{ComplexDouble, Double, Fma, Narrow};
+use crate::parts::CoefficientArg;
+use crate::variant::Family;
+
+/// What does the multiply-adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Unit {
+    /// Each thread for itself, in `f32`.
+    Fma,
+    /// The tensor cores, through the instructions that Ampere has.
+    Sm80,
+    /// Hopper's larger `f64` mma.
+    Dmma,
+    /// The same, fed by TMA.
+    DmmaTma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Pipelined {
+    pub unit: Unit,
+    /// That of the inputs.
+    pub dtype: DType,
+    pub tile: Tile,
+    /// How a and b lie in shared memory.
+    pub arrangements: [Arrangement; 2],
+    /// Whether TMA brings them, which needs them [aligned](Self::suits_tma).
+    pub uses_tma: bool,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Args {
+    /// a, and the transpose of b.
+    inputs: [InputArg; 2],
+    output: OutputArg,
+    /// If this is zero, the inputs are not read.
+    gate: CoefficientArg,
+    schedule: ScheduleArg,
+    depth: i32,
+    /// Each part of k is summed into a matrix of its own.
+    parts: u32,
+    part_depth: i32,
+    padding: u32,
+}
+
+impl Family for Pipelined {
+    fn all() -> Vec<Self> {
+        let ways = [Major::Rows, Major::Depth].map(|a| [Major::Rows, Major::Depth].map(|b| [a, b]));
+        let mut all = Vec::new();
+        for &(unit, dtype, tiles) in tiles::ALL {
+            all.extend(tiles.iter().flat_map(|&(tile, _)| {
+                ways.as_flattened().iter().map(move |&majors| Self::new(unit, dtype, tile, majors))
+            }));
+        }
+        all.dedup();
+        all
+    }
+
+    fn name(self) -> String {
+        let (unit, [rows, cols]) = (["fma", "sm80", "dmma", "dmma"][self.unit as usize], self.tile.size);
+        let dtype = if (self.unit, self.dtype) == (Unit::Sm80, DType::F32) { "tf32" } else { self.dtype.name() };
+        let suffix = match self.wide_majors() {
+            Some([a, b]) => format!("_{}{}", ['m', 'k'][a as usize], ['n', 'k'][b as usize]),
+            None => if self.uses_tma { "_tma" } else { "" }.into(),
+        };
+        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}")
+    }
+
+    fn build(self) -> Kernel {
+        let has_large_mma = matches!(self.unit, Unit::Dmma | Unit::DmmaTma);
+        let target = if has_large_mma { Target::Sm90a } else { Target::Sm80 };
+        let header = Header { resident_blocks: self.tile.resident, ..Header::new(self.name(), target, self.threads()) };
+        kernel(header, |args| match self.dtype {
+            DType::F64 => body(self, &Double { has_large_mma }, args),
+            DType::C64 => body(self, &ComplexDouble { has_large_mma }, args),
+            dtype if self.unit == Unit::Fma => body(self, &Fma { is_complex: dtype.is_complex() }, args),
+            dtype => body(self, &Narrow { dtype }, args),
+        })
+    }
+}
+
+impl Pipelined {
+    /// The longest side of a product, which leaves 32 bits room for a tile and a ring beyond it.
+    pub const LONGEST: usize = 1 << 30;
+
+    /// The kernel for inputs that run as `majors` says. Only the 16-bit types have one for each way.
+    pub fn new(unit: Unit, dtype: DType, tile: Tile, majors: [Major; 2]) -> Self {
+        let arrangements = majors.map(|major| match dtype {
+            _ if unit == Unit::Fma => Arrangement::Padded(Major::Rows),
+            DType::F32 => Arrangement::Padded(Major::Depth),
+            DType::F64 | DType::C64 => Arrangement::Squares,
+            DType::I8 => Arrangement::Swizzled(Major::Depth),
+            _ => Arrangement::Swizzled(major),
+        });
+        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma }
+    }
+
+    /// The ways in which a and b must run, in aligned lines, if copies take several elements at once.
+    pub fn wide_majors(self) -> Option<[Major; 2]> {
+        if let [Arrangement::Swizzled(a), Arrangement::Swizzled(b)] = self.arrangements { Some([a, b]) } else { None }
+    }
+
+    /// Whether TMA can read both inputs.
+    pub fn suits_tma(product: &Product) -> bool {
+        [product.a, product.b.t()].iter().all(|input| boxes::tensor_map(input, product.count).is_some())
+    }
+
+    /// The tiles that exist for a unit and a type, each with its times.
+    pub fn tiles(unit: Unit, dtype: DType) -> &'static [(Tile, Times)] {
+        tiles::ALL.iter().find(|kind| (kind.0, kind.1) == (unit, dtype)).map_or(&[], |kind| kind.2)
+    }
+
+    /// Whether it applies a [`Matmul`]'s epilogue. The sums of other types lose nothing on their way to a later pass.
+    pub fn fuses(dtype: DType) -> bool {
+        dtype.scalar() != dtype
+    }
+
+    /// The blocks that cover one matrix `c`.
+    pub fn blocks(self, c: &Operand) -> usize {
+        schedule::blocks(c, self.tile.size)
+    }
+
+    /// The steps in which a tile meets the diagonal of a triangular input.
+    pub fn steps_on_diagonal(self) -> f32 {
+        self.tile.size[0] as f32 / self.tile.depth as f32
+    }
+
+    /// The size of a tile's sums.
+    pub fn sum_bytes(self) -> usize {
+        (self.tile.size[0] * self.tile.size[1]) as usize * self.dtype.scalar().bytes()
+    }
+
+    /// The k in each of at most `parts` parts.
+    pub fn part_depth(self, depth: usize, parts: usize) -> usize {
+        depth.div_ceil(parts).next_multiple_of(self.tile.depth as usize)
+    }
+
+    /// Sums part `p` of product `i` into matrix `i * parts + p` of c. The planner has counted the blocks.
+    pub fn launch(self, matmul: &Matmul, parts: usize, gate: Coefficient) -> Launch {
+        let product = &matmul.product;
+        let args = Args {
+            inputs: [InputArg::new(product.a, self.layout(0)), InputArg::new(product.b.t(), self.layout(1))],
+            output: matmul.into(),
+            gate: gate.into(),
+            schedule: ScheduleArg::new(product, self.tile.size),
+            depth: product.a.cols as i32,
+            parts: parts as u32,
+            part_depth: self.part_depth(product.a.cols, parts) as i32,
+            padding: 0,
+        };
+        let mut launch = Launch::new((self.blocks(&product.c) * parts * product.count) as u32, &args);
+        if self.uses_tma {
+            let map = |input| boxes::tensor_map(&input, product.count).expect("the planner has asked");
+            launch.tensor_maps.extend([product.a, product.b.t()].map(map));
+        }
+        launch
+    }
+
+    fn threads(self) -> u32 {
+        32 * self.tile.warps.iter().product::<u32>()
+    }
+
+    fn layout(self, side: usize) -> Layout {
+        let (extent, element_bytes) = ([self.tile.size[side], self.tile.depth], self.dtype.bytes() as u32);
+        Layout { arrangement: self.arrangements[side], extent, element_bytes, threads: self.threads() }
+    }
+
+    fn stage_bytes(self) -> u32 {
+        self.layout(0).bytes() + self.layout(1).bytes()
+    }
+
+    fn ring_bytes(self) -> u32 {
+        self.tile.stages * self.stage_bytes()
+    }
+
+    /// The sums leave through the ring's memory.
+    fn shared_bytes(self) -> u32 {
+        self.ring_bytes().max(Staging::new(self).bytes())
+    }
+}

@@ -1,0 +1,215 @@
+//! Which unit and tile the pipelined product gets, and into how many parts its k is cut.
+
+use warpblas_core::{Batch, Coefficient, DType, Map, MathMode, Matmul, Mirror, Op, Operand, Product, Result};
+use warpblas_ptx::ir::Target;
+
+use super::Planner;
+use super::gemm::Freedom;
+use super::matvec::per_grid;
+use crate::gemm::partial::PartialSums;
+use crate::gemm::pipelined::{Major, Pipelined, Times, Unit};
+
+/// A panel of a copied input has a multiple of this many rows, which suits every tile.
+const PANEL: usize = 256;
+/// The least of k that is worth a part of its own.
+const SHALLOWEST_PART: usize = 64;
+/// What adding up parts takes, in nanoseconds: a launch, and so much for each byte of them.
+const PARTS_NANOSECONDS: [f32; 2] = [1800.0, 0.0006];
+
+/// A kernel, and the parts into which it cuts k.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    pub kernel: Pipelined,
+    parts: usize,
+}
+
+impl Planner<'_> {
+    /// The units that can do the sums of `product` on this GPU. The first is the best for large ones.
+    fn units(&self, product: &Product) -> &'static [Unit] {
+        let (major, minor) = self.gpu.capability;
+        match product.a.dtype {
+            _ if !Target::Sm80.runs_on(major, minor) => &[],
+            DType::F32 if product.math == MathMode::Fast => &[Unit::Sm80, Unit::Fma],
+            DType::F32 | DType::C32 => &[Unit::Fma],
+            DType::I8 => &[Unit::Sm80],
+            _ if product.math == MathMode::Pedantic => &[],
+            DType::F16 | DType::BF16 if product.a.is_general() && product.b.is_general() => &[Unit::Sm80],
+            // Other GPUs have so few `f64` units that the portable kernel keeps them busy.
+            DType::F64 | DType::C64 if (major, minor) == (9, 0) => {
+                &[Unit::DmmaTma, Unit::Dmma, Unit::Sm80][usize::from(!Pipelined::suits_tma(product))..]
+            }
+            DType::F64 | DType::C64 if matches!((major, minor), (8 | 10, 0)) => &[Unit::Sm80],
+            _ => &[],
+        }
+    }
+
+    /// The quickest way to run a product whose c runs down its columns, unless no unit can or should.
+    pub(super) fn best_cut(&self, product: &Product, freedom: Freedom) -> Option<Cut> {
+        let (dtype, depth) = (product.a.dtype, product.a.cols);
+        if product.c.rows.max(product.c.cols).max(depth) > Pipelined::LONGEST {
+            return None;
+        }
+        let majors = [product.a, product.b.t()].map(|input| major(&input));
+        let units = self.units(product);
+        let kernels = units.iter().flat_map(|&unit| {
+            Pipelined::tiles(unit, dtype)
+                .iter()
+                .map(move |&(tile, times)| (Pipelined::new(unit, dtype, tile, majors), times))
+        });
+        // Another unit, or warps that share k, would sum in another order.
+        let keeps_order =
+            |kernel: Pipelined| (kernel.unit == units[0] || kernel.unit == Unit::Dmma) && kernel.tile.warps[2] == 1;
+        let kernels = kernels.filter(|&(kernel, _)| freedom != Freedom::Invariant || keeps_order(kernel));
+        let is_forced = kernels.clone().any(|(kernel, _)| self.is_forced(kernel));
+        let (cut, _) = kernels
+            .filter(|&(kernel, _)| !is_forced || self.is_forced(kernel))
+            .map(|(kernel, times)| self.best_parts(kernel, times, product, freedom))
+            .min_by(|(_, one), (_, other)| one.total_cmp(other))?;
+
+        let work = [product.c.rows, product.c.cols, product.count].into_iter().fold(depth, usize::saturating_mul);
+        let repays_copies = depth > 96 || work >= 1 << 24 || is_forced || freedom == Freedom::Invariant;
+        (repays_copies || copies(cut.kernel, product) == [None; 2]).then_some(cut)
+    }
+
+    /// The quickest cut for one kernel, and its time in nanoseconds.
+    fn best_parts(&self, kernel: Pipelined, times: Times, product: &Product, freedom: Freedom) -> (Cut, f32) {
+        let Product { a, b, c, count, .. } = product;
+        let (tiles, multiprocessors) = (kernel.blocks(c).saturating_mul(*count), self.gpu.multiprocessors as usize);
+        let has_zeros = [a, b].iter().any(|input| !input.is_general() && input.structure.mirror == Mirror::None);
+        let time = |parts: usize| {
+            let steps = (kernel.part_depth(a.cols, parts) / kernel.tile.depth as usize) as f32;
+            let blocks = tiles * parts;
+            // A triangle's tiles have half the steps on average, and fill the GPU evenly, the shortest last.
+            let busy = match has_zeros {
+                true => {
+                    blocks as f32 / multiprocessors as f32
+                        * ((steps + kernel.steps_on_diagonal()) / 2.0 * times.step + times.ends)
+                }
+                false => blocks.div_ceil(multiprocessors) as f32 * (steps * times.step + times.ends),
+            };
+            let [launch, byte] = PARTS_NANOSECONDS;
+            let adding = if parts > 1 { launch + byte * (blocks * kernel.sum_bytes()) as f32 } else { 0.0 };
+            (busy + times.lone_ends - times.ends).max(steps * times.lone_step + times.lone_ends) + adding
+        };
+        if freedom == Freedom::Any && self.is_forced(PartialSums::new(c.dtype, false)) {
+            return (Cut { kernel, parts: a.cols.div_ceil(kernel.part_depth(a.cols, 3)) }, time(1));
+        }
+        // Parts that give each multiprocessor one block, or two, or as many more as it holds.
+        let most = if freedom == Freedom::Any { a.cols / SHALLOWEST_PART } else { 1 };
+        let fill = |each: usize| (each * multiprocessors / tiles).min(most);
+        let cuts = (1..=kernel.tile.resident as usize + 1).map(fill).filter(|&parts| parts > 1);
+        let cuts =
+            cuts.map(|parts| a.cols.div_ceil(kernel.part_depth(a.cols, parts))).map(|parts| (parts, time(parts)));
+        let (parts, time) = cuts.fold((1, time(1)), |best, next| if next.1 < best.1 { next } else { best });
+        (Cut { kernel, parts }, time)
+    }
+
+    /// Copies the inputs that the kernel cannot read as they lie, as much at a time as the scratch holds.
+    pub(super) fn pipelined(&mut self, cut: Cut, matmul: &Matmul) -> Result<()> {
+        let product = &matmul.product;
+        if cut.kernel.uses_tma && !Pipelined::suits_tma(product) {
+            // A panel may be less aligned than the whole. In one part, all `f64` tiles give the same bits.
+            return self.launch_cut(self.best_cut(product, Freedom::OnePart).expect("the GPU has a unit"), matmul);
+        }
+        let copies = copies(cut.kernel, product);
+        if copies == [None; 2] {
+            return self.launch_cut(cut, matmul);
+        }
+        let bytes = copies.map(|copy| copy.map_or(0, |(_, bytes)| bytes));
+        let sums =
+            if cut.parts > 1 { PartialSums::part_elements(&product.c) * 4 * cut.parts * product.count } else { 0 };
+        let total = bytes[0].saturating_add(bytes[1]);
+        if total.saturating_add(sums.next_multiple_of(256)) > self.scratch_left()
+            && let Some(panels) = halves(matmul, bytes)
+        {
+            return panels.iter().try_for_each(|panel| self.pipelined(cut, panel));
+        }
+        self.with_scratch(total, |planner, scratch| {
+            let mut inputs = [product.a, product.b.t()];
+            for (side, address) in [(0, scratch), (1, scratch.wrapping_add(bytes[0] as u64))] {
+                let Some((copy, _)) = copies[side] else { continue };
+                let (copy, count) =
+                    (Operand { address, ..copy }, if copy.batch == Batch::Strided(0) { 1 } else { product.count });
+                planner.op(Op::Map(Map::copy(std::mem::replace(&mut inputs[side], copy), copy, count)))?;
+            }
+            planner
+                .launch_cut(cut, &Matmul { product: Product { a: inputs[0], b: inputs[1].t(), ..*product }, ..*matmul })
+        })
+    }
+
+    fn launch_cut(&mut self, Cut { kernel, parts }: Cut, matmul: &Matmul) -> Result<()> {
+        let product @ Product { alpha, c, count, .. } = &matmul.product;
+        if parts > 1 {
+            return self.with_partial_sums(product, parts, |planner, c| {
+                // The diagonal of a Hermitian c becomes real only after it has met alpha.
+                let c = c.mirrored(Mirror::None);
+                let sums = Product { alpha: Coefficient::ONE, beta: Coefficient::ZERO, c, ..*product };
+                planner.push(kernel, kernel.launch(&sums.into(), parts, *alpha));
+                Ok(())
+            });
+        }
+        let at_once = per_grid(kernel.blocks(c))?;
+        for first in (0..*count).step_by(at_once) {
+            let part = matmul.part(0..c.rows, 0..c.cols, first..(first + at_once).min(*count));
+            self.push(kernel, kernel.launch(&part, 1, *alpha));
+        }
+        Ok(())
+    }
+}
+
+/// The way in which wide copies would read an input whose columns run along k.
+fn major(input: &Operand) -> Major {
+    if input.runs_down_columns() { Major::Rows } else { Major::Depth }
+}
+
+/// For a and for the transpose of b, if the kernel cannot read it as it lies: where a copy would lie from address zero
+/// on, and the scratch that it takes.
+fn copies(kernel: Pipelined, product: &Product) -> [Option<(Operand, usize)>; 2] {
+    [0, 1].map(|side| {
+        let major = kernel.wide_majors()?[side];
+        let input = if side == 0 { product.a } else { product.b.t() };
+        let upright = |operand: Operand| if major == Major::Rows { operand } else { operand.t() };
+        let lines = upright(input);
+        if has_aligned_columns(&lines, product.count) {
+            return None;
+        }
+        let pitch = lines.rows.next_multiple_of(16 / input.dtype.bytes());
+        let (count, stride) =
+            if input.batch == Batch::Strided(0) { (1, 0) } else { (product.count, pitch * lines.cols) };
+        let copy = Operand::strided(0, input.dtype, [lines.rows, lines.cols], [1, pitch as isize]);
+        let bytes = (pitch * lines.cols * input.dtype.bytes()).saturating_mul(count).saturating_add(255) & !255;
+        Some((upright(Operand { batch: Batch::Strided(stride as isize), ..copy }), bytes))
+    })
+}
+
+/// Whether copies of 16 bytes can read the columns. A list counts as aligned: the kernel looks at each of its matrices.
+fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
+    let is_aligned = |stride: isize| stride % (16 / matrix.dtype.bytes() as isize) == 0;
+    let is_batch_aligned = match matrix.batch {
+        Batch::Strided(stride) => matrix.address.is_multiple_of(16) && (count == 1 || is_aligned(stride)),
+        Batch::List(_) => true,
+    };
+    is_batch_aligned
+        && (matrix.rows == 1 || matrix.row_stride == 1)
+        && (matrix.cols == 1 || is_aligned(matrix.col_stride))
+}
+
+/// Smaller products that make up this one, whose copies of a and b take `bytes`; unless it is as small as helps.
+fn halves(matmul: &Matmul, bytes: [usize; 2]) -> Option<Vec<Matmul>> {
+    let Product { c, count, .. } = matmul.product;
+    if count > 1 {
+        return Some([0..count / 2, count / 2..count].map(|batch| matmul.part(0..c.rows, 0..c.cols, batch)).into());
+    }
+    let sizes = [c.rows, c.cols];
+    let side = (0..2).filter(|&side| bytes[side] > 0 && sizes[side] > PANEL).max_by_key(|&side| bytes[side])?;
+    let middle = sizes[side].div_ceil(2).next_multiple_of(PANEL);
+    // A triangle is cut both ways, so that each of its blocks starts on the diagonal or keeps clear of it.
+    let [rows, cols] = [0, 1].map(|axis| {
+        let middle = if axis == side || !c.is_general() { middle.min(sizes[axis]) } else { sizes[axis] };
+        [0..middle, middle..sizes[axis]]
+    });
+    let blocks = rows.iter().flat_map(|rows| cols.iter().map(move |cols| (rows.clone(), cols.clone())));
+    let blocks = blocks
+        .filter(|(rows, cols)| !rows.is_empty() && !cols.is_empty() && c.structure.stores(rows.start, cols.start));
+    Some(blocks.map(|(rows, cols)| matmul.part(rows, cols, 0..1)).collect())
+}

@@ -1,0 +1,5 @@
+//! What the conformance suite cannot place or cannot see in the kernels of level 3.
+
+mod pipelined;
+mod rig;
+mod triangular;
