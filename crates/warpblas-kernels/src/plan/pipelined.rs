@@ -141,8 +141,6 @@ impl Planner<'_> {
         let product @ Product { alpha, c, count, .. } = &matmul.product;
         if parts > 1 {
             return self.with_partial_sums(product, parts, |planner, c| {
-                // The diagonal of a Hermitian c becomes real only after it has met alpha.
-                let c = c.mirrored(Mirror::None);
                 let sums = Product { alpha: Coefficient::ONE, beta: Coefficient::ZERO, c, ..*product };
                 planner.push(kernel, kernel.launch(&sums.into(), parts, *alpha));
                 Ok(())

@@ -1,5 +1,5 @@
 //! The product for sm_80 and later, wherever wgmma does not serve: asynchronous copies feed a ring of stages in
-//! shared memory, and one of several [units](units) multiplies what is there.
+//! shared memory, and one of several [`units`] multiplies what is there.
 //!
 //! Each element is summed in an order that depends on the unit, on the parts into which k is cut and on the warps
 //! that share it, and not on the size of a tile or the layout of an operand.

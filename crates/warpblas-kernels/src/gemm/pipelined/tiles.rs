@@ -19,7 +19,7 @@ pub(crate) struct Tile {
     pub resident: u32,
 }
 
-/// What a tile takes on an H100, in nanoseconds. Elsewhere only their ratios matter.
+/// What a tile takes on an H100, in nanoseconds: measured, or scaled from a like tile. Elsewhere only ratios matter.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Times {
     /// A multiprocessor's time for each step of each block, when it has all the blocks that it can hold.
