@@ -109,6 +109,17 @@ static void forks(void) {
 static void multiply_small(void) { multiply(4, 1); }
 static void nothing(void) {}
 
+/* With a GPU named, it moves enough to go by tiles, and there are two of those. */
+static void by_tiles(void) {
+    enum { M = 2100, N = 760 };
+    static double a[M * 2], b[2 * N], c[M * N];
+    for (int i = 0; i < M; i++) a[i] = i, a[M + i] = 1;
+    for (int j = 0; j < N; j++) b[2 * j] = 1, b[2 * j + 1] = M * j;
+    for (int i = 0; i < M * N; i++) c[i] = i;
+    cblas_dgemm(COL, NO, NO, M, N, 2, 1, a, M, b, 2, 2, c, M);
+    for (int i = 0; i < M * N; i++) CHECK(c[i] == 3.0 * i);
+}
+
 static void fork_after_gpu(void) {
     CHECK(in_child(multiply_small) == 0);
     multiply_small();
@@ -228,6 +239,6 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     CASE(threads); CASE(forks); CASE(fork_after_gpu); CASE(exit_handler); CASE(no_memory); CASE(no_room_for_threads);
     CASE(multiply_small); CASE(zero_coefficients); CASE(increments); CASE(extensions); CASE(rotations);
-    CASE(pivots); CASE(bad_arguments);
+    CASE(pivots); CASE(by_tiles); CASE(bad_arguments);
     CHECK(!"a case has this name");
 }

@@ -36,7 +36,7 @@ fn is_ended(case: &str, device: &str) -> String {
 }
 
 fn edges_hold(device: &str) {
-    for case in ["zero_coefficients", "increments", "extensions", "rotations", "pivots"] {
+    for case in ["zero_coefficients", "increments", "extensions", "rotations", "pivots", "by_tiles"] {
         passes(case, device, 0);
     }
 }

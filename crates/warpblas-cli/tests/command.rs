@@ -371,6 +371,8 @@ fn solves_positive_definite_systems() {
     folder.put("a.npy", npy("<i4", "(70, 70)", &Vec::from_iter((0..N * N).map(element))));
     folder.put("b.npy", npy("<f2", "(70, 2)", &b));
     solves("", "<f8", "(70, 2)", &x);
+    folder.refuses(&mut folder.command("solve a.npy b.npy -o c.npy --memory 1KiB"), "24576 bytes are needed");
+    solves("--memory 24576", "<f8", "(70, 2)", &x);
     solves("--dtype f32 --memory 256KiB --device emu:sm80,emu:sm80", "<f4", "(70, 2)", &x);
 
     let by_columns = encode("<c8", &[4.0, 0.0, 0.0, 2.0, 0.0, -2.0, 5.0, 0.0]);

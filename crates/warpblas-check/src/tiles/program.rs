@@ -82,6 +82,8 @@ pub struct Call {
     routine: Routine,
     side: Side,
     unit_diagonal: bool,
+    /// Whether a scope finishes its work before it goes on to this.
+    waits: bool,
     scalars: [Complex64; 2],
     /// Two inputs, which not all routines have, and the output.
     arguments: [Argument; 3],
@@ -147,7 +149,7 @@ impl<T: Field> Program<T> {
             true => Complex64::ZERO,
             false => dice.pick(&[Complex64::new(0.75, -0.5), Complex64::ONE]) * size,
         });
-        Some(Call { routine, side, unit_diagonal: dice.one_in(3), scalars, arguments })
+        Some(Call { routine, side, unit_diagonal: dice.one_in(3), waits: dice.one_in(5), scalars, arguments })
     }
 
     /// An input that is not `output`, or with `None` an output.
@@ -215,7 +217,11 @@ impl<T: Field> Program<T> {
                     (Some(half), true) => Err(scope.output(name, buffer.view_mut().as_matrix(layout)?.triangle(half))?),
                 });
             }
-            self.calls.iter().try_for_each(|call| call.in_scope(scope, &lent))
+            self.calls.iter().try_for_each(|call| {
+                // A failure is the scope's error too, which names the outputs of the later calls if they are made.
+                _ = call.waits.then(|| scope.wait());
+                call.in_scope(scope, &lent)
+            })
         })
     }
 }

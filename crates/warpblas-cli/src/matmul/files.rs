@@ -114,12 +114,18 @@ impl Product {
         let mut result = memory::zeros::<T>(layout.rows() * layout.cols())?;
         // Kernels need workspace, and the device may have other users.
         let bytes = (left.len() + right.len() + result.len()) * size_of::<T>();
-        match blas.filter(|blas| blas.device().total_memory().is_none_or(|total| bytes <= total / 2)) {
-            Some(blas) => {
-                let factors = [MatrixRef::from_slice(&left, a.layout)?, MatrixRef::from_slice(&right, b.layout)?];
-                multiply(blas, factors, MatrixMut::from_slice(&mut result, layout)?, options.explain)?;
-            }
-            None => multiply_by_tiles(options, [(&left, a.layout), (&right, b.layout)], (&mut result, layout))?,
+        let factors = [MatrixRef::from_slice(&left, a.layout)?, MatrixRef::from_slice(&right, b.layout)?];
+        let product = MatrixMut::from_slice(&mut result, layout)?;
+        let fitting = blas.filter(|blas| blas.device().total_memory().is_none_or(|total| bytes <= total / 2));
+        let is_full = |error: &(dyn std::error::Error + 'static)| {
+            error
+                .downcast_ref::<warpblas::Error>()
+                .is_some_and(|error| error.kind() == warpblas::ErrorKind::OutOfMemory)
+        };
+        match fitting.map(|blas| multiply(blas, factors, product, options.explain)) {
+            Some(Ok(())) => {}
+            Some(Err(error)) if !is_full(&*error) => return Err(error),
+            _ => multiply_by_tiles(options, [(&left, a.layout), (&right, b.layout)], (&mut result, layout))?,
         }
         npy::save(self.destination, &self.shape, &result)?;
 

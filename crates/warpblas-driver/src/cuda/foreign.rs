@@ -13,6 +13,7 @@ const ALLOCATION_PINNED: c_int = 1;
 const LOCATION_DEVICE: c_int = 1;
 const POOL_RELEASE_THRESHOLD: c_int = 4;
 const POINTER_MEMORY_TYPE: c_int = 2;
+const POINTER_BUFFER_ID: c_int = 7;
 const POINTER_DEVICE_ORDINAL: c_int = 9;
 
 /// `CUmemPoolProps`.
@@ -71,6 +72,15 @@ impl Cuda {
         let (foreign, _bound) = (Api::get()?, self.bind()?);
         // SAFETY: `output` supplies the pointer.
         self.api.output("identifying a stream", |out| unsafe { (foreign.cuStreamGetId)(stream.0, out) })
+    }
+
+    /// A number that is the same throughout one allocation or pinned range, and that no other has.
+    pub fn identify_allocation(&self, address: u64) -> Result<u64> {
+        let (foreign, _bound) = (Api::get()?, self.bind()?);
+        // SAFETY: there is one attribute, and `output` supplies its place of 64 bits.
+        let query =
+            |out: *mut u64| unsafe { (foreign.cuPointerGetAttributes)(1, &POINTER_BUFFER_ID, &out.cast(), address) };
+        self.api.output("identifying memory", query)
     }
 
     /// Where an address, which may be any number, leads.

@@ -145,6 +145,7 @@ impl Handle {
     }
 
     pub(super) fn scratch(&self, bytes: usize, insistent: bool) -> Result<Arc<Buffer>> {
+        let bytes = if insistent { bytes.max(self.least_scratch) } else { bytes };
         let allocate =
             || Buffer::allocate(self.device(), Request { insistent, ..self.request(MemoryKind::Device, bytes) });
         match &self.mode {

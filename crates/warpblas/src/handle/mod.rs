@@ -54,6 +54,8 @@ pub struct Handle {
     pub(crate) substitute: Option<Arc<Substitute>>,
     /// What each plan starts from. Only tests change it.
     pub(crate) resources: Resources<'static>,
+    /// Workspace is rounded up to this, so that the pool keeps one block for it and not one of each size.
+    pub(crate) least_scratch: usize,
     pub(crate) stages_host_memory: bool,
     pub(crate) detour: Option<&'static dyn Detour>,
 }
@@ -98,6 +100,7 @@ impl Handle {
             foreign: None,
             substitute: None,
             resources: Resources::default(),
+            least_scratch: 0,
             stages_host_memory: false,
             detour: None,
         })

@@ -178,6 +178,12 @@ impl Pool {
         self.release(|_| true, true);
     }
 
+    /// Frees idle blocks until the cache holds at most `bytes`.
+    pub fn trim_to(&self, bytes: usize) {
+        let _shared = self.traffic.read();
+        self.release(|state| state.usage.cached > bytes, false);
+    }
+
     /// Frees idle blocks until the cache is within its limits, and waits for busy ones only if it is far over.
     fn shrink(&self) {
         const FAR_OVER: usize = 256 << 20;

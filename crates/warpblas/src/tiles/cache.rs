@@ -8,8 +8,10 @@ use warpblas_kernels::COUNTER_BYTES;
 
 use super::executor::Hazards;
 use super::home::TileId;
+use super::transfer::{PART_BYTES, STAGING_THREADS};
+use crate::engine::cublas;
 use crate::memory::{Buffer, Request, size_class};
-use crate::{Device, MemoryKind, Result};
+use crate::{Device, Engine, MemoryKind, Result};
 
 /// The bytes of a complex `f64`.
 pub(super) const WIDEST_ELEMENT: usize = 16;
@@ -28,22 +30,37 @@ pub(super) struct Budget {
     /// What those take in all, and what is left for tiles.
     pub workspace: usize,
     pub tiles: usize,
+    /// How much of that the device had free at the start.
+    pub room: usize,
+    /// Whether the user set it, in which case what the pool keeps counts too.
+    is_strict: bool,
 }
 
 impl Budget {
-    pub fn new(device: &Device, memory: Option<usize>, sharers: usize, tile_size: usize) -> Result<Self> {
-        let bytes = match (memory, device.gpu()) {
-            (Some(bytes), _) => bytes,
-            (None, None) => CPU_BUDGET.min(device.pool().headroom()),
-            (None, Some(gpu)) => {
-                let free = gpu.driver.free_bytes()? + device.memory_usage().cached;
-                free.min(device.pool().headroom()) / 8 * 7
-            }
-        } / sharers;
-        let scratch = if device.is_cpu() { 0 } else { size_class(tile_size * tile_size * WIDEST_ELEMENT) };
+    pub fn new(
+        device: &Device,
+        engine: Engine,
+        memory: Option<usize>,
+        sharers: usize,
+        tile_size: usize,
+    ) -> Result<Self> {
+        let free = device.gpu().map(|gpu| gpu.driver.free_bytes()).transpose()?;
+        let (free, headroom) =
+            (free.map_or(usize::MAX, |free| free + device.memory_usage().cached), device.pool().headroom());
+        let available = free.min(headroom) / 8 * 7;
+        let bytes = memory.unwrap_or(if device.is_cpu() { CPU_BUDGET.min(available) } else { available }) / sharers;
+
+        let widest = tile_size * tile_size * WIDEST_ELEMENT;
+        let library = if engine == Engine::Cublas { cublas::WORKSPACE_BYTES } else { 0 };
+        let scratch = if device.is_cpu() { 0 } else { size_class(widest + library) };
         let each = if device.is_cpu() { 0 } else { scratch + COUNTER_BYTES };
-        let lanes = if device.is_cpu() || bytes < 16 * each { 1 } else { GPU_LANES };
-        Ok(Self { sharers, lanes, scratch, workspace: lanes * each, tiles: bytes.saturating_sub(lanes * each) })
+        let lanes = if device.is_cpu() || bytes.min(available / sharers) < 16 * each { 1 } else { GPU_LANES };
+        let workspace = lanes * each;
+        // Lanes allocate only when they run, by which time the cache may be full. The pool's limit counts pinned memory.
+        let staging = STAGING_THREADS * size_class(widest.min(PART_BYTES));
+        let room = (available / sharers).min((headroom / sharers).saturating_sub(staging)).saturating_sub(workspace);
+        let tiles = bytes.saturating_sub(workspace);
+        Ok(Self { sharers, lanes, scratch, workspace, tiles, room: room.min(tiles), is_strict: memory.is_some() })
     }
 }
 
@@ -73,7 +90,7 @@ pub(super) struct Cache {
 impl Cache {
     pub fn new(device: Device, budget: Budget) -> Self {
         let (slots, times) = Default::default();
-        Self { device, budget, slots, times, clock: 0, held: 0, limit: budget.tiles, peak: 0 }
+        Self { device, budget, slots, times, clock: 0, held: 0, limit: budget.room, peak: 0 }
     }
 
     pub fn holds(&self, tile: TileId) -> bool {
@@ -139,6 +156,11 @@ impl Cache {
         let buffer = Buffer::allocate(&self.device, request)?;
         self.held += bytes;
         self.peak = self.peak.max(self.held);
+        // The slots of an earlier scope wait in the pool, and are of no use if they have another size.
+        let Budget { tiles, workspace, sharers, is_strict, .. } = self.budget;
+        if is_strict {
+            self.device.pool().trim_to((tiles + workspace).saturating_sub(self.held) * sharers);
+        }
         Ok(Slot { address: buffer.address(), buffer, bytes, hazards: Hazards::default(), tile: None })
     }
 

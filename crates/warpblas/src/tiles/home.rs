@@ -57,12 +57,13 @@ impl Home {
     /// Host memory that comes as a plain slice may have been pinned by another library.
     pub fn find_out_if_pinned(&mut self, cuda: &Cuda) {
         let Self { stored, place, .. } = self;
-        let is_pinned =
-            |(row, col)| cuda.whereabouts(stored.address_at(stored.offset(row, col))) == Ok(Whereabouts::Pinned);
-        if *place == Place::Host
-            && !stored.is_empty()
-            && [(0, 0), (stored.rows - 1, stored.cols - 1)].into_iter().all(is_pinned)
-        {
+        if *place != Place::Host || stored.is_empty() {
+            return;
+        }
+        // The copy engine takes only strides that are positive, and with those these are the two ends.
+        let [first, last] = [stored.address, stored.address_at(stored.offset(stored.rows - 1, stored.cols - 1))]
+            .map(|end| (cuda.whereabouts(end), cuda.identify_allocation(end)));
+        if first.0 == Ok(Whereabouts::Pinned) && first == last {
             *place = Place::Pinned;
         }
     }

@@ -122,6 +122,7 @@ impl Lane {
         let mut handle = Handle::on_stream(Stream::new(device)?, Engine::Native)?;
         handle.set_math_mode(self.settings.math);
         handle.resources.scratch_limit = self.settings.budget.scratch;
+        handle.least_scratch = self.settings.budget.scratch;
         self.handles.push(handle.clone());
         Ok(handle)
     }

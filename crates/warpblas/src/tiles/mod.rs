@@ -59,7 +59,7 @@ const TILES_IN_BUDGET: usize = 24;
 
 /// A list of devices, and the settings of the [scopes](Self::scope) that run on them.
 ///
-/// It holds no memory and no threads between scopes, and may be shared between threads.
+/// It holds no threads between scopes, whose memory goes back to each device's pool. It may be shared between threads.
 #[derive(Clone)]
 pub struct Runtime {
     /// One for each worker, and whether it is switched on.

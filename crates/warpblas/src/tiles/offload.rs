@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use warpblas_core::{Coefficient, DType, Op, Operand};
 
 use super::Runtime;
 use super::home::bytes_of;
+use super::operation::action_of;
 use super::task::Action;
 use crate::handle::Detour;
 use crate::view::{Source, View};
@@ -102,13 +102,10 @@ impl Detour for Offload {
             return None;
         }
         let views: Vec<_> = operands.iter().map(|&operand| View { operand, source: Source::Host }).collect();
-        let mut has_stored = false;
-        let outcome = runtime.scope(|scope| {
-            // SAFETY: the caller's promise lasts until this returns, which is after the scope.
-            unsafe { scope.submit_views(routine, action, &views) }?;
-            scope.wait().inspect_err(|_| has_stored = scope.has_stored())
-        });
-        let Err(error) = outcome else { return Some(Ok(())) };
+        // SAFETY: the caller's promise.
+        let Err((error, has_stored)) = (unsafe { runtime.run_views(routine, action, &views) }) else {
+            return Some(Ok(()));
+        };
         if error.kind() != ErrorKind::OutOfMemory {
             *state = State::Unusable;
         }
@@ -119,22 +116,14 @@ impl Detour for Offload {
 
 /// What the runtime calls `op`, if it is a product or a solve of whole matrices with its scalars on the host.
 #[inline]
-fn level_3(op: &Op) -> Option<(Action, SmallVec<[Operand; 3]>)> {
+fn level_3(op: &Op) -> Option<(Action, Vec<Operand>)> {
     /// Spares small calls all further thought.
     const FEWEST_ROWS: usize = 32;
-    let is_large = |out: &Operand, count| count == 1 && out.rows.min(out.cols) >= FEWEST_ROWS && !out.dtype.is_half();
-    let (action, scalars, operands): (_, _, SmallVec<_>) = match *op {
-        Op::Product(warpblas_core::Product { alpha, a, b, beta, c, symmetrized, count, .. }) if is_large(&c, count) => {
-            (Action::Product { alpha, beta, symmetrized }, [alpha, beta], [a, b, c].into())
-        }
-        Op::TriangularProduct(warpblas_core::Triangular { alpha, a, b, count, .. }) if is_large(&b, count) => {
-            (Action::Multiply { alpha }, [alpha; 2], SmallVec::from_slice(&[a, b]))
-        }
-        Op::Solve(warpblas_core::Triangular { alpha, a, b, count, .. }) if is_large(&b, count) => {
-            (Action::Solve { alpha }, [alpha; 2], SmallVec::from_slice(&[a, b]))
-        }
+    let (a, out, scalars) = match op {
+        Op::Product(product) => (&product.a, &product.c, [product.alpha, product.beta]),
+        Op::TriangularProduct(op) | Op::Solve(op) => (&op.a, &op.b, [op.alpha; 2]),
         _ => return None,
     };
-    let is_plain = operands[0].cols > 1 && scalars.iter().all(|scalar| matches!(scalar, Coefficient::Host(_)));
-    is_plain.then_some((action, operands))
+    let is_large = out.rows.min(out.cols) >= FEWEST_ROWS && a.cols > 1 && !out.dtype.is_half();
+    (is_large && scalars.iter().all(|scalar| matches!(scalar, Coefficient::Host(_)))).then(|| action_of(op))?
 }

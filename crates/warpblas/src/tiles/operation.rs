@@ -18,18 +18,34 @@ impl Runtime {
         let sources = accesses[accesses.len() - operands.len()..].iter().map(|access| access.source);
         let views: Vec<_> =
             operands.into_iter().zip(sources).map(|(operand, source)| View { operand, source }).collect();
+        // SAFETY: the views behind the op are borrowed for this call.
+        let outcome = unsafe { self.run_views(routine, action, &views) };
+        // Every other kind of error promises that nothing has changed.
+        outcome.map_err(|(error, has_stored)| if has_stored { Error::new(ErrorKind::Device, error) } else { error })
+    }
+
+    /// Runs a valid action as a whole scope. An error comes with whether the output may have changed.
+    ///
+    /// # Safety
+    ///
+    /// The views are valid for the action, and free of races, until this returns.
+    pub(super) unsafe fn run_views(
+        &self,
+        routine: &'static str,
+        action: Action,
+        views: &[View<'_>],
+    ) -> Result<(), (Error, bool)> {
         let mut has_stored = false;
         let outcome = self.scope(|scope| {
-            // SAFETY: the views behind the op are borrowed for this call, which ends after the scope.
-            unsafe { scope.submit_views(routine, action, &views) }?;
+            // SAFETY: the caller's promise lasts until after the scope.
+            unsafe { scope.submit_views(routine, action, views) }?;
             scope.wait().inspect_err(|_| has_stored = scope.has_stored())
         });
-        // Every other kind of error promises that nothing has changed.
-        outcome.map(drop).map_err(|error| if has_stored { Error::new(ErrorKind::Device, error) } else { error })
+        outcome.map(drop).map_err(|error| (error, has_stored))
     }
 }
 
-fn action_of(op: &Op) -> Option<(Action, Vec<Operand>)> {
+pub(super) fn action_of(op: &Op) -> Option<(Action, Vec<Operand>)> {
     Some(match *op {
         Op::Product(product) if product.count == 1 => {
             let action = Action::Product { alpha: product.alpha, beta: product.beta, symmetrized: product.symmetrized };

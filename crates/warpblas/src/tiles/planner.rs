@@ -16,14 +16,12 @@ use super::home::{Home, TileId, bytes_of, in_slot};
 use super::lane::{Computation, Job, Settings};
 use super::report::{Counts, Progress, Report};
 use super::task::{Mode, Task, Use};
-use super::transfer::Transfer;
+use super::transfer::{STAGING_THREADS, Transfer};
 use super::window::Window;
 use crate::{Device, Engine, Error, ErrorKind, Result};
 
 /// How many tasks for each worker may be planned and unfinished. It is also how far ahead tiles are fetched.
 const PLANNED_AHEAD: usize = 256;
-/// Host threads that reach the rate of one bus.
-const STAGING_THREADS: usize = 12;
 /// Seconds to move a byte, and to start moving. Both are overstated fourfold, since the bus has other tiles to carry.
 const BYTE_SECONDS: f64 = 4.0 / 50e9;
 const COPY_SECONDS: f64 = 4.0 * 10e-6;
@@ -60,8 +58,8 @@ impl Planner {
         let staging_threads = (warpblas_cpu::threads() / devices.len()).clamp(2, STAGING_THREADS);
         let settings = |device: &Device| {
             let sharers = devices.iter().filter(|&other| other == device).count();
-            let budget = Budget::new(device, runtime.memory, sharers, runtime.tile_size())?;
             let engine = if device.is_cpu() { Engine::Native } else { runtime.engine.resolve(device)? };
+            let budget = Budget::new(device, engine, runtime.memory, sharers, runtime.tile_size())?;
             Ok(Settings { device: device.clone(), engine, math, budget, staging_threads })
         };
         let workers: Vec<Settings> = (devices.iter())
@@ -100,7 +98,9 @@ impl Planner {
     /// Accepts a call of this cost, unless its largest task does not fit in every cache.
     pub fn admit(&mut self, task_bytes: usize, cost: f64) -> Result<()> {
         if let Some(Cache { device, budget, .. }) = self.caches.iter().find(|cache| cache.budget.tiles < task_bytes) {
-            let needed = (task_bytes + budget.workspace) * budget.sharers;
+            // Enough for any routine on these matrices, so that a later call does not ask for more again.
+            let largest = self.homes.iter().map(|home| home.slot_bytes).max().unwrap_or(0);
+            let needed = (task_bytes.max(3 * largest) + budget.workspace) * budget.sharers;
             let text =
                 format_args!("the memory budget of {device} is too small for one task; {needed} bytes are needed");
             return Err(Error::new(ErrorKind::OutOfMemory, text));
@@ -111,7 +111,7 @@ impl Planner {
 
     /// The side of the square of output tiles to work on at a time, for a call with `tiles` tiles of at most `bytes`.
     pub fn group_side(&self, tiles: usize, bytes: usize) -> usize {
-        let slots = self.caches.iter().map(|cache| cache.budget.tiles / bytes).min().unwrap_or(0);
+        let slots = self.caches.iter().map(|cache| cache.budget.room / bytes).min().unwrap_or(0);
         // If nothing has to be loaded twice, small groups start and end soonest. If not, large ones load least,
         // and what they leave free is for inputs and for fetching ahead.
         if tiles <= slots { 2 * self.caches.len() } else { (slots.saturating_mul(3) / 5).isqrt().clamp(1, 16) }

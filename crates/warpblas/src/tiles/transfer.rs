@@ -12,7 +12,9 @@ use crate::handle::{Call, has_runs, region};
 use crate::{Device, Handle, Result};
 
 /// What one thread stages at a time: enough to hide the cost of queueing and waiting for a copy.
-const PART_BYTES: usize = 4 << 20;
+pub(super) const PART_BYTES: usize = 4 << 20;
+/// Host threads that reach the rate of one bus.
+pub(super) const STAGING_THREADS: usize = 12;
 
 #[derive(Clone)]
 enum Route {

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use warpblas::internal::driver::Driver;
 use warpblas::internal::driver::emulated::Operation;
 use warpblas::tiles::{Report, Runtime, Scope, Tiled};
 use warpblas::*;
@@ -181,6 +182,30 @@ fn a_device_with_less_memory_than_the_budget_still_finishes() {
     assert!(report.unwrap().total().cache_misses > 27);
     assert_eq!(outputs, with_three(&Runtime::on([]), product).1);
     rig.finish();
+}
+
+#[test]
+fn a_limit_below_the_budget_leaves_room_for_workspace_and_staging() {
+    let (rig, multiply) =
+        (Rig::new(12), |scope: &Scope<'_>, [a, b, _]: Three<'_>| scope.trmm(Side::Left, 1.0, a.lower(), b));
+    rig.device.set_memory_limit(Some(6 << 10));
+    let (report, outputs) = with_three(&on(&rig).with_memory(1 << 30), multiply);
+    assert_eq!((report.map(drop), outputs), (Ok(()), with_three(&Runtime::on([]), multiply).1));
+    rig.finish();
+}
+
+#[test]
+fn the_slots_of_one_scope_do_not_add_to_the_budget_of_the_next() -> Result<()> {
+    fn double<T: Real>(runtime: &Runtime) -> Result<Report> {
+        let mut x = vec![T::default(); 192 * 192];
+        let x = MatrixMut::from_slice(&mut x, Layout::col_major(192, 192))?;
+        runtime.scope(|scope| scope.scal(T::from_c64(2.0.into()), scope.output("x", x)?))
+    }
+    let rig = Rig::new(13);
+    let runtime = on(&rig).with_tile_size(32).with_memory(320 << 10);
+    double::<f64>(&runtime).and_then(|_| double::<f32>(&runtime))?;
+    assert!((64 << 20) - rig.driver.free_bytes()? <= 320 << 10);
+    Ok(())
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::Result;
 use crate::device::Gpu;
 
 /// What cuBLAS gets at the start of the scratch. Its choice of kernel, and so a result's bits, depends on the size.
-const WORKSPACE_BYTES: usize = 32 << 20;
+pub(crate) const WORKSPACE_BYTES: usize = 32 << 20;
 
 /// The version of the cuBLAS that the loader finds. It needs no GPU.
 pub(crate) fn version() -> Result<String> {
