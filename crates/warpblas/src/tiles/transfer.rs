@@ -98,7 +98,7 @@ impl Transfer {
             None => {
                 let [from, to] = self.ends(self.home, packed);
                 // SAFETY: the caller's promise, and the buffer holds these columns.
-                unsafe { copy_columns(&from, &to, cols.clone(), !self.is_load) };
+                unsafe { copy_columns(&from, &to, cols.clone()) };
                 Ok(())
             }
         };
