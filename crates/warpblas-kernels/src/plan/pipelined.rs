@@ -87,9 +87,13 @@ impl Planner<'_> {
                 }
                 false => blocks.div_ceil(multiprocessors) as f32 * (steps * times.step + times.ends),
             };
+            // A triangle's longest tile still shares a multiprocessor with others.
+            let sharers =
+                if has_zeros { blocks.div_ceil(multiprocessors).min(kernel.tile.resident as usize) } else { 1 };
+            let longest = steps * times.lone_step.max(sharers as f32 * times.step) + times.lone_ends;
             let [launch, byte] = PARTS_NANOSECONDS;
             let adding = if parts > 1 { launch + byte * (blocks * kernel.sum_bytes()) as f32 } else { 0.0 };
-            (busy + times.lone_ends - times.ends).max(steps * times.lone_step + times.lone_ends) + adding
+            (busy + times.lone_ends - times.ends).max(longest) + adding
         };
         if freedom == Freedom::Any && self.is_forced(PartialSums::new(c.dtype, false)) {
             return (Cut { kernel, parts: a.cols.div_ceil(kernel.part_depth(a.cols, 3)) }, time(1));
