@@ -14,6 +14,7 @@ const LINE_BYTES: usize = 128;
 const LONG_COLUMN_BYTES: usize = 32 * LINE_BYTES;
 /// In shorter columns, too much lies at the ragged ends for wide slots to pay.
 const SHORT_COLUMN_BYTES: usize = 2 * LINE_BYTES;
+const SHORT_VECTOR: usize = 1 << 16;
 /// A vector's threads use fewer slots until there are this many blocks for each multiprocessor.
 const BLOCKS_TO_FILL: usize = 4;
 
@@ -211,6 +212,8 @@ fn matrix_tiling(kernel: Elementwise, job: &Job) -> Option<Tiling> {
 
     // Along a row, slots would leave a band; down a short column, they would break up a warp's access.
     let long = places >= WARP * slots * if out.cols < slots { 1 } else { 4 };
+    // A vector that cannot fill the GPU is done soonest with one element to a thread.
+    let long = long && (kernel.is_wide() || out.cols > 1 || places.saturating_mul(job.count) > SHORT_VECTOR);
     let down = kernel.task != Task::Update && (long || height(out) < out.rows);
     // Slots along a row must be so many columns apart that they have the same alignment.
     let period = match out.col_stride.trailing_zeros() {

@@ -19,6 +19,8 @@ const TILE_BLOCKS: usize = 8;
 /// Steps of a block that pay for its start and end, and steps that take longer than a second launch.
 const LEAST_STEPS: usize = 2;
 const MANY_STEPS: usize = 8;
+/// Steps that end sooner than a second launch would, however few blocks make them.
+const FEW_STEPS: usize = 5;
 /// The threads down a column that a team has if the shape allows: runs of 512 bytes.
 const TEAM_HEIGHT: usize = 32;
 
@@ -186,7 +188,8 @@ fn split(stored: &Operand, form: Form, aligned: bool, [enough, wanted]: [usize; 
     }
 
     let (strips, terms, step) = shape(height);
-    let chunks = if strips >= enough && terms <= MANY_STEPS * step { 1 } else { (wanted / strips).max(1) };
+    let most_whole = if strips >= enough { MANY_STEPS } else { FEW_STEPS };
+    let chunks = if terms <= most_whole * step { 1 } else { (wanted / strips).max(1) };
     let chunk = terms.div_ceil(chunks).next_multiple_of(step).max(LEAST_STEPS * step);
     Split {
         chunk: chunk as u64,

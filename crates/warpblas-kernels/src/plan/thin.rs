@@ -10,6 +10,8 @@ use crate::gemm::thin::{THREADS, Thin, Tiling};
 const SMALL: usize = 64;
 /// The multiply-adds that a multiprocessor does in about the time of a launch.
 const BRIEF_WORK: usize = 1 << 17;
+/// The 16-bit elements that stay in the L2 cache along with a copy of them.
+const CACHED_HALVES: usize = 1 << 23;
 /// The depths of a chunk, which are whole lines of the cache where they can be.
 const DEPTHS: [u32; 12] = [512, 384, 256, 192, 128, 96, 64, 48, 32, 24, 16, 8];
 /// A warp's worth of threads to a sum is enough to keep up with the memory.
@@ -63,7 +65,14 @@ impl Planner<'_> {
             // Tensor cores keep up with 16-bit inputs better, if they can have them in whole chunks and fill a tile.
             return match has_aligned_lines(&product.a) && has_aligned_lines(&product.b) {
                 true => long <= 24 && (product.count >= multiprocessors || !self.allows_tensor_cores(product.math)),
-                false => short <= 16 || long <= 32 || (long <= SMALL && self.is_brief(product)),
+                false if long <= 32 || (long <= SMALL && self.is_brief(product)) => true,
+                false if k <= 16 => short <= 32,
+                // A long sum repays repacking for wgmma, unless that is a second and third pass over a large matrix.
+                false if k >= 512 && product.count == 1 && self.allows_tensor_cores(product.math) => {
+                    let large = if product.c.rows >= product.c.cols { &product.a } else { &product.b };
+                    short <= 16 && !has_aligned_lines(large) && long.saturating_mul(k) > CACHED_HALVES
+                }
+                false => short <= 16,
             };
         }
         let (few, small) = if dtype == DType::C64 { (16, SMALL / 2) } else { (32, SMALL) };

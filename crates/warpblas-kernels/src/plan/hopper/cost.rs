@@ -135,7 +135,11 @@ pub(super) fn repays_repacking(product: &Product, method: Method) -> bool {
         Method::Split(DType::F32) => work * SPLIT_SAVING > SPLIT_LATENCY + 10.0 * elements / MEMORY_RATE,
         Method::Split(_) => 4.0 * work * SPLIT_SAVING > SPLIT_LATENCY + 26.0 * elements / MEMORY_RATE,
         Method::Whole([DType::F32, _]) => work >= (1 << 25) as f32 && work >= 64.0 * elements,
-        Method::Whole(_) => work >= (1 << 23) as f32 && work >= 16.0 * elements,
+        // The other kernels need copies too for a long sum, and take a whole step over the shortest.
+        Method::Whole(_) => {
+            let k = product.a.cols as f32;
+            k > 96.0 || (work * (32.0 / k).max(1.0) >= (1 << 23) as f32 && work >= 16.0 * elements)
+        }
     }
 }
 
