@@ -77,8 +77,8 @@ impl Dice {
         case.pad = self.sometimes(0.3, matrices, &[0, 1, 2, 3, 4, 8, 16, 64, 100]);
         case.inc = self.sometimes(0.2, vectors, &[1, 2, 3, 8]);
         case.offset = self.sometimes(0.2, operands, &[0, 1, 2, 3, 4, 8]);
-        // With a beta, the cuBLAS engine puts a kernel of ours before her2k.
-        if form.has_beta() && routine.name != "her2k" {
+        // With a beta, the cuBLAS engine puts a kernel of ours before herk and her2k.
+        if form.has_beta() && !matches!(routine.name, "herk" | "her2k") {
             case.beta = self.pick(&[0.0, 0.0, 1.0, -0.5]);
         }
         if form == Form::Gemm && matches!(dtype, Dtype::F32 | Dtype::C32) && self.chance(0.25) {

@@ -83,8 +83,8 @@ impl Planner {
             }
         };
         let c = plain(c)?;
-        if hermitian && symmetrized && product.beta != Coefficient::ZERO {
-            // cuBLAS's her2k lets the diagonal's imaginary parts into the result.
+        if hermitian && product.beta != Coefficient::ZERO {
+            // cuBLAS's her2k, and its herk where k is long, let the diagonal's imaginary parts into the result.
             let (real, step) = (dtype.real(), 2 * (c.ld as isize + 1));
             let imaginary = Operand::strided(c.address + real.bytes() as u64, real, [n, 1], [step, 0]);
             self.native(Map::rescale(imaginary, Coefficient::ZERO, 1));

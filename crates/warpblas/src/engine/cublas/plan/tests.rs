@@ -81,7 +81,7 @@ fn sixteen_bit_products_keep_their_math_mode() {
 fn each_structure_gets_its_own_routine() {
     for (dtype, mirror, expected) in [
         (DType::F64, Mirror::Symmetric, "Dsymm Dsymv Dspmv Dsyrk Dsyr2k Dsyr Dsyr2 Dspr"),
-        (DType::C32, Mirror::Hermitian, "Chemm Chemv Chpmv Cherk map Cher2k Cher Cher2 Chpr"),
+        (DType::C32, Mirror::Hermitian, "Chemm Chemv Chpmv map Cherk map Cher2k Cher Cher2 Chpr"),
         (DType::C64, Mirror::Symmetric, "Zsymm Zsymv ours Zsyrk Zsyr2k Zsyr Zsyr2 ours"),
     ] {
         let [square, vector, outer] = [(4, 4), (1, 4), (4, 1)].map(|(n, k)| product(dtype, 4, n, k));
