@@ -153,6 +153,9 @@ unsafe impl ForeignStream for Lender {
             if let Some((address, _)) =
                 is_captured.then(|| find_offer(handle)).flatten().filter(|offer| offer.1 >= bytes)
             {
+                // Threads that share a capturing stream must not interleave their launches on the same memory.
+                static OFFERED: Mutex<()> = Mutex::new(());
+                let _one_at_a_time = OFFERED.lock();
                 return work_at(address);
             }
             let address = gpu.take(stream, bytes)?;

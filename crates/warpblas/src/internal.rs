@@ -45,6 +45,11 @@ pub fn position_into<'a, T: Element, I>(
     handle.position_into(x.view, smallest, result)
 }
 
+/// Whether a scalar is on the host and is zero.
+pub fn is_host_zero<T>(scalar: &crate::Scalar<'_, T>) -> bool {
+    scalar.coefficient == warpblas_core::Coefficient::ZERO
+}
+
 /// A handle that, of the kernels able to run a step, prefers one whose name contains `part`.
 pub fn forcing(mut handle: Handle, part: &'static str) -> Handle {
     handle.resources.forced = Some(part);

@@ -185,6 +185,13 @@ impl Arrays {
         }
         // cudarc passes tables in ordinary memory, and frees them as soon as the call returns.
         let on_host = tables.iter().all(|&table| call.site.whereabouts(table) == Some(Whereabouts::Unknown));
+        for product in products.iter().filter(|_| on_host) {
+            let layout = product.operands[2].layout;
+            // SAFETY: the caller's promise.
+            let is_null =
+                |index| matches!(unsafe { member(*product, index) }.operands[2].places, Places::Strided(0, _));
+            require(layout.rows() == 0 || layout.cols() == 0 || !(0..product.count).any(is_null))?;
+        }
         let mut has_begun = false;
         for product in products {
             for index in 0..if on_host { product.count } else { 1 } {

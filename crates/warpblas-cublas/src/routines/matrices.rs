@@ -51,7 +51,7 @@ pub unsafe fn trmm<'a, T: Field>(
     unsafe {
         let (side, a, mut out) = level3::trxm_operands(cx, (side, uplo, trans, diag), [m, n], (a, lda), (c, ldc))?;
         let input = cx.matrix(b, [out.rows(), out.cols()], (ldb, 11))?;
-        if b != c {
+        if b != c && !warpblas::internal::is_host_zero(&alpha) {
             cx.blas.copy(input, &mut out)?;
         }
         Ok(cx.blas.trmm(side, alpha, a, out)?)
@@ -102,7 +102,9 @@ pub unsafe fn herkx<'a, T: Field>(
         let (first, step, zero) =
             (c.cast::<T::Real>().wrapping_add(1), ldc.wrapping_add(1).wrapping_mul(2), T::Real::default());
         let diagonal = Run::whole(cx, n);
-        Ok(cx.blas.axpby(zero, diagonal.input(first, step)?, zero, diagonal.output(first, step)?)?)
+        let cleared = cx.blas.axpby(zero, diagonal.input(first, step)?, zero, diagonal.output(first, step)?);
+        // c is written by now, so nobody may try the call again.
+        Ok(cleared.map_err(|error| warpblas::Error::new(warpblas::ErrorKind::Device, error))?)
     }
 }
 

@@ -77,7 +77,7 @@ impl Handle {
             };
             let (wanted, mut is_lent) = (plan.scratch_bytes, false);
             if wanted == 0 && !plan.uses_counters {
-                return queue(&plan);
+                return queue(&plan).map_err(|error| Error::new(ErrorKind::Device, error));
             }
             let outcome = stream.lend(wanted, plan.uses_counters, &mut |Workspace { scratch, counters }| {
                 is_lent = true;
