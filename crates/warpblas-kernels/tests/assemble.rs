@@ -54,7 +54,10 @@ fn every_kernel_assembles_without_spills_or_serialised_wgmma() {
 #[ignore = "needs ptxas; scripts/test.sh installs it and runs this"]
 fn the_oldest_compiler_assembles_hoppers_kernels_without_serialising_wgmma() {
     let ptxas = std::env::var("OLDEST_PTXAS").expect("OLDEST_PTXAS names the assembler of CUDA 12.0");
-    let for_hopper = Variant::all().into_par_iter().filter(|variant| variant.build().header.target == Target::Sm90a);
+    // A kernel for `f16` or `e5m2` differs from its twin only in the name of a type.
+    let is_twin = |name: &str| name.contains("_f16_") || name.contains("e5m2");
+    let is_due = |variant: &Variant| variant.build().header.target == Target::Sm90a && !is_twin(&variant.name());
+    let for_hopper = Variant::all().into_par_iter().filter(is_due);
     let faults: Vec<String> = for_hopper.flat_map(|variant| faults(variant, &ptxas, false)).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }

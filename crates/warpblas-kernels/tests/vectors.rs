@@ -99,7 +99,8 @@ fn blocks_take_further_tiles_when_there_are_too_few() {
     let (mut bench, [rows, cols]) = (Bench::new(), [131, 130]);
     let values = numbers::<f32>(2 * (rows + 4) * (cols + 4));
     let source = bench.place(&values, 0);
-    for strides in [[1, 131], [1, 135], [2, 262], [130, 1]] {
+    // Without gaps it would be a vector, which always has a block for each tile.
+    for strides in [[1, 132], [1, 135], [2, 262], [130, 1]] {
         let x = Operand::strided(source, DType::F32, [rows, cols], strides);
         let out = Operand::contiguous(bench.place(&vec![0f32; rows * cols], 0), DType::F32, rows, cols);
         let expected: Vec<_> = (0..rows * cols).map(|at| values[x.offset(at % rows, at / rows) as usize]).collect();
