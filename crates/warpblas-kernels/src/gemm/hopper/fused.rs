@@ -42,18 +42,24 @@ impl Output<'_> {
         let word = |pair: &[Var<u16>; 2]| Val::<u32>::join(pair[0].get(), pair[1].get());
         let nothing = u32::from(MINUS_ZERO) * 0x1_0001;
         let by_column: Vec<_> = bias.pairs.iter().map(|pair| has_rows.select(val(nothing), word(pair))).collect();
-        let chosen = self.details().get(|details| &details.fusion.activation);
-        for activation in ACTIVATIONS.into_iter().chain([Activation::None]) {
-            when(chosen.eq(activation as u32), || {
-                for group in 0..self.kernel.tile.cols / 8 {
-                    let word = by_column[group as usize / 8].shuffle((lane_index() & 3) + group % 8 * 4);
-                    let by_column = word.split::<H>().map(Val::cast::<f32>);
-                    for (pair, by_row) in (2 * group..).zip(by_row) {
-                        let sums = scaled(pair);
-                        hold(pair, [0, 1].map(|half| activate(activation, sums[half] + by_column[half] + by_row)));
-                    }
+        let finish = |activation: Activation| {
+            for group in 0..self.kernel.tile.cols / 8 {
+                let word = by_column[group as usize / 8].shuffle((lane_index() & 3) + group % 8 * 4);
+                let by_column = word.split::<H>().map(Val::cast::<f32>);
+                for (pair, by_row) in (2 * group..).zip(by_row) {
+                    let sums = scaled(pair);
+                    hold(pair, [0, 1].map(|half| activate(activation, sums[half] + by_column[half] + by_row)));
                 }
-            });
-        }
+            }
+        };
+        choose(self.details().get(|details| &details.fusion.activation), &ACTIVATIONS, &finish);
+    }
+}
+
+/// Runs `finish` exactly once, so that the compiler need not keep what was held before.
+fn choose(chosen: Val<u32>, among: &[Activation], finish: &dyn Fn(Activation)) {
+    match *among {
+        [] => finish(Activation::None),
+        [first, ref rest @ ..] => branch(chosen.eq(first as u32), || finish(first), || choose(chosen, rest, finish)),
     }
 }
