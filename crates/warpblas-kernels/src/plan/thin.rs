@@ -75,7 +75,9 @@ impl Planner<'_> {
                 false => short <= 16,
             };
         }
-        let (few, small) = if dtype == DType::C64 { (16, SMALL / 2) } else { (32, SMALL) };
+        // The `f64` tensor cores fill a tile from about 16 columns on.
+        let has_mma = dtype == DType::F64 && self.allows_tensor_cores(product.math);
+        let (few, small) = if dtype == DType::C64 { (16, SMALL / 2) } else { (if has_mma { 16 } else { 32 }, SMALL) };
         short <= few || k <= 16 || long <= small || short.max(k) <= small || self.is_brief(product)
     }
 
