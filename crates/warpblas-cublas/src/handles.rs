@@ -96,8 +96,8 @@ pub unsafe fn routine(symbol: &Symbol, width: Width, body: Body, words: &[Word])
         symbol.serve(words, nvidia, &|| {
             let state = ours.or_else(|| state_in(nvidia?, handle)).ok_or_else(status::unknown_handle)?;
             let site = Site::current(state.home)?;
-            let mut blas = site.handle_on(state.stream, (|handle| WORKSPACES.read().get(&handle).copied(), handle));
-            blas.set_math_mode(match state.settings[Setting::MathMode as usize] & METHOD {
+            let blas = site.handle_on(state.stream, (|handle| WORKSPACES.read().get(&handle).copied(), handle));
+            let blas = blas.with_math_mode(match state.settings[Setting::MathMode as usize] & METHOD {
                 1 | 3 => fast_math(),
                 2 => MathMode::Pedantic,
                 _ => MathMode::Default,

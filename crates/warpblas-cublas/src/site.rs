@@ -67,8 +67,8 @@ impl Site {
 
     fn new(device: &Device) -> Result<Self> {
         // The cuBLAS engine would call the library that we stand in for.
-        let mut blas = Handle::on_stream(Stream::new(device)?, Engine::Native)?;
-        blas.set_batch_invariance(match variable("WARPBLAS_BATCH_INVARIANT").as_deref() {
+        let blas = Handle::on_stream(Stream::new(device)?, Engine::Native)?;
+        let blas = blas.with_batch_invariance(match variable("WARPBLAS_BATCH_INVARIANT").as_deref() {
             None | Some("0") => false,
             Some("1") => true,
             Some(other) => {

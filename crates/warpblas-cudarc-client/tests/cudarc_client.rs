@@ -105,7 +105,7 @@ fn the_host_does_not_wait_and_cudarcs_other_streams_do() -> Outcome {
     for _ in 0..PRODUCTS {
         multiply_add(&blas, N, &ones, &ones, &mut c)?;
     }
-    assert!(!blas.record()?.is_reached()?, "the products were waited for");
+    assert!(!blas.record_event()?.is_reached()?, "the products were waited for");
     assert_all(&download(&reader, &c)?, (PRODUCTS * N) as f32);
     Ok(())
 }

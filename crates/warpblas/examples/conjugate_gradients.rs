@@ -80,9 +80,9 @@ fn solve(blas: &Handle, a: &Matrix<f64>, b: &Vector<f64>) -> Result<(Vec<f64>, D
 
     // The first replay also uploads the graph.
     blas.replay(&graph)?;
-    let start = blas.record()?;
+    let start = blas.record_event()?;
     blas.replay(&graph)?;
-    let time = blas.record()?.elapsed_since(&start)?;
+    let time = blas.record_event()?.elapsed_since(&start)?;
     Ok((x.to_vec(blas)?, time))
 }
 

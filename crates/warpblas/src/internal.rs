@@ -1,4 +1,6 @@
-//! What warpblas's own command, libraries and tests need beyond the API. Nothing here is stable.
+//! What warpblas's own command, libraries and tests need beyond the API.
+//!
+//! It promises nothing: any release, a patch included, may change or remove any of it. Do not use it.
 
 use std::sync::Arc;
 

@@ -20,6 +20,20 @@
 //! - Calls on a GPU return once the work is queued. Whatever touches a buffer later waits for it, on
 //!   any stream or thread, and a buffer can be dropped at any time.
 //! - [`tiles`] runs the same calls on matrices that are larger than a GPU, and on several GPUs.
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `num-complex-0_4`, the default | `Complex<f32>` and `Complex<f64>` as element types |
+//! | `cudarc-0_19` | cudarc's contexts, streams and slices, without a copy |
+//! | `ndarray-0_17`, `faer-0_24`, `nalgebra-0_35` | views of those crates' matrices, and [downloads into them](HostMatrix) |
+//! | `emulator` | the devices `emu:sm80` and `emu:sm90`, which run and check the GPU's kernels on the CPU |
+//!
+//! # Stability
+//!
+//! What these pages show follows semantic versioning. Hidden items, the other `warpblas-*` crates, the texts of errors
+//! and the names of kernels do not. Traits are sealed, so that later versions can add types to them.
 
 mod device;
 mod engine;
@@ -36,6 +50,7 @@ pub mod tiles;
 mod view;
 
 pub use half::{bf16, f16};
+#[cfg(feature = "num-complex-0_4")]
 pub use num_complex::Complex;
 pub use warpblas_core::{
     Accumulator, Activation, Element, Error, ErrorKind, Factor, Field, MathMode, Real, Result, Storable, Triangle,

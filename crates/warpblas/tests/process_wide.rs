@@ -80,7 +80,7 @@ fn a_calls_math_mode_beats_the_handles_which_beats_the_processs() -> Result<()> 
     assert_eq!(mode_of(&blas)?, "Default");
     set_default_math_mode(MathMode::Fast);
     assert_eq!((default_math_mode(), mode_of(&blas)?), (MathMode::Fast, "Fast".into()));
-    blas.set_math_mode(MathMode::Default);
+    blas = blas.with_math_mode(MathMode::Default);
     assert_eq!(mode_of(&blas.with_math_mode(MathMode::Pedantic))?, "Pedantic");
     assert_eq!(mode_of(&blas)?, "Default");
     set_default_math_mode(MathMode::Default);

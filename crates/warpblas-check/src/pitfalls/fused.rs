@@ -138,8 +138,8 @@ fn groups_change_between_replays(blas: &Handle) -> Result<(), Failure> {
     let graph = blas.capture(|blas| {
         let (a, b) = (a.view().as_matrix(tall)?, b.view().as_batch(square, 3, (side * side) as isize)?);
         blas.scal(0.0, &mut c)?;
-        blas.gemm_grouped(1.0, a, b.clone(), 0.0, c.view_mut().as_matrix(tall)?, Groups::from_ends(&ends))?;
-        blas.gemm_grouped(1.0, a, b, 0.0, fixed.view_mut().as_matrix(tall)?, Groups::from_sizes(&[1, 0, rows - 1]))
+        blas.gemm_grouped(Groups::from_ends(&ends), 1.0, a, b.clone(), 0.0, c.view_mut().as_matrix(tall)?)?;
+        blas.gemm_grouped(Groups::from_sizes(&[1, 0, rows - 1]), 1.0, a, b, 0.0, fixed.view_mut().as_matrix(tall)?)
     })?;
     for (given, meant) in [
         ([10, 140, 200], [10, 140, 200]),
@@ -233,6 +233,6 @@ fn fused_batch_of_70000(blas: &Handle) -> Result<(), Failure> {
     elements(blas, "the products", &c, &|index| (index % 1000).pow(2) as f64 + 0.5)?;
     let (factors, mut y) = (vector::<f32>(blas, count, &|index| index as f64)?, vector(blas, count, &|_| f64::NAN)?);
     let (ones, batch) = (vec![1; count], factors.view().as_batch(single, count, 1)?);
-    blas.gemm_grouped(1.0, bias.view().strided(0, count, 0)?, batch, 0.0, &mut y, Groups::from_sizes(&ones))?;
+    blas.gemm_grouped(Groups::from_sizes(&ones), 1.0, bias.view().strided(0, count, 0)?, batch, 0.0, &mut y)?;
     elements(blas, "the groups", &y, &|index| index as f64 / 2.0)
 }

@@ -31,23 +31,27 @@ pub const SHAPES: &[Refusal] = &[
         blas.matmul(i.batch(3, 4, 2)?, i.batch(4, 2, 2)?).add(1.0, i.batch(3, 2, 3)?).store(o.batch(3, 2, 2)?)
     }),
     (&["gemm_grouped", "2 matrices", "3 groups"], |blas, i, o| {
-        blas.gemm_grouped(1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?, Groups::from_sizes(&[1; 3]))
+        blas.gemm_grouped(Groups::from_sizes(&[1; 3]), 1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?)
     }),
     (&["gemm_grouped", "a is 3x4", "have 2 rows"], |blas, i, o| {
-        blas.gemm_grouped(1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?, Groups::from_sizes(&[1; 2]))
+        blas.gemm_grouped(Groups::from_sizes(&[1; 2]), 1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?)
     }),
     (&["gemm_grouped", "have 18446744073709551619 rows"], |blas, i, o| {
         let groups = Groups::from_sizes(&[usize::MAX, 4]);
-        blas.gemm_grouped(1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?, groups)
+        blas.gemm_grouped(groups, 1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?)
     }),
     (&["gemm_grouped", "c must be 3x2"], |blas, i, o| {
-        blas.gemm_grouped(1.0, i.matrix(3, 4)?, i.batch(4, 2, 1)?, 0.0, o.matrix(4, 2)?, Groups::from_sizes(&[3]))
+        blas.gemm_grouped(Groups::from_sizes(&[3]), 1.0, i.matrix(3, 4)?, i.batch(4, 2, 1)?, 0.0, o.matrix(4, 2)?)
+    }),
+    (&["gemm_grouped", "c must be 0x2"], |blas, i, o| {
+        let none = BatchRef::from_list(None::<VectorRef<'_, f32>>)?;
+        blas.gemm_grouped(Groups::from_sizes(&[]), 1.0, i.matrix(0, 4)?, none, 0.0, o.matrix(3, 2)?)
     }),
 ];
 
 pub const SIZES: &[Refusal] = &[(&["gemm_grouped", "2147483648x4"], |blas, i, o| {
     let (a, c) = (i.0.view().as_matrix(Layout::strided(1 << 31, 4, 0, 1))?, o.matrix(1 << 31, 0)?);
-    blas.gemm_grouped(1.0, a, i.batch(4, 0, 1)?, 0.0, c, Groups::from_sizes(&[1 << 31]))
+    blas.gemm_grouped(Groups::from_sizes(&[1 << 31]), 1.0, a, i.batch(4, 0, 1)?, 0.0, c)
 })];
 
 pub const OVERLAPS: &[Refusal] = &[(&["3 times 2 apart"], |blas, _, o| {
@@ -63,7 +67,7 @@ pub const MEANINGS: &[Refusal] = &[
     (&["gemm_grouped", "stride of 1, not -1"], |blas, i, o| {
         let ends = Vector::from_slice(blas, &[3, 1])?;
         let groups = Groups::from_ends(ends.view().reversed());
-        blas.gemm_grouped(1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?, groups)
+        blas.gemm_grouped(groups, 1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?)
     }),
     (&["table is null"], |blas, _, _| {
         // SAFETY: no call uses it.
@@ -71,10 +75,19 @@ pub const MEANINGS: &[Refusal] = &[
     }),
 ];
 
-pub const UNSUPPORTED: &[Refusal] = &[(&["matmul", "the bias", "conjugated"], |blas, _, _| {
-    let (x, mut c) = (Vector::<Complex32>::zeros(blas, 1)?, Vector::zeros(blas, 1)?);
-    blas.matmul(&x, &x).bias(x.view().conj()).store(&mut c)
-})];
+pub const UNSUPPORTED: &[Refusal] = &[
+    (&["matmul", "the bias", "conjugated"], |blas, _, _| {
+        let (x, mut c) = (Vector::<Complex32>::zeros(blas, 1)?, Vector::zeros(blas, 1)?);
+        blas.matmul(&x, &x).bias(x.view().conj()).store(&mut c)
+    }),
+    (&["matmul", "bias and row_bias"], |blas, i, o| {
+        blas.matmul(i.matrix(3, 4)?, i.matrix(4, 2)?).bias(i.vector(2)?).row_bias(i.vector(3)?).store(o.matrix(3, 2)?)
+    }),
+    (&["gemm_grouped", "batch-invariant"], |blas, i, o| {
+        let (blas, groups) = (blas.with_batch_invariance(true), Groups::from_sizes(&[1, 2]));
+        blas.gemm_grouped(groups, 1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?)
+    }),
+];
 
 pub const DEVICES: &[Refusal] = &[
     (&["matmul", "scale_b is on cpu"], |blas, i, o| {
@@ -82,6 +95,6 @@ pub const DEVICES: &[Refusal] = &[
     }),
     (&["gemm_grouped", "ends is on cpu"], |blas, i, o| {
         let groups = Groups::from_ends(VectorRef::from_slice(&[3]));
-        blas.gemm_grouped(1.0, i.matrix(3, 4)?, i.batch(4, 2, 1)?, 0.0, o.matrix(3, 2)?, groups)
+        blas.gemm_grouped(groups, 1.0, i.matrix(3, 4)?, i.batch(4, 2, 1)?, 0.0, o.matrix(3, 2)?)
     }),
 ];

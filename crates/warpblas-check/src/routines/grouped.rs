@@ -38,7 +38,7 @@ struct Routine {
 pub fn cases<T: Element>() -> Vec<Case> {
     let call: Call = |blas, sizes, [alpha, a, b, beta, c, ends]| {
         let groups = sizes.map_or(Groups::from_ends(ends.vector::<i32>()?), Groups::from_sizes);
-        blas.gemm_grouped::<T>(alpha.scalar()?, a.matrix()?, b.batch()?, beta.scalar()?, c.matrix_mut()?, groups)
+        blas.gemm_grouped::<T>(groups, alpha.scalar()?, a.matrix()?, b.batch()?, beta.scalar()?, c.matrix_mut()?)
     };
     Routine { dtype: T::DTYPE, call }.cases()
 }

@@ -58,7 +58,7 @@ pub fn real_cases<T: Real>() -> Vec<Case> {
     let rotmg = case("rotmg", T::DTYPE, rotmg, |blas, placed| {
         let [d1, d2, x1, y1, parameters] = all(placed);
         if !d1.operand.on_host {
-            let (d1, d2, x1, y1) = (d1.scalar_mut()?, d2.scalar_mut()?, x1.scalar_mut()?, y1.scalar_mut()?);
+            let (d1, d2, x1, y1) = (d1.scalar_mut()?, d2.scalar_mut()?, x1.scalar_mut()?, y1.scalar()?);
             return blas.rotmg_into::<T>(d1, d2, x1, y1, parameters.vector_mut()?);
         }
         let value = |placed: &Placed<'_>| T::from_c64(placed.operand.value());

@@ -49,7 +49,7 @@ fn churn(blas: &Handle, calls: usize, random: &mut SmallRng) -> Checked {
         match random.random_range(0..2000) {
             0 => blas.replay(&blas.capture(|blas| blas.gemm(1.0, a, b, 0.0, out))?),
             1 => sibling(blas)?.gemm(1.0, a, b, 0.0, out),
-            2..10 => blas.record().map(drop),
+            2..10 => blas.record_event().map(drop),
             10..50 => {
                 let (left, right) = (BatchRef::from_list([a, a])?, BatchRef::repeat(b, 2));
                 let mut other = Matrix::zeros(blas, LARGEST, n)?;

@@ -150,11 +150,11 @@ pub(super) fn futures(context: &Context) -> Checked {
         let blas = sibling(&context.handle)?;
         let (mut c, mut seen) =
             (Matrix::zeros(&blas, order, order)?, Matrix::zeros_in(&blas, 1, 1, MemoryKind::Pinned)?);
-        let start = blas.record()?;
+        let start = blas.record_event()?;
         for round in 1..=3 {
             (0..4).try_for_each(|_| blas.gemm(1.0, &ones, &ones, 1.0, &mut c))?;
             blas.copy(c.block(..1, ..1)?, &mut seen)?;
-            let end = blas.record()?;
+            let end = blas.record_event()?;
             block_on(if round == 2 { end.clone().into_future() } else { blas.completion() })?;
             require_equal("whether an awaited event is reached", end.is_reached()?, true)?;
             // SAFETY: the host can reach pinned memory, and the work that writes it has been awaited.

@@ -106,7 +106,7 @@ impl Side {
                 trial.reset(blas)?;
                 // SAFETY: it was built for this trial.
                 unsafe { direct.call(trial.addresses()) }?;
-                blas.record()?.synchronize()?;
+                blas.record_event()?.synchronize()?;
                 (vec![direct.name.clone()], trial.judge(blas)?)
             }
         };
@@ -156,7 +156,7 @@ impl Side {
 
     fn queue_turn(&self, trial: &mut dyn Trial) -> Result<Turn> {
         trial.refresh(&self.blas)?;
-        let start = self.blas.record()?;
+        let start = self.blas.record_event()?;
         for _ in 0..self.repeats {
             match (&self.caller, &self.graph) {
                 (Caller::Engine(blas), Some(graph)) => blas.replay(graph)?,
@@ -166,7 +166,7 @@ impl Side {
                 (Caller::Direct(direct), _) => unsafe { direct.call(trial.addresses()) }?,
             }
         }
-        Ok(Turn { start, end: self.blas.record()?, calls: self.repeats * self.calls_per_graph.unwrap_or(1) })
+        Ok(Turn { start, end: self.blas.record_event()?, calls: self.repeats * self.calls_per_graph.unwrap_or(1) })
     }
 }
 

@@ -37,7 +37,7 @@ fn time_turn<E: Into<Box<dyn std::error::Error>>>(
         (0..BURST).try_for_each(|_| call()).map_err(Into::into)?;
         total += start.elapsed();
         // Our handle does not know of the peer's calls, so the wait is for an event behind them.
-        blas.record()?.synchronize()?;
+        blas.record_event()?.synchronize()?;
     }
     Ok(total.as_secs_f64() / (BURST * BURSTS_PER_TURN) as f64)
 }

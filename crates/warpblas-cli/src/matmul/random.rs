@@ -26,9 +26,9 @@ pub fn run<T: Element>(blas: &Handle, n: usize, transposed: [bool; 2], explain: 
 
     let (mut multiply, mut calls) = (gemm.bind(blas)?, 1u32);
     let seconds = loop {
-        let start = blas.record()?;
+        let start = blas.record_event()?;
         (0..calls).try_for_each(|_| multiply())?;
-        let elapsed = blas.record()?.elapsed_since(&start)?;
+        let elapsed = blas.record_event()?.elapsed_since(&start)?;
         if elapsed >= LONG_ENOUGH || calls >= 1 << 16 {
             break elapsed.as_secs_f64() / f64::from(calls);
         }

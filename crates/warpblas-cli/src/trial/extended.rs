@@ -158,7 +158,7 @@ impl Prepared<bf16, bf16> {
         let ([a, b], Shape { m, k, .. }) = (self.shape.factors(), self.shape);
         let (a, b) = (self.a.view().as_batch(a, GROUP_SIZES.len(), (m * k) as isize)?, self.b.view().as_matrix(b)?);
         let c = self.c.view_mut().as_matrix(self.shape.output())?;
-        blas.gemm_grouped(1.0, b.t(), a.t(), 0.0, c.t(), Groups::from_ends(&self.ends.1))
+        blas.gemm_grouped(Groups::from_ends(&self.ends.1), 1.0, b.t(), a.t(), 0.0, c.t())
     }
 }
 

@@ -149,6 +149,7 @@ pub unsafe fn rotmg<T: Real>(
             return level1::rotmg(call, d1, d2, x1, *y1, parameters);
         }
         let parameters: VectorMut<T> = Run::whole(call, 5).output(parameters, 1)?;
-        Ok(call.blas.rotmg_into(call.place(d1)?, call.place(d2)?, call.place(x1)?, call.place(y1)?, parameters)?)
+        let y1 = warpblas::Scalar::from_raw(call.site.device(), y1)?;
+        Ok(call.blas.rotmg_into::<T>(call.place(d1)?, call.place(d2)?, call.place(x1)?, y1, parameters)?)
     }
 }

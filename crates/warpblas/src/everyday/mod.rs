@@ -7,7 +7,7 @@ mod operators;
 use warpblas_core::{Mirror, Operand};
 
 use crate::structure::{General, Structure};
-use crate::{Complex, Element, Error, ErrorKind, Handle, Layout, Matrix, MatrixRef, Result, Side, Vector, VectorRef};
+use crate::{Element, Error, ErrorKind, Handle, Layout, Matrix, MatrixRef, Result, Side, Vector, VectorRef};
 
 type ScalarOf<A> = <<A as Arithmetic>::Element as Element>::Scalar;
 
@@ -191,7 +191,7 @@ impl<A: Arithmetic> Arithmetic for &A {
 }
 
 fn real<T: Element>(value: f64) -> T {
-    T::from_c64(Complex::from(value))
+    T::from_c64(value.into())
 }
 
 /// A place for a result, by rows if `like` is.

@@ -4,7 +4,7 @@ use std::ops::{Add, AddAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
 use super::{Arithmetic, real};
 use crate::structure::{General, Structure};
-use crate::{Complex, Element, Handle, Matrix, MatrixMut, MatrixRef, Result, Vector, VectorMut, VectorRef};
+use crate::{Element, Handle, Matrix, MatrixMut, MatrixRef, Result, Vector, VectorMut, VectorRef};
 
 #[track_caller]
 fn or_panic<T>(outcome: Result<T>) -> T {
@@ -40,7 +40,9 @@ macro_rules! products {
 macro_rules! elementwise {
     ($($left:ty => $owned:ty;)*) => {$(
         binary!($left => $owned, Add add try_add, Sub sub try_sub);
-        scaled!($left => $owned, f32, f64, Complex<f32>, Complex<f64>);
+        scaled!($left => $owned, f32, f64);
+        #[cfg(feature = "num-complex-0_4")]
+        scaled!($left => $owned, crate::Complex<f32>, crate::Complex<f64>);
 
         impl<T: Element> Neg for $left {
             type Output = $owned;

@@ -17,6 +17,7 @@ use crate::{Device, Error, ErrorKind, Result, Stream};
 /// Calls that were recorded once, to be [replayed](Handle::replay) with one launch.
 ///
 /// It keeps their buffers alive. Scalars on the host are fixed; [`DeviceScalar`](crate::DeviceScalar)s are read at each replay.
+#[must_use = "the calls run only when the graph is replayed"]
 pub struct Graph {
     device: Device,
     recording: Recording,

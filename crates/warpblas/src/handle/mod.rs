@@ -40,6 +40,7 @@ type Substitute = dyn Fn(&'static str, &warpblas_core::Op, &[Access<'_>]) -> Res
 /// for its workspace, which also changes nothing. A [failure of the device](ErrorKind::Device) may show
 /// only in a later call that waits.
 #[derive(Clone)]
+#[must_use = "a handle with other settings is a new one; the old one keeps its own"]
 pub struct Handle {
     stream: Stream,
     /// Never `Auto`.
@@ -108,17 +109,9 @@ impl Handle {
 
     /// A handle like this one on another stream of the same device.
     pub fn with_stream(&self, stream: Stream) -> Result<Self> {
-        let mut handle = self.clone();
-        handle.set_stream(stream)?;
-        Ok(handle)
-    }
-
-    /// Queues later work on another stream of the same device.
-    pub fn set_stream(&mut self, stream: Stream) -> Result<()> {
         self.device().require_same("the stream", stream.device())?;
         self.require_not_recording("a change of stream")?;
-        self.stream = stream;
-        Ok(())
+        Ok(Self { stream, ..self.clone() })
     }
 
     /// A handle like this one, on the same stream, with another engine.
@@ -132,11 +125,6 @@ impl Handle {
         Self { math: Some(mode), ..self.clone() }
     }
 
-    /// Sets the math mode of this handle's later calls.
-    pub fn set_math_mode(&mut self, mode: MathMode) {
-        self.math = Some(mode);
-    }
-
     /// The handle's own math mode, or else [the process's](default_math_mode).
     pub fn math_mode(&self) -> MathMode {
         self.math.unwrap_or_else(default_math_mode)
@@ -147,6 +135,7 @@ impl Handle {
     /// In that mode the bits of a row of the output depend neither on the other rows nor on how many there are, and
     /// the same holds of a column and of a matrix in a batch. It covers [`gemm`](Self::gemm), [`gemv`](Self::gemv)
     /// with a general matrix, their batches and [`matmul`](Self::matmul). It is slower for some shapes.
+    /// [`gemm_grouped`](Self::gemm_grouped) has no such mode and is refused; other routines are as they always are.
     ///
     /// ```
     /// # use warpblas::*;
@@ -162,11 +151,6 @@ impl Handle {
     /// ```
     pub fn with_batch_invariance(&self, invariant: bool) -> Self {
         Self { batch_invariant: invariant, ..self.clone() }
-    }
-
-    /// Sets whether this handle's later products are [batch-invariant](Self::with_batch_invariance).
-    pub fn set_batch_invariance(&mut self, invariant: bool) {
-        self.batch_invariant = invariant;
     }
 
     /// Whether its products are [batch-invariant](Self::with_batch_invariance). Those of a new handle are not.
@@ -196,14 +180,14 @@ impl Handle {
     }
 
     /// An event that is reached when the work queued so far has run.
-    pub fn record(&self) -> Result<Event> {
+    pub fn record_event(&self) -> Result<Event> {
         self.require_not_recording("an event")?;
-        self.stream.record()
+        self.stream.record_event()
     }
 
     /// A future that is ready when the work queued so far has run. It needs no particular runtime.
     pub fn completion(&self) -> Completion {
-        Completion::new(self.record())
+        Completion::new(self.record_event())
     }
 
     pub(crate) fn require_not_recording(&self, what: &str) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Other crates' matrices, contexts and streams, each behind a feature that names the crate's version.
+//! Other crates' numbers, matrices, contexts and streams, each behind a feature that names the crate's version.
 
 #[cfg(feature = "cudarc-0_19")]
 mod cudarc_0_19;
@@ -10,6 +10,8 @@ mod loan;
 mod nalgebra_0_35;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray_0_17;
+#[cfg(feature = "num-complex-0_4")]
+mod num_complex_0_4;
 
 #[cfg(feature = "cudarc-0_19")]
 pub use self::cudarc_0_19::CudarcScope;

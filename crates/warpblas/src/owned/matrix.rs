@@ -104,6 +104,7 @@ impl<T: Storable> Matrix<T> {
     }
 
     /// The transpose, which keeps the same memory. It turns a matrix by columns into one by rows.
+    #[must_use]
     pub fn into_transpose(self) -> Self {
         let layout = self.layout;
         Self { layout: Layout::strided(layout.cols(), layout.rows(), layout.col_stride(), layout.row_stride()), ..self }

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::view::View;
-use crate::{Accumulator, Complex, Device, Handle, Real, Result, Scalar, ScalarMut, Vector, VectorMut, VectorRef, f16};
+use crate::{Accumulator, Device, Handle, Result, Scalar, ScalarMut, Vector, VectorMut, VectorRef};
 
 /// One value on a device: an alpha, a beta, or the result of a reduction (a `u64` for an index).
 ///
@@ -21,32 +21,33 @@ use crate::{Accumulator, Complex, Device, Handle, Real, Result, Scalar, ScalarMu
 /// # Ok::<(), Error>(())
 /// ```
 pub struct DeviceScalar<T> {
-    /// Copies keep every bit, so the smallest element type carries any value.
-    storage: Vector<f16>,
+    /// Copies keep every bit, so bytes carry any value.
+    storage: Vector<i8>,
     marker: PhantomData<T>,
 }
 
 impl<T: Pod> DeviceScalar<T> {
     /// Uploads `value`.
     pub fn new(blas: &Handle, value: T) -> Result<Self> {
-        Ok(Self { storage: Vector::from_slice(blas, Self::pieces(&value))?, marker: PhantomData })
+        Ok(Self { storage: Vector::from_slice(blas, Self::bytes(&value))?, marker: PhantomData })
     }
 
     /// Zero. Unlike [`Self::new`] it waits for nothing, and can be captured.
     pub fn zero(blas: &Handle) -> Result<Self> {
-        Ok(Self { storage: Vector::zeros(blas, Self::pieces(&T::zeroed()).len())?, marker: PhantomData })
+        Ok(Self { storage: Vector::zeros(blas, size_of::<T>())?, marker: PhantomData })
     }
 
     /// Uploads a new value, after the work that uses the old one.
     pub fn set(&mut self, blas: &Handle, value: T) -> Result<()> {
-        blas.upload(VectorRef::from_slice(Self::pieces(&value)), &mut self.storage)
+        blas.upload(VectorRef::from_slice(Self::bytes(&value)), &mut self.storage)
     }
 
     /// Downloads the value, once the work that writes it has run.
     pub fn get(&self, blas: &Handle) -> Result<T> {
-        let mut value = [T::zeroed()];
-        blas.for_real().download(&self.storage, VectorMut::<f16>::from_slice(bytemuck::cast_slice_mut(&mut value)))?;
-        Ok(value[0])
+        let mut value = T::zeroed();
+        let bytes = bytemuck::cast_slice_mut(bytemuck::bytes_of_mut(&mut value));
+        blas.for_real().download(&self.storage, VectorMut::<i8>::from_slice(bytes))?;
+        Ok(value)
     }
 
     /// Where it is.
@@ -54,9 +55,8 @@ impl<T: Pod> DeviceScalar<T> {
         self.storage.device()
     }
 
-    fn pieces(value: &T) -> &[f16] {
-        const { assert!(align_of::<T>() >= 2 && size_of::<T>() > 0, "a device scalar is a number of 16 bits or more") };
-        bytemuck::cast_slice(std::slice::from_ref(value))
+    fn bytes(value: &T) -> &[i8] {
+        bytemuck::cast_slice(bytemuck::bytes_of(value))
     }
 }
 
@@ -71,12 +71,6 @@ impl<'a, T: Accumulator> From<&'a DeviceScalar<T>> for VectorRef<'a, T> {
 impl<'a, T: Accumulator> From<&'a DeviceScalar<T>> for Scalar<'a, T> {
     fn from(scalar: &'a DeviceScalar<T>) -> Self {
         Self::in_memory(VectorRef::from(scalar).view)
-    }
-}
-
-impl<'a, R: Real> From<&'a DeviceScalar<R>> for Scalar<'a, Complex<R>> {
-    fn from(scalar: &'a DeviceScalar<R>) -> Self {
-        Scalar::<R>::from(scalar).into()
     }
 }
 

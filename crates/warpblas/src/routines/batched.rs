@@ -130,8 +130,12 @@ impl<'a> Call<'a> {
         for (index, batch) in batches.iter().enumerate() {
             operands[index] = self.members(batch, index == N - 1, &mut tables)?;
         }
-        let tables: Vec<_> = tables.iter().map(|table| Access::workspace(table, false)).collect();
-        self.run_with(&op(operands), &tables)
+        self.run_with_tables(&op(operands), &tables)
+    }
+
+    /// Runs an op that also reads what [`Self::table`] has put on the device.
+    pub(super) fn run_with_tables(&self, op: &Op, tables: &[Arc<Buffer>]) -> Result<()> {
+        self.run_with(op, &tables.iter().map(|table| Access::workspace(table, false)).collect::<Vec<_>>())
     }
 
     /// Declares a batch. A list goes to the device as a table of addresses, which joins `tables`.

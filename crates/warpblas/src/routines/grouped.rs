@@ -2,7 +2,7 @@
 
 use warpblas_core::{Batch, Coefficient, Grouped, Op, Operand, Product};
 
-use crate::handle::{Access, Call};
+use crate::handle::Call;
 use crate::view::{Members, View};
 use crate::{BatchRef, Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Scalar, VectorRef};
 
@@ -52,27 +52,29 @@ impl Handle {
     /// let weights = Vector::from_slice(&blas, &[10.0, 20.0, 30.0])?;
     /// let experts = weights.view().as_batch(Layout::row_major(1, 1), 3, 1)?;
     /// let mut y = Matrix::zeros(&blas, 3, 1)?;
-    /// blas.gemm_grouped(1.0, &tokens, experts.clone(), 0.0, &mut y, Groups::from_sizes(&[2, 0, 1]))?;
+    /// blas.gemm_grouped(Groups::from_sizes(&[2, 0, 1]), 1.0, &tokens, experts.clone(), 0.0, &mut y)?;
     /// assert_eq!(y.to_row_major(&blas)?, [10.0, 20.0, 90.0]);
     ///
     /// let ends = Vector::from_slice(&blas, &[0, 1, 2])?;
-    /// blas.gemm_grouped(1.0, &tokens, experts, 0.0, &mut y, Groups::from_ends(&ends))?;
+    /// blas.gemm_grouped(Groups::from_ends(&ends), 1.0, &tokens, experts, 0.0, &mut y)?;
     /// assert_eq!(y.to_row_major(&blas)?, [20.0, 60.0, 90.0]);
     /// # Ok::<(), Error>(())
     /// ```
     ///
     /// # Errors
     ///
-    /// There is a group for each matrix of `b`, and `a` has fewer than 2³¹ rows.
+    /// `ShapeMismatch` unless `a` is m×k, `c` is m×n, `b` has a k×n matrix for each group, and sizes add up to m.
+    /// `TooLarge` if m is 2³¹ or more, `InvalidArgument` if ends do not lie side by side, and `Unsupported` on a
+    /// [batch-invariant](Self::with_batch_invariance) handle. Also [those of every routine](Self#errors).
     #[doc(alias("grouped_mm", "gemmGroupedBatched"))]
     pub fn gemm_grouped<'a, T: Element>(
         &'a self,
+        groups: Groups<'a>,
         alpha: impl Into<Scalar<'a, T::Scalar>>,
         a: impl Into<MatrixRef<'a, T>>,
         b: BatchRef<'a, T>,
         beta: impl Into<Scalar<'a, T::Scalar>>,
         c: impl Into<MatrixMut<'a, T>>,
-        groups: Groups<'a>,
     ) -> Result<()> {
         let (mut call, alpha, beta) = self.scaled("gemm_grouped", alpha.into(), beta.into());
         call.multiply_groups([alpha, beta], a.into().view, b.members, c.into().view, groups)
@@ -95,22 +97,28 @@ impl<'a> Call<'a> {
             let total: u128 = sizes.iter().map(|&size| size as u128).sum();
             self.require(total == rows as u128, format_args!("a is {a}, but the groups have {total} rows in all"))?;
         }
-        if b.is_empty_list() {
-            return Ok(());
+        // An empty list has no shape, so it is given the one that fits.
+        let fitting = c.map(|c| Operand { rows: a.operand.cols, ..c });
+        self.require_product([&("a", a), &("b", if b.is_empty_list() { fitting } else { b.first }), &("c", c)])?;
+        if self.handle.is_batch_invariant() {
+            let text = format_args!("groups cannot be batch-invariant; call it on `with_batch_invariance(false)`");
+            return Err(self.error(ErrorKind::Unsupported, text));
         }
-        self.require_product([&("a", a), &("b", b.first), &("c", c)])?;
         if i32::try_from(rows).is_err() {
             return Err(self.error(ErrorKind::TooLarge, format_args!("a is {a}; its rows must fit in an i32")));
         }
+        if b.is_empty_list() {
+            return Ok(());
+        }
 
-        let mut temporaries = Vec::new();
+        let mut tables = Vec::new();
         let ends = match groups.0 {
             Cuts::Sizes(sizes) => {
                 let ends = sizes.iter().scan(0, |end, &size| {
                     *end += size as i32;
                     Some(*end)
                 });
-                self.table(bytemuck::cast_slice(&ends.collect::<Vec<_>>()), &mut temporaries)?
+                self.table(bytemuck::cast_slice(&ends.collect::<Vec<_>>()), &mut tables)?
             }
             Cuts::Ends(VectorRef { view, .. }) => {
                 let stride = view.operand.row_stride;
@@ -123,9 +131,8 @@ impl<'a> Call<'a> {
             }
         };
         let [a, c] = [self.input("a", a), self.output("c", c)].map(|one| Operand { batch: Batch::Strided(0), ..one });
-        let b = self.members(&("b", b), false, &mut temporaries)?;
+        let b = self.members(&("b", b), false, &mut tables)?;
         let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
-        let temporaries: Vec<_> = temporaries.iter().map(|table| Access::workspace(table, false)).collect();
-        self.run_with(&Op::Grouped(Grouped { product, ends }), &temporaries)
+        self.run_with_tables(&Op::Grouped(Grouped { product, ends }), &tables)
     }
 }

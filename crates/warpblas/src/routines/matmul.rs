@@ -30,7 +30,8 @@ struct Terms<'a> {
     alpha: Weight<'a>,
     addend: Option<(Weight<'a>, Members<'a>)>,
     scales: [Option<View<'a>>; 2],
-    bias: Option<(Each, View<'a>)>,
+    bias: Option<View<'a>>,
+    row_bias: Option<View<'a>>,
     activation: Activation,
 }
 
@@ -65,6 +66,9 @@ impl Handle {
     /// assert_eq!(gram.to_row_major(&blas)?, [26384]);
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// The whole formula is `c = activation(alpha scale_a scale_b (a b) + beta addend + bias)`. Nothing is checked
+    /// until [`Matmul::store`], which lists the errors.
     #[doc(alias("gemmEx", "gemmBatchedEx", "gemmStridedBatchedEx", "cublasLtMatmul", "addmm", "linear", "scaled_mm"))]
     pub fn matmul<'a, A: Factor<B, C>, B: Storable, C: Storable>(
         &'a self,
@@ -79,6 +83,7 @@ impl Handle {
             addend: None,
             scales: [None; 2],
             bias: None,
+            row_bias: None,
             activation: Activation::None,
         };
         Matmul { terms, marker: PhantomData }
@@ -88,7 +93,7 @@ impl Handle {
 impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     /// Multiplies `a b` by `alpha`. With zero, neither the factors nor their scales are used.
     pub fn alpha(mut self, alpha: impl Into<Scalar<'a, A::Sum>>) -> Self {
-        self.terms.alpha = alpha.into().erased();
+        self.terms.alpha = alpha.into().retyped();
         self
     }
 
@@ -125,19 +130,19 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
 
     /// Adds a vector with an element for each column of the output: the bias of a layer whose samples are rows.
     pub fn bias(mut self, bias: impl Into<VectorRef<'a, C>>) -> Self {
-        self.terms.bias = Some((Each::Column, bias.into().view));
+        self.terms.bias = Some(bias.into().view);
         self
     }
 
-    /// Adds a vector with an element for each row of the output, in place of [`Self::bias`].
+    /// Adds a vector with an element for each row of the output. A product has this or [`Self::bias`], not both.
     pub fn row_bias(mut self, bias: impl Into<VectorRef<'a, C>>) -> Self {
-        self.terms.bias = Some((Each::Row, bias.into().view));
+        self.terms.row_bias = Some(bias.into().view);
         self
     }
 
     /// Adds `beta` times a matrix, or a batch, of the output's shape. With a zero `beta` it is not read.
     pub fn add(mut self, beta: impl Into<Scalar<'a, A::Sum>>, addend: impl Into<BatchRef<'a, C>>) -> Self {
-        self.terms.addend = Some((beta.into().erased(), addend.into().members));
+        self.terms.addend = Some((beta.into().retyped(), addend.into().members));
         self
     }
 
@@ -154,7 +159,9 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     ///
     /// # Errors
     ///
-    /// Batches must have equal counts. A bias cannot be a conjugated view.
+    /// `ShapeMismatch` unless `a` is m×k, `b` is k×n, `c` and the addend are m×n, all have one count, and the scales
+    /// and the bias have the lengths that their methods give. `Unsupported` for two biases, or a conjugated one.
+    /// Also [those of every routine](Handle#errors).
     pub fn store(self, c: impl Into<BatchMut<'a, C>>) -> Result<()> {
         self.terms.run(None, c.into().members)
     }
@@ -173,21 +180,27 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     ///
     /// # Errors
     ///
-    /// There is one addend, so this cannot follow [`Self::add`].
+    /// Those of [`Self::store`], and `InvalidArgument` after [`Self::add`], as there is one addend.
     pub fn accumulate(self, beta: impl Into<Scalar<'a, A::Sum>>, c: impl Into<BatchMut<'a, C>>) -> Result<()> {
-        self.terms.run(Some(beta.into().erased()), c.into().members)
+        self.terms.run(Some(beta.into().retyped()), c.into().members)
     }
 }
 
 impl<'a> Terms<'a> {
     /// `own_beta` makes `c` the addend.
     fn run(self, own_beta: Option<Weight<'a>>, c: Members<'a>) -> Result<()> {
-        let Self { handle, a, b, alpha, addend, scales, bias, activation } = self;
+        let Self { handle, a, b, alpha, addend, scales, bias, row_bias, activation } = self;
         let mut call = Call::new(handle, "matmul");
         if own_beta.is_some() && addend.is_some() {
             let text = format_args!("add and accumulate each give the addend; use one of them");
             return Err(call.error(ErrorKind::InvalidArgument, text));
         }
+        if bias.is_some() && row_bias.is_some() {
+            let text =
+                format_args!("bias and row_bias cannot be combined; `add` one as a matrix with a stride of zero");
+            return Err(call.error(ErrorKind::Unsupported, text));
+        }
+        let bias = bias.map(|bias| (Each::Column, bias)).or(row_bias.map(|bias| (Each::Row, bias)));
         let (other_beta, addend) = addend.unzip();
         let (factors, addend) = ([("a", a), ("b", b), ("c", c)], addend.map(|addend| ("the addend", addend)));
         let count = call.common_count(factors.iter().chain(&addend))?;

@@ -48,7 +48,18 @@ impl Handle {
         x: impl Into<VectorRef<'a, T>>,
         y: impl Into<VectorRef<'a, T>>,
     ) -> Result<T::Scalar> {
-        self.dot(x.into().conj(), y)
+        let (x, y) = (x.into(), y.into());
+        self.returning("dotc", |result| self.dotc_into(x, y, result))
+    }
+
+    /// [`Self::dotc`], into a scalar on the device.
+    pub fn dotc_into<'a, T: Element>(
+        &'a self,
+        x: impl Into<VectorRef<'a, T>>,
+        y: impl Into<VectorRef<'a, T>>,
+        result: impl Into<ScalarMut<'a, T::Scalar>>,
+    ) -> Result<()> {
+        self.inner_product("dotc", x.into().conj().view, y.into().view, T::DTYPE.scalar(), result.into())
     }
 
     /// The dot product of two `f32` vectors, summed in `f64`. BLAS's sdsdot is this plus a constant.

@@ -1,6 +1,6 @@
 //! Swaps and plane rotations.
 
-use warpblas_core::{Op, Rotate, Rotation};
+use warpblas_core::{Coefficient, Op, Rotate, Rotation};
 
 use crate::handle::Call;
 use crate::view::View;
@@ -126,7 +126,8 @@ impl Handle {
         values[..4].copy_from_slice(&[d1, d2, x1, y1]);
         let [d1, d2, x1, _, parameters @ ..] = self.with_host_values("rotmg", values, |source, address| {
             let place = |index: u64| address + index * size_of::<T>() as u64;
-            let [d1, d2, x1, y1] = [0, 1, 2, 3].map(|index| ScalarMut::<T>::at(source, place(index)));
+            let [d1, d2, x1] = [0, 1, 2].map(|index| ScalarMut::<T>::at(source, place(index)));
+            let y1 = Scalar::<T>::in_memory(View::of_elements::<T>(source, place(3), 1));
             self.rotmg_into(d1, d2, x1, y1, VectorMut::of(View::of_elements::<T>(source, place(4), 5)))
         })?;
         Ok(ModifiedGivens { d1, d2, x1, parameters })
@@ -138,15 +139,20 @@ impl Handle {
         d1: impl Into<ScalarMut<'a, T>>,
         d2: impl Into<ScalarMut<'a, T>>,
         x1: impl Into<ScalarMut<'a, T>>,
-        y1: impl Into<ScalarMut<'a, T>>,
+        y1: impl Into<Scalar<'a, T>>,
         parameters: impl Into<VectorMut<'a, T>>,
     ) -> Result<()> {
         let (mut call, parameters) = (Call::new(self, "rotmg"), parameters.into());
         call.require_five(parameters.view)?;
         let (d1, d2) = (call.result("d1", d1.into()), call.result("d2", d2.into()));
-        let (x1, y1) = (call.result("x1", x1.into()), call.result("y1", y1.into()));
-        let parameters = call.result("parameters", parameters.element(0)?);
-        call.run(Op::ModifiedGivens(warpblas_core::ModifiedGivens { dtype: T::DTYPE, d1, d2, x1, y1, parameters }))
+        let (x1, parameters) = (call.result("x1", x1.into()), call.result("parameters", parameters.element(0)?));
+        let mut tables = Vec::new();
+        let y1 = match call.coefficient("y1", y1.into()) {
+            Coefficient::Device { address, .. } => address,
+            Coefficient::Host(value) => call.table(bytemuck::bytes_of(&T::from_c64(value)), &mut tables)?,
+        };
+        let op = warpblas_core::ModifiedGivens { dtype: T::DTYPE, d1, d2, x1, y1, parameters };
+        call.run_with_tables(&Op::ModifiedGivens(op), &tables)
     }
 }
 

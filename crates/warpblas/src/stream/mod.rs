@@ -92,7 +92,7 @@ impl Stream {
     }
 
     /// An event that is reached when the work queued so far has run.
-    pub fn record(&self) -> Result<Event> {
+    pub fn record_event(&self) -> Result<Event> {
         Event::record(self)
     }
 

@@ -119,8 +119,7 @@ impl Lane {
         if let Some(handle) = self.handles.iter().find(|handle| handle.device() == device) {
             return Ok(handle.clone());
         }
-        let mut handle = Handle::on_stream(Stream::new(device)?, Engine::Native)?;
-        handle.set_math_mode(self.settings.math);
+        let mut handle = Handle::on_stream(Stream::new(device)?, Engine::Native)?.with_math_mode(self.settings.math);
         handle.resources.scratch_limit = self.settings.budget.scratch;
         handle.least_scratch = self.settings.budget.scratch;
         self.handles.push(handle.clone());

@@ -98,6 +98,7 @@ impl fmt::Display for Block {
 ///
 /// It only names the elements, so it can be copied, and be an output of one call and an input of the next.
 #[derive(Clone, Copy)]
+#[must_use = "a view changes nothing by itself"]
 pub struct Tiled<'scope, T, S = General> {
     pub(super) block: Block,
     /// The address of its scope, which cannot move or end while this exists.

@@ -12,6 +12,7 @@ use crate::{Device, Error, ErrorKind, Result, Storable, Triangle};
 /// Borrowed matrices that differ only in where they are: [at a stride](crate::VectorRef::as_batch),
 /// [in a list](Self::from_list), or [all the same one](Self::repeat). A batch of vectors has one column.
 #[derive(Clone)]
+#[must_use = "a view changes nothing by itself"]
 pub struct BatchRef<'a, T, S = General> {
     pub(crate) members: Members<'a>,
     marker: PhantomData<MatrixRef<'a, T, S>>,
@@ -19,6 +20,7 @@ pub struct BatchRef<'a, T, S = General> {
 
 /// Exclusively borrowed matrices that differ only in where they are: [at a stride](crate::VectorMut::as_batch)
 /// or [in a list](Self::from_list).
+#[must_use = "a view changes nothing by itself"]
 pub struct BatchMut<'a, T> {
     pub(crate) members: Members<'a>,
     marker: PhantomData<MatrixMut<'a, T>>,
@@ -174,7 +176,17 @@ impl<'a, T: Storable> BatchRef<'a, T> {
         Members::from_table::<T>(device, pointers as u64, layout, count).map(Self::of)
     }
 
-    /// One triangle of each.
+    /// What lies on and below the diagonal of each.
+    pub fn lower(self) -> BatchRef<'a, T, Triangular> {
+        self.triangle(Triangle::Lower)
+    }
+
+    /// What lies on and above the diagonal of each.
+    pub fn upper(self) -> BatchRef<'a, T, Triangular> {
+        self.triangle(Triangle::Upper)
+    }
+
+    /// [`Self::lower`] or [`Self::upper`].
     pub fn triangle(self, triangle: Triangle) -> BatchRef<'a, T, Triangular> {
         BatchRef::of(Members { first: self.members.first.triangle(triangle), ..self.members })
     }
@@ -241,6 +253,11 @@ impl<'a, T: Storable> BatchMut<'a, T> {
     /// The number of matrices.
     pub fn count(&self) -> usize {
         self.members.count
+    }
+
+    /// The same matrices, to read.
+    pub fn view(&self) -> BatchRef<'_, T> {
+        BatchRef::of(self.members.clone())
     }
 
     /// The same matrices, for a shorter time.

@@ -19,6 +19,7 @@ use crate::{Error, ErrorKind, Result};
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
 pub struct Layout {
     rows: usize,
     cols: usize,

@@ -14,6 +14,7 @@ use crate::{Device, Error, ErrorKind, Handle, Result, Storable, Triangle};
 ///
 /// Transposing, conjugating and slicing make new views and move no data.
 #[derive(Clone, Copy)]
+#[must_use = "a view changes nothing by itself"]
 pub struct MatrixRef<'a, T, S = General> {
     pub(crate) view: View<'a>,
     marker: PhantomData<(&'a [T], S)>,

@@ -13,6 +13,7 @@ use crate::{Device, Result, Storable, Triangle};
 /// An exclusively borrowed matrix on some device. No two of its elements share an address.
 ///
 /// Its methods consume it; pass `&mut view`, or call [`reborrow`](Self::reborrow), to use it again.
+#[must_use = "a view changes nothing by itself"]
 pub struct MatrixMut<'a, T, S = General> {
     pub(crate) view: View<'a>,
     marker: PhantomData<(&'a mut [T], S)>,

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use warpblas_core::Coefficient;
 
 use super::{Source, View, check_alignment};
-use crate::{Accumulator, Complex, Device, Real, Result};
+use crate::{Accumulator, Device, Result};
 
 /// An alpha or a beta: a number, a [`&DeviceScalar`](crate::DeviceScalar) or an [element](crate::VectorRef::element) of a vector.
 ///
@@ -31,8 +31,8 @@ impl<'a, T> Scalar<'a, T> {
         Self { coefficient, source: None, marker: PhantomData }
     }
 
-    /// The same, for code that is not generic.
-    pub(crate) fn erased(self) -> Scalar<'a, ()> {
+    /// The same value under another type: `()` for code that is not generic, or a real one's complex type.
+    pub(crate) fn retyped<U>(self) -> Scalar<'a, U> {
         Scalar { coefficient: self.coefficient, source: self.source, marker: PhantomData }
     }
 
@@ -81,18 +81,6 @@ fn check_pointer<T>(address: u64) -> Result<()> {
 impl<T: Accumulator> From<T> for Scalar<'_, T> {
     fn from(value: T) -> Self {
         Self::on_host(value.coefficient())
-    }
-}
-
-impl<R: Real> From<R> for Scalar<'_, Complex<R>> {
-    fn from(value: R) -> Self {
-        Scalar::<R>::from(value).into()
-    }
-}
-
-impl<'a, R: Real> From<Scalar<'a, R>> for Scalar<'a, Complex<R>> {
-    fn from(Scalar { coefficient, source, .. }: Scalar<'a, R>) -> Self {
-        Self { coefficient, source, marker: PhantomData }
     }
 }
 

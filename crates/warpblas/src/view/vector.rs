@@ -12,6 +12,7 @@ use crate::{Device, Handle, Result, Storable, Triangle};
 
 /// A borrowed vector on some device, with any stride.
 #[derive(Clone, Copy)]
+#[must_use = "a view changes nothing by itself"]
 pub struct VectorRef<'a, T> {
     pub(crate) view: View<'a>,
     marker: PhantomData<&'a [T]>,
@@ -20,6 +21,7 @@ pub struct VectorRef<'a, T> {
 /// An exclusively borrowed vector on some device.
 ///
 /// Its methods consume it; pass `&mut view`, or call [`reborrow`](Self::reborrow), to use it again.
+#[must_use = "a view changes nothing by itself"]
 pub struct VectorMut<'a, T> {
     pub(crate) view: View<'a>,
     marker: PhantomData<&'a mut [T]>,
@@ -58,6 +60,16 @@ impl<'a, T: Storable> VectorRef<'a, T> {
     /// Where its memory is.
     pub fn device(&self) -> &'a Device {
         self.view.source.device()
+    }
+
+    /// The address of the first element on its device. Uses through it are not ordered with warpblas's own.
+    pub fn as_ptr(&self) -> *const T {
+        self.view.operand.address as *const T
+    }
+
+    /// Elements from one to the next.
+    pub fn stride(&self) -> isize {
+        self.view.operand.row_stride
     }
 
     /// The complex conjugate, which of a real vector is itself.
@@ -140,6 +152,11 @@ impl<'a, T: Storable> VectorMut<'a, T> {
     /// Where its memory is.
     pub fn device(&self) -> &'a Device {
         self.view.source.device()
+    }
+
+    /// As [`VectorRef::as_ptr`], to write.
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        self.view.operand.address as *mut T
     }
 
     /// The same elements, to read.

@@ -16,7 +16,7 @@ fn what_waits_or_leaves_the_stream_is_refused_and_the_capture_goes_on() -> Resul
         let graph = blas.capture(|blas| {
             let outcomes = [
                 blas.synchronize(),
-                blas.record().map(drop),
+                blas.record_event().map(drop),
                 blas.nrm2(&x).map(drop),
                 x.to_vec(blas).map(drop),
                 Vector::from_slice(blas, &[1.0f32]).map(drop),
@@ -129,7 +129,7 @@ fn someone_elses_capture_is_left_alone_unless_it_is_joined() -> Result<()> {
 
         rig.driver.begin_capture(raw)?;
         let outcomes =
-            [blas.scal(5.0, &mut x), blas.synchronize(), blas.record().map(drop), rig.blas.scal(5.0, &mut x)];
+            [blas.scal(5.0, &mut x), blas.synchronize(), blas.record_event().map(drop), rig.blas.scal(5.0, &mut x)];
         outcomes.into_iter().for_each(|outcome| drop(refused(outcome, ErrorKind::Capture)));
         let retained = blas.join_capture(|blas| blas.scal(3.0, &mut x))?;
         let graph = rig.driver.end_capture(raw)?;

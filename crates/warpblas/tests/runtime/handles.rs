@@ -32,8 +32,8 @@ fn mixing_devices_is_an_error() -> Result<()> {
             theirs.to_vec(&here).map(drop),
             ours.try_add(&theirs).map(drop),
             here.with_stream(other.stream().clone()).map(drop),
-            here.stream().wait(&other.record()?),
-            here.record()?.elapsed_since(&other.record()?).map(drop),
+            here.stream().wait(&other.record_event()?),
+            here.record_event()?.elapsed_since(&other.record_event()?).map(drop),
             here.replay(&other.capture(|_| Ok(()))?),
         ];
         outcomes.into_iter().for_each(|outcome| drop(refused(outcome, ErrorKind::DeviceMismatch)));
@@ -117,7 +117,7 @@ fn a_future_is_woken_by_completion_and_by_a_fault() -> Result<()> {
     let rig = Rig::new(4);
     let (blas, mut x) = (&rig.blas, Vector::from_slice(&rig.blas, &[1.0f32])?);
     (0..50).try_for_each(|_| blas.scal(2.0, &mut x))?;
-    let event = blas.record()?;
+    let event = blas.record_event()?;
     await_pending(event.clone().into_future())?;
     assert!(event.is_reached()?);
 

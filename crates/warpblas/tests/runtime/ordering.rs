@@ -74,7 +74,7 @@ fn a_device_can_be_dropped_with_all_its_work_in_flight() -> Result<()> {
         let mut x = Vector::<f32>::zeros_in(&rig.blas, 8, MemoryKind::Pinned)?;
         let graph = rig.blas.capture(|blas| blas.scal(2.0, &mut x))?;
         rig.handle().replay(&graph)?;
-        let pending = (rig.blas.completion(), rig.blas.record()?);
+        let pending = (rig.blas.completion(), rig.blas.record_event()?);
         drop((x, graph, pending));
         assert!(rig.driver.executed_kernels().is_empty(), "dropping does not wait");
         rig.finish();
@@ -90,7 +90,7 @@ fn forgetting_only_leaks() -> Result<()> {
         let graph = blas.capture(|blas| blas.axpy(1.0, &x, &mut y))?;
         blas.replay(&graph)?;
         blas.axpy(2.0, &x, &mut y)?;
-        forget((blas.completion(), blas.record()?, graph, x, blas));
+        forget((blas.completion(), blas.record_event()?, graph, x, blas));
         forget(y.host_mut()?);
         rig.device.trim();
         rig.blas.scal(2.0, &mut y)?;
@@ -139,7 +139,7 @@ fn an_event_orders_memory_that_warpblas_does_not_track() -> Result<()> {
         let (first, second) = (&rig.blas, rig.handle());
         let (mut x, mut y) = (Vector::from_slice(first, &[1.0f32])?, Vector::zeros(&second, 1)?);
         (0..4).try_for_each(|_| first.scal(2.0, &mut x))?;
-        second.stream().wait(&first.record()?)?;
+        second.stream().wait(&first.record_event()?)?;
         let pointer = warpblas::MatrixRef::from(&x).as_ptr();
         // SAFETY: the event orders the read after the writes, and `x` outlives the download.
         second.copy(unsafe { warpblas::VectorRef::from_raw_parts(&rig.device, pointer, 1, 1) }?, &mut y)?;

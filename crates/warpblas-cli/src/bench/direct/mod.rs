@@ -89,7 +89,7 @@ impl Direct {
 impl Drop for Direct {
     fn drop(&mut self) {
         // The handle knows nothing of these calls, so the wait is for an event behind them.
-        self.blas.record().and_then(|event| event.synchronize()).ok();
+        self.blas.record_event().and_then(|event| event.synchronize()).ok();
         if let Some(graph) = self.graph {
             // SAFETY: the graph is this value's own.
             unsafe { self.driver.destroy_graph(graph) }.ok();
