@@ -22,8 +22,10 @@ fn architectures(target: Target) -> &'static [&'static str] {
 fn faults(variant: Variant, ptxas: &str, minds_spills: bool) -> Vec<String> {
     let (kernel, folder) = (variant.build(), tempfile::tempdir().unwrap());
     let source = folder.path().join("kernel.ptx");
-    std::fs::write(&source, warpblas_ptx::print(&kernel)).unwrap();
     let fault = |architecture: &&str| {
+        let print =
+            if architecture.starts_with("sm_90") { warpblas_ptx::print_for_early_start } else { warpblas_ptx::print };
+        std::fs::write(&source, print(&kernel)).unwrap();
         let mut command = Command::new(ptxas);
         command.args(["-v", "-arch", architecture, "-o"]).arg(folder.path().join("kernel.cubin")).arg(&source);
         let output = command.output().expect("PTXAS names a program");

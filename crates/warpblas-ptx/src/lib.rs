@@ -27,4 +27,4 @@ mod launch;
 mod print;
 
 pub use launch::{Launch, Swizzle, TensorMap};
-pub use print::print;
+pub use print::{print, print_for_early_start};

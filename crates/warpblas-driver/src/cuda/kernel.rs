@@ -32,7 +32,8 @@ pub(super) struct Function {
     raw: Opaque,
     threads: u32,
     shared_bytes: u32,
-    starts_early: bool,
+    /// The most blocks of a launch that starts before the kernel ahead of it ends.
+    most_early_blocks: u32,
 }
 
 impl Cuda {
@@ -41,7 +42,12 @@ impl Cuda {
         assert!(kernel.tensor_maps as usize <= MOST_TENSOR_MAPS, "launches have room for {MOST_TENSOR_MAPS} maps");
         let (api, activity) = (self.api, format!("compiling {}", kernel.header.name));
         let c_string = |text: String| CString::new(text).map_err(|error| Error::new(ErrorKind::Device, error));
-        let (ptx, name) = (c_string(warpblas_ptx::print(kernel))?, c_string(kernel.header.name.clone())?);
+        // Drivers before 12.3 cannot capture an early start in a graph.
+        let (ptx, most_early_blocks) = match self.properties.capability == (9, 0) && super::version()? >= (12, 3) {
+            true => (warpblas_ptx::print_for_early_start(kernel), self.most_early_blocks(kernel)),
+            false => (warpblas_ptx::print(kernel), 0),
+        };
+        let (ptx, name) = (c_string(ptx)?, c_string(kernel.header.name.clone())?);
         let mut log = [0u8; 1024];
         let options = [api::JIT_ERROR_LOG, api::JIT_ERROR_LOG_BYTES];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len() - 1)];
@@ -53,15 +59,19 @@ impl Cuda {
                 Error::new(error.kind(), format!("{error} {}", log.replace('\n', "; ")).trim_end())
             })?;
             let raw = api.output(&activity, |out| (api.cuModuleGetFunction)(out, module, name.as_ptr()))?;
-            // Drivers before 12.3 cannot capture an early start in a graph.
-            let starts_early = kernel.starts_early && super::version()? >= (12, 3);
             let shared_bytes = kernel.shared_bytes;
             api.check(
                 &activity,
                 (api.cuFuncSetAttribute)(raw, api::FUNCTION_MAX_DYNAMIC_SHARED, shared_bytes as c_int),
             )?;
-            Ok(Function { module, raw, threads: kernel.header.threads, shared_bytes, starts_early })
+            Ok(Function { module, raw, threads: kernel.header.threads, shared_bytes, most_early_blocks })
         }
+    }
+
+    /// Blocks that start early go wherever there is room, and so may crowd onto a few multiprocessors. That slows a
+    /// kernel that is bound by arithmetic, as those with tiles in shared memory are, unless it was made for it.
+    fn most_early_blocks(&self, kernel: &Kernel) -> u32 {
+        if kernel.starts_early || kernel.shared_bytes <= 4096 { u32::MAX } else { self.properties.multiprocessors / 2 }
     }
 
     /// # Safety
@@ -84,7 +94,7 @@ impl Cuda {
             shared_bytes: function.shared_bytes,
             stream: stream.0,
             attributes: &raw const early,
-            attribute_count: function.starts_early.into(),
+            attribute_count: (launch.blocks <= function.most_early_blocks).into(),
         };
         // SAFETY: the driver copies the arguments before it returns; the caller vouches for what they point to.
         let status =

@@ -8,10 +8,18 @@ use crate::ir::{Kernel, Operand, Reg, Stmt, StmtKind, Target, Ty, Width};
 
 /// The kernel as a PTX module with one entry, which takes the tensor maps and then the parameter struct.
 pub fn print(kernel: &Kernel) -> String {
-    let mut printer = Printer::new(kernel);
-    printer.module().expect("writing to a string cannot fail");
-    printer.text
+    Printer::new(kernel).finish(false)
 }
+
+/// As [`print()`], for compute capability 9.0 alone, where any kernel can then start before the one ahead of it ends.
+/// One that does not wait for that kernel itself does so before anything else.
+pub fn print_for_early_start(kernel: &Kernel) -> String {
+    Printer::new(kernel).finish(!kernel.starts_early)
+}
+
+/// A grid of so few blocks lets the next one start at once. Beside a larger one, the next grid's blocks would crowd
+/// onto the multiprocessors that it leaves free.
+const FEW_BLOCKS: u32 = 32;
 
 struct Printer<'a> {
     kernel: &'a Kernel,
@@ -33,9 +41,15 @@ impl<'a> Printer<'a> {
         Self { kernel, numbers, counts, labels: 0, text: String::new() }
     }
 
-    fn module(&mut self) -> fmt::Result {
+    fn finish(mut self, adds_wait: bool) -> String {
+        self.module(adds_wait).expect("writing to a string cannot fail");
+        self.text
+    }
+
+    fn module(&mut self, adds_wait: bool) -> fmt::Result {
         let (kernel, header) = (self.kernel, &self.kernel.header);
         let target = match header.target {
+            Target::Sm75 | Target::Sm80 if adds_wait => "sm_90",
             Target::Sm75 => "sm_75",
             Target::Sm80 => "sm_80",
             Target::Sm90a => "sm_90a",
@@ -59,6 +73,10 @@ impl<'a> Printer<'a> {
         for map in 0..kernel.tensor_maps {
             writeln!(self.text, ".reg .b64 %map{map};\nmov.u64 %map{map}, map{map};")?;
             writeln!(self.text, "cvta.param.u64 %map{map}, %map{map};")?;
+        }
+        if adds_wait {
+            writeln!(self.text, "mov.u32 %scratch, %nctaid.x;\nsetp.le.u32 %done, %scratch, {FEW_BLOCKS};")?;
+            writeln!(self.text, "@%done griddepcontrol.launch_dependents;\ngriddepcontrol.wait;")?;
         }
         self.block(&kernel.body)?;
         writeln!(self.text, "ret;\n}}")
