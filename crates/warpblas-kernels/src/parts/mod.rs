@@ -6,6 +6,7 @@ pub(crate) mod fusion;
 mod matrix;
 mod number;
 mod pack;
+mod radix;
 mod staged;
 mod walk;
 
@@ -14,5 +15,6 @@ pub(crate) use fusion::{Fusion, FusionArg, Site};
 pub(crate) use matrix::{Matrix, MatrixArg};
 pub(crate) use number::{Number, NumberVar, Precision};
 pub(crate) use pack::{Pack, PackVar, WIDE_BYTES, from_words, to_words};
+pub(crate) use radix::Radix;
 pub(crate) use staged::Staged;
 pub(crate) use walk::{Walk, clamped, in_runs, load_or_zero, spaced};

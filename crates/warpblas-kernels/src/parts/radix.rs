@@ -6,7 +6,7 @@ use warpblas_ptx::build::*;
 /// A divisor with its reciprocal, which turns the twenty instructions of a division into two.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub(super) struct Radix {
+pub(crate) struct Radix {
     pub value: u32,
     multiplier: u32,
     shift: u32,

@@ -6,10 +6,9 @@ use warpblas_ptx::build::*;
 
 use super::input::{self, Input, InputArg};
 use super::layout::{GROUP, Layout};
-use super::radix::Radix;
 use super::walk::{Area, Walk, Walks};
 use super::{BURST, THREADS, Thin, Tiling};
-use crate::parts::{CoefficientArg, Number, NumberVar, Pack, PackVar, Precision};
+use crate::parts::{CoefficientArg, Number, NumberVar, Pack, PackVar, Precision, Radix};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]

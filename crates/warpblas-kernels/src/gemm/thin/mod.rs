@@ -8,7 +8,6 @@
 mod body;
 mod input;
 mod layout;
-mod radix;
 mod walk;
 
 use warpblas_core::{DType, Product};

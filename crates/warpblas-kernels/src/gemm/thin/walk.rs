@@ -8,9 +8,8 @@ use warpblas_core::{Batch, DType, Operand};
 use warpblas_ptx::build::*;
 
 use super::layout::{GROUP, Layout};
-use super::radix::Radix;
 use super::{THREADS, Thin};
-use crate::parts::Pack;
+use crate::parts::{Pack, Radix};
 
 /// About how many steps cost as much as starting a walk.
 const STEPS_TO_START: u32 = 6;
