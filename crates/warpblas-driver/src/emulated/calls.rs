@@ -164,7 +164,7 @@ impl Driver for Emulated {
     fn load(&self, kernel: Kernel) -> Result<FunctionId> {
         let program = Program::new(kernel, self.gpu).map_err(refusal)?;
         let mut state = self.state.lock();
-        state.check_health()?;
+        state.count(Operation::Load)?;
         let id = state.new_id();
         state.programs.insert(id, Arc::new(program));
         Ok(FunctionId(id))

@@ -49,6 +49,8 @@ pub enum Operation {
     Copy,
     /// Of a kernel or a graph.
     Launch,
+    /// Of a kernel's code.
+    Load,
 }
 
 /// What has been created and not yet freed or destroyed.
@@ -96,7 +98,13 @@ impl Emulated {
     pub fn fail(&self, operation: Operation, nth: u64, times: u64) {
         let counter = &mut self.state.lock().counters[operation as usize];
         let first = counter.calls.saturating_add(nth);
-        counter.failing = first..first.saturating_add(times);
+        (counter.failing, counter.lacks_memory) = (first..first.saturating_add(times), false);
+    }
+
+    /// As [`Self::fail`], and for lack of memory, which a real driver can report of any call.
+    pub fn starve(&self, operation: Operation, nth: u64, times: u64) {
+        self.fail(operation, nth, times);
+        self.state.lock().counters[operation as usize].lacks_memory = true;
     }
 
     /// How many such calls there have been, failed ones included.

@@ -31,6 +31,7 @@ pub(super) enum Work {
 pub(super) struct Counter {
     pub calls: u64,
     pub failing: Range<u64>,
+    pub lacks_memory: bool,
 }
 
 pub(super) struct State {
@@ -46,7 +47,7 @@ pub(super) struct State {
     pub programs: HashMap<u64, Arc<Program>>,
     last_id: u64,
     /// By [`Operation`].
-    pub counters: [Counter; 3],
+    pub counters: [Counter; 4],
     pub executed: BTreeSet<String>,
     fault: Option<Error>,
 }
@@ -107,12 +108,14 @@ impl State {
         let counter = &mut self.counters[operation as usize];
         let fails = counter.failing.contains(&counter.calls);
         counter.calls += 1;
+        let kind = if counter.lacks_memory { ErrorKind::OutOfMemory } else { ErrorKind::Device };
         self.check_health()?;
         match operation {
             _ if !fails => Ok(()),
             Operation::Allocation => Err(Error::new(ErrorKind::OutOfMemory, "an allocation was made to fail")),
-            Operation::Copy => Err(Error::new(ErrorKind::Device, "a copy was made to fail")),
-            Operation::Launch => Err(Error::new(ErrorKind::Device, "a launch was made to fail")),
+            Operation::Copy => Err(Error::new(kind, "a copy was made to fail")),
+            Operation::Launch => Err(Error::new(kind, "a launch was made to fail")),
+            Operation::Load => Err(Error::new(kind, "the loading of a kernel was made to fail")),
         }
     }
 
