@@ -14,7 +14,9 @@ fn run(case: &str, device: &str, handlers: u8) -> (Option<i32>, String, String) 
     compiler.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases.c")).arg(format!("-DHANDLERS={handlers}"));
     assert!(compiler.arg(&library).args(["-pthread", "-lm", "-o"]).arg(&program).status().unwrap().success());
     let mut command = Command::new(program);
-    command.arg(case).env("LD_LIBRARY_PATH", folder.path()).env("WARPBLAS_DEVICE", device).env("WARPBLAS_THREADS", "3");
+    // The driver may be on the inherited path.
+    let path = format!("{}:{}", folder.path().display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
+    command.arg(case).env("LD_LIBRARY_PATH", path).env("WARPBLAS_DEVICE", device).env("WARPBLAS_THREADS", "3");
     let output = command.output().unwrap();
     (output.status.code(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
 }

@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use warpblas::internal::driver::cuda::{Context, Whereabouts};
 use warpblas::{Device, Engine, Error, ErrorKind, Handle, Result, Stream, internal};
 
-use crate::workspace::{Gpu, Offer};
+use crate::workspace::{Gpu, Offer, as_cuda};
 use crate::{Word, variable};
 
 /// What we keep for one context. It is never dropped, as the context may be gone by then.
@@ -23,8 +23,7 @@ impl Site {
     /// That of the thread's context. A thread that has none gets `home`, or else what [`Self::named`] gives.
     pub fn current(home: Option<&'static Self>) -> Result<&'static Self> {
         match Context::current() {
-            // SAFETY: a site is found by an id that no later context has, so it is used only while its context lives.
-            Some(context) => Self::of(Some(context.id), || unsafe { Device::from_raw_context(context.raw as _) }),
+            Some(context) => Self::in_context(context),
             None => home.map_or_else(|| Self::named(0), Ok),
         }
     }
@@ -43,9 +42,17 @@ impl Site {
                 .map_err(|error| Error::new(ErrorKind::Unavailable, format_args!("WARPBLAS_DEVICE: {error}")))?,
             None => Device::cuda(ordinal)?,
         };
+        let driver = internal::driver_of(&device);
+        let Some(cuda) = driver.as_deref().and_then(as_cuda) else { return Self::of(None, || Ok(device)) };
+        // `cudaDeviceReset` ends all that `device` holds. The context keeps its pointer, and starts again with a new id.
         // SAFETY: the primary context is retained for good.
-        let context = device.raw_context().map(|raw| unsafe { Context::from_raw(raw as u64) }).transpose()?;
-        Self::of(context.map(|context| context.id), || Ok(device))
+        let context = unsafe { Context::from_raw(cuda.context().raw) };
+        Self::in_context(context.or_else(|_| Context::primary(cuda.ordinal()))?)
+    }
+
+    fn in_context(context: Context) -> Result<&'static Self> {
+        // SAFETY: a site is found by an id that no later context has, so it is used only while its context lives.
+        Self::of(Some(context.id), || unsafe { Device::from_raw_context(context.raw as _) })
     }
 
     fn find(id: Option<u64>) -> Option<&'static Self> {

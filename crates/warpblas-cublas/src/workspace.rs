@@ -33,6 +33,14 @@ pub type Offer = (fn(Word) -> Option<(Word, usize)>, Word);
 
 pub const NO_OFFER: Offer = (|_| None, 0);
 
+/// Each GPU's pool, by its ordinal. A pool outlives any context, so one for each of those would hold its memory for good.
+static POOLS: Mutex<BTreeMap<usize, Option<OrderedPool>>> = Mutex::new(BTreeMap::new());
+
+/// The driver, unless it is the emulator.
+pub fn as_cuda(driver: &dyn Driver) -> Option<&Cuda> {
+    (driver as &dyn Any).downcast_ref()
+}
+
 pub struct Gpu {
     pub driver: Arc<dyn Driver>,
     /// What a null stream means.
@@ -50,11 +58,12 @@ impl Gpu {
         let default_stream = StreamId(own.as_raw().unwrap_or_default() as u64);
         let gpu = Self { driver, default_stream, pool: None, blocks: Mutex::default() };
         let Some(cuda) = gpu.cuda() else { return gpu };
-        Self { default_stream: StreamId(0), pool: cuda.create_ordered_pool(kept_bytes).ok(), ..gpu }
+        let pool = *POOLS.lock().entry(cuda.ordinal()).or_insert_with(|| cuda.create_ordered_pool(kept_bytes).ok());
+        Self { default_stream: StreamId(0), pool, ..gpu }
     }
 
     pub fn cuda(&self) -> Option<&Cuda> {
-        (&*self.driver as &dyn Any).downcast_ref()
+        as_cuda(&*self.driver)
     }
 
     /// The stream that a `cudaStream_t` names.

@@ -22,7 +22,8 @@ use crate::status::{self, Status, require};
 #[derive(Clone, Default)]
 struct State {
     nvidia: Option<Nvidia>,
-    sites: Vec<&'static Site>,
+    /// The ordinals of its GPUs, whose primary contexts may be reset between calls.
+    gpus: Vec<usize>,
     tile_size: c_int,
     /// It only permits pinning the caller's memory, which warpblas never does.
     pinning: c_int,
@@ -86,8 +87,10 @@ pub unsafe fn select_devices(symbol: &Symbol, words @ [_, count, list]: [Word; 3
     // SAFETY: the caller's promise.
     unsafe {
         set(symbol, &words, &|state| {
-            let site = |&ordinal: &c_int| Site::named(size(ordinal.into(), 2)?).map_err(|_| status::ILLEGAL);
-            state.sites = ordinals(count, list)?.iter().map(site).collect::<Outcome<_>>()?;
+            let usable = |&ordinal: &c_int| {
+                usize::try_from(ordinal).ok().filter(|&ordinal| Site::named(ordinal).is_ok()).ok_or(status::ILLEGAL)
+            };
+            state.gpus = ordinals(count, list)?.iter().map(usable).collect::<Outcome<_>>()?;
             Ok(())
         })
     }
@@ -170,7 +173,8 @@ pub unsafe fn routine(symbol: &Symbol, body: Body, words: &[Word]) -> Status {
             if state.is_hybrid {
                 return Err(status::unsupported("a setting of this handle"));
             }
-            let sites = if state.sites.is_empty() { vec![Site::named(0)?] } else { state.sites };
+            let gpus = if state.gpus.is_empty() { vec![0] } else { state.gpus };
+            let sites = gpus.into_iter().map(Site::named).collect::<Result<Vec<_>, _>>()?;
             // A matrix on a GPU may still be the output of work on its default stream.
             sites.iter().try_for_each(|site| site.synchronize(0))?;
             let runtime = Runtime::on(sites.iter().map(|site| site.device().clone())).with_engine(Engine::Native);

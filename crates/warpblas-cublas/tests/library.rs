@@ -16,18 +16,20 @@ fn library() -> PathBuf {
     std::env::current_exe().unwrap().with_file_name("libwarpblas_cublas.so")
 }
 
-/// It holds the stand-in, the programs, and the library under NVIDIA's name in `alone`.
+/// It holds the stand-in, the programs, and the library under its soname and, in `alone`, under NVIDIA's.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cublas");
     fs::remove_dir_all(&folder).ok();
     fs::create_dir_all(folder.join("alone")).unwrap();
     std::os::unix::fs::symlink(library(), folder.join("alone/libcublas.so.13")).unwrap();
+    std::os::unix::fs::symlink(library(), folder.join("libwarpblas_cublas.so.1")).unwrap();
     fs::write(folder.join("versions"), "libcublas.so.13 { global: cublas*; };").unwrap();
     let ours = library().display().to_string();
     for (source, output, options) in [
         ("nvidia.c", "libcublas.so.13", &["-shared", "-Wl,-soname,libcublas.so.13,--version-script=versions"][..]),
         ("cases.c", "on_nvidia", &["libcublas.so.13"]),
         ("cases.c", "on_ours", &[&ours]),
+        ("devices.c", "devices", &[&ours]),
         ("routines.c", "routines", &[&ours]),
     ] {
         let mut compiler = Command::new("cc");
@@ -40,7 +42,8 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
 /// The standard output and standard error of a program that succeeds, on the CPU unless `variables` say otherwise.
 #[track_caller]
 fn run(program: &str, argument: &str, variables: &[(&str, &str)]) -> [String; 2] {
-    let path = std::env::join_paths([&*FOLDER, library().parent().unwrap()]).unwrap();
+    // The driver may be on the inherited path.
+    let path = format!("{}:{}", FOLDER.display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
     let mut command = Command::new(FOLDER.join(program));
     command.arg(argument).env_clear().env("LD_LIBRARY_PATH", path).env("WARPBLAS_DEVICE", "cpu");
     let output = command.envs(variables.iter().copied()).output().unwrap();
@@ -130,6 +133,29 @@ fn the_summary_is_printed_when_it_is_asked_for_even_of_no_calls() {
 #[test]
 fn null_pointers_and_dead_handles_are_statuses() {
     run("on_ours", "null_pointers", &[]);
+    run("devices", "null_in_a_group", &[]);
+}
+
+#[test]
+fn trmm_reads_nothing_for_a_zero_alpha_on_either_side() {
+    let emulated = if cfg!(feature = "emulator") { &["emu:sm80", "emu:sm90"][..] } else { &[] };
+    for device in ["cpu"].iter().chain(emulated) {
+        run("devices", "trmm", &[("WARPBLAS_DEVICE", device)]);
+    }
+}
+
+#[test]
+#[cfg(feature = "emulator")]
+fn a_fault_is_the_status_of_every_later_call() {
+    run("devices", "fault", &[("WARPBLAS_DEVICE", "emu:sm90")]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn contexts_may_be_reset_and_destroyed() {
+    for (case, device) in [("resets", ""), ("resets", "cuda:0"), ("contexts", "")] {
+        run("devices", case, &[("WARPBLAS_DEVICE", device)]);
+    }
 }
 
 #[test]

@@ -16,6 +16,32 @@ unsafe extern "C" {
     fn cublasSetWorkspace_v2(handle: u64, address: u64, bytes: usize) -> c_int;
     fn cublasSetPointerMode_v2(handle: u64, mode: c_int) -> c_int;
     fn cublasSasum_v2(handle: u64, n: c_int, x: u64, incx: c_int, result: u64) -> c_int;
+    fn cublasStrmv_v2(
+        handle: u64,
+        uplo: c_int,
+        trans: c_int,
+        diag: c_int,
+        n: c_int,
+        a: u64,
+        lda: c_int,
+        x: u64,
+        incx: c_int,
+    ) -> c_int;
+    fn cublasCherkx(
+        handle: u64,
+        uplo: c_int,
+        trans: c_int,
+        n: c_int,
+        k: c_int,
+        alpha: u64,
+        a: u64,
+        lda: c_int,
+        b: u64,
+        ldb: c_int,
+        beta: u64,
+        c: u64,
+        ldc: c_int,
+    ) -> c_int;
 }
 
 /// Enough for several blocks, which need scratch and counters.
@@ -87,6 +113,46 @@ impl Client<'_> {
         self.result(stream).map(drop)
     }
 
+    /// `ALLOC_FAILED` promises that nothing has changed, and beside NVIDIA's library the call is then made again.
+    fn memory_that_runs_out_after_the_first_launch_is_a_failed_call(&self) -> Result<()> {
+        let (stream, [one, a, c]) = (self.new_stream()?, [0, 256, 512].map(|offset| self.memory + offset));
+        let herkx = || unsafe { cublasCherkx(self.handle, 0, 0, 2, 2, one, a, 2, a, 2, one, c, 2) };
+        // It is a product and then a map, neither of which has been loaded.
+        for (operation, nth, status) in [(Operation::Load, 0, 3), (Operation::Load, 1, 13), (Operation::Launch, 0, 13)]
+        {
+            self.gpu.starve(operation, nth, 1);
+            assert_eq!(herkx(), status, "{operation:?} {nth}");
+        }
+        assert_eq!(herkx(), 0);
+        unsafe { self.gpu.synchronize(stream) }
+    }
+
+    /// Each trmv passes its vector through the workspace, so two whose launches were mingled would mix them up.
+    fn threads_take_turns_on_the_workspace_of_a_capture(&self) -> Result<()> {
+        const ORDER: usize = 130;
+        let (stream, workspace) = (self.new_stream()?, self.gpu.allocate(MemoryKind::Device, WORKSPACE_BYTES)?);
+        let vector = |thread: usize| self.memory + (4 * ORDER * (ORDER + thread)) as u64;
+        let elements = |thread| unsafe { std::slice::from_raw_parts_mut(vector(thread) as *mut f32, ORDER) };
+        let (handle, zeros) = (self.handle, self.memory);
+        let keep =
+            move |x| assert_eq!(unsafe { cublasStrmv_v2(handle, 0, 0, 1, ORDER as _, zeros, ORDER as _, x, 1) }, 0);
+        self.fill(0.0);
+        (0..4).for_each(|thread| elements(thread).fill(thread as f32));
+        unsafe {
+            assert_eq!(cublasSetWorkspace_v2(self.handle, workspace, WORKSPACE_BYTES), 0);
+            self.gpu.begin_capture(stream)?;
+            std::thread::scope(|scope| {
+                for x in (0..4).map(vector) {
+                    scope.spawn(move || (0..50).for_each(|_| keep(x)));
+                }
+            });
+            self.gpu.launch_graph(stream, self.gpu.end_capture(stream)?)?;
+            self.gpu.synchronize(stream)?;
+        }
+        (0..4).for_each(|thread| assert_eq!(elements(thread), [thread as f32; ORDER]));
+        Ok(())
+    }
+
     /// The emulator stops for good if anything touches a destroyed stream.
     fn destroyed_streams_cost_a_bounded_amount(&self) -> Result<()> {
         let mut held = Vec::new();
@@ -116,5 +182,7 @@ fn calls_keep_to_the_clients_stream() -> Result<()> {
     assert_eq!(unsafe { [cublasCreate_v2(&raw mut client.handle), cublasSetPointerMode_v2(client.handle, 1)] }, [0; 2]);
     client.the_first_call_is_captured_with_the_clients_workspace()?;
     client.a_call_waits_for_nothing_and_a_failed_one_says_so()?;
+    client.memory_that_runs_out_after_the_first_launch_is_a_failed_call()?;
+    client.threads_take_turns_on_the_workspace_of_a_capture()?;
     client.destroyed_streams_cost_a_bounded_amount()
 }

@@ -47,6 +47,18 @@ pub fn position_into<'a, T: Element, I>(
     handle.position_into(x.view, smallest, result)
 }
 
+/// trmm into a `c` that is apart from `b`.
+pub fn trmm_into<'a, T: crate::Field>(
+    handle: &'a Handle,
+    side: crate::Side,
+    alpha: crate::Scalar<'a, T>,
+    a: crate::MatrixRef<'a, T, crate::structure::Triangular>,
+    b: crate::MatrixRef<'a, T>,
+    c: crate::MatrixMut<'a, T>,
+) -> Result<()> {
+    handle.sided("trmm", side, [alpha, T::default().into()], a, b, c)
+}
+
 /// Whether a scalar is on the host and is zero.
 pub fn is_host_zero<T>(scalar: &crate::Scalar<'_, T>) -> bool {
     scalar.coefficient == warpblas_core::Coefficient::ZERO

@@ -1,10 +1,11 @@
 //! cuBLAS's additions to level 3, and its gemv and trmm.
 
-use warpblas::{Field, Scalar, Side};
+use warpblas::{Field, Scalar, Side, internal};
 use warpblas_classic::arguments::{flag, size};
 use warpblas_classic::level1::Run;
 use warpblas_classic::{Context, Diag, Int, Outcome, Sided, Trans, Transpose, Uplo, level3};
 
+use crate::call::Call;
 use crate::status::require;
 
 /// Unlike the reference's, it takes a size below zero to be zero, and an `x` that stands still.
@@ -32,7 +33,7 @@ pub unsafe fn gemv<'a, T: Field>(
 
 /// trmm into a `c` that may be `b`.
 pub unsafe fn trmm<'a, T: Field>(
-    cx: &Context<'a>,
+    cx: &Call<'a>,
     side: Sided,
     uplo: Uplo,
     trans: Trans,
@@ -51,7 +52,11 @@ pub unsafe fn trmm<'a, T: Field>(
     unsafe {
         let (side, a, mut out) = level3::trxm_operands(cx, (side, uplo, trans, diag), [m, n], (a, lda), (c, ldc))?;
         let input = cx.matrix(b, [out.rows(), out.cols()], (ldb, 11))?;
-        if b != c && !warpblas::internal::is_host_zero(&alpha) {
+        if b != c && cx.scalars_on_device {
+            // Only a kernel can tell whether alpha is zero, and so whether b may be read.
+            return Ok(internal::trmm_into(cx.blas, side, alpha, a, input, out)?);
+        }
+        if b != c && !internal::is_host_zero(&alpha) {
             cx.blas.copy(input, &mut out)?;
         }
         Ok(cx.blas.trmm(side, alpha, a, out)?)

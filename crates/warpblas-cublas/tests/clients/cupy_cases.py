@@ -1,6 +1,10 @@
 """Ordinary CuPy, against NumPy in double precision."""
 
+import os
 import unittest
+
+# Without it, CuPy itself refuses to call cuBLAS in a capture.
+os.environ["CUPY_EXPERIMENTAL_CUDA_LIB_GRAPH_CAPTURE"] = "1"
 
 import cupy as cp
 import cupy.cublas
@@ -45,6 +49,19 @@ class Cases(unittest.TestCase):
             with cp.cuda.Stream(non_blocking=True):
                 self.products()
         cp.cuda.Device().synchronize()
+
+    def test_a_product_in_a_graph(self):
+        for dtype in ["float16", *FIELDS]:
+            with self.subTest(dtype=dtype), cp.cuda.Stream(non_blocking=True) as stream:
+                a, b = cp.asarray(random(dtype, 1100, 1030)), cp.asarray(random(dtype, 1030, 1200))
+                c = a @ b
+                stream.begin_capture()
+                cp.matmul(a, b, out=c)
+                graph = stream.end_capture()
+                for _ in range(2):
+                    a.set(random(dtype, *a.shape))
+                    graph.launch()
+                    self.assert_close(c, wide(a) @ wide(b))
 
     def test_triangular_solves(self):
         for dtype in FIELDS:

@@ -1,0 +1,103 @@
+/* Programs that use more of cuBLAS than the stand-in has, most of them on any device. The argument picks one. */
+
+#include <assert.h>
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "interface.h"
+
+static cublasHandle_t handle;
+
+/* On the CPU. A list on the host is checked to its end before the first product. */
+static void null_in_a_group(void) {
+    float one = 1, x = 3, c = 5, *inputs[] = {&x, &x}, *outputs[] = {&c, NULL};
+    int plain = 0, size = 1, count = 2;
+    assert(STATUS(cublasCreate_v2, &handle) == 0);
+    assert(STATUS(cublasSgemmGroupedBatched, handle, &plain, &plain, &size, &size, &size, &one, &inputs[0], &size,
+                  &inputs[0], &size, &one, &outputs[0], &size, 1, &count) == 7);
+    assert(c == 5);
+}
+
+/* So many copies of a value, on the device. */
+static float *uploaded(int len, float value) {
+    float *on_host = malloc(len * sizeof value), *on_device;
+    for (int index = 0; index < len; index++) on_host[index] = value;
+    assert(STATUS(cublasAlloc, len, 4, &on_device) == 0);
+    assert(STATUS(cublasSetVector, len, 4, on_host, 1, on_device, 1) == 0);
+    return free(on_host), on_device;
+}
+
+/* Whether each row of a square matrix on the device is `first`, plus `step` for each row above it. */
+static int has_rows(int order, float *on_device, float first, float step) {
+    float *on_host = malloc(order * order * sizeof first);
+    int holds = STATUS(cublasGetVector, order * order, 4, on_device, 1, on_host, 1) == 0;
+    for (int index = 0; index < order * order; index++) holds &= on_host[index] == first + step * (index % order);
+    return free(on_host), holds;
+}
+
+/* trmm into another matrix, with alpha on either side. With a zero there, its inputs may be nowhere. */
+static void trmm_of_order(int n) {
+    float *ones = uploaded(n * n, 1), *c = uploaded(n * n, 7), *nowhere = (float *)4096;
+    assert(STATUS(cublasCreate_v2, &handle) == 0);
+    for (int on_device = 0; on_device < 2; on_device++) {
+        assert(STATUS(cublasSetPointerMode_v2, handle, on_device) == 0);
+        for (float value = 2; value >= 0; value -= 2) {
+            float *alpha = on_device ? uploaded(1, value) : &value, *input = value ? ones : nowhere;
+            assert(STATUS(cublasStrmm_v2, handle, 0, 0, 0, 1, n, n, alpha, input, n, input, n, c, n) == 0);
+            assert(has_rows(n, c, value, value));
+        }
+    }
+}
+
+static void trmm(void) { trmm_of_order(40); }
+static void large_trmm(void) { trmm_of_order(2048); }
+
+/* A kernel's fault stops the context, and every later call says so. */
+static void fault(void) {
+    float two = 2, sum, *x = uploaded(1, 1);
+    assert(STATUS(cublasCreate_v2, &handle) == 0 && STATUS(cublasSscal_v2, handle, 1, &two, (float *)4096, 1) == 0);
+    assert(STATUS(cublasSasum_v2, handle, 1, x, 1, &sum) == 13 && STATUS(cublasSscal_v2, handle, 1, &two, x, 1) == 13);
+    assert(STATUS(cublasDestroy_v2, handle) == 0);
+}
+
+#define DRIVER(name, ...) \
+    assert(((int (*)(SCAN(TYPES(__VA_ARGS__))))dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))(__VA_ARGS__) == 0)
+
+/* What `cudaDeviceReset` does to the process's own context, between products on a thread that has no context. */
+static void resets(void) {
+    enum { N = 300 };
+    static float ones[N * N], c[N * N];
+    for (int index = 0; index < N * N; index++) ones[index] = 1;
+    cublasXtHandle_t xt;
+    float zero = 0;
+    size_t n = N;
+    int gpu = 0;
+    assert(STATUS(cublasXtCreate, &xt) == 0 && STATUS(cublasXtDeviceSelect, xt, 1, &gpu) == 0);
+    for (float alpha = 1; alpha <= 3; alpha++) {
+        assert(STATUS(cublasXtSgemm, xt, 0, 0, n, n, n, &alpha, &ones[0], n, &ones[0], n, &zero, &c[0], n) == 0);
+        assert(c[0] == alpha * N && c[N * N - 1] == alpha * N);
+        trmm();
+        DRIVER(cuDevicePrimaryCtxReset_v2, gpu);
+    }
+}
+
+/* Each context ends with a handle that has had a large workspace, and none may keep that. */
+static void contexts(void) {
+    size_t free_bytes[4], all;
+    DRIVER(cuInit, 0);
+    for (int turn = 0; turn < 4; turn++) {
+        void *context;
+        DRIVER(cuCtxCreate_v2, &context, 0, 0);
+        DRIVER(cuMemGetInfo_v2, &free_bytes[turn], &all);
+        large_trmm();
+        DRIVER(cuCtxDestroy_v2, context);
+    }
+    assert(free_bytes[3] + (16 << 20) > free_bytes[1]);
+}
+
+int main(int count, char **words) {
+#define CASE(name) if (strcmp(words[1], #name) == 0) return name(), 0;
+    CASE(null_in_a_group) CASE(trmm) CASE(fault) CASE(resets) CASE(contexts)
+    return 2;
+}
