@@ -9,6 +9,7 @@
 //! blas.gemm(1.0, &a, &a, 0.0, &mut a).unwrap();
 //! ```
 
+mod edges;
 mod fused;
 
 use num_complex::Complex32;
@@ -55,6 +56,7 @@ pub fn cases() -> Vec<Case> {
         .into_iter()
         .chain(small.map(|entry| case(entry, false)))
         .chain(huge)
+        .chain(edges::cases())
         .chain(fused::cases())
         .collect()
 }

@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use warpblas::internal::driver::emulated::{Architecture, Config};
+use warpblas::internal::emulated_device;
 use warpblas::{Device, Engine};
 use warpblas_check::{Options, Report, cases, run};
 
@@ -37,6 +39,18 @@ fn passes_on_an_emulated_ampere() {
 #[test]
 fn passes_on_an_emulated_hopper() {
     assert_passed(&HOPPER);
+}
+
+/// Blocks that wait for one another must not count on running together, as on a slice of a GPU or on a busy one.
+#[test]
+fn passes_with_one_multiprocessor() {
+    let config = Config { architecture: Architecture::Sm90, multiprocessors: 1, memory_bytes: 2 << 30, seed: 0 };
+    let mut cases = cases();
+    cases.retain(|case| ["trsv/f32", "nrm2/f32", "gemm/f32/repacked", "gemm/bf16/hopper"].contains(&case.name()));
+    let options = Options { quick: true, ..Options::default() };
+    let report = run(&emulated_device(config).0, &cases, options, &|_| ()).unwrap();
+    assert_passed(&report);
+    assert_eq!(report.to_string(), "4 passed, 0 failed, 0 skipped");
 }
 
 #[test]

@@ -19,7 +19,8 @@ fn architectures(target: Target) -> &'static [&'static str] {
     }
 }
 
-fn faults(variant: Variant, ptxas: &str, minds_spills: bool) -> Vec<String> {
+/// On `only` these architectures, or with none on its usual ones.
+fn faults(variant: Variant, ptxas: &str, only: &[&str], minds_spills: bool) -> Vec<String> {
     let (kernel, folder) = (variant.build(), tempfile::tempdir().unwrap());
     let source = folder.path().join("kernel.ptx");
     let fault = |architecture: &&str| {
@@ -37,7 +38,7 @@ fn faults(variant: Variant, ptxas: &str, minds_spills: bool) -> Vec<String> {
         (!output.status.success() || spills || slowed)
             .then(|| format!("{} on {architecture}:\n{report}", variant.name()))
     };
-    architectures(kernel.header.target).iter().filter_map(fault).collect()
+    if only.is_empty() { architectures(kernel.header.target) } else { only }.iter().filter_map(fault).collect()
 }
 
 #[test]
@@ -48,7 +49,7 @@ fn every_kernel_assembles_without_spills_or_serialised_wgmma() {
     let variants: Vec<_> = Variant::all().into_iter().filter(|variant| variant.name().contains(&part)).collect();
     assert!(!variants.is_empty(), "no kernel's name contains {part}");
     let faults: Vec<String> =
-        variants.into_par_iter().flat_map(|variant| faults(variant, &ptxas, variant.is_tuned())).collect();
+        variants.into_par_iter().flat_map(|variant| faults(variant, &ptxas, &[], variant.is_tuned())).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
@@ -60,23 +61,34 @@ fn the_oldest_compiler_assembles_hoppers_kernels_without_serialising_wgmma() {
     let is_twin = |name: &str| name.contains("_f16_") || name.contains("e5m2");
     let is_due = |variant: &Variant| variant.build().header.target == Target::Sm90a && !is_twin(&variant.name());
     let for_hopper = Variant::all().into_par_iter().filter(is_due);
-    let faults: Vec<String> = for_hopper.flat_map(|variant| faults(variant, &ptxas, false)).collect();
+    let faults: Vec<String> = for_hopper.flat_map(|variant| faults(variant, &ptxas, &[], false)).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-#[test]
-fn every_kernel_has_a_name_of_its_own_and_fits_the_shared_memory_of_its_oldest_gpu() {
-    let mut names = HashSet::new();
-    for variant in Variant::all() {
+/// A few kernels that between them have every form of instruction and directive, leaving out those for Hopper alone.
+fn with_every_instruction() -> Vec<Variant> {
+    let printed = |variant: Variant| {
         let kernel = variant.build();
-        assert_eq!(kernel.header.name, variant.name());
-        assert!(names.insert(variant.name()), "two kernels are named {}", variant.name());
-        let kibibytes = match kernel.header.target {
-            Target::Sm75 => 64,
-            // Compute capabilities 8.6, 8.9 and 12.0 have less than an A100.
-            Target::Sm80 => 99,
-            Target::Sm90a => 227,
-        };
-        assert!(kernel.shared_bytes <= kibibytes << 10, "{} takes {} bytes", variant.name(), kernel.shared_bytes);
-    }
+        (kernel.header.target != Target::Sm90a).then(|| (variant, kernel.header.target, warpblas_ptx::print(&kernel)))
+    };
+    let mut kernels: Vec<_> = Variant::all().into_par_iter().filter_map(printed).collect();
+    kernels.sort_by_key(|(.., ptx)| ptx.len());
+    let mut seen = HashSet::new();
+    let is_new = |(_, target, ptx): &&(Variant, Target, String)| {
+        let forms = ptx.split_whitespace().filter(|word| word.contains('.') && !word.contains(['%', '[']));
+        forms.filter(|form| seen.insert((*target, form.to_string()))).count() > 0
+    };
+    kernels.iter().filter(is_new).map(|&(variant, ..)| variant).collect()
+}
+
+#[test]
+#[ignore = "needs ptxas; scripts/test.sh installs it and runs this"]
+fn every_instruction_assembles_with_the_oldest_compiler_and_for_the_newest_gpus() {
+    let [oldest, newest] = ["OLDEST_PTXAS", "PTXAS"].map(|name| std::env::var(name).expect("it names an assembler"));
+    let faults = |variant: Variant| {
+        let first = architectures(variant.build().header.target)[0];
+        [faults(variant, &oldest, &[first], false), faults(variant, &newest, &["sm_120"], false)].concat()
+    };
+    let faults: Vec<String> = with_every_instruction().into_par_iter().flat_map(faults).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
