@@ -19,7 +19,7 @@ fn architectures(target: Target) -> &'static [&'static str] {
     }
 }
 
-/// On `only` these architectures, or with none on its usual ones.
+/// On its usual architectures; or on `only` these, and then unoptimised, as they just have to accept it.
 fn faults(variant: Variant, ptxas: &str, only: &[&str], minds_spills: bool) -> Vec<String> {
     let (kernel, folder) = (variant.build(), tempfile::tempdir().unwrap());
     let source = folder.path().join("kernel.ptx");
@@ -29,7 +29,7 @@ fn faults(variant: Variant, ptxas: &str, only: &[&str], minds_spills: bool) -> V
         std::fs::write(&source, print(&kernel)).unwrap();
         let mut command = Command::new(ptxas);
         command.args(["-v", "-arch", architecture, "-o"]).arg(folder.path().join("kernel.cubin")).arg(&source);
-        let output = command.output().expect("PTXAS names a program");
+        let output = command.arg(if only.is_empty() { "-O3" } else { "-O0" }).output().expect("PTXAS names a program");
         let report = String::from_utf8_lossy(&output.stderr);
         println!("{architecture} {}: {}", variant.name(), report.lines().find(|l| l.contains("Used")).unwrap_or(""));
         let spills = minds_spills && !report.contains(" 0 bytes spill stores");
