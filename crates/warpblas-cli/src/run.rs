@@ -55,11 +55,11 @@ fn find_library() -> Result<PathBuf> {
     let near = ["", "../lib"].map(|folder| command.with_file_name("").join(folder));
     let listed = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let listed = env::split_paths(&listed).filter(|folder| folder.is_absolute());
-    let folders = near.iter().cloned().chain(listed).chain(["/usr/local/lib", "/usr/lib"].map(PathBuf::from));
+    let own = env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(".local/lib"));
+    let folders = near.into_iter().chain(listed).chain(own).chain(["/usr/local/lib", "/usr/lib"].map(PathBuf::from));
     folders.map(|folder| folder.join(LIBRARY)).find(|file| file.is_file()).ok_or_else(|| {
-        let folder = near[0].display();
         format!(
-            "{LIBRARY} was not found; build it with `cargo build --release -p warpblas-cublas` and copy it to {folder}"
+            "{LIBRARY} was not found; `scripts/install.sh` in warpblas's source installs it, and --library names it"
         )
         .into()
     })

@@ -26,7 +26,7 @@ fn add_library(prefix: &Path, folder: &str) -> PathBuf {
 
 fn run(prefix: &Path, options: &[&str], script: &str) -> Output {
     let mut command = Command::new(prefix.join("bin/warpblas"));
-    command.env("XDG_CACHE_HOME", prefix.join("cache")).env("LD_LIBRARY_PATH", "/earlier");
+    command.env("HOME", prefix).env("XDG_CACHE_HOME", prefix.join("cache")).env("LD_LIBRARY_PATH", "/earlier");
     command.env_remove("LD_PRELOAD").env_remove("DISABLE_ADDMM_CUDA_LT");
     command.arg("run").args(options).args(["--", "sh", "-c", script, "--alone"]).output().unwrap()
 }
