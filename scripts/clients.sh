@@ -1,5 +1,5 @@
 #!/bin/bash
-# Checks that a library can stand in for Debian's libblas.so.3: it exports all that libblas3 does, and
+# Checks that a library can stand in for Debian's libblas.so.3: it has libblas3's symbols and declarations, and
 # Debian's NumPy and reference LAPACK run on it unchanged.
 #
 #   scripts/clients.sh LIBRARY [DEVICE]
@@ -18,7 +18,14 @@ file_of python3-numpy '/numpy/__init__\.py$' >/dev/null
 
 missing=$(comm -23 <(exports "$reference") <(exports "$library"))
 [[ -z $missing ]] || fail "$library lacks" $missing
-echo "all $(exports "$reference" | wc -l) symbols of libblas3 are exported"
+added=$(comm -13 <(exports "$reference") <(exports "$library"))
+[[ $added = "$(printf '%s\n' {s,d,c,z}{axpby,gemmtr}_ cblas_{s,d,c,z}{axpby,gemmtr} | sort)" ]] || fail "$library adds" $added
+echo "it exports the $(exports "$reference" | wc -l) symbols of libblas3, axpby and gemmtr, and nothing else"
+
+# C refuses a second declaration that differs from the first.
+header=$(dirname "$0")/../crates/warpblas-blas/include/cblas.h
+sed -n '/Level 1/,/^\/\* Is told/p' "$header" | cc -fsyntax-only -include "$(file_of libblas-dev '/cblas-netlib\.h$')" -x c -
+echo "its header agrees with netlib's"
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

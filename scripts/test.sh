@@ -8,15 +8,20 @@ step() { printf '\n== %s (at %ss)\n' "$1" "$SECONDS"; }
 # One set of flags throughout, so that nothing is compiled twice.
 everything=(--workspace --all-features --locked)
 
-step "Installing tools"
-install_ptxas
-install_blas_clients
+step "Building, and installing tools meanwhile"
+command -v cc >/dev/null || install_packages gcc libc6-dev
+# sudo may ask for a password, which must not be lost among the compiler's lines.
+if ((EUID != 0)); then install_blas_clients; fi
+(install_ptxas; install_blas_clients) &
+cargo test "${everything[@]}" --no-run
+wait $!
 
 step "Tests, with the conformance suite on the CPU and both emulated GPUs"
 cargo test "${everything[@]}"
 
 step "Assembling every kernel"
-cargo test "${everything[@]}" --test assemble --test probes -- --ignored assembl
+# ptxas spends a tenth of its time on page faults, unless its heap is in huge pages.
+GLIBC_TUNABLES=glibc.malloc.hugetlb=1 cargo test "${everything[@]}" --test assemble --test probes -- --ignored assembl
 
 step "netlib's testers, NumPy and LAPACK"
 cargo build "${everything[@]}" --lib --tests
@@ -24,5 +29,8 @@ library="${CARGO_TARGET_DIR:-target}/debug/libwarpblas_blas.so"
 scripts/netlib.sh "$library" cpu
 scripts/netlib.sh "$library" emu:sm90
 scripts/clients.sh "$library"
+
+step "Installing"
+scripts/try_install.sh "$(dirname "$library")"
 
 step "Done"

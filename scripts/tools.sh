@@ -2,10 +2,11 @@
 # shellcheck shell=bash
 
 # NVIDIA's assembler in a current and in the oldest supported version. Set the variables to use others.
+tools="${CARGO_TARGET_DIR:-$PWD/target}/tools"
+export PTXAS="${PTXAS:-$tools/nvidia/cu13/bin/ptxas}"
+export OLDEST_PTXAS="${OLDEST_PTXAS:-$tools/oldest/nvidia/cuda_nvcc/bin/ptxas}"
+
 install_ptxas() {
-    local tools="${CARGO_TARGET_DIR:-$PWD/target}/tools"
-    export PTXAS="${PTXAS:-$tools/nvidia/cu13/bin/ptxas}"
-    export OLDEST_PTXAS="${OLDEST_PTXAS:-$tools/oldest/nvidia/cuda_nvcc/bin/ptxas}"
     [[ -x "$PTXAS" ]] || install_wheel "$tools" nvidia-cuda-nvcc==13.0.88
     [[ -x "$OLDEST_PTXAS" ]] || install_wheel "$tools/oldest" nvidia-cuda-nvcc-cu12==12.0.140
 }
@@ -17,7 +18,7 @@ install_wheel() {
 
 # netlib's testers, programs that link libblas.so.3, and a C compiler for more of those.
 install_blas_clients() {
-    install_packages gcc libblas-test libblas3 liblapack3 python3-numpy
+    install_packages gcc pkg-config libblas-dev libblas-test libblas3 liblapack3 python3-numpy
 }
 
 install_packages() {
