@@ -78,13 +78,17 @@ pub use crate::view::{
 mod refused {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/runtime.md")]
+#[doc = include_str!("../docs/runtime.md")]
 mod runtime_manual {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/routines.md")]
+#[doc = include_str!("../docs/routines.md")]
 mod routines_manual {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/tiles.md")]
+#[doc = include_str!("../docs/tiles.md")]
 mod tiles_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
