@@ -51,4 +51,4 @@ syn = { version = "3", features = ["full"] }
 [patch.crates-io]
 TOML
 echo 'fn main() {}' >"$work/user/build.rs"
-cargo "${1:-check}" --manifest-path "$work/user/Cargo.toml"
+cargo "${1:-check}" --quiet --manifest-path "$work/user/Cargo.toml"
