@@ -11,6 +11,7 @@ mod matvec;
 mod parts;
 mod plan;
 mod reduce;
+mod small;
 mod solve;
 mod variant;
 

@@ -13,6 +13,7 @@ use crate::givens::RotationSetup;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
 use crate::reduce::Reducer;
+use crate::small::Small;
 use crate::solve::Solver;
 
 /// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
@@ -35,6 +36,10 @@ pub const FORCEABLE: &[&str] = &[
     "thin_4x4",
     "thin_8x4",
     "solve_chain",
+    "small_dots",
+    "small_tile1_",
+    "small_tile4",
+    "small_tile16",
 ];
 
 /// What a family's description of one kernel can do.
@@ -112,5 +117,6 @@ families! {
     Thin,
     Matvec,
     Solver,
+    Small,
     Factoriser,
 }

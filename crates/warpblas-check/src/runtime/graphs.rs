@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use warpblas::{BatchMut, BatchRef, DeviceScalar, ErrorKind, Handle, Matrix, Side, Stream, Vector, internal};
 
 use super::contexts::on_fresh_device;
-use super::{Checked, filled, in_parallel, require_all, require_elements, require_equal, sibling, slow_order};
+use super::{
+    Checked, as_if_large, filled, in_parallel, require_all, require_elements, require_equal, sibling, slow_order,
+};
 use crate::Context;
 
 /// A device's very first product is captured, so its kernel is compiled inside the capture.
@@ -35,7 +37,7 @@ pub(super) fn workspace(context: &Context) -> Checked {
         let mut temporary = Matrix::zeros(blas, ORDER, ORDER)?;
         blas.axpy(&alpha, &ones, &mut temporary)?;
         blas.copy(&temporary, &mut b)?;
-        blas.trmm(Side::Left, 1.0, ones.lower(), &mut b)?;
+        as_if_large(blas).trmm(Side::Left, 1.0, ones.lower(), &mut b)?;
         blas.dot_into(&long, &long, &mut total)?;
         let (left, right) = (BatchRef::from_list([&ones, &temporary])?, BatchRef::repeat(&ones, 2));
         blas.gemm_batched(&total, left, right, 0.0, BatchMut::from_list(&mut outputs)?)
@@ -126,7 +128,7 @@ pub(super) fn joined(context: &Context) -> Checked {
             let unjoined = blas.scal(2.0, &mut b).map_err(|error| error.kind());
             let retained = blas.join_capture(|blas| {
                 blas.copy(&ones, &mut b)?;
-                blas.trmm(Side::Left, 1.0, ones.lower(), &mut b)?;
+                as_if_large(blas).trmm(Side::Left, 1.0, ones.lower(), &mut b)?;
                 blas.sum_into(b.elements(), &mut sum)
             });
             let (graph, _retained) = (driver.end_capture(raw)?, retained?);

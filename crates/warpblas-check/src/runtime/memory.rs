@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use warpblas::{ErrorKind, Layout, Matrix, MatrixMut, MatrixRef, MemoryKind, Side, Vector};
 
 use super::contexts::on_fresh_device;
-use super::{Checked, filled, require_all, require_elements, require_equal, sibling, slow_order};
+use super::{Checked, as_if_large, filled, require_all, require_elements, require_equal, sibling, slow_order};
 use crate::{Context, Failure};
 
 /// The host and two streams take turns on memory that all can reach, and nobody asks for a wait.
@@ -66,6 +66,7 @@ pub(super) fn limit(context: &Context) -> Checked {
         return Err(crate::Failure::skip("cuBLAS's workspace has one size, so that its bits stay the same"));
     }
     on_fresh_device(context, |blas| {
+        let blas = &if context.emulator.is_some() { as_if_large(blas) } else { blas.clone() };
         // On tensor cores the least workspace is 256 columns and their pieces, which must fit in a third of a matrix.
         let (device, order) =
             (blas.device(), if context.emulator.is_some() { 3 * slow_order(context) / 2 } else { 3328 });

@@ -46,6 +46,11 @@ fn slow_order(context: &Context) -> usize {
     if context.handle.device().raw_context().is_some() { 512 } else { 16 }
 }
 
+/// A handle on which even a small trmm takes workspace, as a large one does.
+fn as_if_large(blas: &Handle) -> Handle {
+    warpblas::internal::forcing(blas.clone(), "gemm_fma")
+}
+
 fn filled(blas: &Handle, rows: usize, cols: usize, value: f32) -> warpblas::Result<Matrix<f32>> {
     Matrix::from_col_major(blas, rows, cols, &vec![value; rows * cols])
 }

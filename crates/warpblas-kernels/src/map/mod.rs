@@ -13,7 +13,7 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Pack};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Pack, Radix};
 use crate::variant::Family;
 
 /// Threads in a block.
@@ -43,6 +43,8 @@ pub(crate) enum Layout {
     Columns,
     /// Any strides, an element to a slot.
     Strided,
+    /// A small general matrix with any strides, an element to a thread. It counts in 32 bits.
+    Single,
     /// Square tiles, an element to a slot. Inputs that run along rows are turned in shared memory.
     Transposing,
 }
@@ -126,10 +128,31 @@ pub(crate) struct Tiling {
     pub alignment: u64,
 }
 
-/// All that [`Layout::Vector`] reads comes first, since each line of parameters costs a cache miss.
+/// Where the elements of [`Layout::Single`] are.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Places {
+    rows: Radix,
+    cols: u32,
+    /// For each operand, the bytes to the next row and to the next column.
+    strides: [[i32; 2]; 3],
+}
+
+impl Places {
+    fn new(operands: &[Operand; 3]) -> Self {
+        let strides = operands.map(|operand| {
+            [operand.row_stride, operand.col_stride]
+                .map(|stride| stride.wrapping_mul(operand.dtype.bytes() as isize) as i32)
+        });
+        Self { rows: Radix::new(operands[OUT].rows as u32), cols: operands[OUT].cols as u32, strides }
+    }
+}
+
+/// All that [`Layout::Single`] and [`Layout::Vector`] read comes first, since each line of parameters costs a cache miss.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
+    places: Places,
     addresses: [u64; 3],
     rows: i64,
     mode: u32,
@@ -201,7 +224,11 @@ impl Family for Elementwise {
     }
 
     fn build(self) -> Kernel {
-        let resident_blocks = if self.layout == Layout::Vector { 4 } else { 3 };
+        let resident_blocks = match self.layout {
+            Layout::Single => 6,
+            Layout::Vector => 4,
+            _ => 3,
+        };
         let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS as u32) };
         let run = if self.dtype.real() == DType::F64 { tasks::run::<f64> } else { tasks::run::<f32> };
         kernel(header, |args| walk::for_each_tile(self, args, &run))
@@ -212,9 +239,9 @@ impl Task {
     /// The layouts that it is compiled for.
     pub fn layouts(self) -> &'static [Layout] {
         match self {
-            Self::Combine => &[Layout::Vector, Layout::Columns, Layout::Strided, Layout::Transposing],
+            Self::Combine => &[Layout::Vector, Layout::Columns, Layout::Single, Layout::Strided, Layout::Transposing],
             Self::Convert => &[Layout::Vector, Layout::Strided, Layout::Transposing],
-            Self::Rotate => &[Layout::Vector, Layout::Strided],
+            Self::Rotate => &[Layout::Vector, Layout::Single, Layout::Strided],
             Self::Update => &[Layout::Columns, Layout::Strided],
             Self::Copy => &[Layout::Strided, Layout::Transposing],
         }
@@ -235,6 +262,7 @@ impl Elementwise {
     /// Slots in a thread: enough to cover the memory's latency, and few enough to stay in registers.
     pub fn slots(self) -> usize {
         match (self.layout, self.task) {
+            (Layout::Single, _) => 1,
             (Layout::Transposing, _) => self.side().pow(2) / THREADS,
             // The source may be four times as large.
             (Layout::Vector, Task::Convert) if self.dtype.is_half() => 2,
@@ -272,6 +300,7 @@ impl Elementwise {
         });
         let flags = flags.chain([(out.structure.mirror == Mirror::Hermitian, Flag::Hermitian)]);
         let args = Args {
+            places: if self.layout == Layout::Single { Places::new(&job.operands) } else { Places::zeroed() },
             addresses: job.operands.map(|operand| operand.address),
             rows: out.rows as i64,
             mode: job.mode.code(),

@@ -99,6 +99,7 @@ pub(super) struct Cursor {
     dtype: DType,
     width: usize,
     count: usize,
+    /// Whether a slot is known to be aligned to its size.
     wide: bool,
     trail: Trail,
     at: Global,
@@ -181,6 +182,12 @@ impl Slots {
             let (origin, size) = (Global::at(args.get(|args| &args.addresses[operand])), dtype.bytes() as i64);
             return cursor(origin.offset(row * size), step * size, val(0));
         }
+        if kernel.layout == Layout::Single {
+            let [down, across] = [(row, 0), (col, 1)]
+                .map(|(index, axis)| index.cast::<i32>() * args.get(|args| &args.places.strides[operand][axis]));
+            let origin = Global::at(args.get(|args| &args.addresses[operand]));
+            return Cursor { wide: true, ..cursor(origin.offset((down + across).cast::<i64>()), val(0), val(0)) };
+        }
         let matrix = kernel.operand(args, operand, self.matrix);
         let at = Var::new(matrix.at(row, col).address());
         let [gap, bend] = [step * down.select(matrix.row_stride, matrix.col_stride), val(0)].map(Var::new);
@@ -206,7 +213,7 @@ impl Slots {
 
     /// Clears the imaginary parts that lie on the diagonal of a Hermitian output.
     pub fn mend_diagonal(&self, packs: &[PackVar]) {
-        if !self.kernel.dtype.is_complex() || self.kernel.layout == Layout::Vector {
+        if !self.kernel.dtype.is_complex() || matches!(self.kernel.layout, Layout::Vector | Layout::Single) {
             return;
         }
         when(Flag::Hermitian.is_set(self.args), || {

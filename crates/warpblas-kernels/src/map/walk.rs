@@ -7,7 +7,7 @@ use warpblas_ptx::build::*;
 
 use super::slots::{Slots, Trail, Turn};
 use super::{Args, Elementwise, Flag, Layout, OUT, THREADS, Task};
-use crate::parts::{Matrix, WIDE_BYTES};
+use crate::parts::{Matrix, Radix, WIDE_BYTES};
 
 /// Runs `body` on this thread's slots in each of the block's tiles.
 pub(super) fn for_each_tile(kernel: Elementwise, args: Param<Args>, body: &dyn Fn(&Slots)) {
@@ -22,6 +22,7 @@ pub(super) fn for_each_tile(kernel: Elementwise, args: Param<Args>, body: &dyn F
     match kernel.layout {
         // Its grid has a block for every tile: a loop would add a tenth to the time of a short vector.
         Layout::Vector => wide_tile(block, &|tile| walk.run(tile)),
+        Layout::Single => walk.single(),
         Layout::Columns => each_tile(&|tile| wide_tile(tile, &|tile| walk.tile(tile))),
         Layout::Strided => each_tile(&|tile| walk.tile(tile)),
         Layout::Transposing => each_tile(&|tile| walk.square(tile)),
@@ -47,6 +48,15 @@ impl Walk<'_> {
             let span = room.min((in_use * step).cast::<i64>()).cast();
             let trail = Trail { first: [row, val(0)], down: val(true), step: val(step), skip: val(0), span };
             (self.body)(&Slots::new(kernel, args, val(0), trail));
+        });
+    }
+
+    /// The thread's one element.
+    fn single(&self) {
+        let (places, index) = (self.args.part(|args| &args.places), block_index() * THREADS as u32 + thread_index());
+        let (col, row) = Radix::divide(places.part(|places| &places.rows), index);
+        when(col.lt(places.get(|places| &places.cols)), || {
+            (self.body)(&Slots::one(self.kernel, self.args, val(0), [row, col].map(Val::cast)));
         });
     }
 

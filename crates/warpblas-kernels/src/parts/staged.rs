@@ -28,6 +28,11 @@ impl<F: Precision> Staged<F> {
         Self { start: self.start.offset(index * self.number_bytes), ..self }
     }
 
+    /// `a` where `condition` holds and `b` elsewhere.
+    pub fn select(condition: Val<bool>, a: Self, b: Self) -> Self {
+        Self { start: Shared::at(condition.select(a.start.address(), b.start.address())), ..a }
+    }
+
     #[track_caller]
     pub fn get(self, index: u32) -> Number<F> {
         Number::from_parts(&self.start.offset(index * self.number_bytes).load_vector(self.parts()))

@@ -7,6 +7,7 @@ use super::Planner;
 use crate::givens::RotationSetup;
 use crate::map::{Elementwise, Job, Layout, Mode, THREADS, Task, Tiling, runs_along_rows};
 use crate::parts::WIDE_BYTES;
+use crate::small::is_near;
 
 const WARP: usize = 32;
 /// A cache line. Warps start on one in columns so long that the slots wasted before it do not matter.
@@ -17,6 +18,9 @@ const SHORT_COLUMN_BYTES: usize = 2 * LINE_BYTES;
 const SHORT_VECTOR: usize = 1 << 16;
 /// A vector's threads use fewer slots until there are this many blocks for each multiprocessor.
 const BLOCKS_TO_FILL: usize = 4;
+/// The most blocks for each multiprocessor of a launch with an element to a thread: if its inputs run as the
+/// output does, and if they run across it.
+const SINGLE_BLOCKS: [usize; 2] = [24, 6];
 
 impl Planner<'_> {
     pub(super) fn map(&mut self, Map { out, formula, count }: Map) -> Result<()> {
@@ -59,16 +63,22 @@ impl Planner<'_> {
         let kernel = |layout| Elementwise { task, layout, dtype: out.dtype };
         let wide = fits_wide_slots(&job);
         let turns = runs_along_rows(x) || runs_along_rows(y);
+        let rounds = out.rows.saturating_mul(out.cols).div_ceil(THREADS);
+        let is_small = rounds <= SINGLE_BLOCKS[usize::from(turns)] * self.gpu.multiprocessors as usize;
+        let is_plain = |operand: &Operand| !operand.is_packed() && is_near(operand);
         let can_run = |layout: &&Layout| match layout {
             Layout::Vector => {
                 wide && out.cols == 1 && job.count == 1 && out.is_general() && out.rows / THREADS < 1 << 30
             }
             Layout::Columns => wide,
+            Layout::Single => is_small && job.count == 1 && out.is_general() && job.operands.iter().all(is_plain),
             Layout::Strided => true,
             Layout::Transposing => turns,
         };
         let pays = |kernel: &Elementwise| match kernel.layout {
             Layout::Vector | Layout::Strided => true,
+            Layout::Single => true,
+            Layout::Columns if task == Task::Combine && can_run(&&Layout::Single) => false,
             Layout::Columns => height(out) * out.dtype.bytes() >= SHORT_COLUMN_BYTES || !has_edges(&job),
             Layout::Transposing => 4 * height(out).min(out.cols) >= kernel.side(),
         };
@@ -78,6 +88,7 @@ impl Planner<'_> {
         let tiling = match kernel.layout {
             Layout::Vector => Some(self.vector_tiling(kernel, &job)),
             Layout::Columns | Layout::Strided => matrix_tiling(kernel, &job),
+            Layout::Single => Some(Tiling { tiles: rounds as u64, ..Tiling::default() }),
             Layout::Transposing => square_tiling(kernel, &job),
         };
         let tiling = tiling.ok_or_else(|| Error::new(ErrorKind::TooLarge, "the output's tiles overflow 64 bits"))?;

@@ -8,6 +8,7 @@ mod matvec;
 mod partial;
 mod pipelined;
 mod reduce;
+mod small;
 mod thin;
 mod triangular;
 mod update;
@@ -97,6 +98,10 @@ impl Planner<'_> {
 
     /// Appends the steps of an op that has no quick return.
     fn simple(&mut self, op: &Op) -> Result<()> {
+        if let Some((kernel, launch)) = self.small(op) {
+            self.push(kernel, launch);
+            return Ok(());
+        }
         match *op {
             Op::Map(map) => self.map(map),
             Op::Rotate(rotate) => self.rotate(rotate),

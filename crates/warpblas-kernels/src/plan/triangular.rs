@@ -7,8 +7,9 @@ use super::gemm::Freedom;
 use super::matvec::per_grid;
 use crate::solve::{Chain, Direct, Panel, Solver};
 
-/// The largest triangle that gets a thread for each right-hand side even if there are few.
-const TINY: usize = 12;
+/// The largest triangle that gets a thread for each right-hand side even if there are few, and even
+/// if there are enough to fill a panel.
+const TINY: [usize; 2] = [12, 4];
 /// The most right-hand sides that chains solve sooner than a recursion into products does.
 const FEW_COLUMNS: usize = 32;
 /// A panel of a product is a multiple of this many columns if it can be, which suits every tile.
@@ -66,7 +67,7 @@ impl Planner<'_> {
             (
                 Solver::Direct(Direct { dtype }),
                 order <= Direct::ORDER && cols <= i32::MAX as usize,
-                order <= TINY || thin_batch,
+                order <= TINY[usize::from(cols >= FEW_COLUMNS)] || thin_batch,
             ),
             (
                 Solver::Chain(chain),

@@ -7,7 +7,7 @@ use crate::parts::{Number, Precision};
 /// A number to divide by. A complex one is turned onto the real axis, as in Smith's method, so
 /// nothing is squared and nothing overflows unless the quotient does.
 #[derive(Clone, Copy)]
-pub(super) struct Divisor<F> {
+pub(crate) struct Divisor<F> {
     /// For a complex divisor: what it, and so each dividend, is multiplied by to make it `real`.
     turn: Option<Number<F>>,
     real: Val<F>,
@@ -16,7 +16,7 @@ pub(super) struct Divisor<F> {
 /// A [`Divisor`] for the chain of dependent steps in a substitution, where a division's latency is
 /// most of the time. It divides in three operations, and says when that was not enough.
 #[derive(Clone, Copy)]
-pub(super) struct QuickDivisor<F> {
+pub(crate) struct QuickDivisor<F> {
     divisor: Divisor<F>,
     /// NaN for a divisor too near the ends of the range.
     reciprocal: Val<F>,

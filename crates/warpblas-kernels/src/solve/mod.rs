@@ -15,6 +15,7 @@ use warpblas_ptx::ir::Kernel;
 
 pub(crate) use chain::Chain;
 pub(crate) use direct::Direct;
+pub(crate) use divisor::{Divisor, QuickDivisor};
 pub(crate) use panel::Panel;
 
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Precision};
@@ -76,14 +77,20 @@ struct SystemArg {
 
 impl From<&Triangular> for SystemArg {
     fn from(system: &Triangular) -> Self {
-        let (mut a, mut b) = (system.a, system.b);
-        if a.structure.triangle() == Some(Triangle::Upper) {
-            let reversed = upside_down(upside_down(a).t()).t();
-            (a, b) = (Operand { structure: a.structure.transposed(), ..reversed }, upside_down(b));
-        }
+        let Triangular { a, b, .. } = with_triangle(*system, Triangle::Lower);
         let runs_down = [a, b].map(|operand| operand.runs_down_columns().into());
         Self { a: a.into(), b: b.into(), alpha: system.alpha.into(), runs_down }
     }
+}
+
+/// The same problem with `a` in the given `triangle`. The other one gets there by reversing its indices.
+pub(crate) fn with_triangle(problem: Triangular, triangle: Triangle) -> Triangular {
+    let Triangular { a, b, .. } = problem;
+    if a.structure.triangle() == Some(triangle) {
+        return problem;
+    }
+    let reversed = upside_down(upside_down(a).t()).t();
+    Triangular { a: Operand { structure: a.structure.transposed(), ..reversed }, b: upside_down(b), ..problem }
 }
 
 /// The same storage with its rows in the opposite order. A curve reads the same from either end.

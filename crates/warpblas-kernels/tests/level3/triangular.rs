@@ -7,7 +7,8 @@ use warpblas_kernels::{Plan, Resources};
 
 use crate::rig::Rig;
 
-const SOLVERS: [&str; 3] = ["solve_direct", "solve_chain", "solve_panel"];
+const SMALL: &str = "small_solve";
+const SOLVERS: [&str; 4] = [SMALL, "solve_direct", "solve_chain", "solve_panel"];
 
 /// A batch of lower triangles of `order` and their right-hand sides, all column-major without gaps.
 struct Batch<T> {
@@ -34,7 +35,16 @@ impl<T: Element> Batch<T> {
     }
 
     fn solved_by(&self, kernel: &str) -> Vec<T> {
-        self.run(Op::Solve, Resources { forced: Some(kernel), ..Resources::default() }).0
+        let (order, rig) = (self.order, Rig::new(Architecture::Sm80));
+        let resources = Resources { forced: Some(kernel), ..Resources::default() };
+        if kernel != SMALL {
+            return self.run_on(&rig, Op::Solve, resources).1;
+        }
+        // It takes no batches.
+        let systems = self.a.chunks(order * order).zip(self.b.chunks(order));
+        let solve =
+            |(a, b): (&[T], &[T])| Self { order, a: a.to_vec(), b: b.to_vec() }.run_on(&rig, Op::Solve, resources);
+        systems.map(solve).flat_map(|(_, x)| x).collect()
     }
 }
 
@@ -65,7 +75,7 @@ fn a_limit_on_scratch_changes_no_bit_of_a_product() {
 
 #[test]
 fn every_solver_gives_the_bits_of_plain_substitution_at_any_scale() {
-    for (order, count, spread) in [(1, 300, 140), (2, 100, 70), (3, 100, 30), (20, 3, 1)] {
+    for (order, count, spread) in [(1, 300, 140), (2, 100, 70), (3, 100, 30), (16, 2, 1), (20, 3, 1)] {
         let batch = Batch { order, a: numbers(3, order * order * count, spread), b: numbers(4, order * count, spread) };
         let mut expected = batch.b.clone();
         for (a, x) in batch.a.chunks(order * order).zip(expected.chunks_mut(order)) {

@@ -6,7 +6,7 @@ use warpblas::{
     Side, Vector, internal,
 };
 
-use crate::rig::{Rig, cpu, integers};
+use crate::rig::{Rig, as_if_large, cpu, integers};
 
 const N: usize = 6;
 
@@ -16,7 +16,7 @@ fn workload(blas: &Handle) -> Result<Vec<f32>> {
     let spread = MatrixRef::from_slice(&data, Layout::strided(N, N, 2, 2 * N as isize))?;
     let (a, mut b) = (Matrix::from_row_major(blas, N, N, &data[..N * N])?, Matrix::zeros(blas, N, N)?);
     blas.upload(spread, b.view_mut().t())?;
-    blas.trmm(Side::Left, 1.0, a.lower(), &mut b)?;
+    as_if_large(blas).trmm(Side::Left, 1.0, a.lower(), &mut b)?;
 
     let mut products = [Matrix::zeros(blas, N, N)?, Matrix::zeros_in(blas, N, N, MemoryKind::Pinned)?];
     let (left, right) = (BatchRef::from_list([a.view(), b.t()])?, BatchRef::repeat(&b, 2));
@@ -25,7 +25,7 @@ fn workload(blas: &Handle) -> Result<Vec<f32>> {
     let (long, mut total) = (Vector::from_slice(blas, &integers(9000, 2))?, DeviceScalar::zero(blas)?);
     let graph = blas.capture(|blas| {
         blas.sum_into(&long, &mut total)?;
-        blas.trmm(Side::Right, &total, a.upper(), &mut b)
+        as_if_large(blas).trmm(Side::Right, &total, a.upper(), &mut b)
     })?;
     blas.replay(&graph)?;
 

@@ -6,7 +6,7 @@ use warpblas::internal::driver::Driver;
 use warpblas::internal::driver::emulated::Operation;
 use warpblas::{Engine, ErrorKind, Handle, Matrix, MemoryKind, Result, Side, Stream, Vector, VectorRef};
 
-use crate::rig::{Rig, cpu, on_both, refused};
+use crate::rig::{Rig, as_if_large, cpu, on_both, refused};
 
 #[test]
 fn what_waits_or_leaves_the_stream_is_refused_and_the_capture_goes_on() -> Result<()> {
@@ -67,7 +67,7 @@ fn a_failure_that_the_caller_ignores_gives_no_half_graph() -> Result<()> {
     let (a, mut b) = (Matrix::<f32>::zeros(&rig.blas, 4, 4)?, Matrix::zeros(&rig.blas, 4, 4)?);
     rig.driver.fail(Operation::Launch, 1, 1);
     let ignoring = |blas: &Handle| {
-        refused(blas.trmm(Side::Left, 1.0, a.lower(), &mut b), ErrorKind::Device);
+        refused(as_if_large(blas).trmm(Side::Left, 1.0, a.lower(), &mut b), ErrorKind::Device);
         Ok(())
     };
     refused(rig.blas.capture(ignoring), ErrorKind::Capture);

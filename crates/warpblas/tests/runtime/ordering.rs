@@ -4,7 +4,7 @@ use std::mem::forget;
 
 use warpblas::{DeviceScalar, ErrorKind, Handle, Matrix, MemoryKind, Result, Side, Vector};
 
-use crate::rig::{Rig, integers, refused};
+use crate::rig::{Rig, as_if_large, integers, refused};
 
 fn for_each_seed(test: impl Fn(Rig) -> Result<()>) -> Result<()> {
     (0..12).map(Rig::new).try_for_each(test)
@@ -17,7 +17,7 @@ fn one_stream_needs_no_event_and_a_second_needs_one_for_each_handover() -> Resul
     let (a, mut b) = (Matrix::from_col_major(blas, 4, 4, &integers(16, 0))?, Matrix::zeros(blas, 4, 4)?);
     let mut work = |blas: &Handle| {
         blas.gemm(1.0, &a, &a, 0.0, &mut b)?;
-        blas.trmm(Side::Left, 1.0, a.lower(), &mut b)?;
+        as_if_large(blas).trmm(Side::Left, 1.0, a.lower(), &mut b)?;
         blas.axpy(1.0, &Matrix::zeros(blas, 4, 4)?, &mut b)
     };
     blas.precompile(&mut work)?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use warpblas::internal::driver::emulated::Operation;
 use warpblas::{BatchMut, BatchRef, ErrorKind, Handle, MathMode, Matrix, Result, Side, Vector};
 
-use crate::rig::{Rig, refused};
+use crate::rig::{Rig, as_if_large, refused};
 
 const KIB: usize = 1024;
 
@@ -115,7 +115,7 @@ fn the_hook_gets_the_size_and_can_make_room() -> Result<()> {
 fn less_workspace_gives_the_same_bits_and_none_changes_nothing() -> Result<()> {
     const N: usize = 40;
     let rig = Rig::new(7);
-    let blas = &rig.blas.with_math_mode(MathMode::Default);
+    let blas = &as_if_large(&rig.blas.with_math_mode(MathMode::Default));
     let inexact: Vec<f32> = (0..N * N).map(|i| (i as f32).sin()).collect();
     let [a, mut roomy, mut tight] = [(); 3].map(|()| Matrix::from_col_major(blas, N, N, &inexact).unwrap());
     blas.trmm(Side::Left, 1.5, a.upper(), &mut roomy)?;

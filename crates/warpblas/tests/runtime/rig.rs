@@ -55,6 +55,11 @@ impl Rig {
     }
 }
 
+/// A handle on which even a small trmm takes workspace and two launches, as a large one does.
+pub fn as_if_large(blas: &Handle) -> Handle {
+    internal::forcing(blas.clone(), "gemm_fma")
+}
+
 pub fn cpu() -> Handle {
     Handle::new(&Device::cpu()).unwrap()
 }

@@ -1,0 +1,87 @@
+//! Products and solves that take a few microseconds, or have one tiny side, each in one launch.
+//!
+//! Their time is that of the launch, of one trip to memory, and of the instructions on a thread's
+//! longest path. So these kernels count in 32 bits, know no batches, and issue all loads before the first use.
+
+mod dots;
+mod near;
+mod problem;
+mod solve;
+mod tile;
+
+use warpblas_core::DType;
+use warpblas_ptx::build::kernel;
+use warpblas_ptx::ir::{Header, Kernel, Target};
+
+pub(crate) use dots::Dots;
+pub(crate) use near::is_near;
+pub(crate) use solve::Lanes;
+pub(crate) use tile::{Share, Tile};
+
+use crate::parts::Precision;
+use crate::variant::Family;
+
+/// Threads in a block.
+pub(crate) const THREADS: u32 = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Method {
+    /// A few threads for each output, straight from global memory.
+    Dots,
+    /// Tiles, through shared memory.
+    Tile(Share),
+    /// Substitution with a lane for each unknown.
+    Solve,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Small {
+    pub method: Method,
+    pub dtype: DType,
+}
+
+impl Family for Small {
+    fn all() -> Vec<Self> {
+        let each = |method| DType::ALL.map(|dtype| Self { method, dtype });
+        let tiles = [Share::One, Share::Four, Share::Sixteen].map(Method::Tile);
+        [Method::Dots, Method::Solve].into_iter().chain(tiles).flat_map(each).filter(|it| it.exists()).collect()
+    }
+
+    fn name(self) -> String {
+        match self.method {
+            Method::Dots => format!("small_dots_{}", self.dtype),
+            Method::Tile(share) => format!("small_tile{}_{}", share.outputs(), self.dtype),
+            Method::Solve => format!("small_solve_{}", self.dtype),
+        }
+    }
+
+    fn build(self) -> Kernel {
+        if self.dtype.real() == DType::F64 { self.build_in::<f64>() } else { self.build_in::<f32>() }
+    }
+}
+
+impl Small {
+    pub fn exists(self) -> bool {
+        match self.method {
+            Method::Dots => true,
+            // In 64 bits the tensor cores are faster.
+            Method::Tile(Share::Sixteen) => matches!(self.dtype, DType::F32 | DType::C32),
+            _ => !self.dtype.is_half(),
+        }
+    }
+
+    fn build_in<F: Precision>(self) -> Kernel {
+        let Self { method, dtype } = self;
+        let resident_blocks = match (method, dtype) {
+            (Method::Tile(Share::Sixteen), _) | (Method::Tile(Share::Four), DType::C32) | (_, DType::C64) => 2,
+            (Method::Tile(Share::Four), _) => 3,
+            _ => 4,
+        };
+        let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS) };
+        match method {
+            Method::Dots => kernel(header, |args| dots::body::<F>(dtype, args)),
+            Method::Tile(share) => kernel(header, |args| tile::body::<F>(share, dtype, args)),
+            Method::Solve => kernel(header, |args| solve::body::<F>(dtype, args)),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! An operand whose elements all lie within 32 bits of its first, in any structure and storage.
+
+use bytemuck::{Pod, Zeroable};
+use warpblas_core::{Batch, DType, Mirror, Operand};
+use warpblas_ptx::build::*;
+
+use crate::parts::{Number, Pack, PackVar, Precision};
+
+/// More than any size or offset, and small enough that two of them add up in an `i32`.
+const FAR: usize = (1 << 30) - 1;
+
+const CONJUGATE: u32 = 1;
+const MIRRORED: u32 = 2;
+const HERMITIAN: u32 = 4;
+const UNIT_DIAGONAL: u32 = 8;
+
+/// Whether a [`NearArg`] can describe the first matrix of `operand`, with each element in one access.
+pub(crate) fn is_near(operand: &Operand) -> bool {
+    let extent = |size: usize, stride: isize, curve: i8| {
+        let step = stride.unsigned_abs().saturating_add(usize::from(curve != 0) * size);
+        (size - 1).saturating_mul(step.max(1))
+    };
+    let down = extent(operand.rows, operand.row_stride, operand.row_curve);
+    let across = extent(operand.cols, operand.col_stride, operand.col_curve);
+    matches!(operand.batch, Batch::Strided(_))
+        && operand.address.is_multiple_of(operand.dtype.bytes() as u64)
+        && down.saturating_add(across) < FAR / operand.dtype.bytes()
+}
+
+/// An index `i` along an axis adds `i (stride + i bend)` bytes to the address.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub(super) struct NearArg {
+    address: u64,
+    strides: [i32; 2],
+    bends: [i32; 2],
+    /// The diagonals below the main one, and above it, that take part.
+    reach: [i32; 2],
+    flags: u32,
+    padding: u32,
+}
+
+impl NearArg {
+    /// The stored elements of `operand`.
+    pub fn stored(operand: Operand) -> Self {
+        let (size, structure) = (operand.dtype.bytes() as i32, operand.structure);
+        let bends = [operand.row_curve, operand.col_curve].map(|curve| i32::from(curve) * size / 2);
+        // The stride of a dimension of one may be anything, and is only ever multiplied by zero.
+        let stride = |elements: isize, bend: i32| (elements as i32).wrapping_mul(size).wrapping_add(bend);
+        let flags = [
+            (operand.conjugate, CONJUGATE),
+            (structure.mirror != Mirror::None, MIRRORED),
+            (structure.mirror == Mirror::Hermitian, HERMITIAN),
+            (structure.unit_diagonal, UNIT_DIAGONAL),
+        ];
+        Self {
+            address: operand.address,
+            strides: [stride(operand.row_stride, bends[0]), stride(operand.col_stride, bends[1])],
+            bends,
+            reach: [structure.below, structure.above].map(|diagonals| diagonals.min(FAR) as i32),
+            flags: flags.into_iter().map(|(set, flag)| u32::from(set) * flag).sum(),
+            padding: 0,
+        }
+    }
+
+    /// Those, and their mirror images. A mirrored matrix is turned so that its lower triangle is the stored one.
+    pub fn whole(operand: Operand) -> Self {
+        let lower = match operand.structure.mirror {
+            Mirror::None => return Self::stored(operand),
+            _ if operand.structure.above == 0 => operand,
+            Mirror::Symmetric => operand.t(),
+            Mirror::Hermitian => operand.t().conj(),
+        };
+        let stored = Self::stored(lower);
+        Self { reach: [stored.reach[0]; 2], ..stored }
+    }
+}
+
+/// A [`NearArg`] in a kernel. The driver drops whatever is not used.
+#[derive(Clone, Copy)]
+pub(super) struct Near {
+    dtype: DType,
+    origin: Global,
+    strides: [Val<i32>; 2],
+    bends: [Val<i32>; 2],
+    pub below: Val<i32>,
+    pub above: Val<i32>,
+    conjugate: Val<bool>,
+    mirrored: Val<bool>,
+    pub hermitian: Val<bool>,
+    pub unit_diagonal: Val<bool>,
+}
+
+/// An element on its way from memory. Nothing waits for it until its value is asked for.
+pub(super) struct Fetched {
+    bits: Pack,
+    conjugate: Val<bool>,
+    /// Whether it is a one that is not stored.
+    one: Val<bool>,
+    /// Whether its imaginary part is an implied zero.
+    pub real: Val<bool>,
+}
+
+impl Fetched {
+    pub fn value<F: Precision>(&self) -> Number<F> {
+        let number = self.bits.clone().conj_if(self.conjugate).numbers::<F>()[0].real_if(self.real);
+        Number { re: self.one.select(val(F::from(1.0)), number.re), ..number }
+    }
+}
+
+impl Near {
+    pub fn new(arg: Param<NearArg>, dtype: DType) -> Self {
+        let flags = arg.get(|arg| &arg.flags);
+        let flag = |flag: u32| (flags & flag).ne(0);
+        let if_complex = |which: u32| if dtype.is_complex() { flag(which) } else { val(false) };
+        Self {
+            dtype,
+            origin: Global::at(arg.get(|arg| &arg.address)),
+            strides: [0, 1].map(|axis| arg.get(|arg| &arg.strides[axis])),
+            bends: [0, 1].map(|axis| arg.get(|arg| &arg.bends[axis])),
+            below: arg.get(|arg| &arg.reach[0]),
+            above: arg.get(|arg| &arg.reach[1]),
+            conjugate: if_complex(CONJUGATE),
+            mirrored: flag(MIRRORED),
+            hermitian: if_complex(HERMITIAN),
+            unit_diagonal: flag(UNIT_DIAGONAL),
+        }
+    }
+
+    /// The address of an element of a matrix that is not packed.
+    pub fn at(&self, [row, col]: [Val<i32>; 2]) -> Global {
+        self.origin.offset((row * self.strides[0] + col * self.strides[1]).cast::<i64>())
+    }
+
+    /// The address of an element in any storage.
+    pub fn at_packed(&self, place: [Val<i32>; 2]) -> Global {
+        let [down, across] = [0, 1].map(|axis| place[axis] * (place[axis] * self.bends[axis] + self.strides[axis]));
+        self.origin.offset((down + across).cast::<i64>())
+    }
+
+    pub fn in_band(&self, [row, col]: [Val<i32>; 2]) -> Val<bool> {
+        (row - col).le(self.below) & (col - row).le(self.above)
+    }
+
+    /// What is stored at `at`, or zero where it is not `wanted`.
+    #[track_caller]
+    pub fn fetch(&self, wanted: Val<bool>, at: Global) -> Fetched {
+        let bits = PackVar::new(&Pack::zeros(self.dtype, 1));
+        when(wanted, || bits.set(&Pack::load(self.dtype, 1, at, self.dtype.bytes())));
+        Fetched { bits: bits.get(), conjugate: self.conjugate, one: val(false), real: val(false) }
+    }
+
+    /// An element [in the band](Self::in_band) of a [whole](NearArg::whole) matrix, or zero where it is not `wanted`.
+    #[track_caller]
+    pub fn fetch_structured(&self, wanted: Val<bool>, [row, col]: [Val<i32>; 2]) -> Fetched {
+        let (reflected, diagonal) = (self.mirrored & col.gt(row), row.eq(col));
+        let at = self.at_packed([reflected.select(col, row), reflected.select(row, col)]);
+        let one = wanted & diagonal & self.unit_diagonal;
+        Fetched {
+            conjugate: self.conjugate ^ (self.hermitian & reflected),
+            one,
+            real: diagonal & (self.hermitian | self.unit_diagonal),
+            ..self.fetch(wanted & !one, at)
+        }
+    }
+
+    #[track_caller]
+    pub fn store<F: Precision>(&self, wanted: Val<bool>, at: Global, value: Number<F>) {
+        let bits = Pack::rounded(self.dtype, &[value]);
+        when(wanted, || bits.store(at, self.dtype.bytes()));
+    }
+}
