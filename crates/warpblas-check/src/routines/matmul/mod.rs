@@ -9,7 +9,7 @@ use warpblas::{Activation, MathMode};
 use warpblas_core::DType;
 
 use self::kinds::Kind;
-use self::problem::{Addend, Options, Problem};
+use self::problem::{Addend, Options, Problem, Scales};
 use super::{for_large, volume};
 use crate::dice::{Dice, Style, sweep};
 use crate::operand::{At, Habit, Spacing, Values, power_of_two};
@@ -36,6 +36,9 @@ pub fn cases() -> Vec<Case> {
             let is_emulated = is_typical || (b == DType::E5M2 && c == DType::F16);
             let case = case("/hopper", 1, hopper).needs(Need::Hopper);
             cases.push(if is_emulated { case } else { case.needs(Need::RealGpu) });
+        }
+        if a.bytes() == 1 || a == DType::F32 {
+            cases.push(case("/direct", 1, direct).needs(Need::Hopper));
         }
         if is_typical {
             cases.push(case("/invariant", 2, invariance::parts_of_a_product));
@@ -112,6 +115,21 @@ fn hopper(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure>
         return Ok(());
     }
     problem.fill(problem.draw_values(dice), dice);
+    problem.run(context, dice)
+}
+
+/// An aligned output that is only written, with scales for whole matrices at most.
+fn direct(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+    let habits = [true, false, dice.one_in(2)].map(Habit::aligned);
+    let scales = [(); 2].map(|()| (kind.types[0].is_fp8() && !dice.one_in(3)).then_some(Scales::PerTensor));
+    let mut sizes = if context.emulator.is_some() { [264, 264, 48] } else { [3080, 3336, 272] };
+    sizes[usize::from(!habits[2].by_rows)] -= dice.below(8);
+    dice.style = Style::Aligned;
+    let batch = (context.emulator.is_some() && dice.one_in(4)).then_some(2);
+    let mut problem = Problem::new(kind, Options { scales, ..Options::default() }, sizes, batch, Some(habits), dice);
+    (problem.trial.math, problem.trial.every_plan_with) = (MathMode::Fast, Some("direct"));
+    problem.fix("alpha", dice.pick(&[1.0, -3.0]), dice);
+    problem.fill([Values::ORDINARY; 3], dice);
     problem.run(context, dice)
 }
 

@@ -12,6 +12,9 @@ use super::schedule::{Place, Schedule};
 use super::survey::Survey;
 use super::{Args, Details, Epilogue, Hopper, Major, Method};
 
+/// The steps in a turn of the widest FP8 loop.
+const FP8_UNROLL: u32 = 4;
+
 /// What every thread of a block knows.
 pub(super) struct Block<'a> {
     pub kernel: Hopper,
@@ -149,7 +152,7 @@ impl Block<'_> {
             writer.flush();
             wgmma_wait(0);
             when(steps.ne(0), || ring.release(previous.get()));
-            writer.take(&sums, &mut cursor, own, bias);
+            writer.take(&|index| sums.get(index), &mut cursor, own, bias);
         });
         writer.finish();
     }
@@ -170,21 +173,16 @@ impl Block<'_> {
     fn consume_fp8(&self, warp: Warp, types: [DType; 2]) {
         let (cols, mut cursor) = (self.kernel.tile.cols, self.ring.cursor());
         // There are no registers for two whole sets of the widest tile's sums.
-        let width = cols.min(128);
+        let (width, writer) = (cols.min(128), self.output.writer::<bf16>(warp));
         self.schedule.for_each_tile(|place| {
             let (totals, step_sums) = (new_totals(cols), Accumulator::new(width));
             step_sums.clear();
-            for_range(0, place.steps, 1, |_| {
+            let mut step = || {
                 let stage = cursor.next_filled();
                 for (first, totals) in (0..cols).step_by(width as usize).zip(totals.chunks(width as usize / 2)) {
+                    let tiles = [stage.data, stage.data.offset(first * LINE_BYTES)];
                     wgmma_fence();
-                    self.multiply(
-                        &step_sums,
-                        warp,
-                        types,
-                        [stage.data, stage.data.offset(first * LINE_BYTES)],
-                        val(false),
-                    );
+                    self.multiply(&step_sums, warp, types, tiles, val(false));
                     wgmma_commit();
                     wgmma_wait(0);
                     if first + width == cols {
@@ -192,13 +190,16 @@ impl Block<'_> {
                     }
                     add_to_totals(totals, &step_sums);
                 }
-            });
-            self.output.scatter(
-                &|index| totals[index as usize].get(),
-                warp.buffer,
-                place.below(warp.index * WARP_ROWS),
-            );
+            };
+            // The tensor cores wait for whatever a turn of the loop does between two steps.
+            let unrolled = if cols > width { place.steps / FP8_UNROLL * FP8_UNROLL } else { val(0) };
+            if cols > width {
+                for_range(0, unrolled, FP8_UNROLL, |_| (0..FP8_UNROLL).for_each(|_| step()));
+            }
+            for_range(unrolled, place.steps, 1, |_| step());
+            writer.take(&|index| totals[index as usize].get(), &mut cursor, place.below(warp.index * WARP_ROWS), None);
         });
+        writer.finish();
     }
 }
 

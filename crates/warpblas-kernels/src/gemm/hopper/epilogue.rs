@@ -3,7 +3,7 @@
 
 use std::marker::PhantomData;
 
-use warpblas_core::{Activation, Batch, Coefficient, Matmul, Operand, Product};
+use warpblas_core::{Activation, Batch, Broadcast, Coefficient, Matmul, Operand, Product};
 use warpblas_ptx::build::*;
 
 use super::body::Warp;
@@ -28,22 +28,31 @@ pub(crate) enum Epilogue {
     Update,
     /// As `Store`, after a bias and an activation.
     Fused,
+    /// TMA writes a c whose type is not the inputs', or has 32 bits, and which is not read.
+    Direct,
     /// Threads read and write c themselves: any type, strides and alignment, a triangle, groups, and all that is fused.
     Scatter,
 }
 
 impl Epilogue {
-    pub const ALL: [Self; 4] = [Self::Store, Self::Update, Self::Fused, Self::Scatter];
+    pub const ALL: [Self; 5] = [Self::Store, Self::Update, Self::Fused, Self::Direct, Self::Scatter];
 
     pub(super) fn name(self) -> &'static str {
-        ["store", "update", "fused", "scatter"][self as usize]
+        ["store", "update", "fused", "direct", "scatter"][self as usize]
     }
 
     /// The fastest that can write the output of `matmul`.
     pub fn of(matmul: &Matmul) -> Self {
         let Product { a, c, count, beta, .. } = &matmul.product;
         // TMA stores whole 16-byte chunks, so a row that ends inside one would lose its padding.
-        match c.dtype == a.dtype && has_aligned_rows(c, *count) && c.cols.is_multiple_of(8) {
+        let takes_boxes = has_aligned_rows(c, *count) && (c.cols * c.dtype.bytes()).is_multiple_of(16);
+        if !a.dtype.is_half() {
+            let is_uniform = |scale: &Broadcast| a.dtype.is_fp8() && (scale.row_stride, scale.col_stride) == (0, 0);
+            let is_linear = matmul.bias.is_none() && matmul.activation == Activation::None;
+            let only_scales = is_linear && *beta == Coefficient::ZERO && matmul.scales.iter().flatten().all(is_uniform);
+            return if takes_boxes && only_scales { Self::Direct } else { Self::Scatter };
+        }
+        match c.dtype == a.dtype && takes_boxes {
             true if fuses(matmul) => match *beta == Coefficient::ZERO && matmul.scales == [None; 2] {
                 true => Self::Fused,
                 false => Self::Scatter,
@@ -54,13 +63,18 @@ impl Epilogue {
         }
     }
 
+    /// Whether a finished tile waits in registers, and is stored during the next.
+    fn holds_tile(self) -> bool {
+        matches!(self, Self::Store | Self::Update | Self::Fused)
+    }
+
     pub(super) fn has_details(self) -> bool {
-        matches!(self, Self::Fused | Self::Scatter)
+        matches!(self, Self::Fused | Self::Direct | Self::Scatter)
     }
 
     /// The rows in the box of each of its maps of c: the one that stores, then the one that loads.
     pub(super) fn box_rows(self, tile: Tile) -> impl Iterator<Item = u32> {
-        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 1, 0][self as usize])
+        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 1, 1, 0][self as usize])
     }
 }
 
@@ -79,7 +93,7 @@ fn steps_like(addend: &Operand, c: &Operand) -> bool {
 pub(super) struct Output<'a> {
     pub kernel: Hopper,
     details: Option<Param<Details>>,
-    maps: &'a [Tensor],
+    pub maps: &'a [Tensor],
     /// With integer sums, the bits of integers.
     pub alpha: Number<f32>,
     pub beta: Number<f32>,
@@ -144,11 +158,13 @@ impl<'a> Output<'a> {
 
     /// A consumer warp's part.
     pub fn writer<H: Half>(self, Warp { index, buffer }: Warp) -> Writer<'a, H> {
-        let held = if self.kernel.epilogue == Epilogue::Scatter { 0 } else { self.kernel.tile.cols / 4 };
+        let held = if self.kernel.epilogue.holds_tile() { self.kernel.tile.cols / 4 } else { 0 };
+        let factor = (self.kernel.epilogue == Epilogue::Direct).then(|| self.direct_factor());
         Writer {
             output: self,
             first_row: index * WARP_ROWS,
             buffer,
+            factor,
             pairs: (0..held).map(|_| Var::new(0)).collect(),
             corner: [(); 3].map(|()| Var::new(0)),
             next_round: Var::new(self.rounds()),
@@ -162,6 +178,8 @@ pub(super) struct Writer<'a, H> {
     output: Output<'a>,
     first_row: Val<u32>,
     buffer: Shared,
+    /// That of the direct epilogue.
+    factor: Option<Val<f32>>,
     /// Sums `2 i` and `2 i + 1` of the tile that is held.
     pairs: Vec<Var<u32>>,
     corner: [Var<u32>; 3],
@@ -172,12 +190,14 @@ pub(super) struct Writer<'a, H> {
 
 impl<H: Half> Writer<'_, H> {
     /// Takes over the sums of the warp's rows at `place`, which are then free. The tile before must have been flushed.
-    pub fn take(&self, sums: &Accumulator, cursor: &mut Cursor, place: Place, bias: Option<Bias>) {
+    pub fn take(&self, sum: &dyn Fn(u32) -> Val<f32>, cursor: &mut Cursor, place: Place, bias: Option<Bias>) {
         let output = &self.output;
-        if output.kernel.epilogue == Epilogue::Scatter {
-            return output.scatter(&|index| sums.get(index), self.buffer, place);
+        if let Some(factor) = self.factor {
+            return output.store_directly(sum, factor, self.buffer, place);
+        } else if output.kernel.epilogue == Epilogue::Scatter {
+            return output.scatter(sum, self.buffer, place);
         }
-        let scaled = |pair: u32| [0, 1].map(|half| sums.get(2 * pair + half) * output.alpha.re);
+        let scaled = |pair: u32| [0, 1].map(|half| sum(2 * pair + half) * output.alpha.re);
         let hold =
             |pair: u32, [low, high]: [Val<f32>; 2]| self.pairs[pair as usize].set(Val::round_pair::<H>(low, high));
         let add_old = || {
@@ -227,7 +247,7 @@ impl<H: Half> Writer<'_, H> {
     /// Stores all that is held, and keeps the buffer alive until it has been read.
     pub fn finish(&self) {
         self.flush();
-        when(val(!self.pairs.is_empty()), || when(elect_one(), || wait_tensor_store_reads(0)));
+        when(val(!self.output.maps.is_empty()), || when(elect_one(), || wait_tensor_store_reads(0)));
     }
 
     fn holds_any(&self) -> Val<bool> {

@@ -7,6 +7,7 @@
 //! wgmma leaves neighbours along a row in one thread, so this kernel likes a c that runs along its rows.
 
 mod body;
+mod direct;
 mod epilogue;
 mod fused;
 mod input;
@@ -155,7 +156,8 @@ impl Hopper {
     /// With the `fastest` epilogue that could write c, or the next best that is built for the tile.
     pub fn new(method: Method, tile: Tile, majors: [Major; 2], fastest: Epilogue) -> Self {
         let epilogue = match (fastest, tile) {
-            _ if !method.is_half() => Epilogue::Scatter,
+            (Epilogue::Direct, Tile::LARGE) if !method.is_half() => fastest,
+            _ if !method.is_half() || fastest == Epilogue::Direct => Epilogue::Scatter,
             (_, Tile::LARGE) => fastest,
             (Epilogue::Fused, _) | (_, Tile::ABREAST) => Epilogue::Scatter,
             (Epilogue::Update, Tile::SMALL) => Epilogue::Scatter,

@@ -207,7 +207,7 @@ impl Output<'_> {
         });
     }
 
-    fn for_c_type(&self, body: &dyn Fn(DType)) {
+    pub fn for_c_type(&self, body: &dyn Fn(DType)) {
         match self.kernel.method.outputs() {
             &[only] => body(only),
             several => {
@@ -217,7 +217,7 @@ impl Output<'_> {
         }
     }
 
-    fn times(&self, coefficient: Number<f32>, x: Number<f32>) -> Number<f32> {
+    pub fn times(&self, coefficient: Number<f32>, x: Number<f32>) -> Number<f32> {
         match self.kernel.method.scalar() {
             DType::I32 => x.map(|x| (x.bitcast::<i32>() * coefficient.re.bitcast::<i32>()).bitcast()),
             _ => coefficient.scale(x),

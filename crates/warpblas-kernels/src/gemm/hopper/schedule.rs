@@ -12,35 +12,10 @@ use warpblas_core::{DType, Mirror, Operand, Triangle};
 use warpblas_ptx::build::*;
 
 use super::{Epilogue, Hopper, Job, Method, Tile};
-use crate::parts::{Matrix, MatrixArg};
+use crate::parts::{Matrix, MatrixArg, Radix};
 
 /// Units down a band.
 const BAND: u32 = 8;
-
-/// A divisor with its reciprocal, since a division would delay the first load of a small product.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Divisor {
-    value: u32,
-    multiplier: u32,
-    shift: u32,
-}
-
-impl Divisor {
-    /// Exact for dividends under 2^31.
-    fn new(value: u32) -> Self {
-        let shift = 31 + value.next_power_of_two().ilog2();
-        let multiplier = if value.is_power_of_two() { 1 << 31 } else { (1u64 << shift).div_ceil(value.into()) as u32 };
-        Self { value, multiplier, shift }
-    }
-
-    /// The quotient and the rest.
-    fn divide(arg: Param<Self>, dividend: Val<u32>) -> (Val<u32>, Val<u32>) {
-        let product = dividend.cast::<u64>() * arg.get(|arg| &arg.multiplier).cast::<u64>();
-        let quotient = (product >> arg.get(|arg| &arg.shift)).cast::<u32>();
-        (quotient, dividend - quotient * arg.get(|arg| &arg.value))
-    }
-}
 
 /// The units of one matrix.
 #[derive(Clone, Copy)]
@@ -80,12 +55,12 @@ pub(super) struct ScheduleArg {
     groups: [u32; 2],
     /// With groups, no more than this.
     pub units: u32,
-    per_matrix: Divisor,
-    per_band: Divisor,
+    per_matrix: Radix,
+    per_band: Radix,
     /// The units down the last band, if it is short.
-    last_band: Divisor,
+    last_band: Radix,
     /// Those of k.
-    parts: Divisor,
+    parts: Radix,
     down: u32,
     across: u32,
     /// Zero, or the units down the triangle that is folded.
@@ -123,10 +98,10 @@ impl ScheduleArg {
             } else {
                 grid.units() * count * parts
             },
-            per_matrix: Divisor::new(grid.units()),
-            per_band: Divisor::new(grid.across * BAND),
-            last_band: Divisor::new((grid.down % BAND).max(1)),
-            parts: Divisor::new(parts),
+            per_matrix: Radix::new(grid.units()),
+            per_band: Radix::new(grid.across * BAND),
+            last_band: Radix::new((grid.down % BAND).max(1)),
+            parts: Radix::new(parts),
             down: grid.down,
             across: grid.across,
             folded: grid.fold.map_or(0, |(_, down)| down),
@@ -233,9 +208,9 @@ impl Schedule {
     }
 
     fn find_in_batch(&self, unit: Val<u32>, sheet: &Sheet, at: [Var<u32>; 2]) {
-        let (matrix, unit) = Divisor::divide(self.arg.part(|arg| &arg.per_matrix), unit);
+        let (matrix, unit) = Radix::divide(self.arg.part(|arg| &arg.per_matrix), unit);
         sheet.index.set(matrix);
-        let short = |unit| Divisor::divide(self.arg.part(|arg| &arg.last_band), unit);
+        let short = |unit| Radix::divide(self.arg.part(|arg| &arg.last_band), unit);
         self.find_in_bands(unit, self.arg.get(|arg| &arg.down), short, at);
     }
 
@@ -266,7 +241,7 @@ impl Schedule {
         short: impl FnOnce(Val<u32>) -> (Val<u32>, Val<u32>),
         [row, col]: [Var<u32>; 2],
     ) {
-        let (band, unit) = Divisor::divide(self.arg.part(|arg| &arg.per_band), unit);
+        let (band, unit) = Radix::divide(self.arg.part(|arg| &arg.per_band), unit);
         let (is_full, (short_col, short_row)) = (band.lt(down / BAND), short(unit));
         let along = is_full.select(unit / BAND, short_col);
         row.set(band * BAND + is_full.select(unit % BAND, short_row));
@@ -303,7 +278,7 @@ impl Schedule {
         if epilogue != Epilogue::Scatter {
             return place;
         }
-        let (batch, part) = Divisor::divide(self.arg.part(|arg| &arg.parts), place.c_batch);
+        let (batch, part) = Radix::divide(self.arg.part(|arg| &arg.parts), place.c_batch);
         let part_steps = self.arg.get(|arg| &arg.part_steps);
         let first_step = part * part_steps;
         Place { batch, first_step, steps: (place.steps - first_step).min(part_steps), ..place }

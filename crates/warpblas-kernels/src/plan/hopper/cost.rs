@@ -113,7 +113,7 @@ fn nanoseconds(
     // TMA stores a tile while the next is being summed.
     let (each, last) =
         if epilogue == Epilogue::Scatter { (200.0 + 0.1 * area, 0.0) } else { (0.02 * area, 0.06 * area) };
-    let each = if epilogue == Epilogue::Fused { 0.07 * area } else { each };
+    let each = if matches!(epilogue, Epilogue::Fused | Epilogue::Direct) { 0.07 * area } else { each };
     let summing = rounds as f32 * (steps.div_ceil(parts as u32) as f32 * step + each) + last;
 
     let bytes = ((m + n) * (steps * 128) as f32 * pieces + m * n * product.c.dtype.bytes() as f32) * count;

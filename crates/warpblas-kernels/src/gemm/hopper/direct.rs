@@ -1,0 +1,65 @@
+//! The epilogue for sums that leave no registers to hold a finished tile: TMA stores it at once, a box at a time.
+
+use half::{bf16, f16};
+use warpblas_core::DType;
+use warpblas_ptx::build::*;
+
+use super::epilogue::{Output, WARP_ROWS};
+use super::input::{LINE_BYTES, swizzled};
+use super::schedule::Place;
+use crate::parts::Number;
+use crate::parts::fusion::Broadcasted;
+
+impl Output<'_> {
+    /// Alpha times the scales, each of which has one value for all of c. The order is that of the other epilogues.
+    pub fn direct_factor(&self) -> Val<f32> {
+        if !self.kernel.method.is_fp8() {
+            return self.alpha.re;
+        }
+        let product = Var::<f32>::new(1.0);
+        for side in 0..2 {
+            let scale = Broadcasted::new(self.details().part(|details| &details.fusion.scales[side]));
+            when(self.has_product & scale.is_present, || product.set(product.get() * scale.origin.load::<f32>()));
+        }
+        self.alpha.re * product.get()
+    }
+
+    /// Stores the 16 rows at `place`, of which this thread has sum number `i` as `sum(i)`. The warp fills one half of
+    /// its buffer while TMA reads the other.
+    pub fn store_directly(&self, sum: &dyn Fn(u32) -> Val<f32>, factor: Val<f32>, buffer: Shared, place: Place) {
+        let (lane, real) = (lane_index(), |re| Number { re, im: None });
+        let pair = |pair: u32| [0, 1].map(|half| self.times(real(factor), real(sum(2 * pair + half))).re);
+        self.for_c_type(&|dtype| {
+            let width = LINE_BYTES / dtype.bytes() as u32;
+            let boxes = self.kernel.tile.cols / width;
+            for number in 0..boxes {
+                let (at, first) = (buffer.offset(number % 2 * WARP_ROWS * LINE_BYTES), number * width / 4);
+                when(elect_one(), || wait_tensor_store_reads(u32::from(number > 0 || boxes % 2 == 0)));
+                sync_warp();
+                match dtype {
+                    DType::F16 => fill_with_halves::<f16>(at, &|index| pair(first + index)),
+                    DType::BF16 => fill_with_halves::<bf16>(at, &|index| pair(first + index)),
+                    _ => (0..width / 4).for_each(|index| {
+                        let piece = swizzled(lane / 4 + index % 2 * 8, (lane & 3) / 2 + index / 2 * 2);
+                        at.offset(piece + (lane & 1) * 8).store_vector(&pair(first + index));
+                    }),
+                }
+                fence_async_proxy();
+                sync_warp();
+                when(elect_one(), || {
+                    self.maps[0].store([place.c_col + number * width, place.c_row, place.batch], at);
+                    commit_tensor_stores();
+                });
+            }
+        });
+    }
+}
+
+fn fill_with_halves<H: Half>(at: Shared, pair: &dyn Fn(u32) -> [Val<f32>; 2]) {
+    let lane = lane_index();
+    for square in 0..4 {
+        let words =
+            [0, 1, 2, 3].map(|index| pair(4 * square + index)).map(|[low, high]| Val::round_pair::<H>(low, high));
+        store_matrices(at.offset(swizzled(lane & 15, lane / 16 + 2 * square)), words);
+    }
+}
