@@ -7,6 +7,7 @@ use crate::gemm::general::General;
 use crate::gemm::hopper::{Hopper, Repack, Surveyor, Turn};
 use crate::gemm::partial::PartialSums;
 use crate::gemm::pipelined::Pipelined;
+use crate::gemm::ragged::Ragged;
 use crate::gemm::thin::Thin;
 use crate::gemm::tiled::Tiled;
 use crate::givens::RotationSetup;
@@ -33,6 +34,7 @@ pub const FORCEABLE: &[&str] = &[
     "hopper_64x64",
     "survey",
     "sum_parts",
+    "ragged",
     "thin_4x4",
     "thin_8x4",
     "solve_chain",
@@ -115,6 +117,7 @@ families! {
     PartialSums,
     General,
     Thin,
+    Ragged,
     Matvec,
     Solver,
     Small,

@@ -5,5 +5,6 @@ pub(crate) mod hopper;
 pub(crate) mod marks;
 pub(crate) mod partial;
 pub(crate) mod pipelined;
+pub(crate) mod ragged;
 pub(crate) mod thin;
 pub(crate) mod tiled;

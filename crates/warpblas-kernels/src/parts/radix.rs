@@ -25,6 +25,16 @@ impl Radix {
         let quotient = (product >> radix.get(|radix| &radix.shift)).cast::<u32>();
         (quotient, index - quotient * radix.get(|radix| &radix.value))
     }
+
+    /// What is left of `index`, and its digits from the lowest on.
+    pub fn digits<const N: usize>(radices: Param<[Self; N]>, mut index: Val<u32>) -> (Val<u32>, [Val<u32>; N]) {
+        let digits = std::array::from_fn(|place| {
+            let digit;
+            (index, digit) = Self::divide(radices.part(|radices| &radices[place]), index);
+            digit
+        });
+        (index, digits)
+    }
 }
 
 #[cfg(test)]

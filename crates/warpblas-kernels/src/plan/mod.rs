@@ -7,6 +7,7 @@ mod matmul;
 mod matvec;
 mod partial;
 mod pipelined;
+mod ragged;
 mod reduce;
 mod small;
 mod thin;
@@ -128,7 +129,11 @@ impl Planner<'_> {
             None if [product.a, product.b, product.c].iter().any(Operand::is_packed) => {
                 Err(Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices"))
             }
-            None => self.thin(&product).or_else(|| self.on_tensor_cores(product)).unwrap_or_else(|| self.gemm(product)),
+            None => self
+                .ragged(&product)
+                .or_else(|| self.thin(&product))
+                .or_else(|| self.on_tensor_cores(product))
+                .unwrap_or_else(|| self.gemm(product)),
         }
     }
 

@@ -1,21 +1,24 @@
 //! Which products the thin kernel gets, and how it shares them out.
 
-use warpblas_core::{Batch, Coefficient, DType, MathMode, Operand, Product, Result};
+use warpblas_core::{Coefficient, DType, MathMode, Product, Result};
 use warpblas_ptx::ir::Target;
 
 use super::Planner;
+use crate::gemm::hopper::Feed;
 use crate::gemm::thin::{THREADS, Thin, Tiling};
 
 /// The longest side of a product that one block can take whole.
 const SMALL: usize = 64;
 /// The multiply-adds that a multiprocessor does in about the time of a launch.
 const BRIEF_WORK: usize = 1 << 17;
-/// The 16-bit elements that stay in the L2 cache along with a copy of them.
-const CACHED_HALVES: usize = 1 << 23;
+/// So much is likely to be in the L2 cache.
+const CACHED_BYTES: usize = 16 << 20;
 /// The depths of a chunk, which are whole lines of the cache where they can be.
 const DEPTHS: [u32; 12] = [512, 384, 256, 192, 128, 96, 64, 48, 32, 24, 16, 8];
 /// A warp's worth of threads to a sum is enough to keep up with the memory.
 const MOST_SLICES: u32 = 32;
+/// A sum of this length takes longer than a second launch.
+const SHALLOWEST_TO_SPREAD: usize = 640;
 /// With fewer chunks to a block, a second launch costs more than cutting k saves.
 const FEWEST_CHUNKS_TO_CUT: usize = 5;
 
@@ -56,28 +59,28 @@ impl Planner<'_> {
     fn is_thin(&self, product: &Product) -> bool {
         let (dtype, k, multiprocessors) = (product.c.dtype, product.a.cols, self.gpu.multiprocessors as usize);
         let [short, long] = [product.c.rows.min(product.c.cols), product.c.rows.max(product.c.cols)];
-        // The tiled kernel starts sooner, which decides if it needs few steps and one wave.
-        let tiles = short.div_ceil(32).saturating_mul(long.div_ceil(32)).saturating_mul(product.count);
-        if k <= 24 && tiles <= 4 * multiprocessors {
-            return false;
-        }
+        let has_mma = self.allows_tensor_cores(product.math);
         if dtype.is_half() && product.math != MathMode::Pedantic {
             // Tensor cores keep up with 16-bit inputs better, if they can have them in whole chunks and fill a tile.
-            return match has_aligned_lines(&product.a) && has_aligned_lines(&product.b) {
-                true => long <= 24 && (product.count >= multiprocessors || !self.allows_tensor_cores(product.math)),
-                false if long <= 32 || (long <= SMALL && self.is_brief(product)) => true,
-                false if k <= 16 => short <= 32,
-                // A long sum repays repacking for wgmma, unless that is a second and third pass over a large matrix.
-                false if k >= 512 && product.count == 1 && self.allows_tensor_cores(product.math) => {
-                    let large = if product.c.rows >= product.c.cols { &product.a } else { &product.b };
-                    short <= 16 && !has_aligned_lines(large) && long.saturating_mul(k) > CACHED_HALVES
-                }
-                false => short <= 16,
-            };
+            let is_direct = [product.a, product.b].map(|input| Feed::direct(input, product.count).is_some());
+            if is_direct != [true; 2] {
+                let is_large_direct = is_direct[usize::from(product.c.rows < product.c.cols)];
+                return long <= 32 || (short <= 32 && k <= 16) || (short <= 16 && !is_large_direct);
+            }
+            let has_short_lines = if product.c.runs_down_columns() { product.c.rows } else { product.c.cols } <= 8;
+            return (long <= 24 && (product.count >= multiprocessors || !has_mma))
+                || (has_short_lines && k <= 128 && long.saturating_mul(product.count) >= 512 * multiprocessors);
         }
-        // The `f64` tensor cores fill a tile from about 16 columns on.
-        let has_mma = dtype == DType::F64 && self.allows_tensor_cores(product.math);
-        let (few, small) = if dtype == DType::C64 { (16, SMALL / 2) } else { (if has_mma { 16 } else { 32 }, SMALL) };
+        if dtype.real() == DType::F64 && has_mma {
+            // The tensor cores start sooner, and fill a tile from about 16 columns on.
+            let (small, elements) = (SMALL * 8 / dtype.bytes(), long.saturating_mul(k).saturating_mul(product.count));
+            let is_bound_by_memory = elements >= CACHED_BYTES / dtype.bytes() / 2;
+            return (long <= small && product.count > 1)
+                || (short <= 8 && (is_bound_by_memory || k <= 64))
+                || (short * dtype.bytes() <= 128 && is_bound_by_memory)
+                || (k <= 16 && long.saturating_mul(short).saturating_mul(product.count) > 1 << 21);
+        }
+        let (few, small) = if dtype == DType::C64 { (16, SMALL / 2) } else { (32, SMALL) };
         short <= few || k <= 16 || long <= small || short.max(k) <= small || self.is_brief(product)
     }
 
@@ -95,7 +98,11 @@ impl Planner<'_> {
         let gains = dtype == DType::F32 || (m.min(n).min(k) > 8 && m.max(n).max(k) > 32);
         let wastes_little = m.next_multiple_of(8) <= m.next_multiple_of(4) + m / 8;
         let tall = Thin { dtype, rows: 8 };
-        if tall.exists() && gains && wastes_little && !self.is_brief(product) { tall } else { Thin { dtype, rows: 4 } }
+        if tall.exists() && gains && wastes_little && !self.is_brief(product) && (k > 16 || m.min(n) <= 32) {
+            tall
+        } else {
+            Thin { dtype, rows: 4 }
+        }
     }
 
     fn thin_tiling(&self, kernel: Thin, product: &Product) -> Tiling {
@@ -103,7 +110,12 @@ impl Planner<'_> {
         let tile = self.spread(product, largest_tile(kernel, product));
         let whole_k = (k <= 2 * DEPTHS[0] as usize).then_some(k as u32);
         let mut depths = whole_k.into_iter().chain(DEPTHS.into_iter().filter(|&depth| (depth as usize) < k));
-        let depth = depths.find(|&depth| kernel.room(product, tile, depth) > 0).expect("the least depth fits any tile");
+        // Where few blocks have long sums, what counts is how long each takes: they get one short chunk each.
+        let tiles = Tiling { tile, members: 1, depth: 0, slices: 1, parts: 1 }.blocks(product);
+        let spare = if k >= SHALLOWEST_TO_SPREAD && tiles <= multiprocessors { 2 * multiprocessors / tiles } else { 1 };
+        let deepest = k.div_ceil(spare).max(SMALL) as u64;
+        let fits = |&depth: &u32| u64::from(depth) <= deepest && kernel.room(product, tile, depth) > 0;
+        let depth = depths.find(fits).expect("the least depth fits any tile");
 
         let teams = THREADS / (tile[0] * tile[1] / kernel.share().iter().product::<u32>());
         let members = product.count.div_ceil(2 * multiprocessors).min(teams as usize) as u32;
@@ -112,6 +124,9 @@ impl Planner<'_> {
         let whole = Tiling { tile, members, depth, slices, parts: 1 };
 
         let (blocks, chunks) = (whole.blocks(product), k.div_ceil(depth as usize));
+        if spare > 1 && chunks <= 2 * spare {
+            return Tiling { parts: chunks as u32, ..whole };
+        }
         if members > 1 || chunks < FEWEST_CHUNKS_TO_CUT {
             return whole;
         }
@@ -133,19 +148,14 @@ impl Planner<'_> {
             let tiles = [product.c.rows.div_ceil(tile[0] as usize), product.c.cols.div_ceil(tile[1] as usize)];
             let (blocks, side) =
                 (tiles.into_iter().fold(sharers, usize::saturating_mul), usize::from(tile[1] >= tile[0]));
-            if blocks >= self.gpu.multiprocessors as usize * 3 / 4 || tile[side] <= 8 {
+            // With short sums the time goes on c, of which a thread then has less to wait for.
+            let quarters = if product.a.cols <= 32 && tile[0] * tile[1] > 1024 { 10 } else { 3 };
+            if blocks >= self.gpu.multiprocessors as usize * quarters / 4 || tile[side] <= 8 {
                 return tile;
             }
             tile[side] = tile[side].next_power_of_two() / 2;
         }
     }
-}
-
-fn has_aligned_lines(input: &Operand) -> bool {
-    let input = if input.runs_down_columns() { *input } else { input.t() };
-    let is_aligned = |stride: isize| stride.wrapping_mul(input.dtype.bytes() as isize) % 16 == 0;
-    let members_are = matches!(input.batch, Batch::Strided(stride) if is_aligned(stride));
-    input.address.is_multiple_of(16) && input.row_stride == 1 && is_aligned(input.col_stride) && members_are
 }
 
 /// All of c's short side if it is small, and as much of the long one as there are threads and room for.

@@ -75,7 +75,7 @@ struct Block {
 
 impl Block {
     fn new(args: Param<Args>) -> Self {
-        let (group, [part, down, across]) = digits(args.part(|args| &args.block_digits), block_index());
+        let (group, [part, down, across]) = Radix::digits(args.part(|args| &args.block_digits), block_index());
         let most = [0, 1, 2].map(|axis| args.get(|args| &args.extents[axis]).cast::<i64>());
         let corner = [0, 1, 2].map(|axis| [down, across, group][axis].cast::<i64>() * most[axis]);
         let extent = [0, 1, 2].map(|axis| (args.get(|args| &args.sizes[axis]) - corner[axis]).min(most[axis]).cast());
@@ -94,22 +94,13 @@ struct Share {
 
 impl Share {
     fn new(kernel: Thin, args: Param<Args>, block: &Block) -> Self {
-        let (member, [in_pair, col, pair, slice]) = digits(args.part(|args| &args.thread_digits), thread_index());
+        let (member, [in_pair, col, pair, slice]) =
+            Radix::digits(args.part(|args| &args.thread_digits), thread_index());
         let row = pair * args.get(|args| &args.thread_digits[0].value) + in_pair;
         let row_threads = args.get(|args| &args.extents[0]) / kernel.rows;
         let rows = (0..kernel.rows / GROUP).map(|group| row + row_threads * group).collect();
         Self { groups: [rows, vec![col]], slice, member, is_active: member.lt(block.extent[2]) }
     }
-}
-
-/// What is left of `index`, and its digits from the lowest on.
-fn digits<const N: usize>(radices: Param<[Radix; N]>, mut index: Val<u32>) -> (Val<u32>, [Val<u32>; N]) {
-    let digits = std::array::from_fn(|place| {
-        let digit;
-        (index, digit) = Radix::divide(radices.part(|radices| &radices[place]), index);
-        digit
-    });
-    (index, digits)
 }
 
 impl Thin {
@@ -242,7 +233,7 @@ impl Thin {
         let store = |at: Global, results: Vec<_>| Pack::rounded(dtype, &results).store(at, walk.alignment);
         let overwrite = || walk.in_bursts(1, |places| store(places[0].global, total(places[0].shared).collect()));
         let accumulate = || {
-            walk.in_bursts(BURST, |places| {
+            walk.in_bursts(if walk.len < self.run() as usize { 2 * BURST } else { BURST }, |places| {
                 let old: Vec<_> = places.iter().map(|_| PackVar::new(&Pack::zeros(dtype, walk.len))).collect();
                 for (place, old) in places.iter().zip(&old) {
                     when(place.exists, || old.set(&Pack::load(dtype, walk.len, place.global, walk.alignment)));

@@ -143,6 +143,14 @@ pub(super) fn repays_repacking(product: &Product, method: Method) -> bool {
     }
 }
 
+/// Whether to copy a small 16-bit input so that it runs along k. TMA is slow over lines that end inside a box, and
+/// every block would meet them in every step.
+pub(super) fn repays_turning(product: &Product, side: usize) -> bool {
+    let sizes = [product.c.rows, product.c.cols];
+    let (own, other) = (sizes[side], sizes[1 - side]);
+    own < 128 && own != 64 && other >= 2048 && other.saturating_mul(product.a.cols) >= 6 << 20
+}
+
 /// Whether halving the products wins back one more launch and one more pass.
 pub(super) fn repays_survey(product: &Product) -> bool {
     let ((work, elements), parts) = (work_and_elements(product), if product.c.dtype.is_complex() { 2.0 } else { 1.0 });

@@ -132,6 +132,7 @@ impl Planner<'_> {
         let inputs = [product.a, product.b.t()];
         // A group may start on any row, and a box only on a multiple of 16 bytes along its lines.
         let may_turn = |side: usize| method.element_bytes() == 2 && (side == 1 || ends.is_none());
+        let may_turn = |side: usize| may_turn(side) && !(method.is_half() && cost::repays_turning(product, side));
         let direct = [0, 1].map(|side| {
             let feed = Feed::direct(inputs[side], product.count).filter(|_| !method.is_split());
             feed.filter(|feed| feed.major == Major::K || may_turn(side))
