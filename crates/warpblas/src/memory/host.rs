@@ -1,6 +1,7 @@
 //! The host's direct access to a buffer.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
@@ -10,13 +11,21 @@ use crate::{Error, ErrorKind, MemoryKind, Result};
 
 /// The elements of a pinned, unified or CPU buffer as a slice. No queued work writes them while it exists.
 pub struct HostRef<'a, T> {
-    elements: &'a [T],
-    _claim: Claim<'a>,
+    lent: Lent<'a>,
+    marker: PhantomData<&'a [T]>,
 }
 
 /// The elements of a pinned, unified or CPU buffer as a mutable slice. No queued work uses them while it exists.
 pub struct HostMut<'a, T> {
-    elements: &'a mut [T],
+    lent: Lent<'a>,
+    marker: PhantomData<&'a mut [T]>,
+}
+
+/// It holds no slice. A reference in a function's argument must stay valid until the function returns, but a guard
+/// may be dropped before that, and a graph may then write the elements.
+struct Lent<'a> {
+    address: u64,
+    len: usize,
     _claim: Claim<'a>,
 }
 
@@ -25,21 +34,17 @@ impl Buffer {
     ///
     /// The buffer holds `len` elements, and its owner is borrowed for as long as the result.
     pub(crate) unsafe fn read_on_host<T: Pod>(&self, len: usize) -> Result<HostRef<'_, T>> {
-        let _claim = self.claim_for_host(false)?;
-        // SAFETY: the memory is the host's to read, and the borrow and the claim keep writers away.
-        Ok(HostRef { elements: unsafe { std::slice::from_raw_parts(self.address() as *const T, len) }, _claim })
+        Ok(HostRef { lent: self.lend(len, false)?, marker: PhantomData })
     }
 
     /// # Safety
     ///
     /// The buffer holds `len` elements, and its owner is borrowed mutably for as long as the result.
     pub(crate) unsafe fn write_on_host<T: Pod>(&self, len: usize) -> Result<HostMut<'_, T>> {
-        let _claim = self.claim_for_host(true)?;
-        // SAFETY: the memory is the host's to write, and the borrow and the claim keep all others away.
-        Ok(HostMut { elements: unsafe { std::slice::from_raw_parts_mut(self.address() as *mut T, len) }, _claim })
+        Ok(HostMut { lent: self.lend(len, true)?, marker: PhantomData })
     }
 
-    fn claim_for_host(&self, writes: bool) -> Result<Claim<'_>> {
+    fn lend(&self, len: usize, writes: bool) -> Result<Lent<'_>> {
         if self.kind() == MemoryKind::Device && !self.device().is_cpu() {
             let text = format!(
                 "the host cannot reach {}'s own memory; download it, or use pinned or unified memory",
@@ -47,7 +52,7 @@ impl Buffer {
             );
             return Err(Error::new(ErrorKind::Unsupported, text));
         }
-        self.claim(Claimant::Borrower, writes)
+        Ok(Lent { address: self.address(), len, _claim: self.claim(Claimant::Borrower, writes)? })
     }
 }
 
@@ -55,7 +60,8 @@ impl<T> Deref for HostRef<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.elements
+        // SAFETY: the memory is the host's to read, and the borrow and the claim keep writers away.
+        unsafe { std::slice::from_raw_parts(self.lent.address as *const T, self.lent.len) }
     }
 }
 
@@ -63,24 +69,26 @@ impl<T> Deref for HostMut<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.elements
+        // SAFETY: the memory is the host's to read, and the borrow and the claim keep writers away.
+        unsafe { std::slice::from_raw_parts(self.lent.address as *const T, self.lent.len) }
     }
 }
 
 impl<T> DerefMut for HostMut<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        self.elements
+        // SAFETY: the memory is the host's to write, and the borrow and the claim keep all others away.
+        unsafe { std::slice::from_raw_parts_mut(self.lent.address as *mut T, self.lent.len) }
     }
 }
 
 impl<T: fmt::Debug> fmt::Debug for HostRef<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.elements.fmt(f)
+        (**self).fmt(f)
     }
 }
 
 impl<T: fmt::Debug> fmt::Debug for HostMut<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.elements.fmt(f)
+        (**self).fmt(f)
     }
 }

@@ -4,7 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use warpblas::internal::driver::Driver;
 use warpblas::internal::driver::emulated::Operation;
-use warpblas::{Engine, ErrorKind, Handle, Matrix, MemoryKind, Result, Side, Stream, Vector, VectorRef};
+use warpblas::{
+    Engine, ErrorKind, Graph, Handle, HostMut, Matrix, MemoryKind, Result, Side, Stream, Vector, VectorRef,
+};
 
 use crate::rig::{Rig, as_if_large, cpu, on_both, refused};
 
@@ -112,6 +114,23 @@ fn a_replay_that_would_race_with_the_host_is_busy() -> Result<()> {
         let input = x.host()?;
         blas.replay(&graph)?;
         assert_eq!((input[0], y.host()?[0]), (5.0, 5.0));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_guard_that_was_passed_on_holds_nothing_once_dropped() -> Result<()> {
+    #[inline(never)]
+    fn fill_and_replay(mut elements: HostMut<'_, f32>, blas: &Handle, graph: &Graph) -> Result<()> {
+        elements[0] = 5.0;
+        drop(elements);
+        blas.replay(graph).and_then(|()| blas.synchronize())
+    }
+    on_both(|blas| {
+        let mut x = Vector::<f32>::zeros_in(blas, 1, MemoryKind::Pinned)?;
+        let graph = blas.capture(|blas| blas.scal(3.0, &mut x))?;
+        fill_and_replay(x.host_mut()?, blas, &graph)?;
+        assert_eq!(x.host()?[0], 15.0);
         Ok(())
     })
 }

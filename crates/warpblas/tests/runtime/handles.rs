@@ -1,4 +1,4 @@
-//! Devices, default handles, futures, dry runs, and what may cross threads.
+//! Devices, default handles, futures and dry runs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
@@ -10,14 +10,6 @@ use warpblas::internal::driver::emulated::Operation;
 use warpblas::*;
 
 use crate::rig::{Rig, cpu, refused};
-
-const _: () = {
-    const fn crosses_threads<T: Send + Sync>() {}
-    crosses_threads::<(Device, Stream, Event, Completion, Handle, Graph, Retained, Error)>();
-    crosses_threads::<(Matrix<f32>, Vector<f32>, DeviceScalar<f32>, HostRef<'_, f32>, HostMut<'_, f32>)>();
-    crosses_threads::<(MatrixRef<'_, f32>, MatrixMut<'_, f32>, VectorRef<'_, f32>, VectorMut<'_, f32>)>();
-    crosses_threads::<(BatchRef<'_, f32>, BatchMut<'_, f32>, Scalar<'_, f32>, ScalarMut<'_, f32>)>();
-};
 
 #[test]
 fn mixing_devices_is_an_error() -> Result<()> {

@@ -10,5 +10,7 @@ mod ordering;
 mod pool;
 mod rig;
 mod staging;
+mod surface;
 mod tiles;
 mod transfers;
+mod views;

@@ -1,0 +1,89 @@
+//! What the public types promise beyond their methods. A private field could take any of it away unnoticed.
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use warpblas::structure::{Band, General, Hermitian, Symmetric, Triangular};
+use warpblas::tiles::{Counts, Progress, Report, Runtime, Scope, Tiled};
+use warpblas::*;
+
+use crate::rig::on_both;
+
+const _: () = {
+    const fn shared<T: Send + Sync + Unpin + Debug>() {}
+    shared::<(Completion, Graph, Retained, Matrix<f32>, Vector<f32>, DeviceScalar<f32>)>();
+    shared::<(MatrixMut<'_, f32>, VectorMut<'_, f32>, BatchMut<'_, f32>, ScalarMut<'_, f32>)>();
+    shared::<(HostRef<'_, f32>, HostMut<'_, f32>, Matmul<'_, e4m3, e5m2, bf16>)>();
+    #[cfg(feature = "cudarc-0_19")]
+    shared::<CudarcScope<'_>>();
+
+    const fn cloned<T: Send + Sync + Unpin + Debug + Clone>() {}
+    cloned::<(Device, Stream, Event, Handle, Error, Runtime, Report, BatchRef<'_, f32>)>();
+
+    const fn copied<T: Send + Sync + Unpin + Debug + Copy>() {}
+    copied::<(MatrixRef<'_, f32>, VectorRef<'_, f32>, Scalar<'_, f32>, Groups<'_>, Tiled<'_, f32>)>();
+    copied::<(General, Band, Triangular, Symmetric, Hermitian)>();
+
+    const fn plain<T: Send + Sync + Unpin + Debug + Copy + PartialEq + UnwindSafe + RefUnwindSafe + 'static>() {}
+    plain::<(Givens<f32>, ModifiedGivens<f32>, MemoryUsage, Counts, Progress, e4m3, e5m2)>();
+
+    const fn key<T: Send + Sync + Unpin + Debug + Copy + Eq + Hash + UnwindSafe + RefUnwindSafe + 'static>() {}
+    key::<(Activation, Engine, ErrorKind, Layout, MathMode, MemoryKind, Side, Triangle)>();
+
+    const fn error<T: std::error::Error + Eq + UnwindSafe + RefUnwindSafe + 'static>() {}
+    error::<Error>();
+
+    const fn printed<T: Debug>() {}
+    printed::<Scope<'_>>();
+};
+
+/// A view may stand in for one that ends sooner.
+fn _views_are_covariant<'long: 'short, 'short>(
+    views: (MatrixRef<'long, f32>, MatrixMut<'long, f32>, BatchRef<'long, f32>, Scalar<'long, f32>, Groups<'long>),
+) -> (MatrixRef<'short, f32>, MatrixMut<'short, f32>, BatchRef<'short, f32>, Scalar<'short, f32>, Groups<'short>) {
+    views
+}
+
+#[test]
+fn a_device_scalar_has_any_size() -> Result<()> {
+    on_both(|blas| {
+        assert_eq!(DeviceScalar::new(blas, -7i8)?.get(blas)?, -7);
+        assert_eq!(DeviceScalar::new(blas, [1u8, 2, 3])?.get(blas)?, [1, 2, 3]);
+        assert_eq!(DeviceScalar::<u64>::zero(blas)?.get(blas)?, 0);
+        DeviceScalar::new(blas, ())?.get(blas)
+    })
+}
+
+#[test]
+fn a_batch_that_was_written_can_be_read() -> Result<()> {
+    on_both(|blas| {
+        let (mut a, mut b) = (Vector::from_slice(blas, &[1.0f32, 2.0])?, Vector::from_slice(blas, &[8.0; 2])?);
+        let mut a = a.view_mut().as_batch(Layout::row_major(1, 1), 2, 1)?;
+        let two = Vector::from_slice(blas, &[2.0])?;
+        blas.trsm_batched(Side::Left, 4.0, BatchRef::repeat(&two, 2).upper(), a.reborrow())?;
+        blas.trsm_batched(Side::Left, 1.0, a.view().lower(), b.view_mut().as_batch(Layout::row_major(1, 1), 2, 1)?)?;
+        assert_eq!(b.to_vec(blas)?, [4.0, 2.0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_vector_tells_where_its_elements_are() -> Result<()> {
+    let mut elements = [0.0f32; 6];
+    let last = &raw const elements[5];
+    let mut odd = VectorMut::from_slice(&mut elements).strided(1, 3, 2)?.reversed();
+    assert_eq!((odd.as_mut_ptr().cast_const(), odd.view().as_ptr(), odd.view().stride()), (last, last, -2));
+    Ok(())
+}
+
+#[test]
+fn rotmg_takes_y1_from_the_host_too() -> Result<()> {
+    on_both(|blas| {
+        let [mut d1, mut d2, mut x1] = [1.0f32, 1.0, 2.0].map(|value| DeviceScalar::new(blas, value).unwrap());
+        let mut parameters = Vector::zeros(blas, 5)?;
+        blas.replay(&blas.capture(|blas| blas.rotmg_into(&mut d1, &mut d2, &mut x1, 1.0, &mut parameters))?)?;
+        assert_eq!((x1.get(blas)?, parameters.to_vec(blas)?), (2.5, vec![0.0, 0.0, -0.5, 0.5, 0.0]));
+        Ok(())
+    })
+}
