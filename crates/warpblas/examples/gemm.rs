@@ -10,9 +10,12 @@ fn main() -> warpblas::Result<()> {
 
     blas.gemm(1.0, &a, &b, 0.0, &mut c)?;
 
-    println!("on {}:", blas.device().model());
-    for row in c.to_row_major(&blas)?.chunks(c.cols()) {
-        println!("{row:?}");
-    }
+    println!("on {}:\n{c}", blas.device().model());
+    assert_eq!(c.to_row_major(&blas)?, [58.0, 64.0, 139.0, 154.0]);
     Ok(())
+}
+
+#[test]
+fn it_runs() -> warpblas::Result<()> {
+    main()
 }
