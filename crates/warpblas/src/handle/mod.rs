@@ -38,7 +38,8 @@ type Substitute = dyn Fn(&'static str, &warpblas_core::Op, &[Access<'_>]) -> Res
 /// together ([`ShapeMismatch`](ErrorKind::ShapeMismatch)) and be on the handle's device
 /// ([`DeviceMismatch`](ErrorKind::DeviceMismatch)). It may then run [out of memory](ErrorKind::OutOfMemory)
 /// for its workspace, which also changes nothing. A [failure of the device](ErrorKind::Device) may show
-/// only in a later call that waits.
+/// only in a later call that waits. In a [capture](Self::capture), borrowed memory is a [`Capture`](ErrorKind::Capture) error;
+/// on the CPU, a buffer that a replay is using is [`Busy`](ErrorKind::Busy).
 #[derive(Clone)]
 #[must_use = "a handle with other settings is a new one; the old one keeps its own"]
 pub struct Handle {

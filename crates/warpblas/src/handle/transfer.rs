@@ -23,6 +23,20 @@ impl Handle {
     /// have any strides. The copy has finished when this returns.
     ///
     /// To overlap a copy with other work, keep the data in [pinned](MemoryKind::Pinned) memory and use [`Self::copy`].
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let mut a = Matrix::<f32>::zeros(&blas, 2, 2)?;
+    /// blas.upload(VectorRef::from_slice(&[1.0, 2.0]), a.view_mut().diagonal())?;
+    /// assert_eq!(a.to_row_major(&blas)?, [1.0, 0.0, 0.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless the shapes are equal, `DeviceMismatch` unless each lies where this says, and `Capture` in
+    /// a capture. Also [those of every routine](Self#errors).
     #[doc(alias("cublasSetMatrix", "cublasSetVector"))]
     pub fn upload<'a, T: Storable>(
         &self,
@@ -34,6 +48,20 @@ impl Handle {
 
     /// Copies a matrix or vector on this handle's device to one of the same shape on the CPU, once the
     /// work that writes it has run. Both may have any strides.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (a, mut column) = (Matrix::from_row_major(&blas, 2, 2, &[1.0f32, 2.0, 3.0, 4.0])?, [0.0; 2]);
+    /// blas.download(a.col(1)?, VectorMut::from_slice(&mut column))?;
+    /// assert_eq!(column, [2.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless the shapes are equal, `DeviceMismatch` unless each lies where this says, and `Capture` in
+    /// a capture. Also [those of every routine](Self#errors).
     #[doc(alias("cublasGetMatrix", "cublasGetVector"))]
     pub fn download<'a, T: Storable>(
         &self,

@@ -16,7 +16,7 @@ use crate::{BatchMut, BatchRef, Element, ErrorKind, Field, Handle, Result, Scala
 ///
 /// All operands have the same count. [`BatchRef::repeat`] shares one input among all problems.
 impl Handle {
-    /// [`Self::gemm`] on each.
+    /// `c[i] = alpha a[i] b[i] + beta c[i]`: [`Self::gemm`] on each.
     ///
     /// ```
     /// # use warpblas::*;
@@ -30,6 +30,11 @@ impl Handle {
     /// assert_eq!(sums.to_vec(&blas)?, [3.0, 7.0]);
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless the counts are equal, and the shapes are those of [`Self::gemm`]. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("gemmBatched", "gemmStridedBatched", "bmm"))]
     pub fn gemm_batched<'a, T: Element>(
         &'a self,
@@ -43,7 +48,23 @@ impl Handle {
         call.multiply_each(alpha, beta, [("a", a.members), ("b", b.members), ("c", c.members)])
     }
 
-    /// [`Self::gemv`] on each. The members of `x` and `y` have one column.
+    /// `y[i] = alpha a[i] x[i] + beta y[i]`: [`Self::gemv`] on each. The members of `x` and `y` have one column.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 1, 2, &[1.0f32, 10.0])?;
+    /// let x = [Vector::from_slice(&blas, &[1.0, 2.0])?, Vector::from_slice(&blas, &[3.0, 4.0])?];
+    /// let mut y = [Vector::zeros(&blas, 1)?, Vector::zeros(&blas, 1)?];
+    /// blas.gemv_batched(1.0, BatchRef::repeat(&a, 2), BatchRef::from_list(&x)?, 0.0, BatchMut::from_list(&mut y)?)?;
+    /// assert_eq!([y[0].to_vec(&blas)?, y[1].to_vec(&blas)?], [[21.0], [43.0]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless the counts are equal, and the shapes are those of [`Self::gemv`]. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("gemvBatched", "gemvStridedBatched"))]
     pub fn gemv_batched<'a, T: Element>(
         &'a self,
@@ -59,7 +80,23 @@ impl Handle {
         call.multiply_each(alpha, beta, [("a", a.members), ("x", x.members), ("y", y.members)])
     }
 
-    /// [`Self::trsm`] on each.
+    /// `b[i] = alpha a[i]⁻¹ b[i]`, or `b[i] = alpha b[i] a[i]⁻¹` with `a` on the right: [`Self::trsm`] on each.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Vector::from_slice(&blas, &[2.0f32, 1.0, 0.0, 4.0, 1.0, 1.0, 0.0, 1.0])?;
+    /// let mut x = Vector::from_slice(&blas, &[2.0, 9.0, 2.0, 9.0])?;
+    /// let a = a.view().as_batch(Layout::col_major(2, 2), 2, 4)?;
+    /// blas.trsm_batched(Side::Left, 1.0, a.lower(), x.view_mut().as_batch(Layout::col_major(2, 1), 2, 2)?)?;
+    /// assert_eq!(x.to_vec(&blas)?, [1.0, 2.0, 2.0, 7.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless the counts are equal, and the shapes are those of [`Self::trsm`]. `Unsupported` for a
+    /// band or a packed triangle. Also [those of every routine](Self#errors).
     #[doc(alias("trsmBatched"))]
     pub fn trsm_batched<'a, T: Field>(
         &'a self,

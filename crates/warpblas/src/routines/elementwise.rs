@@ -15,6 +15,21 @@ use crate::{Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Scalar, St
 /// written, and an input must store at least those.
 impl Handle {
     /// `y = x`, bit for bit. With `x.t()` it transposes, and between structured views it packs and unpacks.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1, 2, 3, 4])?;
+    /// let mut packed = Vector::<i32>::zeros(&blas, 3)?;
+    /// blas.copy(&a, packed.view_mut().as_packed(2, Triangle::Lower)?)?;
+    /// assert_eq!(packed.to_vec(&blas)?, [1, 3, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` has the shape of `y`, and stores every element that `y` does. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("scopy", "dcopy", "ccopy", "zcopy", "lacpy", "tpttr", "trttp"))]
     pub fn copy<'a, T: Storable, S: Structure, Z: Structure>(
         &'a self,
@@ -26,9 +41,19 @@ impl Handle {
 
     /// `y = x` in another type, rounded once to nearest even.
     ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (x, mut y) = (Vector::from_slice(&blas, &[0.5f32, 257.0])?, Vector::<bf16>::zeros(&blas, 2)?);
+    /// blas.convert(&x, &mut y)?;
+    /// assert_eq!(y.to_vec(&blas)?, [0.5, 256.0].map(bf16::from_f32));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
-    /// A complex `x` needs a complex `y`.
+    /// `ShapeMismatch` unless `x` has the shape of `y`, and stores every element that `y` does. `InvalidArgument` if
+    /// `x` is complex and `y` is not. Also [those of every routine](Self#errors).
     pub fn convert<'a, T: Element, U: Element, S: Structure, Z: Structure>(
         &'a self,
         x: impl Into<MatrixRef<'a, T, S>>,
@@ -38,6 +63,19 @@ impl Handle {
     }
 
     /// `x = alpha x`. It multiplies even by zero, so a NaN stays.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let mut a = Matrix::from_row_major(&blas, 2, 2, &[1.0f32, 2.0, 3.0, 4.0])?;
+    /// blas.scal(10.0, a.view_mut().diagonal())?;
+    /// assert_eq!(a.to_row_major(&blas)?, [10.0, 2.0, 3.0, 40.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only [those of every routine](Self#errors).
     #[doc(alias("sscal", "dscal", "cscal", "zscal", "csscal", "zdscal"))]
     pub fn scal<'a, T: Element, S: Structure>(
         &'a self,
@@ -61,6 +99,11 @@ impl Handle {
     /// assert_eq!(y.to_vec(&blas)?, [4.5, 2.5]);
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` has the shape of `y`, and stores every element that `y` does. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("saxpy", "daxpy", "caxpy", "zaxpy"))]
     pub fn axpy<'a, T: Element, S: Structure, Z: Structure>(
         &'a self,
@@ -74,6 +117,20 @@ impl Handle {
     }
 
     /// `y = alpha x + beta y`. An operand whose scalar is zero is not read.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (x, mut y) = (Vector::from_slice(&blas, &[1.0f32, 2.0])?, Vector::from_slice(&blas, &[3.0, 4.0])?);
+    /// blas.axpby(10.0, &x, -1.0, &mut y)?;
+    /// assert_eq!(y.to_vec(&blas)?, [7.0, 16.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` has the shape of `y`, and stores every element that `y` does. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("saxpby", "daxpby", "caxpby", "zaxpby"))]
     pub fn axpby<'a, T: Element, S: Structure, Z: Structure>(
         &'a self,
@@ -87,6 +144,20 @@ impl Handle {
     }
 
     /// `c = alpha a + beta b`. An operand whose scalar is zero is not read. In place, it is [`Self::axpby`].
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1.0f32, 2.0, 4.0, 5.0])?;
+    /// let mut symmetric = Matrix::zeros(&blas, 2, 2)?;
+    /// blas.geam(0.5, &a, 0.5, a.t(), &mut symmetric)?;
+    /// assert_eq!(symmetric.to_row_major(&blas)?, [1.0, 3.0, 3.0, 5.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless all three have one shape. Also [those of every routine](Self#errors).
     #[doc(alias("sgeam", "dgeam", "cgeam", "zgeam"))]
     pub fn geam<'a, T: Element>(
         &'a self,
@@ -101,6 +172,21 @@ impl Handle {
     }
 
     /// `c = diag(x) a`, which scales the rows, or `c = a diag(x)` with `x` on the right, which scales the columns.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1.0f32, 2.0, 3.0, 4.0])?;
+    /// let (x, mut c) = (Vector::from_slice(&blas, &[1.0, 10.0])?, Matrix::zeros(&blas, 2, 2)?);
+    /// blas.dgmm(Side::Right, &a, &x, &mut c)?;
+    /// assert_eq!(c.to_row_major(&blas)?, [1.0, 20.0, 3.0, 40.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` and `c` are m×n, and `x` has m elements on the left or n on the right. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("sdgmm", "ddgmm", "cdgmm", "zdgmm"))]
     pub fn dgmm<'a, T: Element>(
         &'a self,

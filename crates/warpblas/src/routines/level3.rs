@@ -24,6 +24,10 @@ impl Handle {
     /// assert_eq!(c.to_row_major(&blas)?, [11.0, 21.0, 21.0, 41.0]);
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is m×k, `b` is k×n and `c` is m×n. Also [those of every routine](Self#errors).
     #[doc(alias("sgemm", "dgemm", "cgemm", "zgemm", "hgemm"))]
     pub fn gemm<'a, T: Element>(
         &'a self,
@@ -37,6 +41,21 @@ impl Handle {
     }
 
     /// One triangle of `c = alpha a b + beta c`.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1.0f32, 2.0, 3.0, 4.0])?;
+    /// let mut c = Matrix::zeros(&blas, 2, 2)?;
+    /// blas.gemmtr(1.0, &a, &a, 0.0, c.view_mut().upper())?;
+    /// assert_eq!(c.to_row_major(&blas)?, [7.0, 10.0, 0.0, 22.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is n×k, `b` is k×n and `c` is n×n. `Unsupported` if `c` is a band, or is packed and k
+    /// is over 1 or the type has 16 bits. Also [those of every routine](Self#errors).
     #[doc(alias("sgemmtr", "dgemmtr", "cgemmtr", "zgemmtr", "gemmt"))]
     pub fn gemmtr<'a, T: Element>(
         &'a self,
@@ -58,6 +77,21 @@ impl Handle {
     }
 
     /// `c = alpha a b + beta c` for a symmetric `a`, or `c = alpha b a + beta c` with `a` on the right.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1.0, f32::NAN, 2.0, 3.0])?;
+    /// let (b, mut c) = (Matrix::from_row_major(&blas, 1, 2, &[1.0, 10.0])?, Matrix::zeros(&blas, 1, 2)?);
+    /// blas.symm(Side::Right, 1.0, a.lower().symmetric(), &b, 0.0, &mut c)?;
+    /// assert_eq!(c.to_row_major(&blas)?, [21.0, 32.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `b` and `c` are m×n, and `a` is m×m on the left or n×n on the right. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("ssymm", "dsymm", "csymm", "zsymm"))]
     pub fn symm<'a, T: Field>(
         &'a self,
@@ -71,7 +105,23 @@ impl Handle {
         self.sided("symm", side, [alpha.into(), beta.into()], a, b.into(), c.into())
     }
 
-    /// [`Self::symm`] for a Hermitian `a`.
+    /// `c = alpha a b + beta c` for a Hermitian `a`, or `c = alpha b a + beta c` with `a` on the right.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (one, i) = (Complex::new(1.0f32, 0.0), Complex::new(0.0, 1.0));
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[one, i, i, one])?;
+    /// let (b, mut c) = (Matrix::from_row_major(&blas, 2, 1, &[one, one])?, Matrix::zeros(&blas, 2, 1)?);
+    /// blas.hemm(Side::Left, 1.0, a.lower().hermitian(), &b, 0.0, &mut c)?;
+    /// assert_eq!(c.to_row_major(&blas)?, [one - i, one + i]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `b` and `c` are m×n, and `a` is m×m on the left or n×n on the right. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("chemm", "zhemm"))]
     pub fn hemm<'a, T: Field>(
         &'a self,
@@ -96,6 +146,11 @@ impl Handle {
     /// assert_eq!(c.to_row_major(&blas)?, [4.0, 0.0, 6.0, 9.0]);
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is n×k and `c` is n×n. `Unsupported` if `c` is a band, or is packed and k is over 1
+    /// or the type has 16 bits. Also [those of every routine](Self#errors).
     #[doc(alias("ssyrk", "dsyrk", "csyrk", "zsyrk"))]
     pub fn syrk<'a, T: Element>(
         &'a self,
@@ -109,6 +164,21 @@ impl Handle {
     }
 
     /// One triangle of the Hermitian `c = alpha a aᴴ + beta c`, with real scalars. For `aᴴ a`, pass `a.adjoint()`.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (one, i) = (Complex::new(1.0f32, 0.0), Complex::new(0.0, 1.0));
+    /// let (a, mut c) = (Matrix::from_row_major(&blas, 2, 1, &[one, i])?, Matrix::zeros(&blas, 2, 2)?);
+    /// blas.herk(1.0, &a, 0.0, c.view_mut().lower())?;
+    /// assert_eq!(c.row(1)?.to_vec(&blas)?, [i, one]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is n×k and `c` is n×n. `Unsupported` if `c` is a band, or is packed and k is over 1.
+    /// Also [those of every routine](Self#errors).
     #[doc(alias("cherk", "zherk"))]
     pub fn herk<'a, T: Field>(
         &'a self,
@@ -129,6 +199,21 @@ impl Handle {
     }
 
     /// One triangle of `c = alpha a bᵀ + alpha b aᵀ + beta c`.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 2, 1, &[1.0f32, 2.0])?;
+    /// let (b, mut c) = (Matrix::from_row_major(&blas, 2, 1, &[3.0, 4.0])?, Matrix::zeros(&blas, 2, 2)?);
+    /// blas.syr2k(1.0, &a, &b, 0.0, c.view_mut().lower())?;
+    /// assert_eq!(c.to_row_major(&blas)?, [6.0, 0.0, 10.0, 16.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` and `b` are n×k, and `c` is n×n. `Unsupported` if `c` is a band, or is packed and k
+    /// is over 1. Also [those of every routine](Self#errors).
     #[doc(alias("ssyr2k", "dsyr2k", "csyr2k", "zsyr2k"))]
     pub fn syr2k<'a, T: Field>(
         &'a self,
@@ -150,6 +235,22 @@ impl Handle {
     }
 
     /// One triangle of the Hermitian `c = alpha a bᴴ + conj(alpha) b aᴴ + beta c`, with a real `beta`.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (one, i) = (Complex::new(1.0f32, 0.0), Complex::new(0.0, 1.0));
+    /// let a = Matrix::from_row_major(&blas, 2, 1, &[one, i])?;
+    /// let (b, mut c) = (Matrix::from_row_major(&blas, 2, 1, &[one, one])?, Matrix::zeros(&blas, 2, 2)?);
+    /// blas.her2k(1.0, &a, &b, 0.0, c.view_mut().lower())?;
+    /// assert_eq!(c.col(0)?.to_vec(&blas)?, [one + one, one + i]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` and `b` are n×k, and `c` is n×n. `Unsupported` if `c` is a band, or is packed and k
+    /// is over 1. Also [those of every routine](Self#errors).
     #[doc(alias("cher2k", "zher2k"))]
     pub fn her2k<'a, T: Field>(
         &'a self,
@@ -165,6 +266,21 @@ impl Handle {
     }
 
     /// `b = alpha a b` for a triangular `a`, or `b = alpha b a` with `a` on the right.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1.0, 2.0, f32::NAN, 4.0])?;
+    /// let mut b = Matrix::from_row_major(&blas, 1, 2, &[1.0, 10.0])?;
+    /// blas.trmm(Side::Right, 1.0, a.upper(), &mut b)?;
+    /// assert_eq!(b.to_row_major(&blas)?, [1.0, 42.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `b` is m×n, and `a` is m×m on the left or n×n on the right. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("strmm", "dtrmm", "ctrmm", "ztrmm"))]
     pub fn trmm<'a, T: Field>(
         &'a self,
@@ -178,7 +294,7 @@ impl Handle {
         call.apply(Op::TriangularProduct, side, alpha, a.view, ("b", b.into().view))
     }
 
-    /// Replaces `b` with the `x` for which `a x = alpha b`, or `x a = alpha b` with the triangular `a` on the right.
+    /// `b = alpha a⁻¹ b` for a triangular `a`, or `b = alpha b a⁻¹` with `a` on the right.
     ///
     /// As in every BLAS, a singular `a` is not an error: it gives infinities or NaNs.
     ///
@@ -191,6 +307,11 @@ impl Handle {
     /// assert_eq!(b.to_row_major(&blas)?, [1.0, 2.0]);
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `b` is m×n, and `a` is m×m on the left or n×n on the right. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("strsm", "dtrsm", "ctrsm", "ztrsm"))]
     pub fn trsm<'a, T: Field>(
         &'a self,

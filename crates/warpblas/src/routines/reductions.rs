@@ -12,7 +12,7 @@ use crate::{Element, Handle, Result, ScalarMut, VectorRef};
 /// Each returns its value to the host, and so waits. Its `_into` twin leaves the value on the device, waits
 /// for nothing and can be captured. The order of summation is fixed, and a reduction of nothing is zero.
 impl Handle {
-    /// The sum of `x[i] y[i]`, with nothing conjugated.
+    /// `xᵀ y`: the sum of `x[i] y[i]`, with nothing conjugated.
     ///
     /// ```
     /// # use warpblas::*;
@@ -21,6 +21,11 @@ impl Handle {
     /// assert_eq!(blas.dot(a.row(0)?, a.col(1)?)?, 10.0);
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. `Capture` in a capture, as it waits. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("sdot", "ddot", "dotu", "cdotu", "zdotu"))]
     pub fn dot<'a, T: Element>(
         &self,
@@ -31,7 +36,21 @@ impl Handle {
         self.returning("dot", |result| self.dot_into(x, y, result))
     }
 
-    /// [`Self::dot`], into a scalar on the device.
+    /// `result = xᵀ y`: [`Self::dot`], into a scalar on the device.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// let mut result = DeviceScalar::zero(&blas)?;
+    /// blas.dot_into(&x, x.view().reversed(), &mut result)?;
+    /// assert_eq!(result.get(&blas)?, -24.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. Also [those of every routine](Self#errors).
     pub fn dot_into<'a, T: Element>(
         &'a self,
         x: impl Into<VectorRef<'a, T>>,
@@ -41,7 +60,20 @@ impl Handle {
         self.inner_product("dot", x.into().view, y.into().view, T::DTYPE.scalar(), result.into())
     }
 
-    /// The sum of `conj(x[i]) y[i]`. On the device, it is [`Self::dot_into`] of `x.conj()`.
+    /// `xᴴ y`: the sum of `conj(x[i]) y[i]`.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[Complex::new(3.0f32, 4.0)])?;
+    /// assert_eq!(blas.dotc(&x, &x)?, Complex::new(25.0, 0.0));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. `Capture` in a capture, as it waits. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("cdotc", "zdotc"))]
     pub fn dotc<'a, T: Element>(
         &self,
@@ -52,7 +84,21 @@ impl Handle {
         self.returning("dotc", |result| self.dotc_into(x, y, result))
     }
 
-    /// [`Self::dotc`], into a scalar on the device.
+    /// `result = xᴴ y`: [`Self::dotc`], into a scalar on the device.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[Complex::new(3.0f32, 4.0)])?;
+    /// let mut result = DeviceScalar::zero(&blas)?;
+    /// blas.dotc_into(&x, &x, &mut result)?;
+    /// assert_eq!(result.get(&blas)?, Complex::new(25.0, 0.0));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. Also [those of every routine](Self#errors).
     pub fn dotc_into<'a, T: Element>(
         &'a self,
         x: impl Into<VectorRef<'a, T>>,
@@ -62,14 +108,41 @@ impl Handle {
         self.inner_product("dotc", x.into().conj().view, y.into().view, T::DTYPE.scalar(), result.into())
     }
 
-    /// The dot product of two `f32` vectors, summed in `f64`. BLAS's sdsdot is this plus a constant.
+    /// `xᵀ y` of two `f32` vectors, summed in `f64`. BLAS's sdsdot is this plus a constant.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[4096.0, 1.0])?;
+    /// assert_eq!(blas.dsdot(&x, &x)?, 16777217.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. `Capture` in a capture, as it waits. Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("sdsdot"))]
     pub fn dsdot<'a>(&self, x: impl Into<VectorRef<'a, f32>>, y: impl Into<VectorRef<'a, f32>>) -> Result<f64> {
         let (x, y) = (x.into(), y.into());
         self.returning("dsdot", |result| self.dsdot_into(x, y, result))
     }
 
-    /// [`Self::dsdot`], into a scalar on the device.
+    /// `result = xᵀ y`: [`Self::dsdot`], into a scalar on the device.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[4096.0, 1.0])?;
+    /// let mut result = DeviceScalar::zero(&blas)?;
+    /// blas.dsdot_into(&x, &x, &mut result)?;
+    /// assert_eq!(result.get(&blas)?, 16777217.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. Also [those of every routine](Self#errors).
     pub fn dsdot_into<'a>(
         &'a self,
         x: impl Into<VectorRef<'a, f32>>,
@@ -79,14 +152,41 @@ impl Handle {
         self.inner_product("dsdot", x.into().view, y.into().view, DType::F64, result.into())
     }
 
-    /// The Euclidean norm. Nothing overflows or underflows on the way; an infinity gives infinity, and a NaN gives NaN.
+    /// `sqrt(xᴴ x)`, the Euclidean norm. Nothing overflows or underflows on the way; an infinity gives infinity,
+    /// and a NaN gives NaN.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// assert_eq!(blas.nrm2(&x)?, 5.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Capture` in a capture, as it waits. Also [those of every routine](Self#errors).
     #[doc(alias("snrm2", "dnrm2", "scnrm2", "dznrm2"))]
     pub fn nrm2<'a, T: Element>(&self, x: impl Into<VectorRef<'a, T>>) -> Result<T::Real> {
         let x = x.into();
         self.returning("nrm2", |result| self.nrm2_into(x, result))
     }
 
-    /// [`Self::nrm2`], into a scalar on the device.
+    /// `result = sqrt(xᴴ x)`: [`Self::nrm2`], into a scalar on the device.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// let mut result = DeviceScalar::zero(&blas)?;
+    /// blas.nrm2_into(&x, &mut result)?;
+    /// assert_eq!(result.get(&blas)?, 5.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only [those of every routine](Self#errors).
     pub fn nrm2_into<'a, T: Element>(
         &'a self,
         x: impl Into<VectorRef<'a, T>>,
@@ -96,13 +196,39 @@ impl Handle {
     }
 
     /// The sum of `|re| + |im|`.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// assert_eq!(blas.asum(&x)?, 7.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Capture` in a capture, as it waits. Also [those of every routine](Self#errors).
     #[doc(alias("sasum", "dasum", "scasum", "dzasum"))]
     pub fn asum<'a, T: Element>(&self, x: impl Into<VectorRef<'a, T>>) -> Result<T::Real> {
         let x = x.into();
         self.returning("asum", |result| self.asum_into(x, result))
     }
 
-    /// [`Self::asum`], into a scalar on the device.
+    /// `result = Σ |re x[i]| + |im x[i]|`: [`Self::asum`], into a scalar on the device.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// let mut result = DeviceScalar::zero(&blas)?;
+    /// blas.asum_into(&x, &mut result)?;
+    /// assert_eq!(result.get(&blas)?, 7.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only [those of every routine](Self#errors).
     pub fn asum_into<'a, T: Element>(
         &'a self,
         x: impl Into<VectorRef<'a, T>>,
@@ -112,12 +238,38 @@ impl Handle {
     }
 
     /// The sum of the elements.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// assert_eq!(blas.sum(&x)?, -1.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Capture` in a capture, as it waits. Also [those of every routine](Self#errors).
     pub fn sum<'a, T: Element>(&self, x: impl Into<VectorRef<'a, T>>) -> Result<T::Scalar> {
         let x = x.into();
         self.returning("sum", |result| self.sum_into(x, result))
     }
 
-    /// [`Self::sum`], into a scalar on the device.
+    /// `result = Σ x[i]`: [`Self::sum`], into a scalar on the device.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// let mut result = DeviceScalar::zero(&blas)?;
+    /// blas.sum_into(&x, &mut result)?;
+    /// assert_eq!(result.get(&blas)?, -1.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only [those of every routine](Self#errors).
     pub fn sum_into<'a, T: Element>(
         &'a self,
         x: impl Into<VectorRef<'a, T>>,
@@ -127,6 +279,18 @@ impl Handle {
     }
 
     /// The index, from zero, of the first NaN, or else of the first largest `|re| + |im|`; `None` of an empty vector.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// assert_eq!(blas.iamax(&x)?, Some(1));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Capture` in a capture, as it waits. Also [those of every routine](Self#errors).
     #[doc(alias("isamax", "idamax", "icamax", "izamax"))]
     pub fn iamax<'a, T: Element>(&self, x: impl Into<VectorRef<'a, T>>) -> Result<Option<usize>> {
         let x = x.into();
@@ -134,7 +298,21 @@ impl Handle {
         Ok((!x.is_empty()).then_some(index as usize))
     }
 
-    /// [`Self::iamax`], into a scalar on the device.
+    /// [`Self::iamax`], into a scalar on the device. An empty vector gives zero.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -4.0])?;
+    /// let mut result = DeviceScalar::zero(&blas)?;
+    /// blas.iamax_into(&x, &mut result)?;
+    /// assert_eq!(result.get(&blas)?, 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only [those of every routine](Self#errors).
     pub fn iamax_into<'a, T: Element>(
         &'a self,
         x: impl Into<VectorRef<'a, T>>,
@@ -144,6 +322,18 @@ impl Handle {
     }
 
     /// The index, from zero, of the first NaN, or else of the first smallest `|re| + |im|`; `None` of an empty vector.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -2.0, 2.0])?;
+    /// assert_eq!(blas.iamin(&x)?, Some(1));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Capture` in a capture, as it waits. Also [those of every routine](Self#errors).
     #[doc(alias("isamin", "idamin", "icamin", "izamin"))]
     pub fn iamin<'a, T: Element>(&self, x: impl Into<VectorRef<'a, T>>) -> Result<Option<usize>> {
         let x = x.into();
@@ -151,7 +341,21 @@ impl Handle {
         Ok((!x.is_empty()).then_some(index as usize))
     }
 
-    /// [`Self::iamin`], into a scalar on the device.
+    /// [`Self::iamin`], into a scalar on the device. An empty vector gives zero.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Vector::from_slice(&blas, &[3.0f32, -2.0, 2.0])?;
+    /// let mut result = DeviceScalar::zero(&blas)?;
+    /// blas.iamin_into(&x, &mut result)?;
+    /// assert_eq!(result.get(&blas)?, 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only [those of every routine](Self#errors).
     pub fn iamin_into<'a, T: Element>(
         &'a self,
         x: impl Into<VectorRef<'a, T>>,

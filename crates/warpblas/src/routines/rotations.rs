@@ -36,7 +36,21 @@ pub struct ModifiedGivens<T> {
 
 /// # Swaps and rotations
 impl Handle {
-    /// Exchanges two vectors, bit for bit.
+    /// `(x, y) = (y, x)`, bit for bit.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let mut a = Matrix::from_row_major(&blas, 2, 2, &[1.0f32, 2.0, 3.0, 4.0])?;
+    /// let (top, bottom) = a.view_mut().split_at_row(1)?;
+    /// blas.swap(top.row(0)?, bottom.row(0)?)?;
+    /// assert_eq!(a.to_row_major(&blas)?, [3.0, 4.0, 1.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. Also [those of every routine](Self#errors).
     #[doc(alias("sswap", "dswap", "cswap", "zswap"))]
     pub fn swap<'a, T: Element>(
         &'a self,
@@ -47,6 +61,19 @@ impl Handle {
     }
 
     /// `(x, y) = (c x + s y, c y - conj(s) x)`.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (mut x, mut y) = (Vector::from_slice(&blas, &[1.0f32])?, Vector::from_slice(&blas, &[2.0])?);
+    /// blas.rot(&mut x, &mut y, 0.0, 1.0)?; // a quarter turn
+    /// assert_eq!([x.to_vec(&blas)?, y.to_vec(&blas)?], [[2.0], [-1.0]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. Also [those of every routine](Self#errors).
     #[doc(alias("srot", "drot", "crot", "zrot", "csrot", "zdrot"))]
     pub fn rot<'a, T: Field>(
         &'a self,
@@ -60,7 +87,7 @@ impl Handle {
         call.rotate(x.into().view, y.into().view, rotation)
     }
 
-    /// The rotation that takes `(a, b)` to `(r, 0)`. It waits for the device.
+    /// The `c` and `s` for which `c a + s b = r` and `c b - conj(s) a = 0`. It waits for the device.
     ///
     /// ```
     /// # use warpblas::*;
@@ -69,6 +96,10 @@ impl Handle {
     /// assert_eq!((rotation.c, rotation.s, rotation.r), (0.0, 1.0, 2.0));
     /// # Ok::<(), Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Capture` in a capture, as it waits. Also [those of every routine](Self#errors).
     #[doc(alias("srotg", "drotg", "crotg", "zrotg"))]
     pub fn rotg<T: Field>(&self, a: T, b: T) -> Result<Givens<T>> {
         let [r, z, c, s] = self.with_host_values("rotg", [a, b, T::default(), T::default()], |source, address| {
@@ -80,6 +111,20 @@ impl Handle {
     }
 
     /// [`Self::rotg`] on scalars on the device: `a` becomes `r` and `b` becomes `z`.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (mut a, mut b) = (DeviceScalar::new(&blas, 0.0f32)?, DeviceScalar::new(&blas, 2.0)?);
+    /// let (mut c, mut s) = (DeviceScalar::zero(&blas)?, DeviceScalar::zero(&blas)?);
+    /// blas.rotg_into(&mut a, &mut b, &mut c, &mut s)?;
+    /// assert_eq!([a.get(&blas)?, c.get(&blas)?, s.get(&blas)?], [2.0, 0.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only [those of every routine](Self#errors).
     pub fn rotg_into<'a, T: Field>(
         &'a self,
         a: impl Into<ScalarMut<'a, T>>,
@@ -96,6 +141,19 @@ impl Handle {
     /// `(x, y) = (h11 x + h12 y, h21 x + h22 y)`, where the `parameters` are a flag, `h11`, `h21`, `h12` and `h22`.
     ///
     /// A flag of -1 uses all four; 0 implies `h11 = h22 = 1`; 1 implies `h12 = 1` and `h21 = -1`; -2 changes nothing.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (mut x, mut y) = (Vector::from_slice(&blas, &[1.0f32])?, Vector::from_slice(&blas, &[2.0])?);
+    /// blas.rotm(&mut x, &mut y, [-1.0, 1.0, 2.0, 10.0, 20.0])?;
+    /// assert_eq!([x.to_vec(&blas)?, y.to_vec(&blas)?], [[21.0], [42.0]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length. Also [those of every routine](Self#errors).
     #[doc(alias("srotm", "drotm"))]
     pub fn rotm<'a, T: Real>(
         &'a self,
@@ -107,6 +165,21 @@ impl Handle {
     }
 
     /// [`Self::rotm`] with the five parameters side by side on the device.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (mut x, mut y) = (Vector::from_slice(&blas, &[1.0f32])?, Vector::from_slice(&blas, &[2.0])?);
+    /// let parameters = Vector::from_slice(&blas, &[-1.0, 1.0, 2.0, 10.0, 20.0])?;
+    /// blas.rotm_from(&mut x, &mut y, &parameters)?;
+    /// assert_eq!([x.to_vec(&blas)?, y.to_vec(&blas)?], [[21.0], [42.0]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` and `y` have one length, and `parameters` has five elements with a stride of 1. Also
+    /// [those of every routine](Self#errors).
     pub fn rotm_from<'a, T: Real>(
         &'a self,
         x: impl Into<VectorMut<'a, T>>,
@@ -120,6 +193,20 @@ impl Handle {
     }
 
     /// The modified rotation that zeroes the second component of `(sqrt(d1) x1, sqrt(d2) y1)`. It waits for the device.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let rotation = blas.rotmg(1.0f32, 1.0, 2.0, 1.0)?;
+    /// let (mut x, mut y) = (Vector::from_slice(&blas, &[2.0])?, Vector::from_slice(&blas, &[1.0])?);
+    /// blas.rotm(&mut x, &mut y, rotation.parameters)?;
+    /// assert_eq!([x.to_vec(&blas)?, y.to_vec(&blas)?], [[rotation.x1], [0.0]]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Capture` in a capture, as it waits. Also [those of every routine](Self#errors).
     #[doc(alias("srotmg", "drotmg"))]
     pub fn rotmg<T: Real>(&self, d1: T, d2: T, x1: T, y1: T) -> Result<ModifiedGivens<T>> {
         let mut values = [T::default(); 9];
@@ -133,7 +220,22 @@ impl Handle {
         Ok(ModifiedGivens { d1, d2, x1, parameters })
     }
 
-    /// [`Self::rotmg`] on scalars on the device, in place. `y1`, and the parameters that the flag implies, are left alone.
+    /// [`Self::rotmg`] on scalars on the device, in place. The parameters that the flag implies are left alone.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (mut d1, mut d2) = (DeviceScalar::new(&blas, 1.0f32)?, DeviceScalar::new(&blas, 1.0)?);
+    /// let (mut x1, mut parameters) = (DeviceScalar::new(&blas, 2.0)?, Vector::zeros(&blas, 5)?);
+    /// blas.rotmg_into(&mut d1, &mut d2, &mut x1, 1.0, &mut parameters)?;
+    /// assert_eq!(parameters.to_vec(&blas)?, [0.0, 0.0, -0.5, 0.5, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `parameters` has five elements with a stride of 1. Also
+    /// [those of every routine](Self#errors).
     pub fn rotmg_into<'a, T: Real>(
         &'a self,
         d1: impl Into<ScalarMut<'a, T>>,

@@ -39,11 +39,45 @@ fn is_lower<T>(a: Tiled<'_, T, Triangular>) -> bool {
 /// only overwritten is never uploaded, and an input is not touched if its scalar is zero.
 impl Scope<'_> {
     /// `c = alpha a b + beta c`.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, mut c) = ([1.0f32, 2.0, 3.0, 4.0], [0.0; 4]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", MatrixRef::from_slice(&a, Layout::row_major(2, 2))?)?;
+    ///     let c = scope.output("c", MatrixMut::from_slice(&mut c, Layout::row_major(2, 2))?)?;
+    ///     scope.gemm(1.0, a, a.t(), 0.0, c)
+    /// })?;
+    /// assert_eq!(c, [5.0, 11.0, 11.0, 25.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is m×k, `b` is k×n and `c` is m×n. Also [those of every call](Self#errors).
     pub fn gemm<T: Field>(&self, alpha: T, a: Tiled<'_, T>, b: Tiled<'_, T>, beta: T, c: Tiled<'_, T>) -> Result<()> {
         self.call("gemm", product(alpha, beta), &[named("a", a), named("b", b), named("c", c)])
     }
 
     /// `c = alpha a b + beta c` for a symmetric `a`, or `c = alpha b a + beta c` with `a` on the right.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, b, mut c) = ([1.0f32, 2.0, 3.0, 4.0], [1.0, 10.0], [0.0; 2]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", MatrixRef::from_slice(&a, Layout::row_major(2, 2))?)?;
+    ///     let b = scope.input("b", VectorRef::from_slice(&b))?;
+    ///     let c = scope.output("c", VectorMut::from_slice(&mut c))?;
+    ///     scope.symm(Side::Left, 1.0, a.lower().symmetric(), b, 0.0, c)
+    /// })?;
+    /// assert_eq!(c, [31.0, 43.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `b` and `c` are m×n, and `a` is m×m on the left or n×n on the right. Also
+    /// [those of every call](Self#errors).
     pub fn symm<T: Field>(
         &self,
         side: Side,
@@ -56,7 +90,26 @@ impl Scope<'_> {
         self.sided("symm", side, product(alpha, beta), [named("a", a), named("b", b), named("c", c)])
     }
 
-    /// [`Self::symm`] for a Hermitian `a`.
+    /// `c = alpha a b + beta c` for a Hermitian `a`, or `c = alpha b a + beta c` with `a` on the right.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (one, i) = (Complex::new(1.0f32, 0.0), Complex::new(0.0, 1.0));
+    /// let (a, b, mut c) = ([one, i, i, one], [one; 2], [one; 2]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", MatrixRef::from_slice(&a, Layout::row_major(2, 2))?)?;
+    ///     let b = scope.input("b", VectorRef::from_slice(&b))?;
+    ///     let c = scope.output("c", VectorMut::from_slice(&mut c))?;
+    ///     scope.hemm(Side::Left, one, a.lower().hermitian(), b, -one, c)
+    /// })?;
+    /// assert_eq!(c, [-i, i]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `b` and `c` are m×n, and `a` is m×m on the left or n×n on the right. Also
+    /// [those of every call](Self#errors).
     pub fn hemm<T: Field>(
         &self,
         side: Side,
@@ -70,6 +123,22 @@ impl Scope<'_> {
     }
 
     /// One triangle of `c = alpha a b + beta c`.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, mut c) = ([1.0f32, 2.0, 3.0, 4.0], [0.0; 4]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", MatrixRef::from_slice(&a, Layout::row_major(2, 2))?)?;
+    ///     let c = scope.output("c", MatrixMut::from_slice(&mut c, Layout::row_major(2, 2))?)?;
+    ///     scope.gemmtr(1.0, a, a, 0.0, c.upper())
+    /// })?;
+    /// assert_eq!(c, [7.0, 10.0, 0.0, 22.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is n×k, `b` is k×n and `c` is n×n. Also [those of every call](Self#errors).
     pub fn gemmtr<T: Field>(
         &self,
         alpha: T,
@@ -82,11 +151,44 @@ impl Scope<'_> {
     }
 
     /// One triangle of `c = alpha a aᵀ + beta c`.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, mut c) = ([2.0f32, 3.0], [0.0; 4]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", VectorRef::from_slice(&a))?;
+    ///     let c = scope.output("c", MatrixMut::from_slice(&mut c, Layout::row_major(2, 2))?)?;
+    ///     scope.syrk(1.0, a, 0.0, c.lower())
+    /// })?;
+    /// assert_eq!(c, [4.0, 0.0, 6.0, 9.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is n×k and `c` is n×n. Also [those of every call](Self#errors).
     pub fn syrk<T: Field>(&self, alpha: T, a: Tiled<'_, T>, beta: T, c: Tiled<'_, T, Triangular>) -> Result<()> {
         self.call("syrk", product(alpha, beta), &[named("a", a), named("a'", a.t()), mirrored(c, Mirror::Symmetric)])
     }
 
     /// One triangle of the Hermitian `c = alpha a aᴴ + beta c`, with real scalars.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (one, i) = (Complex::new(1.0f32, 0.0), Complex::new(0.0, 1.0));
+    /// let (a, mut c) = ([one, i], [one; 4]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", VectorRef::from_slice(&a))?;
+    ///     let c = scope.output("c", MatrixMut::from_slice(&mut c, Layout::row_major(2, 2))?)?;
+    ///     scope.herk(1.0, a, 0.0, c.lower())
+    /// })?;
+    /// assert_eq!(c[2..], [i, one]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is n×k and `c` is n×n. Also [those of every call](Self#errors).
     pub fn herk<T: Field>(
         &self,
         alpha: T::Real,
@@ -99,6 +201,23 @@ impl Scope<'_> {
     }
 
     /// One triangle of `c = alpha a bᵀ + alpha b aᵀ + beta c`.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, b, mut c) = ([1.0f32, 2.0], [3.0, 4.0], [0.0; 4]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", VectorRef::from_slice(&a))?;
+    ///     let b = scope.input("b", VectorRef::from_slice(&b))?;
+    ///     let c = scope.output("c", MatrixMut::from_slice(&mut c, Layout::row_major(2, 2))?)?;
+    ///     scope.syr2k(1.0, a, b, 0.0, c.lower())
+    /// })?;
+    /// assert_eq!(c, [6.0, 0.0, 10.0, 16.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` and `b` are n×k, and `c` is n×n. Also [those of every call](Self#errors).
     pub fn syr2k<T: Field>(
         &self,
         alpha: T,
@@ -112,6 +231,24 @@ impl Scope<'_> {
     }
 
     /// One triangle of the Hermitian `c = alpha a bᴴ + conj(alpha) b aᴴ + beta c`, with a real `beta`.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (one, i) = (Complex::new(1.0f32, 0.0), Complex::new(0.0, 1.0));
+    /// let (a, b, mut c) = ([one, i], [one; 2], [one; 4]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", VectorRef::from_slice(&a))?;
+    ///     let b = scope.input("b", VectorRef::from_slice(&b))?;
+    ///     let c = scope.output("c", MatrixMut::from_slice(&mut c, Layout::row_major(2, 2))?)?;
+    ///     scope.her2k(one, a, b, 0.0, c.lower())
+    /// })?;
+    /// assert_eq!([c[0], c[2]], [one + one, one + i]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` and `b` are n×k, and `c` is n×n. Also [those of every call](Self#errors).
     pub fn her2k<T: Field>(
         &self,
         alpha: T,
@@ -125,24 +262,90 @@ impl Scope<'_> {
     }
 
     /// `b = alpha a b` for a triangular `a`, or `b = alpha b a` with `a` on the right.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, mut b) = ([1.0f32, 2.0, 3.0, 4.0], [1.0, 10.0]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", MatrixRef::from_slice(&a, Layout::row_major(2, 2))?)?;
+    ///     let b = scope.output("b", VectorMut::from_slice(&mut b))?;
+    ///     scope.trmm(Side::Left, 1.0, a.upper(), b)
+    /// })?;
+    /// assert_eq!(b, [21.0, 40.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `b` is m×n, and `a` is m×m on the left or n×n on the right. Also
+    /// [those of every call](Self#errors).
     pub fn trmm<T: Field>(&self, side: Side, alpha: T, a: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
         self.in_place("trmm", side, Action::Multiply { alpha: number(alpha) }, [named("a", a), named("b", b)])
     }
 
-    /// Replaces `b` with the `x` for which `a x = alpha b`, or `x a = alpha b` with the triangular `a` on the right.
+    /// `b = alpha a⁻¹ b` for a triangular `a`, or `b = alpha b a⁻¹` with `a` on the right.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, mut b) = ([1.0f32, 2.0, 3.0, 4.0], [21.0, 40.0]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", MatrixRef::from_slice(&a, Layout::row_major(2, 2))?)?;
+    ///     let b = scope.output("b", VectorMut::from_slice(&mut b))?;
+    ///     scope.trsm(Side::Left, 1.0, a.upper(), b)
+    /// })?;
+    /// assert_eq!(b, [1.0, 10.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `b` is m×n, and `a` is m×m on the left or n×n on the right. Also
+    /// [those of every call](Self#errors).
     pub fn trsm<T: Field>(&self, side: Side, alpha: T, a: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
         self.in_place("trsm", side, Action::Solve { alpha: number(alpha) }, [named("a", a), named("b", b)])
     }
 
-    /// Replaces one triangle of a Hermitian, positive definite matrix with its Cholesky factor. Any other matrix
-    /// ends the scope with [`NotPositiveDefinite`](ErrorKind::NotPositiveDefinite).
+    /// Replaces one triangle of a Hermitian, positive definite matrix with its factor: `l`, where the matrix is `l lᴴ`, or
+    /// `u`, where it is `uᴴ u`. Any other matrix ends the scope with [`NotPositiveDefinite`](ErrorKind::NotPositiveDefinite).
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let mut a = [4.0f32, 2.0, 2.0, 17.0];
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.output("a", MatrixMut::from_slice(&mut a, Layout::row_major(2, 2))?)?;
+    ///     scope.cholesky(a.lower())
+    /// })?;
+    /// assert_eq!(a, [2.0, 2.0, 1.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is square. Also [those of every call](Self#errors).
     pub fn cholesky<T: Field>(&self, a: Tiled<'_, T, Triangular>) -> Result<()> {
         // The transpose of an upper factor is the lower factor of the transpose.
         let lower = if is_lower(a) { a } else { a.t() };
         self.call("cholesky", Action::Factor { first_column: 0 }, &[named("a", lower)])
     }
 
-    /// Replaces `b` with the `x` for which `a x = b`, given the `factor` that [`Self::cholesky`] has made of `a`.
+    /// `b = a⁻¹ b`, given the `factor` that [`Self::cholesky`] has made of `a`.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (mut a, mut b) = ([4.0f32, 2.0, 2.0, 17.0], [6.0, 19.0]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.output("a", MatrixMut::from_slice(&mut a, Layout::row_major(2, 2))?)?;
+    ///     let b = scope.output("b", VectorMut::from_slice(&mut b))?;
+    ///     scope.cholesky(a.lower())?;
+    ///     scope.cholesky_solve(a.lower(), b)
+    /// })?;
+    /// assert_eq!(b, [1.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `factor` is n×n and `b` has n rows. Also [those of every call](Self#errors).
     pub fn cholesky_solve<T: Field>(&self, factor: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
         let (lower, action) =
             (if is_lower(factor) { factor } else { factor.adjoint() }, Action::Solve { alpha: Coefficient::ONE });
@@ -152,18 +355,68 @@ impl Scope<'_> {
     }
 
     /// `y = alpha a x + beta y`, where `x` and `y` have one column.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, x, mut y) = ([1.0f32, 2.0, 3.0, 4.0], [1.0, 10.0], [0.0; 2]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", MatrixRef::from_slice(&a, Layout::row_major(2, 2))?)?;
+    ///     let x = scope.input("x", VectorRef::from_slice(&x))?;
+    ///     let y = scope.output("y", VectorMut::from_slice(&mut y))?;
+    ///     scope.gemv(1.0, a, x, 0.0, y)
+    /// })?;
+    /// assert_eq!(y, [21.0, 43.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is m×n, `x` is n×1 and `y` is m×1. Also [those of every call](Self#errors).
     pub fn gemv<T: Field>(&self, alpha: T, a: Tiled<'_, T>, x: Tiled<'_, T>, beta: T, y: Tiled<'_, T>) -> Result<()> {
         require_vector("gemv", named("x", x))?;
         self.call("gemv", product(alpha, beta), &[named("a", a), named("x", x), named("y", y)])
     }
 
-    /// Replaces `x`, which has one column, with the solution of a triangular system that has it as its right-hand side.
+    /// `x = a⁻¹ x`, for a triangular `a` and an `x` of one column.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (a, mut x) = ([1.0f32, 2.0, 3.0, 4.0], [1.0, 11.0]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let a = scope.input("a", MatrixRef::from_slice(&a, Layout::row_major(2, 2))?)?;
+    ///     let x = scope.output("x", VectorMut::from_slice(&mut x))?;
+    ///     scope.trsv(a.lower(), x)
+    /// })?;
+    /// assert_eq!(x, [1.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `a` is n×n and `x` is n×1. Also [those of every call](Self#errors).
     pub fn trsv<T: Field>(&self, a: Tiled<'_, T, Triangular>, x: Tiled<'_, T>) -> Result<()> {
         require_vector("trsv", named("x", x))?;
         self.in_place("trsv", Side::Left, Action::Solve { alpha: Coefficient::ONE }, [named("a", a), named("x", x)])
     }
 
     /// `y += alpha x`, on the elements that `y` stores.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (x, mut y) = ([1.0f32, 2.0], [0.5; 2]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let x = scope.input("x", VectorRef::from_slice(&x))?;
+    ///     let y = scope.output("y", VectorMut::from_slice(&mut y))?;
+    ///     scope.axpy(2.0, x, y)
+    /// })?;
+    /// assert_eq!(y, [2.5, 4.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` has the shape of `y`, and stores every element that `y` does. A triangle must be
+    /// square. Also [those of every call](Self#errors).
     pub fn axpy<T: Field, S: Structure, Z: Structure>(
         &self,
         alpha: T,
@@ -174,16 +427,63 @@ impl Scope<'_> {
     }
 
     /// `y = x`, on the elements that `y` stores.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let (x, mut y) = ([1.0f32, 2.0, 3.0, 4.0], [0.0; 4]);
+    /// Runtime::new()?.scope(|scope| {
+    ///     let x = scope.input("x", MatrixRef::from_slice(&x, Layout::row_major(2, 2))?)?;
+    ///     let y = scope.output("y", MatrixMut::from_slice(&mut y, Layout::row_major(2, 2))?)?;
+    ///     scope.copy(x.t(), y)
+    /// })?;
+    /// assert_eq!(y, [1.0, 3.0, 2.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` unless `x` has the shape of `y`, and stores every element that `y` does. A triangle must be
+    /// square. Also [those of every call](Self#errors).
     pub fn copy<T: Element, S: Structure, Z: Structure>(&self, x: Tiled<'_, T, S>, y: Tiled<'_, T, Z>) -> Result<()> {
         self.call("copy", Action::Copy, &[named("x", x), named("y", y)])
     }
 
     /// `x = alpha x`, for a vector, a matrix or a triangle. It multiplies even by zero, so a NaN stays.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let mut x = [1.0f32, 2.0, 3.0, 4.0];
+    /// Runtime::new()?.scope(|scope| {
+    ///     let x = scope.output("x", MatrixMut::from_slice(&mut x, Layout::row_major(2, 2))?)?;
+    ///     scope.scal(10.0, x.lower())
+    /// })?;
+    /// assert_eq!(x, [10.0, 2.0, 30.0, 40.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` for a triangle that is not square. Also [those of every call](Self#errors).
     pub fn scal<T: Field, S: Structure>(&self, alpha: T, x: Tiled<'_, T, S>) -> Result<()> {
         self.call("scal", Action::Scale { alpha: number(alpha) }, &[named("x", x)])
     }
 
     /// `x = 0`. Before a [task](Self::task) that only writes its tile, it saves the upload.
+    ///
+    /// ```
+    /// # use warpblas::{tiles::Runtime, *};
+    /// let mut x = [1.0f32, 2.0, 3.0, 4.0];
+    /// Runtime::new()?.scope(|scope| {
+    ///     let x = scope.output("x", MatrixMut::from_slice(&mut x, Layout::row_major(2, 2))?)?;
+    ///     scope.zero(x.upper())
+    /// })?;
+    /// assert_eq!(x, [0.0, 0.0, 3.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `ShapeMismatch` for a triangle that is not square. Also [those of every call](Self#errors).
     pub fn zero<T: Element, S: Structure>(&self, x: Tiled<'_, T, S>) -> Result<()> {
         self.call("zero", Action::Rescale { beta: Coefficient::ZERO }, &[named("x", x)])
     }
