@@ -92,3 +92,7 @@ mod tiles_manual {}
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 mod readme {}
+
+#[cfg(all(doctest, feature = "cudarc-0_19"))]
+#[doc = include_str!("../docs/from-cublas.md")]
+mod from_cublas_manual {}
