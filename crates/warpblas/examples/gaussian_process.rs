@@ -6,10 +6,10 @@
 
 use std::error::Error;
 use std::f64::consts::TAU;
-use std::sync::Mutex;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use rayon::prelude::*;
 use warpblas::tiles::{Report, Runtime};
 use warpblas::{Layout, MatrixMut, Result, Side, VectorMut};
 
@@ -52,10 +52,11 @@ fn run(runtime: Runtime, n: usize) -> Result<(), Box<dyn Error>> {
     let (targets, _) = sample(n / 32, 2);
     let matrix_bytes = n * n * size_of::<f64>();
     let runtime = runtime.with_memory(matrix_bytes / 4);
-    let Prediction { mean, variance, report } = predict(&runtime, &points, &values, &targets)?;
-
     let mib = |bytes: usize| bytes as f64 / f64::from(1 << 20);
-    println!("{n} samples, a kernel matrix of {:.1} MiB, {:.2?}", mib(matrix_bytes), report.elapsed());
+    println!("{n} samples, a kernel matrix of {:.1} MiB", mib(matrix_bytes));
+
+    let Prediction { mean, variance, report } = predict(&runtime, &points, &values, &targets)?;
+    println!("factored and solved in {:.2?}", report.elapsed());
     for (device, counts) in report.workers() {
         let (peak, uploaded) = (mib(counts.peak_bytes), mib(counts.bytes_uploaded as usize));
         println!("{}: {} tasks, at most {peak:.1} MiB held, {uploaded:.1} MiB uploaded", device.model(), counts.tasks);
@@ -105,17 +106,9 @@ fn predict(runtime: &Runtime, points: &[Point], values: &[f64], targets: &[Point
 /// The kernel of each pair, column by column, computed on all cores. The pages that `only_lower` skips take no memory.
 fn covariances(rows: &[Point], cols: &[Point], only_lower: bool) -> Vec<f64> {
     let mut matrix = vec![0.0; rows.len() * cols.len()];
-    let columns = Mutex::new(matrix.chunks_mut(rows.len()).enumerate());
-    let next = || columns.lock().expect("no thread panics").next();
-    std::thread::scope(|threads| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            threads.spawn(|| {
-                while let Some((j, column)) = next() {
-                    let first = if only_lower { j } else { 0 };
-                    (first..rows.len()).for_each(|i| column[i] = kernel(rows[i], cols[j]));
-                }
-            });
-        }
+    matrix.par_chunks_mut(rows.len()).enumerate().for_each(|(j, column)| {
+        let first = if only_lower { j } else { 0 };
+        (first..rows.len()).for_each(|i| column[i] = kernel(rows[i], cols[j]));
     });
     matrix
 }

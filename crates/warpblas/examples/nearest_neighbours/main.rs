@@ -14,6 +14,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use rayon::prelude::*;
 use warpblas::{Device, Factor, Handle, Matrix, MemoryKind, Result, Storable, Vector, f16};
 
 use self::npy::Npy;
@@ -79,14 +80,13 @@ fn search_files(
 
 fn load<T: Storable + Into<f32>>(blas: &Handle, mut file: Npy) -> Result<Embeddings<T>, Box<dyn Error>> {
     let elements = file.read::<T>()?;
-    let scales = elements.chunks(file.cols).enumerate().map(|(row, embedding)| {
-        let square: f32 = embedding.iter().map(|&element| element.into().powi(2)).sum();
-        if square.is_normal() {
-            return Ok(square.sqrt().recip());
-        }
-        Err(format!("{}: row {row} has no direction, as its length is {}", file.path.display(), square.sqrt()))
-    });
-    let scales = Vector::from_slice(blas, &scales.collect::<Result<Vec<f32>, _>>()?)?;
+    let square = |embedding: &[T]| embedding.iter().map(|&element| element.into().powi(2)).sum();
+    let squares: Vec<f32> = elements.par_chunks(file.cols).map(square).collect();
+    if let Some(row) = squares.iter().position(|square| !square.is_normal()) {
+        let (path, length) = (file.path.display(), squares[row].sqrt());
+        return Err(format!("{path}: row {row} has no direction, as its length is {length}").into());
+    }
+    let scales = Vector::from_slice(blas, &squares.iter().map(|square| square.sqrt().recip()).collect::<Vec<_>>())?;
     Ok(Embeddings { rows: Matrix::from_row_major(blas, file.rows, file.cols, &elements)?, scales })
 }
 
@@ -124,13 +124,7 @@ fn search<T: Factor<T, f32, Sum = f32>>(
 
 /// The `k` best of each run of `size` similarities, found on all cores.
 fn rank(scores: &[f32], size: usize, k: usize) -> Vec<Vec<Neighbour>> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let share = (scores.len() / size).div_ceil(cores).max(1) * size;
-    std::thread::scope(|threads| {
-        let start = |part| threads.spawn(move || <[f32]>::chunks(part, size).map(|run| best(run, k)).collect());
-        let workers: Vec<_> = scores.chunks(share).map(start).collect();
-        workers.into_iter().flat_map(|worker| -> Vec<_> { worker.join().expect("ranking does not panic") }).collect()
-    })
+    scores.par_chunks(size).map(|run| best(run, k)).collect()
 }
 
 /// The largest first, and of equal ones the earliest.
