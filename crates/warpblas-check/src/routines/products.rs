@@ -7,6 +7,7 @@ mod thin;
 use std::cell::LazyCell;
 
 use num_complex::Complex64;
+use warpblas::internal::trmm_into;
 use warpblas::{Arithmetic, Element, Field, Handle, MathMode, Result, Side};
 use warpblas_core::{DType, Mirror};
 
@@ -29,6 +30,8 @@ enum Form {
     Symm(Mirror),
     /// The operator, with a symmetric factor.
     Mul,
+    /// trmm into another matrix.
+    Trmm,
     /// syrk, or with two terms syr2k.
     RankK(Mirror, usize),
     Gemv,
@@ -99,7 +102,10 @@ pub fn half_cases<T: Element>() -> Vec<Case> {
 
 pub fn field_cases<T: Field>() -> Vec<Case> {
     use Mirror::{Hermitian, Symmetric};
-    let routines: [(_, _, Call); 13] = [
+    let routines: [(_, _, Call); 14] = [
+        ("trmm_into", Form::Trmm, |blas, side, [alpha, a, b, _, c]| {
+            trmm_into::<T>(blas, side, alpha.scalar()?, a.triangle()?, b.matrix()?, c.matrix_mut()?)
+        }),
         ("symm", Form::Symm(Symmetric), |blas, side, [alpha, a, b, beta, c]| {
             blas.symm::<T>(
                 side,
@@ -163,7 +169,12 @@ fn cases(dtype: DType, routines: &[(&'static str, Form, Call)]) -> Vec<Case> {
         let routine = Routine { name, dtype, form, call };
         if matches!(
             form,
-            Form::Gemm | Form::Gemv | Form::RankK(_, 1) | Form::Symm(Mirror::Symmetric) | Form::Symv(Mirror::Hermitian)
+            Form::Gemm
+                | Form::Gemv
+                | Form::Trmm
+                | Form::RankK(_, 1)
+                | Form::Symm(Mirror::Symmetric)
+                | Form::Symv(Mirror::Hermitian)
         ) {
             let large = sweep(format!("{name}/{dtype}/large"), 1, move |context, dice| routine.large(context, dice));
             cases.push(large.needs(Need::RealGpu));
@@ -175,7 +186,11 @@ fn cases(dtype: DType, routines: &[(&'static str, Form, Call)]) -> Vec<Case> {
         cases.extend(routine.repacked_cases());
         cases.extend(routine.deep_case());
         cases.extend(routine.thin_cases());
-        let trials = if form == Form::Gemm { 96 } else { 48 };
+        let trials = match form {
+            Form::Gemm => 96,
+            Form::Trmm => 12,
+            _ => 48,
+        };
         cases.push(sweep(format!("{name}/{dtype}"), trials, move |context, dice| routine.any(context, dice)));
     }
     cases
@@ -195,7 +210,7 @@ struct Problem {
 impl Routine {
     fn any(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         let volume = volume(context, self.dtype);
-        let side = if let Form::Symm(_) | Form::Mul = self.form { dice.turn(&SIDES) } else { Side::Left };
+        let side = if let Form::Symm(_) | Form::Mul | Form::Trmm = self.form { dice.turn(&SIDES) } else { Side::Left };
         let (long, short) = (5000, 600);
         let [m, n, k, count] = match self.form {
             Form::Gemm if dice.one_in(8) => dice.sizes([70, 70, long, 1], volume),
@@ -205,7 +220,7 @@ impl Routine {
             Form::Gemv if dice.one_in(3) => dice.sizes([long, 1, long, 1], volume / 8),
             Form::Gemv | Form::Gbmv | Form::Symv(_) => dice.sizes([short, 1, short, 1], volume / 8),
             Form::Ger(_) | Form::Syr(..) => dice.sizes([300, 300, 1, 1], volume / 16),
-            Form::Gemmtr | Form::Symm(_) | Form::Mul | Form::RankK(..) => loop {
+            Form::Gemmtr | Form::Symm(_) | Form::Mul | Form::Trmm | Form::RankK(..) => loop {
                 let [order, other] = dice.sizes([300, 300], volume);
                 if order * order * other <= volume {
                     break [order, other, other, 1];
@@ -226,7 +241,7 @@ impl Routine {
             _ => [2048 + dice.below(300), 2049, 2048, 1],
         };
         let mut dice = super::for_large(context, dice)?;
-        let side = if let Form::Symm(_) = self.form { dice.pick(&SIDES) } else { Side::Left };
+        let side = if let Form::Symm(_) | Form::Trmm = self.form { dice.pick(&SIDES) } else { Side::Left };
         let shapes = self.shapes(side, sizes, &mut dice);
         let matrices = [0, 1, 2].map(|index| self.matrix(index, shapes[index], None, &mut dice));
         let [alpha, beta] = self.coefficients(&mut dice).map(|scalar| scalar.shape.dtype);
@@ -304,6 +319,10 @@ impl Routine {
             Form::Mul => {
                 return Self { form: Form::Symm(Mirror::Symmetric), ..self }.shapes(side, [m, n, k, count], dice);
             }
+            Form::Trmm => {
+                let [a, b, c] = Self { form: Form::Symm(Mirror::None), ..self }.shapes(side, [m, n, k, count], dice);
+                return [Shape { unit_diagonal: dice.one_in(2), ..a }, b, c];
+            }
             Form::Symm(mirror) => {
                 let other = if side == Side::Left { shape(m, n) } else { shape(n, m) };
                 [shape(m, m).halved(mirror, dice).viewed(dice), other.maybe_conjugated(dice), other]
@@ -354,6 +373,7 @@ impl Routine {
         };
         let beta = match self.form {
             Form::Ger(_) | Form::Syr(..) => Operand::constant("beta", beta, Complex64::ONE, dice),
+            Form::Trmm => Operand::constant("beta", beta, Complex64::ZERO, dice),
             _ => Operand::coefficient("beta", beta, 3, dice),
         };
         [Operand::coefficient("alpha", alpha, 12, dice), beta]

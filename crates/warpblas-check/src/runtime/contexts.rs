@@ -5,8 +5,9 @@ use std::ffi::{c_int, c_uint, c_void};
 use warpblas::internal::driver::{cuda, library};
 use warpblas::{Device, ErrorKind, Handle, Stream};
 
-use super::{Checked, filled, in_parallel, require_all, require_equal};
+use super::{Checked, filled, in_parallel, require_all};
 use crate::Context;
+use crate::expect::equal;
 
 type Raw = *mut c_void;
 
@@ -19,7 +20,7 @@ unsafe fn call<F: Copy>(name: &str, with: impl FnOnce(F) -> c_int) -> Checked {
     const WHAT: &str = "the NVIDIA driver";
     // SAFETY: the driver is loaded already, and the caller vouches for the type.
     let function = unsafe { library::symbol(library::open(WHAT, &["libcuda.so.1", "nvcuda.dll"])?, WHAT, name) }?;
-    require_equal(&format!("the status of {name}"), with(function), 0)
+    equal(&format!("the status of {name}"), with(function), 0)
 }
 
 fn current() -> Option<Raw> {
@@ -76,19 +77,19 @@ pub(super) fn changing(context: &Context) -> Checked {
                 // SAFETY: both contexts outlive this thread.
                 unsafe { make_current(raw.unwrap_or(std::ptr::null_mut())) }?;
                 if let Some(device) = chosen.filter(|_| follows_context) {
-                    require_equal("the current handle's device", Handle::current()?.device(), device)?;
+                    equal("the current handle's device", Handle::current()?.device(), device)?;
                 }
                 for stream in &streams {
                     let blas = Handle::default_for(stream.device())?;
-                    require_equal("the default stream", blas.stream(), stream)?;
+                    equal("the default stream", blas.stream(), stream)?;
                     let (a, mut c) = (filled(&blas, 8, 8, 2.0)?, filled(&blas, 8, 8, 0.0)?);
                     blas.replay(&blas.capture(|blas| blas.gemm(1.0, &a, &a, 0.0, &mut c))?)?;
                     require_all("c", &blas, &c, 32.0)?;
                 }
-                require_equal("the thread's context", current(), raw)?;
+                equal("the thread's context", current(), raw)?;
             }
             let mixed = context.handle.scal(2.0, &mut filled(&Handle::default_for(second)?, 1, 1, 0.0)?);
-            require_equal("mixing contexts", mixed.map_err(|error| error.kind()), Err(ErrorKind::DeviceMismatch))
+            equal("mixing contexts", mixed.map_err(|error| error.kind()), Err(ErrorKind::DeviceMismatch))
         })
     })
 }

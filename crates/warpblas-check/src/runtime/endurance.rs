@@ -7,7 +7,8 @@ use rand::{Rng, SeedableRng};
 use warpblas::{BatchMut, BatchRef, DeviceScalar, Engine, Handle, Matrix, Side, internal};
 
 use super::contexts::on_fresh_device;
-use super::{Checked, filled, require_all, require_equal, sibling};
+use super::{Checked, filled, require_all, sibling};
+use crate::expect::equal;
 use crate::{Context, Failure};
 
 const LARGEST: usize = 48;
@@ -76,7 +77,7 @@ pub(super) fn leftovers(context: &Context) -> Checked {
     churn(&sibling(blas)?, if context.quick { 300 } else { 3000 }, &mut SmallRng::seed_from_u64(context.seed))?;
     context.note(format!("{} kernels", internal::compiled_kernels(blas.device())));
     blas.device().trim();
-    require_equal("what the driver holds", emulator.live(), before)
+    equal("what the driver holds", emulator.live(), before)
 }
 
 pub(super) fn million_calls(context: &Context) -> Checked {

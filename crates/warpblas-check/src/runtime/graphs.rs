@@ -6,16 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use warpblas::{BatchMut, BatchRef, DeviceScalar, ErrorKind, Handle, Matrix, Side, Stream, Vector, internal};
 
 use super::contexts::on_fresh_device;
-use super::{
-    Checked, as_if_large, filled, in_parallel, require_all, require_elements, require_equal, sibling, slow_order,
-};
+use super::{Checked, as_if_large, filled, in_parallel, require_all, require_elements, sibling, slow_order};
 use crate::Context;
+use crate::expect::equal;
 
 /// A device's very first product is captured, so its kernel is compiled inside the capture.
 pub(super) fn first_call(context: &Context) -> Checked {
     on_fresh_device(context, |blas| {
         let (mut a, b, mut c) = (filled(blas, 40, 24, 1.0)?, filled(blas, 24, 32, 2.0)?, filled(blas, 40, 32, 7.0)?);
-        require_equal("the number of kernels", internal::compiled_kernels(blas.device()), 0)?;
+        equal("the number of kernels", internal::compiled_kernels(blas.device()), 0)?;
         let graph = blas.capture(|blas| blas.gemm(1.0, &a, &b, 0.0, &mut c))?;
         require_all("c before any replay", blas, &c, 7.0)?;
         blas.scal(3.0, &mut a)?;
@@ -46,7 +45,7 @@ pub(super) fn workspace(context: &Context) -> Checked {
         alpha.set(blas, value)?;
         blas.replay(&graph)?;
         require_elements("b", &b.to_col_major(blas)?, |i| value * (i % ORDER + 1) as f32)?;
-        require_equal("the dot product", total.get(blas)?, len as f32)?;
+        equal("the dot product", total.get(blas)?, len as f32)?;
         require_all("the first product", blas, &outputs[0], (len * ORDER) as f32)?;
         require_all("the second product", blas, &outputs[1], value * (len * ORDER) as f32)?;
     }
@@ -102,7 +101,7 @@ pub(super) fn amid_work(context: &Context) -> Checked {
         for cols in 1..6 {
             let (b, mut c) = (filled(&blas, 16, 9 * cols, 2.0)?, Matrix::zeros(&blas, 16, 9 * cols)?);
             blas.gemm(1.0, &ones, &b, 0.0, &mut c)?;
-            require_equal("a sum", blas.sum(c.elements())?, (32 * 16 * 9 * cols) as f32)?;
+            equal("a sum", blas.sum(c.elements())?, (32 * 16 * 9 * cols) as f32)?;
             drop((b, c));
             blas.device().trim();
         }
@@ -134,9 +133,9 @@ pub(super) fn joined(context: &Context) -> Checked {
             let (graph, _retained) = (driver.end_capture(raw)?, retained?);
             let replays = (0..2).try_for_each(|_| driver.launch_graph(raw, graph));
             replays.and(driver.synchronize(raw)).and(driver.destroy_graph(graph))?;
-            require_equal("a call outside `join_capture`", unjoined, Err(ErrorKind::Capture))?;
+            equal("a call outside `join_capture`", unjoined, Err(ErrorKind::Capture))?;
         }
-        require_equal("the sum", sum.get(blas)?, 20.0 * 210.0)
+        equal("the sum", sum.get(blas)?, 20.0 * 210.0)
     };
     // SAFETY: the stream is the device's, and its handle is gone before it is destroyed.
     unsafe {

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use warpblas::{ErrorKind, Layout, Matrix, MatrixMut, MatrixRef, MemoryKind, Side, Vector};
 
 use super::contexts::on_fresh_device;
-use super::{Checked, as_if_large, filled, require_all, require_elements, require_equal, sibling, slow_order};
+use super::{Checked, as_if_large, filled, require_all, require_elements, sibling, slow_order};
+use crate::expect::equal;
 use crate::{Context, Failure};
 
 /// The host and two streams take turns on memory that all can reach, and nobody asks for a wait.
@@ -84,12 +85,8 @@ pub(super) fn limit(context: &Context) -> Checked {
         require_elements("a product with little workspace", &tight.to_col_major(blas)?, |i| expected[i])?;
 
         let refusal = Matrix::<f32>::zeros(blas, order, order).err().ok_or("the limit was not kept")?;
-        require_equal("the error's kind", refusal.kind(), ErrorKind::OutOfMemory)?;
-        require_equal(
-            &format!("whether {refusal:?} has the size"),
-            refusal.to_string().contains(&bytes.to_string()),
-            true,
-        )?;
+        equal("the error's kind", refusal.kind(), ErrorKind::OutOfMemory)?;
+        equal(&format!("whether {refusal:?} has the size"), refusal.to_string().contains(&bytes.to_string()), true)?;
 
         let held = Arc::downgrade(&ballast);
         device.on_out_of_memory(move |_| drop(held.upgrade().and_then(|ballast| ballast.lock().take())));
@@ -98,7 +95,7 @@ pub(super) fn limit(context: &Context) -> Checked {
         device.set_memory_limit(None);
         let all = device.total_memory().ok_or("the GPU has no memory")?;
         let too_much = Vector::<f32>::zeros(blas, all / 2).map(drop).map_err(|error| error.kind());
-        require_equal("an allocation of twice the GPU", too_much, Err(ErrorKind::OutOfMemory))?;
+        equal("an allocation of twice the GPU", too_much, Err(ErrorKind::OutOfMemory))?;
         require_all("a matrix made afterwards", blas, &filled(blas, order, order, 2.0)?, 2.0)
     })
 }

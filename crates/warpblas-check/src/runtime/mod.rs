@@ -6,10 +6,9 @@ mod graphs;
 mod memory;
 mod threads;
 
-use std::fmt::Debug;
-
 use warpblas::{Handle, Matrix, Stream};
 
+use crate::expect::equal;
 use crate::{Case, Context, Failure, Need};
 
 type Checked<T = ()> = Result<T, Failure>;
@@ -55,13 +54,9 @@ fn filled(blas: &Handle, rows: usize, cols: usize, value: f32) -> warpblas::Resu
     Matrix::from_col_major(blas, rows, cols, &vec![value; rows * cols])
 }
 
-fn require_equal<T: PartialEq + Debug>(what: &str, actual: T, expected: T) -> Checked {
-    if actual == expected { Ok(()) } else { Err(format!("{what} is {actual:?}, not {expected:?}").into()) }
-}
-
 fn require_elements(what: &str, actual: &[f32], expected: impl Fn(usize) -> f32) -> Checked {
     match (0..actual.len()).find(|&i| actual[i] != expected(i)) {
-        Some(i) => require_equal(&format!("element {i} of {what}"), actual[i], expected(i)),
+        Some(i) => equal(&format!("element {i} of {what}"), actual[i], expected(i)),
         None => Ok(()),
     }
 }

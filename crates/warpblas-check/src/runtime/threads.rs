@@ -12,8 +12,9 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use warpblas::{Handle, Matrix, MemoryKind};
 
-use super::{Checked, filled, in_parallel, require_all, require_elements, require_equal, sibling, slow_order};
+use super::{Checked, filled, in_parallel, require_all, require_elements, sibling, slow_order};
 use crate::Context;
+use crate::expect::equal;
 
 /// A matrix with one 1 or -1 in each row and column, as that entry of each column. Products of these are
 /// exact, do not commute and lose nothing, so one step out of order shows at the end.
@@ -96,7 +97,7 @@ pub(super) fn shared_buffers(context: &Context) -> Checked {
             right.step(&left, &handles, &mut random)?;
             match random.random_range(0..16) {
                 0 => left.check(&handles[1])?,
-                1 => require_equal("a sum of magnitudes", handles[0].asum(right.matrix.elements())?, order as f32)?,
+                1 => equal("a sum of magnitudes", handles[0].asum(right.matrix.elements())?, order as f32)?,
                 2 | 3 => handles[0] = sibling(blas)?,
                 _ => {}
             }
@@ -156,10 +157,10 @@ pub(super) fn futures(context: &Context) -> Checked {
             blas.copy(c.block(..1, ..1)?, &mut seen)?;
             let end = blas.record_event()?;
             block_on(if round == 2 { end.clone().into_future() } else { blas.completion() })?;
-            require_equal("whether an awaited event is reached", end.is_reached()?, true)?;
+            equal("whether an awaited event is reached", end.is_reached()?, true)?;
             // SAFETY: the host can reach pinned memory, and the work that writes it has been awaited.
-            require_equal("an awaited result", unsafe { *seen.view().as_ptr() }, (4 * round * order) as f32)?;
-            require_equal("whether time has passed", end.elapsed_since(&start)? > Duration::ZERO, true)?;
+            equal("an awaited result", unsafe { *seen.view().as_ptr() }, (4 * round * order) as f32)?;
+            equal("whether time has passed", end.elapsed_since(&start)? > Duration::ZERO, true)?;
         }
         Ok(())
     })
