@@ -11,27 +11,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../include/cblas.h"
+
 enum { ROW = 101, COL = 102, NO = 111, YES = 112, UPPER = 121, LOWER = 122 };
 typedef const double *in;
 
-void cblas_dgemm(int, int, int, int, int, int, double, in, int, in, int, double, double *, int);
-void cblas_dgemmtr(int, int, int, int, int, int, double, in, int, in, int, double, double *, int);
-void cblas_dgemv(int, int, int, int, double, in, int, in, int, double, double *, int);
-void cblas_dsyrk(int, int, int, int, int, double, in, int, double, double *, int);
-void cblas_dsyr(int, int, int, double, in, int, double *, int);
-void cblas_daxpy(int, double, in, int, double *, int);
-void cblas_daxpby(int, double, in, int, double, double *, int);
-void cblas_dcopy(int, in, int, double *, int);
-void cblas_dswap(int, double *, int, double *, int);
-void cblas_dscal(int, double, double *, int);
-void cblas_zdscal(int, double, void *, int);
-void cblas_drotg(double *, double *, double *, double *);
-void cblas_zrotg(void *, const void *, double *, void *);
-void cblas_drotmg(double *, double *, double *, double, double *);
-void cblas_drotm(int, double *, int, double *, int, in);
-double cblas_dnrm2(int, in, int);
-double cblas_dasum(int, in, int);
-size_t cblas_idamax(int, in, int);
 int idamax_(const int *, in, const int *);
 float complex cdotc_(const int *, const void *, const int *, const void *, const int *);
 void dgemv_(const char *, const int *, const int *, in, in, const int *, in, const int *, in, double *, const int *);
@@ -189,6 +173,15 @@ static void increments(void) {
     CHECK(cdotc_(INT(2), u, INT(1), v, INT(-1)) == 2 - I);
 }
 
+/* The reference allows it, since it goes an element at a time. */
+static void one_vector_twice(void) {
+    double x[] = {1, 2, 3};
+    cblas_daxpy(3, 2, x, 1, x, 1);
+    cblas_dswap(3, x, 1, x, 1);
+    cblas_dcopy(3, x, 1, x, 1);
+    HOLDS(x, 3, 6, 9);
+}
+
 static void extensions(void) {
     double a[] = {1, 2, 3, 4}, b[] = {5, 6, 7, 8}, c[] = {NAN, NAN, -1, NAN};
     cblas_dgemmtr(ROW, UPPER, NO, YES, 2, 2, 1, a, 2, b, 2, 0, c, 2);
@@ -239,6 +232,6 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     CASE(threads); CASE(forks); CASE(fork_after_gpu); CASE(exit_handler); CASE(no_memory); CASE(no_room_for_threads);
     CASE(multiply_small); CASE(zero_coefficients); CASE(increments); CASE(extensions); CASE(rotations);
-    CASE(pivots); CASE(by_tiles); CASE(bad_arguments);
+    CASE(pivots); CASE(one_vector_twice); CASE(by_tiles); CASE(bad_arguments);
     CHECK(!"a case has this name");
 }

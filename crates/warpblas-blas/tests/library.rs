@@ -38,7 +38,8 @@ fn is_ended(case: &str, device: &str) -> String {
 }
 
 fn edges_hold(device: &str) {
-    for case in ["zero_coefficients", "increments", "extensions", "rotations", "pivots", "by_tiles"] {
+    for case in ["zero_coefficients", "increments", "one_vector_twice", "extensions", "rotations", "pivots", "by_tiles"]
+    {
         passes(case, device, 0);
     }
 }

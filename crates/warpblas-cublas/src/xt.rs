@@ -205,7 +205,9 @@ pub unsafe fn spmm<'a, T: Field>(
     let mut full = Matrix::<T>::zeros(&near, order, order)?;
     // SAFETY: the caller's promise.
     unsafe {
-        near.copy(call.packed(a, triangle, order)?, full.view_mut().triangle(triangle))?;
+        if !internal::is_host_zero(&alpha) {
+            near.copy(call.packed(a, triangle, order)?, full.view_mut().triangle(triangle))?;
+        }
         near.synchronize()?;
         let (b, c) = (call.matrix(b, [m as _, n as _], (ldb, 8))?, call.matrix_mut(c, [m as _, n as _], (ldc, 11))?);
         Ok(call.blas.symm(flag(side, 1)?, alpha, full.view().triangle(triangle).symmetric(), b, beta, c)?)

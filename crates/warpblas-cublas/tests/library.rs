@@ -137,10 +137,11 @@ fn null_pointers_and_dead_handles_are_statuses() {
 }
 
 #[test]
-fn trmm_reads_nothing_for_a_zero_alpha_on_either_side() {
+fn a_zero_alpha_on_either_side_reads_nothing() {
     let emulated = if cfg!(feature = "emulator") { &["emu:sm80", "emu:sm90"][..] } else { &[] };
     for device in ["cpu"].iter().chain(emulated) {
         run("devices", "trmm", &[("WARPBLAS_DEVICE", device)]);
+        run("devices", "xt_without_inputs", &[("WARPBLAS_DEVICE", device)]);
     }
 }
 

@@ -256,33 +256,11 @@ pub unsafe fn update<const CONJUGATED: bool>(
     // SAFETY: the caller's promise.
     unsafe {
         if CONJUGATED {
-            level3::herk(
-                call,
-                uplo,
-                trans,
-                n,
-                k,
-                scalar::<f32>(call, alpha)?,
-                a,
-                lda,
-                scalar::<f32>(call, beta)?,
-                c,
-                ldc,
-            )
+            let [alpha, beta] = [scalar::<f32>(call, alpha)?, scalar::<f32>(call, beta)?];
+            level3::herk(call, uplo, trans, n, k, alpha, a, lda, beta, c, ldc)
         } else {
-            level3::syrk(
-                call,
-                uplo,
-                trans,
-                n,
-                k,
-                scalar::<C32>(call, alpha)?,
-                a,
-                lda,
-                scalar::<C32>(call, beta)?,
-                c,
-                ldc,
-            )
+            let [alpha, beta] = [scalar::<C32>(call, alpha)?, scalar::<C32>(call, beta)?];
+            level3::syrk(call, uplo, trans, n, k, alpha, a, lda, beta, c, ldc)
         }
     }
 }

@@ -53,6 +53,16 @@ static void trmm_of_order(int n) {
 static void trmm(void) { trmm_of_order(40); }
 static void large_trmm(void) { trmm_of_order(2048); }
 
+static void xt_without_inputs(void) {
+    float zero = 0, two = 2, c[] = {1, 2, 3, 4}, *nowhere = (float *)4096;
+    cublasXtHandle_t xt;
+    size_t n = 2;
+    assert(STATUS(cublasXtCreate, &xt) == 0);
+    assert(STATUS(cublasXtSgemm, xt, 0, 0, n, n, n, &zero, nowhere, n, nowhere, n, &two, &c[0], n) == 0);
+    assert(STATUS(cublasXtSspmm, xt, 0, 0, n, n, &zero, nowhere, nowhere, n, &two, &c[0], n) == 0 && c[3] == 16);
+    assert(STATUS(cublasXtStrmm, xt, 0, 0, 0, 0, n, n, &zero, nowhere, n, nowhere, n, &c[0], n) == 0 && c[3] == 0);
+}
+
 /* A kernel's fault stops the context, and every later call says so. */
 static void fault(void) {
     float two = 2, sum, *x = uploaded(1, 1);
@@ -98,6 +108,6 @@ static void contexts(void) {
 
 int main(int count, char **words) {
 #define CASE(name) if (strcmp(words[1], #name) == 0) return name(), 0;
-    CASE(null_in_a_group) CASE(trmm) CASE(fault) CASE(resets) CASE(contexts)
+    CASE(null_in_a_group) CASE(trmm) CASE(xt_without_inputs) CASE(fault) CASE(resets) CASE(contexts)
     return 2;
 }
