@@ -46,6 +46,8 @@ fn run(program: &str, argument: &str, variables: &[(&str, &str)]) -> [String; 2]
     let path = format!("{}:{}", FOLDER.display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
     let mut command = Command::new(FOLDER.join(program));
     command.arg(argument).env_clear().env("LD_LIBRARY_PATH", path).env("WARPBLAS_DEVICE", "cpu");
+    // The driver keeps its compiled kernels there.
+    command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
     let output = command.envs(variables.iter().copied()).output().unwrap();
     let texts = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(output.status.success(), "{program} {argument}: {}\n{}{}", output.status, texts[0], texts[1]);

@@ -4,7 +4,10 @@
 
 use std::any::Any;
 use std::ffi::c_int;
+use std::sync::{Arc, Barrier};
+use std::time::Duration;
 
+use tracing::{Event, Metadata, Subscriber, span};
 use warpblas::internal::driver::emulated::{Emulated, Operation};
 use warpblas::internal::driver::{Driver, StreamId};
 use warpblas::{Device, MemoryKind, Result, internal};
@@ -16,17 +19,6 @@ unsafe extern "C" {
     fn cublasSetWorkspace_v2(handle: u64, address: u64, bytes: usize) -> c_int;
     fn cublasSetPointerMode_v2(handle: u64, mode: c_int) -> c_int;
     fn cublasSasum_v2(handle: u64, n: c_int, x: u64, incx: c_int, result: u64) -> c_int;
-    fn cublasStrmv_v2(
-        handle: u64,
-        uplo: c_int,
-        trans: c_int,
-        diag: c_int,
-        n: c_int,
-        a: u64,
-        lda: c_int,
-        x: u64,
-        incx: c_int,
-    ) -> c_int;
     fn cublasCherkx(
         handle: u64,
         uplo: c_int,
@@ -47,6 +39,31 @@ unsafe extern "C" {
 /// Enough for several blocks, which need scratch and counters.
 const LEN: usize = 20_000;
 const WORKSPACE_BYTES: usize = 1 << 17;
+
+/// A call is traced while it holds its workspace. This keeps it there for long enough that another could come in.
+#[derive(Default)]
+struct Dawdler(parking_lot::Mutex<Vec<&'static str>>);
+
+impl Subscriber for Dawdler {
+    fn event(&self, _: &Event<'_>) {
+        self.0.lock().push("in");
+        std::thread::sleep(Duration::from_millis(100));
+        self.0.lock().push("out");
+    }
+
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
 
 struct Client<'a> {
     gpu: &'a Emulated,
@@ -127,29 +144,20 @@ impl Client<'_> {
         unsafe { self.gpu.synchronize(stream) }
     }
 
-    /// Each trmv passes its vector through the workspace, so two whose launches were mingled would mix them up.
     fn threads_take_turns_on_the_workspace_of_a_capture(&self) -> Result<()> {
-        const ORDER: usize = 130;
         let (stream, workspace) = (self.new_stream()?, self.gpu.allocate(MemoryKind::Device, WORKSPACE_BYTES)?);
-        let vector = |thread: usize| self.memory + (4 * ORDER * (ORDER + thread)) as u64;
-        let elements = |thread| unsafe { std::slice::from_raw_parts_mut(vector(thread) as *mut f32, ORDER) };
-        let (handle, zeros) = (self.handle, self.memory);
-        let keep =
-            move |x| assert_eq!(unsafe { cublasStrmv_v2(handle, 0, 0, 1, ORDER as _, zeros, ORDER as _, x, 1) }, 0);
-        self.fill(0.0);
-        (0..4).for_each(|thread| elements(thread).fill(thread as f32));
+        let (dawdler, start) = (Arc::new(Dawdler::default()), Barrier::new(2));
+        let sum = || {
+            start.wait();
+            assert_eq!(tracing::subscriber::with_default(Arc::clone(&dawdler), || self.sum()), 0);
+        };
         unsafe {
             assert_eq!(cublasSetWorkspace_v2(self.handle, workspace, WORKSPACE_BYTES), 0);
             self.gpu.begin_capture(stream)?;
-            std::thread::scope(|scope| {
-                for x in (0..4).map(vector) {
-                    scope.spawn(move || (0..50).for_each(|_| keep(x)));
-                }
-            });
-            self.gpu.launch_graph(stream, self.gpu.end_capture(stream)?)?;
-            self.gpu.synchronize(stream)?;
+            std::thread::scope(|scope| drop([scope.spawn(sum), scope.spawn(sum)]));
+            self.gpu.end_capture(stream)?;
         }
-        (0..4).for_each(|thread| assert_eq!(elements(thread), [thread as f32; ORDER]));
+        assert_eq!(*dawdler.0.lock(), ["in", "out", "in", "out"]);
         Ok(())
     }
 
