@@ -1,7 +1,8 @@
 //! Runs operations on host memory. Internal to warpblas: nothing here is stable.
 //!
 //! Matrix products go to faer one tile at a time, and all else is loops over lines. How
-//! work is cut up depends only on the operation and on [`threads`], so results repeat bit for bit.
+//! work is cut up depends only on the operation and on [`threads`], so results repeat bit for bit. Those of levels 1
+//! and 2 do not depend on the threads either.
 //!
 //! # Safety
 //!
@@ -11,6 +12,7 @@
 mod batch;
 mod bytes;
 mod cholesky;
+mod crew;
 mod dense;
 mod fusion;
 mod givens;

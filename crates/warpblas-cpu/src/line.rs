@@ -88,6 +88,20 @@ impl<T: Stored> Line<T> {
         }
     }
 
+    /// Asks for what lies some way past `COUNT` elements of a long, contiguous line. The processor itself stops
+    /// fetching ahead at the end of each page.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    fn fetch_ahead<const COUNT: usize>(self, index: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in 0..(COUNT * size_of::<T>()).div_ceil(64) as u64 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let ahead = if self.len >= 8192 / size_of::<T>() { 2048 } else { 0 };
+            // SAFETY: every x86-64 has SSE, and a prefetch cannot fault.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.packed_at(index).wrapping_add(ahead + 64 * line) as *const i8) };
+        }
+    }
+
     /// The address of an element of a contiguous line, in a form that the compiler can follow.
     #[inline(always)]
     fn packed_at(self, index: usize) -> u64 {
@@ -146,6 +160,8 @@ pub unsafe fn zip<O: Stored, X: Stored, Y: Stored>(out: Line<O>, x: Line<X>, y: 
     unsafe {
         for chunk in 0..chunks {
             let at = opaque(chunk).wrapping_mul(CHUNK);
+            x.fetch_ahead::<CHUNK>(at);
+            y.fetch_ahead::<CHUNK>(at);
             let (xs, ys): ([X; CHUNK], [Y; CHUNK]) = (load(x.packed_at(at)), load(y.packed_at(at)));
             let mut results = [O::default(); CHUNK];
             for lane in 0..CHUNK {
@@ -200,6 +216,11 @@ pub unsafe fn fold<const LINES: usize, const LANES: usize, T: Stored, A: Copy>(
                 let mut runs = [[identity; LANES]; LINES];
                 for chunk in 0..chunks {
                     let at = opaque(chunk).wrapping_mul(LANES);
+                    // Several lines keep the memory busy by themselves.
+                    if LINES == 1 {
+                        xs[0].fetch_ahead::<LANES>(at);
+                        y.fetch_ahead::<LANES>(at);
+                    }
                     let y: [T; LANES] = load(y.packed_at(at));
                     for line in 0..LINES {
                         let x: [T; LANES] = load(xs[line].packed_at(at));
@@ -250,8 +271,9 @@ pub unsafe fn dots<const LINES: usize, T: Stored>(xs: [Line<T>; LINES], y: Line<
     // SAFETY: the caller's promise.
     unsafe {
         // As many lanes as keep the sums in registers.
-        match size_of::<T::Wide>() {
-            ..=8 => fold::<LINES, 8, _, _>((xs, y), T::Wide::ZERO, term, |a, b| a + b),
+        match LINES * size_of::<T::Wide>() {
+            ..=32 => fold::<LINES, 8, _, _>((xs, y), T::Wide::ZERO, term, |a, b| a + b),
+            _ if !T::COMPLEX => fold::<LINES, 4, _, _>((xs, y), T::Wide::ZERO, term, |a, b| a + b),
             _ => fold::<LINES, 2, _, _>((xs, y), T::Wide::ZERO, term, |a, b| a + b),
         }
     }

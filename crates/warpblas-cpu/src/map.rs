@@ -41,7 +41,7 @@ pub unsafe fn copy<T: Stored>(out: &Operand, x: &Operand, threads: Threads) -> R
                 apply::<T, T, T>([out, x, x], threads, |x, _| T::narrow(x.widen().conj_if(true)))
             }
             same if same == T::DTYPE && transposes(out, x) => {
-                pool::for_ranges(threads.worth(out.rows * out.cols), out.cols, |cols| {
+                pool::for_ranges(threads.for_pass(out.rows * out.cols), out.cols, |cols| {
                     transpose::<T>(&out.block(0..out.rows, cols.clone()), &x.block(0..x.rows, cols));
                     Ok(())
                 })
@@ -189,20 +189,20 @@ pub fn for_lines(operands: [&Operand; 3], threads: Threads, visit: &Visitor) -> 
     };
     let out = operands[0];
     let height = out.rows.min((out.structure.below + 1).saturating_add(out.structure.above));
-    let workers = threads.worth(height.saturating_mul(out.cols));
-    if workers == 1 {
-        visit_block(operands, 0..out.rows, 0..out.cols, visit);
-        return Ok(());
-    }
-    // Many small parts even out a triangle.
-    let by_columns = out.cols >= 4 * workers;
-    let cuts =
-        if by_columns { pool::Cuts::new(out.cols, 4 * workers, 1) } else { pool::Cuts::new(out.rows, workers, 16) };
-    pool::for_each(workers, cuts.count(), |index| {
-        let (rows, cols) = if by_columns { (0..out.rows, cuts.range(index)) } else { (cuts.range(index), 0..out.cols) };
+    let workers = threads.for_pass(height.saturating_mul(out.cols));
+    let visit = |rows, cols| {
         visit_block(operands, rows, cols, visit);
         Ok(())
-    })
+    };
+    if workers == 1 {
+        visit(0..out.rows, 0..out.cols)
+    } else if out.cols < 4 * workers {
+        pool::for_shares(workers, out.rows, [16, pool::PIECE / out.cols], |rows| visit(rows, 0..out.cols))
+    } else {
+        // Many small pieces even out a triangle.
+        let piece = if out.is_general() { pool::PIECE / height } else { out.cols / (4 * workers) };
+        pool::for_shares(workers, out.cols, [1, piece], |cols| visit(0..out.rows, cols))
+    }
 }
 
 fn visit_block(operands: [&Operand; 3], rows: Range<usize>, cols: Range<usize>, visit: &Visitor) {

@@ -9,8 +9,9 @@ use crate::number::{Factor, Number, Stored};
 use crate::pool::{self, Cuts, Threads};
 use crate::{map, mirrored, scratch};
 
-/// Lines of the matrix that are read together.
+/// Lines of the matrix that are read together. Memory delivers more lines faster, if the registers hold their sums.
 pub const GROUP: usize = 4;
+const REAL_GROUP: usize = 2 * GROUP;
 /// The most terms of a row that are summed plainly, if they go one by one into a single sum.
 const COLUMN_PANEL: usize = 512;
 /// The same if rows are read along their length: they are summed in lanes, and short reads are slow.
@@ -28,15 +29,18 @@ pub unsafe fn product<T: Stored>(
         // SAFETY: the caller's promise, and `T::Wide` is `T`.
         return unsafe { mirrored::times_vector(y, alpha, [&a, x], beta, threads) };
     }
-    let band = (a.structure.below + 1).saturating_add(a.structure.above);
-    let workers = threads.worth(a.rows.saturating_mul(a.cols.min(band)));
+    let width = a.cols.min((a.structure.below + 1).saturating_add(a.structure.above));
+    let workers = threads.for_pass(a.rows.saturating_mul(width));
     let x = Line::<T>::vector(x);
     if suits_panels(a) {
         // SAFETY: the caller's promise.
         return unsafe { by_panels(y, alpha, a, x, beta, workers) };
     }
-    // Each block of rows is summed in the wide type, by one thread.
-    pool::for_ranges(workers, a.rows, |rows| {
+    // Each block of rows is summed in the wide type, by one thread. Blocks keep the groups of rows whole, so
+    // the bits do not depend on the threads. Short pieces of columns would come slowly from memory.
+    let piece = pool::PIECE / width.max(1);
+    let cut = if a.runs_down_columns() { [16, piece.max(2048)] } else { [REAL_GROUP, piece] };
+    pool::for_shares(workers, a.rows, cut, |rows| {
         scratch::with_bytes(scratch::STACK_BYTES, &mut |address| {
             pool::pieces(rows.clone(), scratch::STACK_BYTES / size_of::<T::Wide>()).try_for_each(|rows| {
                 let sums = Operand::contiguous(address, T::Wide::DTYPE, rows.len(), 1);
@@ -50,16 +54,21 @@ pub unsafe fn product<T: Stored>(
     })
 }
 
-/// Whether `a` is read down its columns, has several panels of them, and is small enough to keep the sums of each.
-fn suits_panels(a: &Operand) -> bool {
-    a.is_general()
-        && a.runs_down_columns()
-        && a.cols > COLUMN_PANEL
-        && a.rows.saturating_mul(a.cols.div_ceil(COLUMN_PANEL)) <= 1 << 21
+/// The columns that are summed apart from the others.
+fn panel_of(a: &Operand) -> usize {
+    if a.runs_down_columns() && a.structure.mirror == Mirror::None { COLUMN_PANEL } else { ROW_PANEL }
 }
 
-/// [`product`] with the panels shared out. Sharing only the rows would leave each thread short pieces of columns,
-/// which memory delivers slowly.
+/// Whether `a` has several panels, is small enough to keep the sums of each, and would not share out well by rows:
+/// they are too few, or would leave each thread short pieces of columns, which memory delivers slowly.
+fn suits_panels(a: &Operand) -> bool {
+    a.is_general()
+        && (a.runs_down_columns() || a.rows <= 256)
+        && a.cols > panel_of(a)
+        && a.rows.saturating_mul(a.cols.div_ceil(panel_of(a))) <= 1 << 21
+}
+
+/// [`product`] with the panels shared out.
 unsafe fn by_panels<T: Stored>(
     y: &Operand,
     alpha: Factor<T::Wide>,
@@ -68,34 +77,45 @@ unsafe fn by_panels<T: Stored>(
     beta: Factor<T::Wide>,
     workers: usize,
 ) -> Result<()> {
-    let panels = a.cols.div_ceil(COLUMN_PANEL);
-    // The sums of a block stay in the nearest cache.
-    let least_blocks = (a.rows * size_of::<T::Wide>()).div_ceil(scratch::STACK_BYTES);
-    let blocks = Cuts::new(a.rows, least_blocks.max(workers.div_ceil(panels)), 16);
+    let (width, panels) = (panel_of(a), a.cols.div_ceil(panel_of(a)));
+    // The sums of a block stay in the nearest cache, and the threads get nearly equal numbers of tasks.
+    let least_blocks = (a.rows * size_of::<T::Wide>()).div_ceil(scratch::STACK_BYTES).max(workers.div_ceil(panels));
+    let is_even = |blocks: &usize| (blocks * panels).next_multiple_of(workers) * 7 <= blocks * panels * 8;
+    let blocks = (least_blocks..2 * least_blocks).find(is_even).unwrap_or(2 * least_blocks);
+    let blocks = Cuts::new(a.rows, blocks, if a.runs_down_columns() { 16 } else { REAL_GROUP });
+    let (tasks, piece) = (panels * blocks.count(), pool::PIECE / (blocks.range(0).len() * width).max(1));
     // SAFETY: the caller's promise. The scratch has a column for each panel and one more, and each task writes its
     // own part of it before that is read.
     scratch::with_bytes(a.rows * (panels + 1) * size_of::<T::Wide>(), &mut |address| unsafe {
         let all = Operand::contiguous(address, T::Wide::DTYPE, a.rows, panels + 1);
-        pool::for_each(workers, panels * blocks.count(), |index| {
-            let (rows, panel) = (blocks.range(index % blocks.count()), index / blocks.count());
-            let sums = Line::of(&all, rows.clone(), panel);
-            sums.fill(T::Wide::ZERO);
-            add_stored(sums, a, [rows, panel * COLUMN_PANEL..a.cols.min((panel + 1) * COLUMN_PANEL)], x, false);
+        pool::for_shares(workers, tasks, [1, piece], |indices| {
+            for (rows, panel) in indices.map(|index| (blocks.range(index % blocks.count()), index / blocks.count())) {
+                // Neighbouring blocks share cache lines there, so the sums grow elsewhere.
+                scratch::with_bytes(rows.len() * size_of::<T::Wide>(), &mut |address| {
+                    let (sums, kept) = (Line::contiguous(address, rows.len()), Line::of(&all, rows.clone(), panel));
+                    sums.fill(T::Wide::ZERO);
+                    add_stored(sums, a, [rows.clone(), panel * width..a.cols.min((panel + 1) * width)], x, false);
+                    zip(kept, sums, sums, |sum: T::Wide, _: T::Wide| sum);
+                    Ok(())
+                })?;
+            }
             Ok(())
         })?;
-        let column = |panel| Line::<T::Wide>::of(&all, 0..a.rows, panel);
-        let (sums, pending) = (column(0), column(panels));
-        pending.fill(T::Wide::ZERO);
-        vectorized(
-            #[inline(always)]
-            || {
-                for panel in 1..panels {
-                    zip(pending, pending, column(panel), |remainder: T::Wide, term: T::Wide| remainder + term);
-                    exchange(sums, pending, add_with_remainder);
-                }
-            },
-        );
-        map::finish::<T>(y, alpha, &all.block(0..a.rows, 0..1), beta)
+        pool::for_ranges(workers.min(Threads::Pool.for_pass(4 * a.rows * panels)).min(a.rows / 64), a.rows, |rows| {
+            let column = |panel| Line::<T::Wide>::of(&all, rows.clone(), panel);
+            let (sums, pending) = (column(0), column(panels));
+            pending.fill(T::Wide::ZERO);
+            vectorized(
+                #[inline(always)]
+                || {
+                    for panel in 1..panels {
+                        zip(pending, pending, column(panel), |remainder: T::Wide, term: T::Wide| remainder + term);
+                        exchange(sums, pending, add_with_remainder);
+                    }
+                },
+            );
+            map::finish::<T>(&y.block(rows.clone(), 0..1), alpha, &all.block(rows, 0..1), beta)
+        })
     })
 }
 
@@ -124,7 +144,7 @@ unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usiz
             add_stored(sums, &crate::product::mirror_image(a), [rows.clone(), cols], x, true);
         }
     };
-    let panel = if a.runs_down_columns() && mirror == Mirror::None { COLUMN_PANEL } else { ROW_PANEL };
+    let panel = panel_of(a);
     if a.cols.min((below + 1).saturating_add(above)) <= panel {
         add_columns(sums, 0..a.cols);
         return Ok(());
@@ -157,6 +177,23 @@ fn add_with_remainder<S: Number>(sum: S, term: S) -> (S, S) {
 unsafe fn add_stored<T: Stored>(
     sums: Line<T::Wide>,
     a: &Operand,
+    block: [Range<usize>; 2],
+    x: Line<T>,
+    skip_diagonal: bool,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if const { T::COMPLEX || T::DTYPE.is_half() } {
+            add_in_groups::<GROUP, T>(sums, a, block, x, skip_diagonal)
+        } else {
+            add_in_groups::<REAL_GROUP, T>(sums, a, block, x, skip_diagonal)
+        }
+    }
+}
+
+unsafe fn add_in_groups<const LINES: usize, T: Stored>(
+    sums: Line<T::Wide>,
+    a: &Operand,
     [rows, cols]: [Range<usize>; 2],
     x: Line<T>,
     skip_diagonal: bool,
@@ -169,13 +206,13 @@ unsafe fn add_stored<T: Stored>(
             if a.runs_down_columns() {
                 let reached = first.saturating_sub(a.structure.below)..a.cols.min(rows.end + a.structure.above);
                 let sums = |part: &Range<usize>| sums.part(part.start - first..part.end - first);
-                for_groups(
+                for_groups::<LINES>(
                     a,
                     [rows, intersection(reached, cols)],
                     skip_diagonal,
                     #[inline(always)]
                     |part, col| {
-                        let lines: [_; GROUP] = std::array::from_fn(|i| Line::<T>::of(a, part.clone(), col + i));
+                        let lines: [_; LINES] = std::array::from_fn(|i| Line::<T>::of(a, part.clone(), col + i));
                         add_multiples(sums(&part), lines, std::array::from_fn(|i| x.get(col + i)));
                     },
                     #[inline(always)]
@@ -184,13 +221,13 @@ unsafe fn add_stored<T: Stored>(
             } else {
                 let across = a.t();
                 let add = |row: usize, term| sums.set(row - first, sums.load(row - first) + term);
-                for_groups(
+                for_groups::<LINES>(
                     &across,
                     [cols, rows],
                     skip_diagonal,
                     #[inline(always)]
                     |part, row| {
-                        let lines: [_; GROUP] = std::array::from_fn(|i| Line::of(&across, part.clone(), row + i));
+                        let lines: [_; LINES] = std::array::from_fn(|i| Line::of(&across, part.clone(), row + i));
                         dots(lines, x.part(part)).into_iter().enumerate().for_each(|(i, term)| add(row + i, term));
                     },
                     #[inline(always)]
@@ -201,10 +238,10 @@ unsafe fn add_stored<T: Stored>(
     );
 }
 
-/// Visits the stored elements of a block once: the rows that [`GROUP`] neighbouring columns have in
+/// Visits the stored elements of a block once: the rows that `LINES` neighbouring columns have in
 /// common by `group`, with the first of them, and what is left over by `single`.
 #[inline(always)]
-pub fn for_groups(
+pub fn for_groups<const LINES: usize>(
     a: &Operand,
     [rows, cols]: [Range<usize>; 2],
     skip_diagonal: bool,
@@ -212,9 +249,9 @@ pub fn for_groups(
     single: impl Fn(Range<usize>, usize),
 ) {
     let stored = |col| intersection(a.structure.rows_of(col, a.rows), rows.clone());
-    for cols in pool::pieces(cols, GROUP) {
+    for cols in pool::pieces(cols, LINES) {
         let mut common =
-            if cols.len() == GROUP { intersection(stored(cols.start), stored(cols.end - 1)) } else { 0..0 };
+            if cols.len() == LINES { intersection(stored(cols.start), stored(cols.end - 1)) } else { 0..0 };
         if skip_diagonal {
             let [above, below] = [intersection(common.clone(), 0..cols.start), intersection(common, cols.end..a.rows)];
             common = if above.is_empty() { below } else { above };

@@ -47,13 +47,13 @@ pub unsafe fn times_vector<S: Number>(
         let vector = |index: usize| Operand::contiguous(address + (index * bytes) as u64, S::DTYPE, n, 1);
         let (copy, sums) = (vector(strips.count()), |index| Line::<S>::vector(&vector(index)));
         map::copy::<S>(&copy, x, Threads::Caller)?;
-        pool::for_each(threads.worth(n * n / 2), strips.count(), |index| {
+        pool::for_each(threads.for_pass(n * n / 2), strips.count(), |index| {
             let (rows, cols) = strip(index);
             sums(index).part(rows).fill(S::ZERO);
             add_strip(sums(index), a, cols, Line::vector(&copy));
             Ok(())
         })?;
-        pool::for_ranges(threads.worth(n * strips.count() / 2), n, |rows| {
+        pool::for_ranges(threads.for_pass(n * strips.count() / 2), n, |rows| {
             for index in 1..strips.count() {
                 let part = intersection(strip(index).0, rows.clone());
                 vectorized(
@@ -85,7 +85,7 @@ unsafe fn add_strip<S: Number>(sums: Line<S>, a: &Operand, cols: Range<usize>, x
                 let diagonal = element::<S>(a, i, i);
                 add(i, if is_hermitian { x.load(i).scaled(diagonal.re()) } else { x.load(i) * diagonal });
             }
-            for_groups(
+            for_groups::<GROUP>(
                 a,
                 [0..a.rows, cols],
                 true,

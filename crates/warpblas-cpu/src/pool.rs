@@ -1,17 +1,18 @@
-//! Our threads. Nothing here takes a lock that a fork could leave held.
+//! How many threads some work is worth, and how it is cut up for them.
 
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use warpblas_core::Result;
 
-/// The work that pays for waking one more thread, in elements streamed through memory.
-const GRAIN: usize = 1 << 17;
+use crate::crew;
 
-/// Null until it is needed, and again in a forked child. It holds `None` if threads could not be spawned.
-static POOL: AtomicPtr<Option<ThreadPool>> = AtomicPtr::new(std::ptr::null_mut());
+/// The work that pays for one more thread, in elements streamed through memory: if each has its own operands to
+/// pack, and if each makes one pass over its share, which may still be in its cache from the last call.
+const GRAIN: usize = 1 << 17;
+const PASS_GRAIN: usize = 1 << 13;
+/// The least work that is worth taking from another thread's share, and so from its cache.
+pub const PIECE: usize = 1 << 17;
 
 /// The most threads that one call uses, the caller's included: `WARPBLAS_THREADS` if that is a positive
 /// number, or else as many as the process can run at once. It is read once.
@@ -38,72 +39,48 @@ impl Threads {
     /// How many threads this much work is worth.
     #[inline]
     pub fn worth(self, work: usize) -> usize {
-        if self == Self::Caller || work < 2 * GRAIN { 1 } else { threads().min(work / GRAIN) }
+        self.at_most(work / GRAIN)
+    }
+
+    /// How many threads one pass over this many elements is worth.
+    #[inline]
+    pub fn for_pass(self, elements: usize) -> usize {
+        self.at_most(elements / PASS_GRAIN)
+    }
+
+    #[inline]
+    fn at_most(self, count: usize) -> usize {
+        if self == Self::Caller || count < 2 { 1 } else { threads().min(count) }
     }
 }
 
-fn pool() -> Option<&'static ThreadPool> {
-    if POOL.load(Ordering::Acquire).is_null() && forget_pool_in_children() {
-        let built = ThreadPoolBuilder::new().num_threads(threads() - 1).thread_name(|i| format!("warpblas-{i}"));
-        let new = Box::into_raw(Box::new(built.build().ok()));
-        if POOL.compare_exchange(std::ptr::null_mut(), new, Ordering::AcqRel, Ordering::Acquire).is_err() {
-            // SAFETY: another thread's pool came first, so this box was never shared.
-            drop(unsafe { Box::from_raw(new) });
-        }
-    }
-    // SAFETY: a pool that was published is never freed.
-    unsafe { POOL.load(Ordering::Acquire).as_ref() }?.as_ref()
-}
-
-/// A forked child has none of the pool's threads. It leaks the pool, whose locks may be held.
-#[cfg(unix)]
-fn forget_pool_in_children() -> bool {
-    extern "C" fn forget() {
-        POOL.store(std::ptr::null_mut(), Ordering::Relaxed);
-    }
-    // SAFETY: the handler only stores to an atomic, and does no harm if it is registered twice.
-    unsafe { libc::pthread_atfork(None, None, Some(forget)) == 0 }
-}
-
-#[cfg(not(unix))]
-fn forget_pool_in_children() -> bool {
-    true
-}
-
-/// Runs `task(0..tasks)` on up to `workers` threads, the caller's among them, until one fails.
+/// Starts `task(0..tasks)` in order on up to `workers` threads, the caller's among them, until one fails.
 #[inline]
 pub fn for_each(workers: usize, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-    if workers.min(tasks) <= 1 { (0..tasks).try_for_each(task) } else { share(workers.min(tasks), tasks, &task) }
+    if workers.min(tasks) <= 1 { (0..tasks).try_for_each(task) } else { crew::run(workers.min(tasks), 1, tasks, &task) }
 }
 
 /// Cuts `0..len` into a range for each worker.
 #[inline]
 pub fn for_ranges(workers: usize, len: usize, task: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
-    if workers <= 1 {
-        return task(0..len);
-    }
-    let cuts = Cuts::new(len, workers, if len >= 64 * workers { 16 } else { 1 });
-    share(workers, cuts.count(), &|index| task(cuts.range(index)))
+    for_shares(workers, len, [if len >= 64 * workers { 16 } else { 1 }, usize::MAX], task)
 }
 
-fn share(workers: usize, tasks: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-    let Some(pool) = pool() else { return (0..tasks).try_for_each(task) };
-    let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
-    let work = || {
-        while let index = next.fetch_add(1, Ordering::Relaxed)
-            && index < tasks
-            && failure.get().is_none()
-        {
-            if let Err(error) = task(index) {
-                failure.get_or_init(|| error);
-            }
-        }
-    };
-    pool.in_place_scope(|scope| {
-        (1..workers.min(tasks)).for_each(|_| scope.spawn(|_| work()));
-        work();
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+/// Visits `0..len` in ranges that start at multiples of `step`. Each thread has the same contiguous share in every call.
+/// A share of several `piece`s is cut up, so that threads that end early can help with it.
+#[inline]
+pub fn for_shares(
+    workers: usize,
+    len: usize,
+    [step, piece]: [usize; 2],
+    task: impl Fn(Range<usize>) -> Result<()> + Sync,
+) -> Result<()> {
+    if workers <= 1 || len <= step {
+        return task(0..len);
+    }
+    let cuts = Cuts::new(len, workers * (len / workers / piece.max(1)).clamp(1, 32), step);
+    let workers = workers.min(cuts.count());
+    crew::run(workers, workers, cuts.count(), &|index| task(cuts.range(index)))
 }
 
 /// `0..len` in ranges of one size, but for the last.

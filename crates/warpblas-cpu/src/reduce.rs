@@ -6,13 +6,14 @@ use std::sync::OnceLock;
 use warpblas_core::{DType, Element, Reduce, Reduction, Result};
 
 use crate::batch::member;
+use crate::crew::Apart;
 use crate::line::{Line, dot, fold, vectorized};
 use crate::number::{Number, Stored, power_of_two, store};
 use crate::pool::{self, Cuts, Threads};
 
 /// Elements in a leaf of the tree. It stays in the nearest cache, should it be needed twice.
 const LEAF: usize = 2048;
-/// Subtrees that threads share, if the vector has a leaf for each.
+/// The most subtrees that threads share.
 const SUBTREES: usize = 64;
 
 type Part<T> = <<T as Stored>::Wide as Number>::Part;
@@ -62,16 +63,17 @@ fn tree<A: Copy + Send + Sync>(
         let middle = range.start + (range.len() / 2).next_multiple_of(LEAF);
         merge(subtree(range.start..middle, leaf, merge), subtree(middle..range.end, leaf, merge))
     }
-    if len < SUBTREES * LEAF {
+    if len < 16 * LEAF {
         return Ok(subtree(0..len, leaf, merge));
     }
     let cuts = Cuts::new(len, SUBTREES, LEAF);
-    let results = [const { OnceLock::new() }; SUBTREES];
-    pool::for_each(Threads::Pool.worth(len), cuts.count(), |index| {
-        results[index].get_or_init(|| subtree(cuts.range(index), leaf, merge));
+    let results = [const { Apart(OnceLock::new()) }; SUBTREES];
+    let piece = pool::PIECE.div_ceil(cuts.range(0).len());
+    pool::for_shares(Threads::Pool.for_pass(len), cuts.count(), [1, piece], |indices| {
+        indices.for_each(|index| _ = results[index].0.set(subtree(cuts.range(index), leaf, merge)));
         Ok(())
     })?;
-    let mut results = results.map(OnceLock::into_inner);
+    let mut results = results.each_ref().map(|result| result.0.get().copied());
     for step in (0..SUBTREES.ilog2()).map(|level| 1 << level) {
         for left in (0..SUBTREES).step_by(2 * step) {
             results[left] = results[left].into_iter().chain(results[left + step]).reduce(merge);

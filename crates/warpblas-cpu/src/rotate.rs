@@ -47,7 +47,7 @@ unsafe fn apply_wide<T: Stored>(
 }
 
 unsafe fn apply<T: Stored>(x: Line<T>, y: Line<T>, f: impl Fn(T, T) -> (T, T) + Copy + Sync) -> Result<()> {
-    pool::for_ranges(Threads::Pool.worth(x.len), x.len, |range| {
+    pool::for_shares(Threads::Pool.for_pass(x.len), x.len, [16, pool::PIECE], |range| {
         vectorized(
             #[inline(always)]
             // SAFETY: the caller's promise, and the ranges are disjoint.
