@@ -144,7 +144,7 @@ impl Handle {
         Request { kind, bytes, timeline, insistent: true }
     }
 
-    pub(super) fn scratch(&self, bytes: usize, insistent: bool) -> Result<Arc<Buffer>> {
+    pub(crate) fn scratch(&self, bytes: usize, insistent: bool) -> Result<Arc<Buffer>> {
         let bytes = if insistent { bytes.max(self.least_scratch) } else { bytes };
         let allocate =
             || Buffer::allocate(self.device(), Request { insistent, ..self.request(MemoryKind::Device, bytes) });

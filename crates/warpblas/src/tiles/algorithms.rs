@@ -17,33 +17,41 @@ const MINUS_ONE: Coefficient = Coefficient::real(-1.0);
 /// Takes one task: what to do, and to which tiles.
 pub(super) type Emit<'a> = &'a mut dyn FnMut(Action, &[Block]);
 
-/// Cuts a checked call into tasks, in an order that works on `side` by `side` output tiles at a time.
-pub(super) fn expand(action: Action, operands: &[Block], side: usize, emit: Emit<'_>) {
+/// Which output tiles are worked on together, by the sides of their squares.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    /// The first square, which grows as a cube: that makes the most work of the few tiles that have arrived.
+    pub opening: usize,
+    pub group: usize,
+}
+
+/// Cuts a checked call into tasks.
+pub(super) fn expand(action: Action, operands: &[Block], order: Order, emit: Emit<'_>) {
     let (first, out) = (operands[0], operands[operands.len() - 1]);
     match action {
         Action::Product { alpha, beta, .. } if alpha == Coefficient::ZERO || first.shape.cols == 0 => {
-            expand(Action::Rescale { beta }, &[out], side, emit)
+            expand(Action::Rescale { beta }, &[out], order, emit)
         }
         Action::Multiply { alpha } | Action::Solve { alpha } if alpha == Coefficient::ZERO => {
-            expand(Action::Rescale { beta: alpha }, &[out], side, emit)
+            expand(Action::Rescale { beta: alpha }, &[out], order, emit)
         }
         Action::Rescale { beta: Coefficient::ONE } | Action::Add { alpha: Coefficient::ZERO } => {}
         Action::Product { alpha, beta, symmetrized } => {
-            product(alpha, [first, operands[1]], beta, out, symmetrized, side, emit)
+            product(alpha, [first, operands[1]], beta, out, symmetrized, order, emit)
         }
-        Action::Multiply { alpha } => multiply(alpha, first, out, side, emit),
-        Action::Solve { alpha } => solve(alpha, first, out, side, emit),
-        Action::Factor { .. } => factor(out, side, emit),
-        Action::Copy | Action::Add { .. } => each_tile(out, side, |i, j| {
+        Action::Multiply { alpha } => multiply(alpha, first, out, order, emit),
+        Action::Solve { alpha } => solve(alpha, first, out, order, emit),
+        Action::Factor { .. } => factor(out, order, emit),
+        Action::Copy | Action::Add { .. } => each_tile(out, order, |i, j| {
             // An input that is a triangle has the output's, so its tile on the diagonal has all that is needed.
             emit(action, &[first.tile(i, j), out.tile(i, j)])
         }),
-        Action::Scale { .. } | Action::Rescale { .. } => each_tile(out, side, |i, j| emit(action, &[out.tile(i, j)])),
+        Action::Scale { .. } | Action::Rescale { .. } => each_tile(out, order, |i, j| emit(action, &[out.tile(i, j)])),
     }
 }
 
-fn each_tile(out: Block, side: usize, mut visit: impl FnMut(usize, usize)) {
-    sweep(out.grid(), 1, side, &mut |i, j, _| {
+fn each_tile(out: Block, order: Order, mut visit: impl FnMut(usize, usize)) {
+    sweep(out.grid(), 1, order, &mut |i, j, _| {
         if out.stores(i, j) {
             visit(i, j)
         }
@@ -60,11 +68,11 @@ fn product(
     beta: Coefficient,
     c: Block,
     symmetrized: bool,
-    side: usize,
+    order: Order,
     emit: Emit<'_>,
 ) {
     let mirror = c.shape.structure.mirror;
-    sweep(c.grid(), a.grid()[1], side, &mut |i, j, k| {
+    sweep(c.grid(), a.grid()[1], order, &mut |i, j, k| {
         if !c.stores(i, j) {
             return;
         }
@@ -84,9 +92,9 @@ fn counting_as(triangle: Triangle, a: Block) -> impl Fn(usize) -> usize {
 }
 
 /// As for an upper triangle: a row needs those below it, and so is overwritten before they are.
-fn multiply(alpha: Coefficient, a: Block, b: Block, side: usize, emit: Emit<'_>) {
+fn multiply(alpha: Coefficient, a: Block, b: Block, order: Order, emit: Emit<'_>) {
     let at = counting_as(Triangle::Upper, a);
-    sweep(b.grid(), a.grid()[0], side, &mut |i, j, k| {
+    sweep(b.grid(), a.grid()[0], order, &mut |i, j, k| {
         if k == i {
             emit(Action::Multiply { alpha }, &[a.tile(at(i), at(i)), b.tile(at(i), j)]);
         } else if k > i {
@@ -96,9 +104,9 @@ fn multiply(alpha: Coefficient, a: Block, b: Block, side: usize, emit: Emit<'_>)
 }
 
 /// As for a lower triangle. Each tile meets alpha in its first task.
-fn solve(alpha: Coefficient, a: Block, b: Block, side: usize, emit: Emit<'_>) {
+fn solve(alpha: Coefficient, a: Block, b: Block, order: Order, emit: Emit<'_>) {
     let at = counting_as(Triangle::Lower, a);
-    sweep(b.grid(), a.grid()[0], side, &mut |i, j, k| {
+    sweep(b.grid(), a.grid()[0], order, &mut |i, j, k| {
         let alpha = if k == 0 { alpha } else { Coefficient::ONE };
         if k < i {
             emit(plain(MINUS_ONE, alpha), &[a.tile(at(i), at(k)), b.tile(at(k), j), b.tile(at(i), j)]);
@@ -108,9 +116,9 @@ fn solve(alpha: Coefficient, a: Block, b: Block, side: usize, emit: Emit<'_>) {
     });
 }
 
-fn factor(a: Block, side: usize, emit: Emit<'_>) {
+fn factor(a: Block, order: Order, emit: Emit<'_>) {
     let subtract = plain(MINUS_ONE, Coefficient::ONE);
-    sweep(a.grid(), a.grid()[0], side, &mut |i, j, k| match (i.cmp(&j), k.cmp(&j)) {
+    sweep(a.grid(), a.grid()[0], order, &mut |i, j, k| match (i.cmp(&j), k.cmp(&j)) {
         (Less, _) | (_, Greater) => {}
         (Equal, Equal) => emit(Action::Factor { first_column: j * a.tile_size }, &[a.tile(j, j)]),
         // `x lᴴ = b`, transposed.
@@ -125,9 +133,11 @@ fn factor(a: Block, side: usize, emit: Emit<'_>) {
 /// Visits each `(i, j, k)` of a grid of output tiles and a depth, and never before one that is no greater in all three.
 ///
 /// A group of output tiles goes through the whole depth, so it is loaded once, and each tile of an input serves a
-/// row or column of it. The groups form ever larger squares, so that the first ones need few inputs.
-fn sweep([rows, cols]: [usize; 2], depth: usize, side: usize, visit: &mut dyn FnMut(usize, usize, usize)) {
-    let (down, across) = (rows.div_ceil(side), cols.div_ceil(side));
+/// row or column of it. The groups form ever larger squares around the opening, so that the first ones need few inputs.
+fn sweep([rows, cols]: [usize; 2], depth: usize, order: Order, visit: &mut dyn FnMut(usize, usize, usize)) {
+    let opened = [rows.min(order.opening), cols.min(order.opening), depth];
+    grow(opened, visit);
+    let (down, across) = (rows.div_ceil(order.group), cols.div_ceil(order.group));
     let share = |index: usize, parts: usize, len: usize| -> Range<usize> {
         let bound = |index: usize| (index as u128 * len as u128 / parts as u128) as usize;
         bound(index)..bound(index + 1)
@@ -138,9 +148,21 @@ fn sweep([rows, cols]: [usize; 2], depth: usize, side: usize, visit: &mut dyn Fn
         for (row, col) in right.chain(bottom) {
             for k in 0..depth {
                 for j in share(col, across, cols) {
-                    share(row, down, rows).for_each(|i| visit(i, j, k));
+                    share(row, down, rows).filter(|&i| i >= opened[0] || j >= opened[1]).for_each(|i| visit(i, j, k));
                 }
             }
+        }
+    }
+}
+
+/// Visits a box of these `sides` from its corner, always adding a face along the shortest side that is not yet whole.
+fn grow(sides: [usize; 3], visit: &mut dyn FnMut(usize, usize, usize)) {
+    let mut reached = [0; 3];
+    while let Some(axis) = (0..3).rev().filter(|&axis| reached[axis] < sides[axis]).min_by_key(|&axis| reached[axis]) {
+        reached[axis] += 1;
+        let face = |along: usize| (if along == axis { reached[along] - 1 } else { 0 })..reached[along];
+        for k in face(2) {
+            face(1).for_each(|j| face(0).for_each(|i| visit(i, j, k)));
         }
     }
 }
@@ -153,9 +175,10 @@ mod tests {
 
     #[test]
     fn a_sweep_visits_everything_once_and_after_its_neighbours() {
-        for (rows, cols, side) in (0..7).flat_map(|m| (0..7).flat_map(move |n| (1..5).map(move |side| (m, n, side)))) {
+        let orders = || (1..5).flat_map(|group| [0, 2, 5].map(|opening| Order { opening, group }));
+        for (rows, cols, order) in (0..7).flat_map(|m| (0..7).flat_map(move |n| orders().map(move |by| (m, n, by)))) {
             let mut seen = HashSet::new();
-            sweep([rows, cols], 3, side, &mut |i, j, k| {
+            sweep([rows, cols], 3, order, &mut |i, j, k| {
                 let before = [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
                     .into_iter()
                     .filter_map(|[di, dj, dk]| Some((i.checked_sub(di)?, j.checked_sub(dj)?, k.checked_sub(dk)?)));

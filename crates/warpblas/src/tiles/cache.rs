@@ -8,7 +8,7 @@ use warpblas_kernels::COUNTER_BYTES;
 
 use super::executor::Hazards;
 use super::home::TileId;
-use super::transfer::{PART_BYTES, STAGING_THREADS};
+use super::transfer::{COPY_LANES, PART_BYTES, STAGING_THREADS};
 use crate::engine::cublas;
 use crate::memory::{Buffer, Request, size_class};
 use crate::{Device, Engine, MemoryKind, Result};
@@ -27,6 +27,8 @@ pub(super) struct Budget {
     /// Threads that run tasks, and the most workspace that each may give its kernels.
     pub lanes: usize,
     pub scratch: usize,
+    /// What each thread that uploads has for a stack of tiles. A tight budget has nothing.
+    pub landing: usize,
     /// What those take in all, and what is left for tiles.
     pub workspace: usize,
     pub tiles: usize,
@@ -55,12 +57,14 @@ impl Budget {
         let scratch = if device.is_cpu() { 0 } else { size_class(widest + library) };
         let each = if device.is_cpu() { 0 } else { scratch + COUNTER_BYTES };
         let lanes = if device.is_cpu() || bytes.min(available / sharers) < 16 * each { 1 } else { GPU_LANES };
-        let workspace = lanes * each;
+        let landing = if lanes == 1 { 0 } else { size_class(widest) };
+        let workspace = lanes * each + COPY_LANES * landing;
         // Lanes allocate only when they run, by which time the cache may be full. The pool's limit counts pinned memory.
         let staging = STAGING_THREADS * size_class(widest.min(PART_BYTES));
         let room = (available / sharers).min((headroom / sharers).saturating_sub(staging)).saturating_sub(workspace);
         let tiles = bytes.saturating_sub(workspace);
-        Ok(Self { sharers, lanes, scratch, workspace, tiles, room: room.min(tiles), is_strict: memory.is_some() })
+        let is_strict = memory.is_some();
+        Ok(Self { sharers, lanes, scratch, landing, workspace, tiles, room: room.min(tiles), is_strict })
     }
 }
 
@@ -173,5 +177,20 @@ impl Cache {
     /// Makes do with less than it holds, as the device has turned out to have no more, and kernels need some.
     pub fn shrink(&mut self) {
         self.limit = self.held.saturating_sub(self.budget.workspace).max(self.held / 2);
+    }
+}
+
+#[cfg(all(test, feature = "emulator"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_workspace_of_cublas_comes_out_of_the_budget() -> Result<()> {
+        let device = Device::open("emu:sm90")?;
+        let budget = |engine| Budget::new(&device, engine, Some(1 << 30), 1, 256);
+        let (native, library) = (budget(Engine::Native)?, budget(Engine::Cublas)?);
+        assert!(library.scratch >= native.scratch + cublas::WORKSPACE_BYTES);
+        assert!(library.tiles + library.lanes * library.scratch <= 1 << 30);
+        Ok(())
     }
 }

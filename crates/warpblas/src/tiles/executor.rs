@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::home::TileId;
 use super::lane::{Job, Lane, Queue, Settings};
@@ -114,6 +114,27 @@ impl Board {
 
     pub fn is_idle(&self) -> bool {
         self.steps.is_empty()
+    }
+
+    /// A step that has left its queue and, if it is a load, those of adjoining tiles that are ready to go in one
+    /// copy with it. They are in the order of their rows, and leave the queue too.
+    fn take_stack(&mut self, id: StepId) -> SmallVec<[StepId; 4]> {
+        let step = &self.steps[&id].step;
+        let (height, ready) = (step.job.stack_height(), &mut self.queues[queue_of(step)].ready);
+        let Some(own) = step.tile.filter(|_| height > 1) else { return smallvec![id] };
+        let neighbour = |id: StepId| {
+            let Step { job, tile, .. } = &self.steps[&id].step;
+            let is_near =
+                |tile: &TileId| (tile.matrix, tile.col, tile.row / height) == (own.matrix, own.col, own.row / height);
+            tile.filter(|tile| is_near(tile) && job.stack_height() == height).map(|tile| (tile.row, id))
+        };
+        let ids = ready.iter().map(|&Reverse((_, id, _))| id).chain([id]);
+        let mut near: SmallVec<[_; 4]> = ids.filter_map(neighbour).collect();
+        near.sort_unstable();
+        let adjoining = near.chunk_by(|above, below| above.0 + 1 == below.0).find(|run| run.contains(&(own.row, id)));
+        let stack: SmallVec<_> = adjoining.expect("it is its own neighbour").iter().map(|&(_, id)| id).collect();
+        ready.retain(|Reverse((_, id, _))| !stack.contains(id));
+        stack
     }
 }
 
@@ -254,8 +275,10 @@ impl Shared {
                 self.has_work[queue].wait(&mut board);
                 continue;
             };
-            let step = &mut board.steps.get_mut(&id).expect("a step stays until it has finished").step;
-            let (job, worker, tile) = (step.job.take(), step.worker, step.tile);
+            let stack = board.take_stack(id);
+            let step = &mut board.steps.get_mut(&stack[0]).expect("a step stays until it has finished").step;
+            let (mut job, worker) = (step.job.take(), step.worker);
+            stack[1..].iter().for_each(|below| job.stack_on(&board.steps[below].step.job));
             let (name, kind) = (job.name(), job.queue());
             board.has_stored |= matches!(&job, Job::Transfer(transfer) if !transfer.is_load);
             drop(board);
@@ -267,11 +290,12 @@ impl Shared {
             let end = self.start.elapsed();
 
             board = self.board.lock();
-            if let Some(spans) = &mut board.spans {
-                spans.push(Span { worker, queue: kind, thread: number, name, tile, start, end });
+            if let Board { spans: Some(spans), steps, .. } = &mut *board {
+                let span = |tile| Span { worker, queue: kind, thread: number, name, tile, start, end };
+                spans.extend(stack.iter().map(|id| span(steps[id].step.tile)));
             }
             match ran.map(|ran| ran.and(waited)) {
-                Ok(Ok(())) => self.finish(&mut board, id, end - start),
+                Ok(Ok(())) => stack.iter().for_each(|&id| self.finish(&mut board, id, end - start)),
                 Ok(Err(error)) => _ = board.failure.get_or_insert(Failure::Error(error.during(lane.device()))),
                 Err(panic) if matches!(board.failure, Some(Failure::Panic(_))) => drop(panic),
                 Err(panic) => board.failure = Some(Failure::Panic(panic)),

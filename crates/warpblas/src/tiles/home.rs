@@ -1,7 +1,6 @@
 //! Where a lent matrix lies, and how its tiles lie in a cache.
 
 use warpblas_core::{DType, Operand, Structure};
-use warpblas_driver::cuda::{Cuda, Whereabouts};
 
 use crate::memory::size_class;
 use crate::view::{Source, View};
@@ -34,7 +33,7 @@ pub(super) struct Home {
     pub is_output: bool,
     /// What each of its tiles takes of a cache. Those at the edges take as much, so that slots can be reused.
     pub slot_bytes: usize,
-    tile_size: usize,
+    pub tile_size: usize,
 }
 
 impl Home {
@@ -55,15 +54,16 @@ impl Home {
     }
 
     /// Host memory that comes as a plain slice may have been pinned by another library.
-    pub fn find_out_if_pinned(&mut self, cuda: &Cuda) {
+    /// `pinned_range` tells apart the pinned ranges that addresses lie in.
+    pub fn find_out_if_pinned(&mut self, pinned_range: impl Fn(u64) -> Option<u64>) {
         let Self { stored, place, .. } = self;
         if *place != Place::Host || stored.is_empty() {
             return;
         }
         // The copy engine takes only strides that are positive, and with those these are the two ends.
-        let [first, last] = [stored.address, stored.address_at(stored.offset(stored.rows - 1, stored.cols - 1))]
-            .map(|end| (cuda.whereabouts(end), cuda.identify_allocation(end)));
-        if first.0 == Ok(Whereabouts::Pinned) && first == last {
+        let [first, last] =
+            [stored.address, stored.address_at(stored.offset(stored.rows - 1, stored.cols - 1))].map(pinned_range);
+        if first.is_some() && first == last {
             *place = Place::Pinned;
         }
     }
@@ -97,4 +97,25 @@ fn pitch(rows: usize, dtype: DType) -> usize {
 /// The bytes of a general operand of this shape.
 pub(super) fn bytes_of(operand: &Operand) -> usize {
     operand.rows * operand.cols * operand.dtype.bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_matrix_is_pinned_only_if_one_pinned_range_holds_all_of_it() {
+        let operand = Operand::strided(1000, DType::F32, [4, 3], [1, 10]);
+        let is_pinned = |operand: Operand, ranges: &[[u64; 2]]| {
+            let mut home = Home::new("a", View { operand, source: Source::Host }, false, 2);
+            home.find_out_if_pinned(|at| ranges.iter().find(|[from, to]| (*from..*to).contains(&at)).map(|it| it[0]));
+            home.place == Place::Pinned
+        };
+        for operand in [operand, operand.t()] {
+            assert!(is_pinned(operand, &[[1000, 1096]]));
+            for ranges in [&[][..], &[[1000, 1092]], &[[1004, 1096]], &[[1000, 1016], [1080, 1096]]] {
+                assert!(!is_pinned(operand, ranges), "{ranges:?}");
+            }
+        }
+    }
 }

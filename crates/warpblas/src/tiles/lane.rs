@@ -7,7 +7,7 @@ use warpblas_core::Operand;
 
 use super::cache::Budget;
 use super::task::Body;
-use super::transfer::Transfer;
+use super::transfer::{COPY_LANES, Transfer};
 use crate::memory::{Buffer, Request};
 use crate::{Device, Engine, Handle, MathMode, MemoryKind, Result, Stream};
 
@@ -44,8 +44,9 @@ impl Settings {
         match queue {
             Queue::Compute => self.budget.lanes,
             Queue::Staging => self.staging_threads,
-            // The second has its copy queued when the first one's ends. On the CPU, one copy uses every core.
-            Queue::Upload | Queue::Download => 2 - usize::from(self.device.is_cpu()),
+            // On the CPU, one copy uses every core.
+            Queue::Upload | Queue::Download if self.device.is_cpu() => 1,
+            Queue::Upload | Queue::Download => COPY_LANES,
         }
     }
 }
@@ -90,6 +91,18 @@ impl Job {
         if let Self::Compute { cost, .. } = self { Some(*cost) } else { None }
     }
 
+    /// How many tiles of a column may be loaded in one copy with this one.
+    pub fn stack_height(&self) -> usize {
+        if let Self::Transfer(transfer) = self { transfer.stack_height } else { 1 }
+    }
+
+    /// Takes on the load of the next tile down, if both are part of one stack.
+    pub fn stack_on(&mut self, below: &Self) {
+        if let (Self::Transfer(top), Self::Transfer(below)) = (self, below) {
+            top.below.push(Transfer::clone(below));
+        }
+    }
+
     /// What a thread needs to run one part.
     pub fn take(&mut self) -> Self {
         match self {
@@ -104,11 +117,12 @@ pub(super) struct Lane {
     /// One for the worker's device, and one for each other that a matrix lies on, made when they are needed.
     handles: Vec<Handle>,
     staging: Option<Arc<Buffer>>,
+    landing: Option<Arc<Buffer>>,
 }
 
 impl Lane {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, handles: Vec::new(), staging: None }
+        Self { settings, handles: Vec::new(), staging: None, landing: None }
     }
 
     pub fn device(&self) -> &Device {
@@ -131,6 +145,14 @@ impl Lane {
         let kept = self.staging.take().filter(|buffer| buffer.device() == device && buffer.capacity() >= Some(bytes));
         let request = Request { kind: MemoryKind::Pinned, bytes, timeline: None, insistent: true };
         Ok(self.staging.insert(kept.map_or_else(|| Buffer::allocate(device, request), Ok)?).address())
+    }
+
+    /// The address of the lane's own device memory for a stack of tiles, unless the device is too full for that.
+    pub fn landing(&mut self) -> Option<u64> {
+        let Settings { device, budget, .. } = &self.settings;
+        let request = Request { kind: MemoryKind::Device, bytes: budget.landing, timeline: None, insistent: false };
+        self.landing = self.landing.take().or_else(|| Buffer::allocate(device, request).ok());
+        self.landing.as_ref().map(|buffer| buffer.address())
     }
 
     /// Starts one part of a job, whose memory is its own until [`Self::wait`] has returned.
@@ -159,5 +181,26 @@ impl Lane {
             outcome = outcome.and(handle.synchronize());
         }
         outcome
+    }
+}
+
+#[cfg(all(test, feature = "emulator"))]
+mod tests {
+    use warpblas_driver::emulated::{Architecture, Config};
+
+    use super::*;
+
+    #[test]
+    fn workspace_of_many_sizes_stays_within_the_budget() -> Result<()> {
+        let config = Config { architecture: Architecture::Sm90, multiprocessors: 2, memory_bytes: 64 << 20, seed: 0 };
+        let (device, engine) = (crate::internal::emulated_device(config).0, Engine::Native);
+        let budget = Budget::new(&device, engine, Some(1 << 20), 1, 64)?;
+        let settings = Settings { device: device.clone(), engine, math: MathMode::Default, budget, staging_threads: 1 };
+        let blas = Lane::new(settings).handle(&device)?;
+        for eighths in 1..=8 {
+            blas.scratch(budget.scratch / 8 * eighths, true)?;
+        }
+        assert_eq!(device.memory_usage().cached, budget.scratch);
+        Ok(())
     }
 }

@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpblas_driver::cuda::Whereabouts;
 
 use super::Runtime;
+use super::algorithms::Order;
 use super::cache::{Budget, Cache, Slot};
 use super::executor::{Board, Executor, Failure, Hazards, Load, Step, StepIds};
 use super::home::{Home, TileId, bytes_of, in_slot};
@@ -22,6 +24,8 @@ use crate::{Device, Engine, Error, ErrorKind, Result};
 
 /// How many tasks for each worker may be planned and unfinished. It is also how far ahead tiles are fetched.
 const PLANNED_AHEAD: usize = 256;
+/// The side of a cube of tasks that takes a GPU longer than its tiles take to arrive.
+const OPENING: usize = 6;
 /// Seconds to move a byte, and to start moving. Both are overstated fourfold, since the bus has other tiles to carry.
 const BYTE_SECONDS: f64 = 4.0 / 50e9;
 const COPY_SECONDS: f64 = 4.0 * 10e-6;
@@ -83,7 +87,8 @@ impl Planner {
 
     pub fn lend(&mut self, mut home: Home) -> usize {
         if let Some(cuda) = self.caches.iter().find_map(|cache| cache.device.gpu()?.cuda()) {
-            home.find_out_if_pinned(cuda);
+            let is_pinned = |address| cuda.whereabouts(address) == Ok(Whereabouts::Pinned);
+            home.find_out_if_pinned(|address| cuda.identify_allocation(address).ok().filter(|_| is_pinned(address)));
         }
         self.homes.push(home);
         self.abandoned.push(false);
@@ -109,12 +114,18 @@ impl Planner {
         Ok(())
     }
 
-    /// The side of the square of output tiles to work on at a time, for a call with `tiles` tiles of at most `bytes`.
-    pub fn group_side(&self, tiles: usize, bytes: usize) -> usize {
+    /// The order for a call with `tiles` tiles of at most `bytes`, whose output has this `grid`.
+    pub fn order(&self, tiles: usize, bytes: usize, grid: [usize; 2]) -> Order {
         let slots = self.caches.iter().map(|cache| cache.budget.room / bytes).min().unwrap_or(0);
         // If nothing has to be loaded twice, small groups start and end soonest. If not, large ones load least,
         // and what they leave free is for inputs and for fetching ahead.
-        if tiles <= slots { 2 * self.caches.len() } else { (slots.saturating_mul(3) / 5).isqrt().clamp(1, 16) }
+        if tiles <= slots {
+            // The opening's tiles all end together, so others must be left to work on while those are stored.
+            let opening = OPENING.min(grid[0].max(grid[1]).saturating_sub(2));
+            Order { opening, group: 2 * self.caches.len() }
+        } else {
+            Order { opening: 0, group: (slots.saturating_mul(3) / 5).isqrt().clamp(1, 16) }
+        }
     }
 
     pub fn submit(&mut self, task: Task) {
@@ -366,16 +377,16 @@ impl Planner {
         address: u64,
         deadline: f64,
     ) {
-        let (home, device, mut after) = (&self.homes[tile.matrix], &self.caches[worker].device, StepIds::new());
+        let (home, cache, mut after) = (&self.homes[tile.matrix], &self.caches[worker], StepIds::new());
         slot.order(&self.executor, is_load, &mut after);
         // Nothing writes an input, so its tiles need no state.
         if home.is_output {
             self.tiles.entry(tile).or_default().home.order(&self.executor, !is_load, &mut after);
         }
         let Counts { bytes_uploaded, bytes_downloaded, .. } = &mut self.counts[worker];
-        let bytes = if home.is_on(device) { 0 } else { bytes_of(&home.tile(tile)) as u64 };
+        let bytes = if home.is_on(&cache.device) { 0 } else { bytes_of(&home.tile(tile)) as u64 };
         *if is_load { bytes_uploaded } else { bytes_downloaded } += bytes;
-        let job = Job::Transfer(Box::new(Transfer::new(is_load, home, tile, address, device)));
+        let job = Job::Transfer(Box::new(Transfer::new(is_load, home, tile, address, cache)));
         let outputs = (!is_load).then_some(tile.matrix).into_iter().collect();
         self.executor.add(Step { worker, job, deadline, tile: Some(tile), outputs }, &after);
     }

@@ -206,15 +206,16 @@ impl<'env> Scope<'env> {
         let (mut planner, blocks) = (self.planner.borrow_mut(), arguments.iter().map(|argument| argument.block));
         let tiles = blocks.clone().map(|block| block.grid().iter().product()).fold(0, usize::saturating_add);
         let slot_bytes = blocks.clone().map(|block| planner.homes[block.corner.matrix].slot_bytes).fold(1, usize::max);
-        let (side, blocks) = (planner.group_side(tiles, slot_bytes), blocks.collect::<SmallVec<[_; 3]>>());
+        let order = planner.order(tiles, slot_bytes, output[0].block.grid());
+        let blocks: SmallVec<[_; 3]> = blocks.collect();
 
         let (mut task_bytes, mut cost) = (0, 0.0);
-        algorithms::expand(action, &blocks, side, &mut |action, tiles| {
+        algorithms::expand(action, &blocks, order, &mut |action, tiles| {
             let task = Task::new(routine, action, tiles);
             (task_bytes, cost) = (planner.bytes_for(&task).max(task_bytes), cost + task.cost);
         });
         planner.admit(task_bytes, cost)?;
-        algorithms::expand(action, &blocks, side, &mut |action, tiles| {
+        algorithms::expand(action, &blocks, order, &mut |action, tiles| {
             planner.submit(Task::new(routine, action, tiles))
         });
         Ok(())

@@ -5,6 +5,7 @@ use std::ops::Range;
 use warpblas_core::{Map, Op, Operand};
 use warpblas_driver::Direction;
 
+use super::cache::Cache;
 use super::home::{Home, Place, TileId, in_slot};
 use super::lane::{Lane, Queue};
 use super::pack::copy_columns;
@@ -15,6 +16,10 @@ use crate::{Device, Handle, Result};
 pub(super) const PART_BYTES: usize = 4 << 20;
 /// Host threads that reach the rate of one bus.
 pub(super) const STAGING_THREADS: usize = 12;
+/// Threads that copy in each direction. The second has its copy queued when the first one's ends.
+pub(super) const COPY_LANES: usize = 2;
+/// The shortest columns that cross the bus at its full rate. Beside kernels, an H100 starts one each half microsecond.
+const FULL_RATE_COLUMN_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 enum Route {
@@ -35,18 +40,25 @@ pub(super) struct Transfer {
     home: Operand,
     slot: Operand,
     route: Route,
+    /// The most tiles of one column that are worth loading as a stack: in one copy, which is then cut up on the device.
+    pub stack_height: usize,
+    /// The rest of the stack, if this is the top of one.
+    pub below: Vec<Transfer>,
 }
 
 impl Transfer {
-    pub fn new(is_load: bool, matrix: &Home, tile: TileId, slot: u64, worker: &Device) -> Self {
-        let home = matrix.tile(tile);
+    pub fn new(is_load: bool, matrix: &Home, tile: TileId, slot: u64, cache: &Cache) -> Self {
+        let (home, worker) = (matrix.tile(tile), &cache.device);
         let route = match &matrix.place {
             _ if matrix.is_on(worker) => Route::Local,
             Place::Pinned if home.is_general() && has_runs(&home) => Route::Direct,
             Place::Pinned | Place::Host => Route::Staged,
             Place::Gpu(device) => Route::Remote(device.clone()),
         };
-        Self { is_load, home, slot: in_slot(&home, slot), route }
+        let may_stack = is_load && matches!(route, Route::Direct) && home.cols > 1;
+        let wanted = if may_stack { FULL_RATE_COLUMN_BYTES.div_ceil(matrix.tile_size * home.dtype.bytes()) } else { 1 };
+        let stack_height = wanted.min(cache.budget.landing / matrix.slot_bytes).max(1);
+        Self { is_load, home, slot: in_slot(&home, slot), route, stack_height, below: Vec::new() }
     }
 
     pub fn queue(&self) -> Queue {
@@ -80,6 +92,8 @@ impl Transfer {
         let blas = lane.handle(&worker)?;
         let packer = match &self.route {
             Route::Local => return self.copy(&blas, self.home, self.slot),
+            // SAFETY: the caller's promise.
+            Route::Direct if !self.below.is_empty() => return unsafe { self.load_stack(lane, &blas) },
             // SAFETY: the caller's promise.
             Route::Direct => return unsafe { self.cross_bus(&blas, self.home, self.slot) },
             Route::Staged => None,
@@ -115,6 +129,28 @@ impl Transfer {
         }
     }
 
+    /// # Safety
+    ///
+    /// As for [`Self::run`], for each tile of the stack.
+    unsafe fn load_stack(&self, lane: &mut Lane, blas: &Handle) -> Result<()> {
+        let mut loads = [self].into_iter().chain(&self.below);
+        let stack = Operand { rows: loads.clone().map(|load| load.home.rows).sum(), ..self.home };
+        let Some(address) = has_runs(&stack).then(|| lane.landing()).flatten() else {
+            // SAFETY: the caller's promise.
+            return loads.try_for_each(|load| unsafe { load.cross_bus(blas, load.home, load.slot) });
+        };
+        let (landed, mut top) = (Operand::contiguous(address, stack.dtype, stack.rows, stack.cols), 0);
+        // SAFETY: the caller's promise. The tiles adjoin, and the lane's memory has a slot's bytes for each.
+        unsafe {
+            self.cross_bus(blas, stack, landed)?;
+            loads.try_for_each(|load| {
+                top += load.home.rows;
+                let tile = landed.block(top - load.home.rows..top, 0..stack.cols);
+                copy_by_engine(blas, Direction::DeviceToDevice, [tile, load.slot])
+            })
+        }
+    }
+
     /// The source and the destination, of an end that is nearer to the home and one that is nearer to the slot.
     fn ends(&self, near: Operand, far: Operand) -> [Operand; 2] {
         if self.is_load { [near, far] } else { [far, near] }
@@ -129,11 +165,20 @@ impl Transfer {
     ///
     /// As for [`Self::run`]. Both are general and have runs.
     unsafe fn cross_bus(&self, blas: &Handle, pinned: Operand, slot: Operand) -> Result<()> {
-        let Some(gpu) = blas.device().gpu() else { return self.copy(blas, pinned, slot) };
-        let [from, to] = self.ends(pinned, slot);
-        let region = region(if self.is_load { Direction::HostToDevice } else { Direction::DeviceToHost }, &from, &to);
+        let direction = if self.is_load { Direction::HostToDevice } else { Direction::DeviceToHost };
         // SAFETY: the caller's promise.
-        blas.submit(&[], |stream| unsafe { gpu.driver.copy(stream, &region) })
+        unsafe { copy_by_engine(blas, direction, self.ends(pinned, slot)) }
+    }
+}
+
+/// # Safety
+///
+/// Both are general and have runs, and stay valid and free of races until `blas` has been waited for.
+unsafe fn copy_by_engine(blas: &Handle, direction: Direction, [from, to]: [Operand; 2]) -> Result<()> {
+    match blas.device().gpu() {
+        // SAFETY: the caller's promise.
+        Some(gpu) => blas.submit(&[], |stream| unsafe { gpu.driver.copy(stream, &region(direction, &from, &to)) }),
+        None => Call::new(blas, "copying a tile").run(Op::Map(Map::copy(from, to, 1))),
     }
 }
 

@@ -88,6 +88,35 @@ fn large_tiles_are_staged_in_parts_and_only_their_triangle_is_written() -> Resul
 }
 
 #[test]
+fn pinned_tiles_that_adjoin_cross_the_bus_in_one_copy() -> Result<()> {
+    // Eight tiles and a bit to a side, so that stacks of four end in a short one.
+    const ORDER: usize = 34;
+    let (rig, before) = (Rig::new(14), integers(ORDER * ORDER, 0));
+    let mut x = Vector::zeros_in(&rig.blas, before.len(), MemoryKind::Pinned)?;
+    rig.blas.upload(VectorRef::from_slice(&before), &mut x)?;
+    let (mut expected, mut has_stacked) = (before, false);
+    // Loads are stacked only while they wait, which is a matter of timing.
+    for _ in 0..50 {
+        let lower = x.view_mut().as_matrix(Layout::col_major(ORDER, ORDER))?.lower();
+        let report = on(&rig).with_timeline().scope(|scope| scope.scal(-1.0, scope.output("x", lower)?))?;
+        (0..ORDER * ORDER).filter(|at| at % ORDER >= at / ORDER).for_each(|at| expected[at] *= -1.0);
+        assert_eq!(x.to_vec(&rig.blas)?, expected);
+
+        let mut json = Vec::new();
+        report.write_timeline(&mut json).unwrap();
+        let trace: serde_json::Value = serde_json::from_slice(&json).unwrap();
+        let loads: Vec<_> = trace["traceEvents"].as_array().unwrap().iter().filter(|e| e["name"] == "load").collect();
+        assert_eq!(loads.len(), 45);
+        has_stacked = loads.windows(2).any(|two| ["tid", "ts"].iter().all(|key| two[0][key] == two[1][key]));
+        if has_stacked {
+            break;
+        }
+    }
+    assert!(has_stacked);
+    Ok(())
+}
+
+#[test]
 fn workers_share_the_work_and_a_device_that_is_switched_off_gets_none() -> Result<()> {
     let rigs = [Rig::new(5), Rig::new(6)];
     let mut runtime = Runtime::on(rigs.iter().map(|rig| rig.device.clone())).with_tile_size(4);
