@@ -19,6 +19,9 @@ pub type Measure = fn(&Handle, usize) -> Outcome;
 /// The most rounds of calls that take about a second.
 const FEW_ROUNDS: usize = 3;
 
+/// The bytes a second of an H100's PCIe link, in each direction.
+const BUS_LIMIT: f64 = 50e9;
+
 /// The seconds that a call took, and the error of its result.
 type Sample = [f64; 2];
 
@@ -61,7 +64,9 @@ impl Tiles {
         let counts = self.last.as_ref().map(Report::total).unwrap_or_default();
         let [up, down] =
             [counts.bytes_uploaded, counts.bytes_downloaded].map(|bytes| bytes as f64 / f64::from(1 << 30));
-        format!("tiles of {}, {up:.1} GiB up and {down:.1} down", self.runtime.tile_size())
+        let seconds = self.last.as_ref().map_or(f64::INFINITY, |report| report.elapsed().as_secs_f64());
+        let (size, share) = (self.runtime.tile_size(), 100.0 * counts.bytes_uploaded as f64 / seconds / BUS_LIMIT);
+        format!("tiles of {size}, {up:.1} GiB up at {share:.0}% of the bus and {down:.1} down")
     }
 }
 
@@ -97,20 +102,31 @@ pub fn beside_xt(blas: &Handle, order: usize, is_pinned: bool, rounds: usize) ->
     let [a, b, c] = small;
     xt.multiply(512, [&a?, &b?], &mut c?).map_err(Missing::of_peer)?;
 
-    // Smaller blocks overlap more and move more, so the search ends at the first that is slower.
-    let (mut block, mut least) = (0, f64::INFINITY);
-    for smaller in (0..5).map(|halvings| order >> halvings) {
-        let [seconds, _] = product.time(|inputs, c| xt.multiply(smaller, inputs, c)).map_err(Missing::of_peer)?;
-        if seconds > least {
-            break;
-        }
-        (block, least) = (smaller, seconds);
-    }
+    // From ordinary memory a call takes seconds, beside which a first one's allocations are nothing.
+    let block = best_block(order, |block| {
+        let mut calls = (0..1 + usize::from(is_pinned)).map(|_| product.time(|ab, c| xt.multiply(block, ab, c)));
+        calls.try_fold(f64::INFINITY, |least, sample| Ok(least.min(sample?[0])))
+    });
+    let block = block.map_err(Missing::of_peer)?;
     let samples = alternate(rounds.min(FEW_ROUNDS), |is_ours| match is_ours {
         true => Ok(product.time(|inputs, c| tiles.multiply(inputs, c))?),
         false => product.time(|inputs, c| xt.multiply(block, inputs, c)).map_err(Missing::of_peer),
     })?;
     Ok(measurement(samples, "cublasXtDgemm".into(), format!("{}; cublasXt in blocks of {block}", tiles.describe())))
+}
+
+/// The fastest of `order` and its halves. Smaller blocks overlap more and move more, so the search ends at the first
+/// that is slower by more than noise could make it.
+fn best_block(order: usize, mut seconds: impl FnMut(usize) -> Result<f64>) -> Result<usize> {
+    let (mut best, mut least) = (order, f64::INFINITY);
+    for block in (0..5).map(|halvings| order >> halvings) {
+        match seconds(block)? {
+            took if took < least => (best, least) = (block, took),
+            took if took > 1.15 * least => break,
+            _ => {}
+        }
+    }
+    Ok(best)
 }
 
 /// A product of pinned matrices in `memory` bytes of the GPU, beside the same product of resident ones.
@@ -194,6 +210,8 @@ pub fn factor_in(blas: &Handle, [order, resident_order]: [usize; 2], memory: usi
             a.reset();
             return Ok([factor(&mut a, order)?, judge_factor(&cpu, &a, a.view())?]);
         }
+        // The budget has emptied the pool, and the card has idled while its result was checked.
+        resident.time_ours()?;
         let [seconds, error] = resident.time_ours()?;
         Ok([seconds * (order as f64 / resident_order as f64).powi(3), error])
     })?;
@@ -205,5 +223,14 @@ fn require_device_memory(blas: &Handle, bytes: usize) -> Outcome<()> {
     match blas.device().total_memory() {
         Some(total) if total / 8 * 7 >= bytes => Ok(()),
         _ => Err(Missing::not_run(format_args!("needs {} GiB of the GPU's memory", bytes >> 30))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_search_for_a_block_goes_on_past_a_near_tie() {
+        let mut seconds = [4.0, 4.2, 3.0, 5.0].into_iter();
+        assert_eq!(super::best_block(64, |_| Ok(seconds.next().expect("it has ended"))).unwrap(), 16);
     }
 }

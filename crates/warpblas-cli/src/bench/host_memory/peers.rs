@@ -12,8 +12,8 @@ use crate::Result;
 use crate::bench::direct::{Context, Pointer as P, by_address, open, status};
 use crate::trial::address;
 
-/// A handle of one of NVIDIA's libraries.
-struct Session {
+/// A `cublasXtHandle_t` or a `cusolverDnHandle_t`, with the library and the context that its calls need.
+struct LibraryHandle {
     context: Context,
     library: &'static Library,
     /// What the names of its functions start with.
@@ -21,14 +21,14 @@ struct Session {
     handle: P,
 }
 
-impl Session {
+impl LibraryHandle {
     fn new(blas: &Handle, library: &'static Library, prefix: &'static str) -> Result<Self> {
-        let (mut session, mut handle) =
+        let (mut created, mut handle) =
             (Self { context: Context::of(blas)?, library, prefix, handle: null_mut() }, null_mut());
         // SAFETY: both libraries have this function.
-        unsafe { session.call("Create", |create: unsafe extern "C" fn(*mut P) -> c_int| create(&raw mut handle)) }?;
-        session.handle = handle;
-        Ok(session)
+        unsafe { created.call("Create", |create: unsafe extern "C" fn(*mut P) -> c_int| create(&raw mut handle)) }?;
+        created.handle = handle;
+        Ok(created)
     }
 
     /// # Safety
@@ -42,7 +42,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for LibraryHandle {
     fn drop(&mut self) {
         if !self.handle.is_null() {
             // SAFETY: both libraries have this function, and the handle is this value's own.
@@ -51,13 +51,13 @@ impl Drop for Session {
     }
 }
 
-pub struct Xt(Session);
+pub struct Xt(LibraryHandle);
 
 impl Xt {
     pub fn new(blas: &Handle) -> Result<Self> {
         type Select = unsafe extern "C" fn(P, c_int, *const c_int) -> c_int;
         let ordinal: c_int = blas.device().to_string().trim_start_matches("cuda:").parse()?;
-        let xt = Session::new(blas, open("cublas")?, "cublasXt")?;
+        let xt = LibraryHandle::new(blas, open("cublas")?, "cublasXt")?;
         // SAFETY: that is its signature, and the list has one device.
         unsafe { xt.call("DeviceSelect", |select: Select| select(xt.handle, 1, &ordinal)) }?;
         Ok(Self(xt))
@@ -81,7 +81,7 @@ impl Xt {
 
 /// cuSOLVER's potrf of a lower triangle, with its workspace for one order.
 pub struct Potrf<T> {
-    solver: Session,
+    solver: LibraryHandle,
     pub name: &'static str,
     order: c_int,
     workspace: Vector<T>,
@@ -96,7 +96,7 @@ impl<T: Real> Potrf<T> {
         type Size<T> = unsafe extern "C" fn(P, c_int, c_int, *const T, c_int, *mut c_int) -> c_int;
         let names = ["libcusolver.so.12", "libcusolver.so.11", "cusolver64_12.dll", "cusolver64_11.dll"];
         // SAFETY: these are NVIDIA's libraries.
-        let solver = Session::new(blas, unsafe { library::open("cuSOLVER", &names) }?, "cusolverDn")?;
+        let solver = LibraryHandle::new(blas, unsafe { library::open("cuSOLVER", &names) }?, "cusolverDn")?;
         let (name, order) = (if size_of::<T>() == 4 { "Spotrf" } else { "Dpotrf" }, c_int::try_from(a.rows())?);
         let (stream, handle, mut len) = (blas.stream().as_raw().ok_or("it needs a GPU")?, solver.handle, 0);
         // SAFETY: those are the signatures, and `blas`, which is kept, keeps the stream alive.
