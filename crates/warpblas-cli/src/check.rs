@@ -1,20 +1,20 @@
 //! `warpblas check`: the conformance suite.
 
 use std::collections::BTreeMap;
-use std::error::Error;
-use std::io::{Write, stdout};
-use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use warpblas::{Engine, Handle};
 use warpblas_check::{Options, Outcome, Report, Verdict};
 
+use crate::Result;
+use crate::output::say;
+
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Run only the cases whose names contain this
-    filter: Option<String>,
-    /// cpu, cuda, cuda:N, emu:sm80 or emu:sm90 [default: $WARPBLAS_DEVICE, or the first GPU, or else the CPU]
+    /// Run only the cases whose names contain one of these, such as gemm or /f32
+    filter: Vec<String>,
+    /// cpu, cuda, cuda:N, emu:sm80 or emu:sm90 [default: WARPBLAS_DEVICE, or the first GPU, or the CPU]
     #[arg(long)]
     device: Option<String>,
     /// auto, native or cublas
@@ -30,8 +30,8 @@ pub struct Args {
     #[arg(long)]
     exact_memory: bool,
     /// Cases at a time [default: one for each core]
-    #[arg(long)]
-    threads: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = crate::count::<usize>)]
+    threads: Option<usize>,
     /// Print the names of the cases, and run none
     #[arg(long)]
     list: bool,
@@ -40,29 +40,29 @@ pub struct Args {
     verbose: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
-    let (mut cases, filter) = (warpblas_check::cases(), args.filter.unwrap_or_default());
-    cases.retain(|case| case.name().contains(&filter));
-    if cases.is_empty() {
-        return Err(format!("no case has {filter:?} in its name; `warpblas check --list` shows them").into());
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (mut cases, filter) = (warpblas_check::cases(), &args.filter);
+    if let Some(part) = filter.iter().find(|part| !cases.iter().any(|case| case.name().contains(*part))) {
+        return Err(format!("no case has {part:?} in its name; `warpblas check --list` shows them").into());
     }
+    cases.retain(|case| filter.is_empty() || filter.iter().any(|part| case.name().contains(part)));
     if args.list {
-        cases.iter().try_for_each(|case| writeln!(stdout(), "{}", case.name()))?;
+        cases.iter().try_for_each(|case| say(case.name()))?;
         return Ok(ExitCode::SUCCESS);
     }
 
     let device = crate::open_device(args.device.as_deref())?;
     let engine = Handle::new(&device)?.with_engine(args.engine)?.engine();
     let Args { seed, quick, exact_memory, verbose, .. } = args;
-    writeln!(stdout(), "{} cases on {device} ({}), {engine} engine, seed {seed}", cases.len(), device.model())?;
+    say(format_args!("{} cases on {device} ({}), {engine} engine, seed {seed}", cases.len(), device.model()))?;
 
     let style = ProgressStyle::with_template("{bar:40} {pos}/{len} {elapsed} {wide_msg}")?;
     let bar = ProgressBar::new(cases.len() as u64).with_style(style);
-    let options = Options { engine, seed, quick, exact_memory, threads: args.threads.map(usize::from) };
+    let options = Options { engine, seed, quick, exact_memory, threads: args.threads };
     let report = warpblas_check::run(&device, &cases, options, &|outcome| {
         if verbose || matches!(outcome.verdict, Verdict::Failed(_)) {
             // If the output has closed, the summary reports it.
-            bar.suspend(|| writeln!(stdout(), "{}", describe(outcome))).ok();
+            bar.suspend(|| say(describe(outcome))).ok();
         }
         bar.set_message(outcome.name.clone());
         bar.inc(1);
@@ -71,12 +71,12 @@ pub fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
 
     if verbose && !device.is_cpu() && engine == Engine::Native && filter.is_empty() {
         let missed = report.kernels_not_run();
-        writeln!(stdout(), "{} kernels never ran {missed:?}", missed.len())?;
+        say(format_args!("{} kernels never ran {missed:?}", missed.len()))?;
     }
     for (reason, count) in skips(&report) {
-        writeln!(stdout(), "{count} skipped: {reason}")?;
+        say(format_args!("{count} skipped: {reason}"))?;
     }
-    writeln!(stdout(), "{report}")?;
+    say(&report)?;
     Ok(if report.failures().next().is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

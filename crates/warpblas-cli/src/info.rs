@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use warpblas::tiles::Runtime;
 use warpblas::{Device, Handle, internal};
 
 use crate::Result;
@@ -27,8 +28,11 @@ pub fn run() -> Result<ExitCode> {
     line("native", "warpblas's own kernels".into())?;
     line("cublas", or_why_not(internal::cublas_version()))?;
 
-    let default = Device::current().and_then(|device| Handle::new(&device));
-    let default = default.map(|blas| format!("{}, with the {} engine", blas.device(), blas.engine()));
+    let default = match crate::listed_devices(None) {
+        Some(list) => Runtime::new().map(|_| format!("{list}, by tiles")),
+        None => (Device::current().and_then(|device| Handle::new(&device)))
+            .map(|blas| format!("{}, with the {} engine", blas.device(), blas.engine())),
+    };
     say(format_args!("\ndefault: {}", or_why_not(default)))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -13,9 +13,11 @@ mod solve;
 mod tiled;
 mod trial;
 
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use warpblas::Device;
 
 /// An error is one line for the user, and nothing matches on it.
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -66,6 +68,20 @@ fn main() -> ExitCode {
 }
 
 /// The device that `--device` names, or else the current one.
-fn open_device(name: Option<&str>) -> warpblas::Result<warpblas::Device> {
-    name.map_or_else(warpblas::Device::current, warpblas::Device::open)
+fn open_device(name: Option<&str>) -> Result<Device> {
+    match listed_devices(name) {
+        Some(list) => Err(format!("{list} is a list, and this works on one device; name one with --device").into()),
+        None => Ok(name.map_or_else(Device::current, Device::open)?),
+    }
+}
+
+/// What `--device` or else the environment names, if that is a list.
+fn listed_devices(name: Option<&str>) -> Option<String> {
+    name.map(String::from).or_else(|| std::env::var("WARPBLAS_DEVICE").ok()).filter(|names| names.contains(','))
+}
+
+/// Parses an option that counts something.
+fn count<T: TryFrom<usize>>(text: &str) -> Result<T, &'static str> {
+    let count = text.parse::<NonZeroUsize>().map_err(|_| "it must be a whole number, from 1")?;
+    T::try_from(count.get()).map_err(|_| "it is too large")
 }

@@ -59,6 +59,16 @@ impl Destination {
         Ok(Self { name: path.into(), place })
     }
 
+    /// Refuses two outputs of which one would replace the other.
+    pub fn require_apart_from(&self, other: &Self) -> Result<()> {
+        match (&self.place, &other.place) {
+            (Place::Path(own), Place::Path(others)) if own == others => {
+                Err(format!("two outputs would be written to {}", self.name.display()).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Writes the pieces one after another.
     pub fn write(self, pieces: &[&[u8]]) -> Result<()> {
         let write_to = |mut file: &File| pieces.iter().try_for_each(|piece| file.write_all(piece));
@@ -84,7 +94,10 @@ impl Place {
             Ok(file) => return Ok(Self::Stream(file)),
             Err(error) if error.kind() == ErrorKind::NotFound && names_a_file(path) => match fs::read_link(path) {
                 Ok(target) => return Self::find(&path.with_file_name(target)),
-                Err(_) => std::path::absolute(path)?,
+                Err(_) => {
+                    let path = std::path::absolute(path)?;
+                    fs::canonicalize(path.parent().unwrap_or(&path))?.join(path.file_name().unwrap_or_default())
+                }
             },
             Err(error) => return Err(error),
         };

@@ -9,6 +9,7 @@ use std::process::{Command, ExitCode};
 use std::{env, fs, io};
 
 use crate::Result;
+use crate::output::tell;
 
 const LIBRARY: &str = "libwarpblas_cublas.so";
 /// What cudarc opens, which a preloaded library does not answer to.
@@ -47,7 +48,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     command.env("LD_PRELOAD", preloads.or_else(|_| prepended("LD_PRELOAD", &folder.join(OPENED_NAME), b": "))?);
     // PyTorch otherwise gives a linear layer that has a bias to cuBLASLt.
     command.env("DISABLE_ADDMM_CUDA_LT", env::var_os("DISABLE_ADDMM_CUDA_LT").unwrap_or("1".into()));
-    Err(format!("cannot run {}: {}", args.command[0].display(), command.exec()).into())
+    let error = command.exec();
+    tell("error", format_args!("cannot run {}: {error}", args.command[0].display()));
+    // As a shell and `env` have it.
+    Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
 }
 
 fn find_library() -> Result<PathBuf> {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::ValueEnum;
 use rayon::prelude::*;
 use warpblas::{Complex, ErrorKind, Field, Layout, MatrixMut, MatrixRef};
 
@@ -22,10 +23,14 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// The type to solve in: f32, f64, c32 or c64 [default: as NumPy promotes, and f32 at least]
-    #[arg(long, hide_possible_values = true)]
+    #[arg(long, value_name = "TYPE", value_parser = solving_type)]
     dtype: Option<Dtype>,
     #[command(flatten)]
     options: tiled::Options,
+}
+
+fn solving_type(name: &str) -> Result<Dtype, &'static str> {
+    Dtype::from_str(name, false).ok().filter(|dtype| dtype.bytes() > 2).ok_or("a solve is in f32, f64, c32 or c64")
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -38,15 +43,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let dtype = Factor::common_type([&a, &b], args.dtype)?;
     let solve = match dtype {
-        Dtype::F16 | Dtype::Bf16 if args.dtype.is_some() => {
-            return Err(format!("--dtype {dtype} is too coarse for a solve; use f32, f64, c32 or c64").into());
-        }
         Dtype::F16 | Dtype::Bf16 | Dtype::F32 => solve::<f32>,
         Dtype::F64 => solve::<f64>,
         Dtype::C32 => solve::<Complex<f32>>,
         Dtype::C64 => solve::<Complex<f64>>,
     };
-    solve([&a, &b], Destination::new(&args.output)?, &args.options).map(|()| ExitCode::SUCCESS)
+    solve([&a, &b], args.options.destination(&args.output)?, &args.options).map(|()| ExitCode::SUCCESS)
 }
 
 fn solve<T: Field>([a, b]: [&Factor; 2], destination: Destination, options: &tiled::Options) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Running by tiles, for `matmul` and `solve`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use warpblas::tiles::{Runtime, Scope};
@@ -12,7 +12,7 @@ use crate::output::{Destination, duration, say};
 /// The options that say where and how to compute.
 #[derive(clap::Args)]
 pub struct Options {
-    /// cpu, cuda, cuda:N, emu:sm80 or emu:sm90, or a list such as cuda:0,cuda:1 [default: WARPBLAS_DEVICE, or else a GPU if there is one, and by tiles all of them]
+    /// cpu, cuda, cuda:N, emu:sm80 or emu:sm90, or a list such as cuda:0,cuda:1 [default: WARPBLAS_DEVICE, or the first GPU (by tiles, every GPU), or the CPU]
     #[arg(long)]
     device: Option<String>,
     /// The most memory to use on each device, such as 4GiB; the matrices may be larger
@@ -40,8 +40,20 @@ impl Options {
 
     /// Whether they ask for something that only the tile runtime does.
     pub fn need_tiles(&self) -> bool {
-        let names = self.device.clone().or_else(|| std::env::var("WARPBLAS_DEVICE").ok());
-        self.memory.is_some() || self.timeline.is_some() || names.is_some_and(|names| names.contains(','))
+        self.memory.is_some() || self.timeline.is_some() || crate::listed_devices(self.devices()).is_some()
+    }
+
+    /// Where the result will be saved, once it is known that this and the timeline can be.
+    pub fn destination(&self, output: &Path) -> Result<Destination> {
+        if output.extension().is_some_and(|extension| extension == "safetensors" || extension == "npz") {
+            return Err(format!("cannot write {}: results are saved as .npy", output.display()).into());
+        }
+        let destination = Destination::new(output)?;
+        // Opening a pipe twice would end its reader's input.
+        if let Some(timeline) = self.timeline.as_deref().filter(|path| path.is_file() || !path.exists()) {
+            destination.require_apart_from(&Destination::new(timeline)?)?;
+        }
+        Ok(destination)
     }
 
     /// Runs a scope, with a progress bar if standard error is a terminal. `reword` may explain a failure better.

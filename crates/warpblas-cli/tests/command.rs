@@ -172,6 +172,7 @@ fn types_are_promoted_and_integers_are_noted() {
     folder.gives("z.npy z.npy --transpose-a", "<c8", "(1, 1)", &[-3.0, 4.0]);
     folder.gives("z.npy d.npy", "<c16", "(1, 1)", &[3.0, 6.0]);
     folder.gives("d.npy d.npy --dtype c32", "<c8", "(1, 1)", &[9.0, 0.0]);
+    folder.gives("d.npy d.npy --dtype complex64", "<c8", "(1, 1)", &[9.0, 0.0]);
     folder.refuses_operands("z.npy d.npy --dtype f64", "imaginary");
 }
 
@@ -278,6 +279,7 @@ fn the_output_is_replaced_whole() {
     for output in ["gone/c.npy", ".", "new/", "b.npy/c.npy"] {
         folder.refuses(&mut folder.command(&format!("matmul b.npy a.npy --device none -o {output}")), "cannot write");
     }
+    folder.refuses(&mut folder.command("matmul b.npy a.npy -o c.safetensors"), "saved as .npy");
     folder.refuses(&mut folder.command("matmul b.npy a.npy -o c.npy --device none"), "no device is named");
     folder.refuses(&mut folder.command("matmul b.npy a.npy -o c.npy --engine cublas"), "cuBLAS");
 }
@@ -285,7 +287,7 @@ fn the_output_is_replaced_whole() {
 #[test]
 fn a_closed_pipe_is_an_error() {
     let folder = Folder::new();
-    for line in ["info", "bench size", "matmul --random 4", "matmul a.npy b.npy -o c.npy --explain"] {
+    for line in ["info", "check --list", "bench size", "matmul --random 4", "matmul a.npy b.npy -o c.npy --explain"] {
         let (_, writer) = std::io::pipe().unwrap();
         folder.refuses(folder.command(line).stdout(writer), "standard output");
     }
@@ -353,7 +355,89 @@ fn multiplies_by_tiles_under_a_budget_and_on_a_list_of_devices() {
 
     folder.refuses(&mut folder.command("matmul a.npy a.npy -o c.npy --memory 1KiB"), "12288 bytes are needed");
     folder.refuses(&mut folder.command("matmul a.npy a.npy -o c.npy --device cpu,abacus"), "no device is named");
-    folder.refuses(&mut folder.command("matmul --random 8 --memory 1GiB"), "one device");
+    folder.refuses(&mut folder.command("matmul a.npy a.npy -o c.npy --timeline ./c.npy"), "two outputs");
+}
+
+#[test]
+fn a_matrix_times_a_vector_has_the_same_bits_on_any_number_of_threads() {
+    let (folder, values) = (Folder::new(), Vec::from_iter((0..60_000).map(|index| f64::from(index).sin())));
+    // Both ways of reading, with one panel of columns and with several.
+    for (rows, cols, order) in [(100, 600, "True"), (300, 200, "True"), (300, 200, "False"), (12, 5000, "False")] {
+        let header = dictionary("<f4", order, &format!("({rows}, {cols})"));
+        folder.put("a.npy", npy_with(1, &header, &encode("<f4", &values)));
+        folder.put("v.npy", npy("<f4", &format!("({cols},)"), &values[..cols]));
+        let results = ["1", "2", "7"].map(|threads| {
+            let status = folder.command("matmul a.npy v.npy -o c.npy").env("WARPBLAS_THREADS", threads).status();
+            assert!(status.unwrap().success());
+            folder.get("c.npy")
+        });
+        assert!(results.iter().all(|result| *result == results[0]), "{rows}x{cols}");
+    }
+}
+
+#[test]
+fn a_list_of_devices_is_refused_where_one_is_needed() {
+    let folder = Folder::new();
+    for line in ["matmul --random 8", "check dot", "bench size"] {
+        folder.refuses(&mut folder.command(&format!("{line} --device cpu,cpu")), "works on one device");
+        folder.refuses(folder.command(line).env("WARPBLAS_DEVICE", "cpu,cpu"), "works on one device");
+    }
+    let info = folder.command("info").env("WARPBLAS_DEVICE", "cpu,cpu").output().unwrap();
+    assert!(info.stdout.ends_with(b"default: cpu,cpu, by tiles\n"));
+}
+
+#[test]
+fn a_misused_option_has_status_two() {
+    let folder = Folder::new();
+    for (line, words) in [
+        ("matmul --random 0", "from 1"),
+        ("matmul --random 8 --memory 1GiB", "cannot be used with"),
+        ("matmul --random 8 --timeline t.json", "cannot be used with"),
+        ("solve a.npy b.npy -o c.npy --dtype f16", "a solve is in f32"),
+        ("check --threads 0", "from 1"),
+        ("bench --rounds 70000", "too large"),
+        ("bench --count 3", "--sweep"),
+    ] {
+        let output = folder.command(line).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && message.contains(words), "{line}: {message}");
+    }
+}
+
+#[test]
+fn check_takes_the_cases_of_any_filter() {
+    let folder = Folder::new();
+    assert_eq!(folder.run("check --list dotc/f32 dotc/c32")[0], "dotc/c32\ndotc/f32\n");
+    folder.refuses(&mut folder.command("check dotc nonesuch"), "no case has \"nonesuch\"");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_terminal_shows_a_progress_bar_that_rises_and_is_then_erased() {
+    use std::io::Read;
+    use std::os::fd::FromRawFd;
+    use std::ptr::{null, null_mut};
+
+    let [mut ours, mut theirs] = [0; 2];
+    // SAFETY: the pointers are to locals, and the two descriptors that they get are nobody else's.
+    let [mut screen, terminal] = unsafe {
+        assert_eq!(libc::openpty(&raw mut ours, &raw mut theirs, null_mut(), null(), null()), 0);
+        [ours, theirs].map(|descriptor| fs::File::from_raw_fd(descriptor))
+    };
+    let folder = Folder::new();
+    folder.put("a.npy", npy("<f4", "(70, 70)", &[1.0; 70 * 70]));
+    let mut command = folder.command("matmul a.npy a.npy -o c.npy --memory 256KiB");
+    let mut child = command.env("TERM", "xterm").stderr(terminal).spawn().unwrap();
+    drop(command);
+    let mut shown = Vec::new();
+    // A terminal's end is an error.
+    screen.read_to_end(&mut shown).ok();
+    assert!(child.wait().unwrap().success());
+
+    let shown = String::from_utf8_lossy(&shown);
+    let percents: Vec<u8> = shown.split(' ').filter_map(|word| word.strip_suffix('%')?.parse().ok()).collect();
+    assert!(percents.is_sorted() && percents.first() < percents.last(), "{shown:?}");
+    assert!(shown.ends_with("\x1b[2K"), "{shown:?}");
 }
 
 #[test]
@@ -394,7 +478,6 @@ fn refuses_to_solve_any_other_system() {
     refuses("", "a.npy is 2x2 and b.npy is 3x2; the right-hand side must have 2 rows");
     folder.put("b.npy", npy("<f4", "(2,)", &[1.0, 1.0]));
     refuses("", "a.npy is not positive definite in f32: it fails at column 1, counted from 0");
-    refuses("--dtype f16", "too coarse");
     for (descr, values, words) in [
         ("<f4", &[4.0, 1.0, 2.0, 4.0][..], "a.npy is not symmetric: element [1, 0] is 2, and [0, 1] is 1"),
         ("<f8", &[4.0, f64::NAN, 2.0, 4.0], "a.npy is not positive definite in f64: element [0, 1] is NaN"),

@@ -60,6 +60,12 @@ fn the_programs_end_is_the_commands() {
     add_library(prefix.path(), "bin");
     assert_eq!(run(prefix.path(), &[], "exit 42").status.code(), Some(42));
     assert_eq!(run(prefix.path(), &[], "kill -TERM $$").status.signal(), Some(15));
+    for (program, code) in [("missing", 127), ("library.c", 126)] {
+        let mut command = Command::new(prefix.path().join("bin/warpblas"));
+        command.env("XDG_CACHE_HOME", prefix.path().join("cache")).arg("run").arg(prefix.path().join(program));
+        let output = command.output().unwrap();
+        assert!(output.status.code() == Some(code) && output.stderr.starts_with(b"error: cannot run"), "{output:?}");
+    }
 }
 
 #[test]

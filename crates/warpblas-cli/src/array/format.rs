@@ -6,14 +6,20 @@ use clap::ValueEnum;
 use rayon::prelude::*;
 use warpblas::{Complex, Element, bf16, f16};
 
-/// An [`Element`] type.
+/// An [`Element`] type. Options also take NumPy's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Dtype {
+    #[value(alias = "float16")]
     F16,
+    #[value(alias = "bfloat16")]
     Bf16,
+    #[value(alias = "float32")]
     F32,
+    #[value(alias = "float64")]
     F64,
+    #[value(alias = "complex64")]
     C32,
+    #[value(alias = "complex128")]
     C64,
 }
 

@@ -19,6 +19,8 @@ const SAMPLE: Duration = Duration::from_millis(50);
 
 pub fn measure(case: &Case, rounds: usize) -> Outcome {
     let peer = OpenBlas::load(case)?;
+    let elements: u128 = case.places().iter().map(|place| place.len() as u128).sum();
+    crate::memory::require("its operands", elements * case.dtype.bytes() as u128).map_err(Missing::not_run)?;
     let blas = Handle::new(&Device::cpu())?;
     let mut trial = case.trial(&blas, 1)?;
     let our_error = trial.check(&blas)?;

@@ -35,53 +35,56 @@ const TIMING: [&str; 8] = ["filter", "gemm", "case", "sweep", "list", "rounds", 
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only the rows whose names contain one of these, such as `A/` or `bf16`
+    /// Run only the rows whose names contain one of these, such as A/ or bf16
     filter: Vec<String>,
-    /// Time this product, such as "bf16 TN 4096x16x4096" or "f32 NN 8x8x8 batch=1000 math=fast"
-    #[arg(long, value_name = "PRODUCT", value_parser = |text: &str| format!("gemm {text}").parse::<Case>())]
-    gemm: Vec<Case>,
-    /// Time this call of any routine, such as "trsm f64 LUTN 512x64" or "dot c32 1000 inc=2"
-    #[arg(long, value_name = "CALL")]
-    case: Vec<Case>,
-    /// Time calls drawn at random from this seed, and hold the worst to the floor
-    #[arg(long, value_name = "SEED", conflicts_with_all = ["filter", "gemm", "case"])]
-    sweep: Option<u64>,
-    /// Draw one kind of call only
-    #[arg(long, value_name = "KIND", requires = "sweep")]
-    only: Option<sweep::Kind>,
-    /// How many calls to draw
-    #[arg(long, value_name = "N", default_value_t = 200, requires = "sweep", value_parser = clap::value_parser!(u16).range(1..))]
-    count: u16,
     /// Print the names of the rows, and run none
     #[arg(long, conflicts_with_all = ["json", "chart", "markdown"])]
     list: bool,
-    /// Also write the results, with every sample, to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-    /// Also draw the ratios, as SVG, in this file
-    #[arg(long, value_name = "FILE")]
-    chart: Option<PathBuf>,
-    /// Print the tables as Markdown, at the end
-    #[arg(long)]
-    markdown: bool,
-    /// Time nothing, and report the results in this file from --json; a later file's rows replace an earlier one's
-    #[arg(long, value_name = "FILE", conflicts_with_all = TIMING, conflicts_with = "device")]
-    from: Vec<PathBuf>,
+    /// Time this call, such as "gemm bf16 TN 4096x16x4096", "trsm f64 LUTN 512x64" or "dot f32 1000 inc=2"
+    #[arg(long, value_name = "CALL")]
+    case: Vec<Case>,
+    /// Short for --case "gemm PRODUCT"
+    #[arg(long, value_name = "PRODUCT", hide = true, value_parser = |text: &str| format!("gemm {text}").parse::<Case>())]
+    gemm: Vec<Case>,
     /// Time nothing, and print the error of f32 products beside cuBLAS's, as Markdown
     #[arg(long, conflicts_with_all = TIMING, conflicts_with_all = ["from", "json", "chart", "markdown"])]
     accuracy: bool,
-    /// The GPU to time, or cpu for --gemm and --case [default: WARPBLAS_DEVICE, or else the first GPU]
+    /// cuda or cuda:N; or cpu, to time a --case beside OpenBLAS [default: WARPBLAS_DEVICE, or the first GPU, or the CPU]
     #[arg(long)]
     device: Option<String>,
     /// How many turns each side gets [default: 11, or 3 in a sweep]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", value_parser = crate::count::<u16>)]
     rounds: Option<u16>,
     /// A program that calls gemm, for the row that measures its size
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
     /// Add a line that prefers the kernels whose names contain this
     #[arg(long, value_name = "PART", hide = true)]
     force: Vec<String>,
+
+    /// Time calls drawn at random from this seed, and list the worst
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["filter", "gemm", "case"], help_heading = "Sweeps")]
+    sweep: Option<u64>,
+    /// Draw only `products`, which are gemm, or only the `others`
+    #[arg(long, value_name = "KIND", requires = "sweep", hide_possible_values = true, help_heading = "Sweeps")]
+    only: Option<sweep::Kind>,
+    /// How many calls to draw
+    #[arg(long, value_name = "N", default_value_t = 200, value_parser = crate::count::<u16>)]
+    #[arg(requires = "sweep", help_heading = "Sweeps")]
+    count: u16,
+
+    /// Also write the results, with every sample, to this file
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    json: Option<PathBuf>,
+    /// Also draw the ratios, as SVG, in this file
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    chart: Option<PathBuf>,
+    /// Print the tables as Markdown, at the end
+    #[arg(long, help_heading = "Reports")]
+    markdown: bool,
+    /// Time nothing, and report the results in this file from --json; a later file's rows replace an earlier one's
+    #[arg(long, value_name = "FILE", conflicts_with_all = TIMING, conflicts_with = "device", help_heading = "Reports")]
+    from: Vec<PathBuf>,
 }
 
 impl Args {
@@ -92,7 +95,7 @@ impl Args {
         };
         let mut rows = rows::all();
         if let Some(part) = self.filter.iter().find(|part| !rows.iter().any(|row| row.name.contains(*part))) {
-            return Err(format!("no row's name contains {part}; `warpblas bench --list` shows them").into());
+            return Err(format!("no row has {part:?} in its name; `warpblas bench --list` shows them").into());
         }
         if !self.filter.is_empty() || !cases.is_empty() {
             rows.retain(|row| self.filter.iter().any(|part| row.name.contains(part)));
@@ -108,6 +111,7 @@ impl Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let [json, chart] = [&args.json, &args.chart].map(|path| path.as_deref().map(Destination::new).transpose());
     let (json, chart) = (json?, chart?);
+    json.iter().zip(&chart).try_for_each(|(json, chart)| json.require_apart_from(chart))?;
     let open = || crate::open_device(args.device.as_deref());
     if args.list {
         return args.rows(&Device::cpu())?.iter().try_for_each(|row| say(&row.name)).map(|()| ExitCode::SUCCESS);

@@ -19,9 +19,8 @@ const LONGEST_SIDE: usize = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Kind {
-    /// gemm, alone and in batches
+    // gemm, alone and in batches.
     Products,
-    /// All the other routines
     Others,
 }
 

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
-use std::path::Path;
 
 use warpblas::{Device, Element, Handle, Layout, Matrix, MatrixMut, MatrixRef, VectorMut, VectorRef};
 
@@ -79,7 +78,12 @@ pub struct Product {
 }
 
 impl Product {
-    pub fn new(operands: [&OsStr; 2], transposed: [bool; 2], dtype: Option<Dtype>, output: &Path) -> Result<Self> {
+    pub fn new(
+        operands: [&OsStr; 2],
+        transposed: [bool; 2],
+        dtype: Option<Dtype>,
+        destination: Destination,
+    ) -> Result<Self> {
         let factors =
             [Factor::open(operands[0], true, transposed[0])?, Factor::open(operands[1], false, transposed[1])?];
         let [a, b] = &factors;
@@ -98,7 +102,7 @@ impl Product {
         let bytes =
             array::byte_count(&shape, element_bytes).ok_or_else(|| format!("{what} is too large for any array"))?;
         memory::require(&what, bytes as u128)?;
-        Ok(Self { factors, dtype, shape, destination: Destination::new(output)? })
+        Ok(Self { factors, dtype, shape, destination })
     }
 
     /// The type to multiply in.
@@ -191,4 +195,43 @@ fn multiply_by_tiles<T: Element>(
         |_| None,
     )?;
     Ok(if is_narrow { cpu.convert(VectorRef::from_slice(&sums), VectorMut::from_slice(c)) } else { Ok(()) }?)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+    use warpblas::internal;
+    use warpblas::internal::driver::emulated::{Architecture, Config};
+    use warpblas::internal::driver::{Driver, MemoryKind};
+
+    use super::*;
+
+    #[test]
+    fn a_gpu_that_is_too_small_or_too_full_leaves_the_product_to_tiles() -> Result<()> {
+        const N: usize = 32;
+        const BYTES: usize = 3 * N * N * size_of::<f32>();
+        let folder = tempfile::tempdir()?;
+        let [a, c, timeline] = ["a.npy", "c.npy", "timeline.json"].map(|name| folder.path().join(name));
+        npy::save(Destination::new(&a)?, &[N, N], &[2f32; N * N])?;
+        // Only the tile runtime writes the timeline.
+        let line = [OsStr::new("matmul"), "--device=cpu".as_ref(), "--timeline".as_ref(), timeline.as_ref()];
+        let matches = tiled::Options::augment_args(Command::new("matmul")).try_get_matches_from(line)?;
+        let options = tiled::Options::from_arg_matches(&matches)?;
+
+        for (memory_bytes, taken, by_tiles) in
+            [(2 * BYTES - 1, 0, true), (1 << 20, (1 << 20) - BYTES / 2, true), (1 << 20, 0, false)]
+        {
+            let config = Config { architecture: Architecture::Sm90, multiprocessors: 2, memory_bytes, seed: 0 };
+            let (device, driver) = internal::emulated_device(config);
+            if taken > 0 {
+                driver.allocate(MemoryKind::Device, taken)?;
+            }
+            let product = Product::new([a.as_ref(); 2], [false; 2], None, Destination::new(&c)?)?;
+            product.run::<f32>(Some(&Handle::new(&device)?), &options)?;
+            assert_eq!(*Array::open(c.as_ref())?.elements::<f32>()?.0, [4.0 * N as f32; N * N]);
+            assert_eq!(std::fs::remove_file(&timeline).is_ok(), by_tiles, "{taken} of {memory_bytes} bytes");
+            std::fs::remove_file(&c)?;
+        }
+        Ok(())
+    }
 }

@@ -4,7 +4,6 @@ mod files;
 mod random;
 
 use std::ffi::OsString;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -31,10 +30,11 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", required_unless_present = "random")]
     output: Option<PathBuf>,
     /// Multiply two random N x N matrices, check the result and print the rate
-    #[arg(long, value_name = "N", conflicts_with_all = ["a", "b", "output"])]
-    random: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = crate::count::<usize>)]
+    #[arg(conflicts_with_all = ["a", "b", "output", "memory", "timeline"])]
+    random: Option<usize>,
     /// The type to multiply in; c32 is two f32 [default: as NumPy promotes; f32 for --random]
-    #[arg(long)]
+    #[arg(long, value_name = "TYPE")]
     dtype: Option<Dtype>,
     /// Use the transpose of A
     #[arg(long)]
@@ -54,9 +54,9 @@ enum Job {
 pub fn run(args: Args) -> Result<ExitCode> {
     // Files are checked first, since opening a GPU takes a large part of a second.
     let (dtype, job) = match (args.random, &args.a, &args.b, &args.output) {
-        (Some(n), ..) => (args.dtype.unwrap_or(Dtype::F32), Job::Random(n.get())),
+        (Some(n), ..) => (args.dtype.unwrap_or(Dtype::F32), Job::Random(n)),
         (None, Some(a), Some(b), Some(output)) => {
-            let product = Product::new([a, b], args.transposed(), args.dtype, output)?;
+            let product = Product::new([a, b], args.transposed(), args.dtype, args.options.destination(output)?)?;
             (product.dtype(), Job::Files(Box::new(product)))
         }
         _ => unreachable!("the parser requires both operands and the output"),
@@ -81,9 +81,6 @@ impl Job {
         };
         match self {
             Self::Files(product) => product.run::<T>((!options.need_tiles()).then(open).transpose()?.as_ref(), options),
-            Self::Random(_) if options.need_tiles() => {
-                Err("--random keeps its matrices on one device, and takes no list, --memory or --timeline".into())
-            }
             Self::Random(n) => random::run::<T>(&open()?, n, args.transposed(), options.explain),
         }
     }
