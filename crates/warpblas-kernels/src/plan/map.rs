@@ -64,8 +64,9 @@ impl Planner<'_> {
         let wide = fits_wide_slots(&job);
         let turns = runs_along_rows(x) || runs_along_rows(y);
         let rounds = out.rows.saturating_mul(out.cols).div_ceil(THREADS);
-        let is_small = rounds <= SINGLE_BLOCKS[usize::from(turns)] * self.gpu.multiprocessors as usize;
-        let is_plain = |operand: &Operand| !operand.is_packed() && is_near(operand);
+        let is_small = rounds <= SINGLE_BLOCKS[usize::from(turns)] * self.gpu.multiprocessors as usize
+            && self.takes(kernel(Layout::Single), true);
+        let is_plain = |operand: &Operand| !operand.is_packed() && is_near(operand, 1);
         let can_run = |layout: &&Layout| match layout {
             Layout::Vector => {
                 wide && out.cols == 1 && job.count == 1 && out.is_general() && out.rows / THREADS < 1 << 30

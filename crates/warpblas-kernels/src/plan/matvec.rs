@@ -190,7 +190,9 @@ fn split(stored: &Operand, form: Form, aligned: bool, [enough, wanted]: [usize; 
     let (strips, terms, step) = shape(height);
     let most_whole = if strips >= enough { MANY_STEPS } else { FEW_STEPS };
     let chunks = if terms <= most_whole * step { 1 } else { (wanted / strips).max(1) };
-    let chunk = terms.div_ceil(chunks).next_multiple_of(step).max(LEAST_STEPS * step);
+    // While multiprocessors are idle, more blocks cost nothing.
+    let least_steps = if strips.saturating_mul(terms.div_ceil(step)) <= enough { 1 } else { LEAST_STEPS };
+    let chunk = terms.div_ceil(chunks).next_multiple_of(step).max(least_steps * step);
     Split {
         chunk: chunk as u64,
         chunks: terms.div_ceil(chunk) as u32,

@@ -4,6 +4,7 @@ use warpblas_core::{Coefficient, DType, Mirror, Op, Operand, Product, Triangle, 
 use warpblas_ptx::Launch;
 
 use super::Planner;
+use crate::Variant;
 use crate::small::{Dots, Lanes, Method, Share, Small, THREADS, Tile, is_near};
 use crate::solve::with_triangle;
 
@@ -15,11 +16,15 @@ const WAVE: usize = 4;
 const RUN: usize = 4;
 
 impl Planner<'_> {
-    /// The one launch that does all of `op`, if it is small. Plain products of matrices have kernels of their own.
+    /// The one launch that does all of `op`, if it is small.
     pub(super) fn small(&self, op: &Op) -> Option<(Small, Launch)> {
         match op {
-            Op::Product(product) if product.count == 1 && !is_plain(product) => {
-                let Product { a, b, c, .. } = product;
+            Op::Product(product @ Product { a, b, c, count, .. }) => {
+                // Tensor cores have the plain products in 16 bits, and only plain batches gain here.
+                let is_wanted = if is_plain(product) { !c.dtype.is_half() } else { *count == 1 };
+                if !is_wanted {
+                    return None;
+                }
                 let stands = !a.is_general() || (b.is_general() && c.runs_down_columns());
                 self.small_product(&if stands { *product } else { product.t() }, false)
             }
@@ -33,83 +38,133 @@ impl Planner<'_> {
                 // A panel takes longer to start, and then fewer instructions for all but the least triangles.
                 let is_brief = Lanes::blocks(system) <= 2 * self.gpu.multiprocessors as usize;
                 let should = system.b.rows <= 4 || (system.b.rows <= 12 && is_brief);
-                (is_near(&system.a) && is_near(&system.b) && self.takes(kernel, should))
+                (is_near(&system.a, 1) && is_near(&system.b, 1) && self.takes(kernel, should))
                     .then(|| (kernel, Lanes::launch(system)))
             }
             _ => None,
         }
     }
 
-    /// Whether `kernel` is chosen. When any is forced, the others stand aside.
-    fn takes(&self, kernel: Small, should: bool) -> bool {
-        kernel.exists() && if self.resources.forced.is_some() { self.is_forced(kernel) } else { should }
+    /// Whether `kernel` is chosen. Those for small problems stand aside when any other is forced.
+    pub(super) fn takes(&self, kernel: impl Into<Variant>, should: bool) -> bool {
+        if self.resources.forced.is_some() { self.is_forced(kernel) } else { should }
     }
 
     /// `product.b` is general.
     fn small_product(&self, product: &Product, in_place: bool) -> Option<(Small, Launch)> {
-        let Product { a, b, c, .. } = product;
-        if ![a, b, c].into_iter().all(is_near) {
+        let Product { a, b, c, count, .. } = product;
+        if ![a, b, c].into_iter().all(|operand| is_near(operand, *count)) {
             return None;
         }
         let dots = self.dots(product, in_place);
-        let best = self.best_small(product, dots);
-        let fits = |[down, across]: [usize; 2]| down.saturating_mul(across) <= MOST_BLOCKS;
-        let launch = |method| match method {
+        let best = if is_plain(product) { self.best_plain(product, dots) } else { self.best_small(product, dots) };
+        let methods = [Method::Dots].into_iter().chain([Share::One, Share::Four, Share::Sixteen].map(Method::Tile));
+        let mut kernels = methods.map(|method| Small { method, dtype: c.dtype }).filter(|kernel| kernel.exists());
+        let kernel = kernels.find(|&kernel| self.takes(kernel, best == Some(kernel.method)))?;
+
+        let fits = |grid| blocks(grid, product) <= MOST_BLOCKS;
+        let launch = match kernel.method {
             Method::Tile(share) => {
-                let has_all_rows = c.is_general() && c.rows <= Tile::TALLEST && (in_place || c.rows <= share.side());
-                let tile = if has_all_rows { Tile::with_rows(share, c.rows) } else { Tile::square(share) };
-                let can = a.cols > 1 && c.cols > 1 && (has_all_rows || !in_place);
-                (can && fits(tile.grid(product))).then(|| tile.launch(product))
+                let (tile, product) = tiled(share, product, in_place)?;
+                fits(tile.grid(&product)).then(|| tile.launch(&product))
             }
             _ => fits(dots.grid(product)).then(|| dots.launch(product)),
         };
-        let methods = [Method::Dots].into_iter().chain([Share::One, Share::Four, Share::Sixteen].map(Method::Tile));
-        let mut kernels = methods.map(|method| Small { method, dtype: c.dtype });
-        let kernel = kernels.find(|&kernel| self.takes(kernel, best == Some(kernel.method)))?;
-        Some((kernel, launch(kernel.method)?))
+        Some((kernel, launch?))
     }
 
-    /// The fastest method, if one is faster than the kernels for large problems.
-    fn best_small(&self, product: &Product, dots: Dots) -> Option<Method> {
-        let Product { a, c, symmetrized, .. } = *product;
-        let (k, dtype, in_place) = (a.cols, c.dtype, dots.in_place);
-        let outputs = c.rows * c.cols / self.gpu.multiprocessors as usize;
-        // The terms that each multiprocessor would load, and the trips to memory that a thread makes in turn.
-        let work = outputs.saturating_mul(terms(&a).max(Dots::LOADS) << usize::from(symmetrized));
-        let slices = (THREADS as usize >> usize::from(symmetrized)) / (dots.tile[0] * dots.tile[1]);
-        let trips = terms(&a).div_ceil(slices * Dots::LOADS) * if in_place { c.rows.div_ceil(dots.tile[0]) } else { 1 };
-        let dots_within = |most_work, most_trips| (work <= most_work && trips <= most_trips).then_some(Method::Dots);
+    /// The outputs for each multiprocessor.
+    fn outputs_each(&self, product: &Product) -> usize {
+        product.c.rows * product.c.cols * product.count / self.gpu.multiprocessors as usize
+    }
 
+    /// [`Method::Dots`], unless a multiprocessor would load more terms, or a thread make more trips to memory in turn.
+    fn dots_within(&self, product: &Product, dots: Dots, [most_terms, most_trips]: [usize; 2]) -> Option<Method> {
+        let (depth, pair) = (terms(&product.a), usize::from(product.symmetrized));
+        let slices = (THREADS as usize >> pair) / (dots.tile[0] * dots.tile[1]);
+        let passes = if dots.in_place { product.c.rows.div_ceil(dots.tile[0]) } else { 1 };
+        let is_brief = self.outputs_each(product) * (depth.max(Dots::LOADS) << pair) <= most_terms;
+        (is_brief && depth.div_ceil(slices * Dots::LOADS) * passes <= most_trips).then_some(Method::Dots)
+    }
+
+    /// The fastest method for gemm, if one is faster than the kernels for large problems.
+    fn best_plain(&self, product: &Product, dots: Dots) -> Option<Method> {
+        let (Product { a, c, count, .. }, multiprocessors) = (product, self.gpu.multiprocessors as usize);
+        let is_deep = a.cols > 32;
+        let limits = match a.cols {
+            ..=16 => [1000, 2],
+            17..=32 => [2000, 2],
+            // With so few tiles, the other kernels cut k and add its parts in a second launch.
+            _ if a.cols >= 256 && c.rows * c.cols * count <= 64 * 64 => [12000, 6],
+            _ => [3000, 4],
+        };
+        // A block has one product of a batch, however small that is.
+        let dots = self.dots_within(product, dots, limits).filter(|_| *count <= 2 * multiprocessors);
+        if dots.is_some() || is_deep || *count > WAVE * multiprocessors {
+            return dots;
+        }
+        let has_blocks = |share, most: usize| {
+            tiled(share, product, false)
+                .is_some_and(|(tile, product)| blocks(tile.grid(&product), &product) <= most * multiprocessors)
+        };
+        let is_single = c.dtype.real() == DType::F32;
+        let shares = [
+            (Share::One, if a.cols <= 16 { 2 } else { 1 }),
+            (Share::Four, 3),
+            (Share::Sixteen, if is_single && c.rows.min(c.cols) > 32 { 2 } else { 0 }),
+        ];
+        shares.into_iter().find(|&(share, most)| has_blocks(share, most)).map(|(share, _)| Method::Tile(share))
+    }
+
+    /// The same for any other product.
+    fn best_small(&self, product: &Product, dots: Dots) -> Option<Method> {
+        let Product { a, c, beta, symmetrized, .. } = *product;
+        let (k, dtype, in_place, outputs) = (a.cols, c.dtype, dots.in_place, self.outputs_each(product));
+        let dots_within = |limits| self.dots_within(product, dots, limits);
         if k == 1 {
-            return dots_within(2000, 1);
+            return dots_within([2800, 1]);
         }
         if c.cols == 1 {
-            return match (a.structure.is_banded(), a.structure.mirror) {
-                _ if in_place => dots_within(usize::MAX, 4),
+            return dots_within(match (a.structure.is_banded(), a.structure.mirror) {
+                _ if in_place => [usize::MAX, 4],
                 // Its other kernel always has a second launch.
-                (false, Mirror::Symmetric | Mirror::Hermitian) => dots_within(16000, 6),
-                (false, _) if !a.runs_down_columns() => dots_within(8000, 6),
-                _ => dots_within(3500, 6),
-            };
+                (false, Mirror::Symmetric | Mirror::Hermitian) => [16000, 6],
+                (false, _) if !a.runs_down_columns() => [8000, 6],
+                _ => [3500, 4],
+            });
         }
-        let is_single = dtype.real() == DType::F32;
-        let share = match outputs {
-            ..=512 => Share::One,
-            _ if !is_single || c.rows <= 32 || outputs <= 3000 => Share::Four,
-            _ => Share::Sixteen,
+
+        // In 64 bits the tensor cores soon overtake the tiles, unless they need a copy.
+        let is_single = matches!(dtype, DType::F32 | DType::C32);
+        let share = match (c.is_general(), k) {
+            _ if dtype.is_half() => None,
+            (true, ..=16) if outputs <= 600 => Some(Share::One),
+            (true, 17..=32) if outputs <= 200 && !in_place => Some(Share::One),
+            (true, ..=24) => Some(Share::Four),
+            (true, ..=32) => (is_single || in_place).then_some(Share::Four),
+            (true, ..=Tile::TALLEST) if is_single && outputs <= 1200 => Some(Share::Four),
+            (true, ..=Tile::TALLEST) => (dtype == DType::C32 || (is_single && in_place)).then_some(Share::Sixteen),
+            (false, ..=16) if outputs <= if k <= 8 || !is_single { 1000 } else { 400 } => Some(Share::One),
+            (false, 17..=32) if outputs <= 200 => Some(Share::One),
+            (false, ..=4) if !is_single => Some(Share::Four),
+            (false, ..=32) if is_single => match (dtype, outputs) {
+                (DType::F32, 16000..) if !symmetrized || k > 8 => None,
+                // Sixteen outputs are read in four trips.
+                (_, ..=30000) if beta != Coefficient::ZERO => Some(Share::Four),
+                (DType::F32, ..=2000) | (DType::C32, ..=4000) => Some(Share::Four),
+                _ => Some(Share::Sixteen),
+            },
+            _ => None,
         };
-        let tiles_pay = match c.is_general() {
-            _ if dtype.is_half() => false,
-            true if in_place => k <= 32 || (k <= Tile::TALLEST && is_single),
-            true => k <= 24 || (k <= 32 && (is_single || share == Share::One)),
-            false => k <= 4 || (k <= 32 && (is_single || share == Share::One)),
-        };
-        match tiles_pay {
-            true => dots_within(1000, 2).or(Some(Method::Tile(share))),
+        let limits = match share {
+            Some(_) if k <= 16 => [1000, 2],
+            Some(_) if k <= 32 => [2000, 2],
             // With so few tiles, the other kernels cut k and add its parts in a second launch.
-            false if !c.is_general() && c.rows <= 64 => dots_within(16000, 8),
-            false => dots_within(4000, 4),
-        }
+            None if !c.is_general() && c.rows <= 64 => [16000, 8],
+            None if dtype.is_half() => [10000, 6],
+            _ => [4000, 4],
+        };
+        dots_within(limits).or(share.map(Method::Tile))
     }
 
     fn dots(&self, product: &Product, in_place: bool) -> Dots {
@@ -117,12 +172,13 @@ impl Planner<'_> {
         let threads = THREADS as usize >> usize::from(product.symmetrized);
         let [rows, cols] = [c.rows, c.cols].map(usize::next_power_of_two);
         // Enough slices for one trip to memory, unless that takes more than a wave.
-        let room = (WAVE * multiprocessors * threads / (c.rows * c.cols)).clamp(1, threads);
+        let all = c.rows * c.cols * product.count;
+        let room = (WAVE * multiprocessors * threads / all).clamp(1, threads);
         let slices = terms(a).div_ceil(Dots::LOADS).next_power_of_two().min(1 << room.ilog2());
         let reads_down = a.runs_down_columns() || a.structure.mirror != Mirror::None;
         let least_rows = rows.min(match reads_down {
             _ if in_place => threads,
-            true => (c.rows * c.cols).div_ceil(multiprocessors).next_power_of_two().min(RUN),
+            true => all.div_ceil(multiprocessors).next_power_of_two().min(RUN),
             false => 1,
         });
         let outputs = (threads / slices).max(least_rows);
@@ -131,6 +187,19 @@ impl Planner<'_> {
         let tall = rows.min(tall.max(outputs / cols));
         Dots { tile: [tall, cols.min(outputs / tall)], in_place }
     }
+}
+
+/// The tile for `product` if it can have one, and the product turned to suit it.
+fn tiled(share: Share, product: &Product, in_place: bool) -> Option<(Tile, Product)> {
+    let product = if is_plain(product) && product.c.rows > product.c.cols { product.t() } else { *product };
+    let Product { a, c, .. } = product;
+    let has_all_rows = c.is_general() && c.rows <= if in_place { Tile::TALLEST } else { share.side() };
+    let tile = if has_all_rows { Tile::with_rows(share, c.rows) } else { Tile::square(share) };
+    (a.cols > 1 && c.cols > 1 && (has_all_rows || !in_place)).then_some((tile, product))
+}
+
+fn blocks([down, across]: [usize; 2], product: &Product) -> usize {
+    down * across * product.count
 }
 
 /// Whether it is gemm with some depth, and more than one row and column.

@@ -10,9 +10,10 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 
 use super::THREADS;
+use super::grid::Grid;
 use super::near::Fetched;
 use super::problem::{Problem, ProblemArg};
-use crate::parts::{Number, NumberVar, Precision, Radix, Staged};
+use crate::parts::{Number, NumberVar, Precision, Staged};
 
 /// How a block's threads are dealt out. Those that are left over share k.
 #[derive(Clone, Copy, Debug)]
@@ -26,10 +27,11 @@ pub(crate) struct Dots {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Args {
-    blocks_down: Radix,
+    grid: Grid,
     /// The rows of a block.
     span: i32,
     tile_bits: [u32; 2],
+    padding: u32,
     problem: ProblemArg,
 }
 
@@ -43,26 +45,27 @@ impl Dots {
     }
 
     pub fn launch(self, product: &Product) -> Launch {
-        let [down, across] = self.grid(product);
+        let grid = Grid::new(self.grid(product));
         let args = Args {
-            blocks_down: Radix::new(down as u32),
+            grid,
             span: if self.in_place { product.c.rows } else { self.tile[0] } as i32,
             tile_bits: self.tile.map(usize::ilog2),
+            padding: 0,
             problem: product.into(),
         };
-        Launch::new((down * across) as u32, &args)
+        Launch::new(grid.blocks(product.count), &args)
     }
 }
 
 pub(super) fn body<F: Precision>(dtype: DType, args: Param<Args>) {
-    let problem = Problem::<F>::new(args.part(|args| &args.problem), dtype);
+    let [block_row, block_col, member] = Grid::place(args.part(|args| &args.grid));
+    let problem = Problem::<F>::new(args.part(|args| &args.problem), dtype, member);
     let [row_bits, col_bits] = [0, 1].map(|axis| args.get(|args| &args.tile_bits[axis]));
     let (thread, pair) = (thread_index(), problem.symmetrized);
     let sum_bits = pair + row_bits + col_bits;
     let (sums, height) = (val(1u32) << sum_bits, val(1u32) << row_bits);
     let (second, own) = ((thread & pair).ne(0), (thread & (sums - 1)) >> pair);
     let [slice, slices] = [thread, val(THREADS)].map(|threads| (threads >> sum_bits).cast::<i32>());
-    let (block_col, block_row) = Radix::divide(args.part(|args| &args.blocks_down), block_index());
     let col = ((block_col << col_bits) + (own >> row_bits)).cast::<i32>();
     let (span, exchange) = (args.get(|args| &args.span), Staged::<F>::allocate(dtype, THREADS).skip(thread));
     let first = block_row.cast::<i32>() * span;

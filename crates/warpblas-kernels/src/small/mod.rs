@@ -1,9 +1,10 @@
 //! Products and solves that take a few microseconds, or have one tiny side, each in one launch.
 //!
 //! Their time is that of the launch, of one trip to memory, and of the instructions on a thread's
-//! longest path. So these kernels count in 32 bits, know no batches, and issue all loads before the first use.
+//! longest path. So these kernels count in 32 bits, and issue all loads before the first use.
 
 mod dots;
+mod grid;
 mod near;
 mod problem;
 mod solve;

@@ -14,17 +14,17 @@ const MIRRORED: u32 = 2;
 const HERMITIAN: u32 = 4;
 const UNIT_DIAGONAL: u32 = 8;
 
-/// Whether a [`NearArg`] can describe the first matrix of `operand`, with each element in one access.
-pub(crate) fn is_near(operand: &Operand) -> bool {
+/// Whether a [`NearArg`] can describe `count` matrices of `operand`, with each element in one access.
+pub(crate) fn is_near(operand: &Operand, count: usize) -> bool {
+    let Batch::Strided(batch_stride) = operand.batch else { return false };
     let extent = |size: usize, stride: isize, curve: i8| {
         let step = stride.unsigned_abs().saturating_add(usize::from(curve != 0) * size);
         (size - 1).saturating_mul(step.max(1))
     };
     let down = extent(operand.rows, operand.row_stride, operand.row_curve);
     let across = extent(operand.cols, operand.col_stride, operand.col_curve);
-    matches!(operand.batch, Batch::Strided(_))
-        && operand.address.is_multiple_of(operand.dtype.bytes() as u64)
-        && down.saturating_add(across) < FAR / operand.dtype.bytes()
+    operand.address.is_multiple_of(operand.dtype.bytes() as u64)
+        && down.saturating_add(across).saturating_add(extent(count, batch_stride, 0)) < FAR / operand.dtype.bytes()
 }
 
 /// An index `i` along an axis adds `i (stride + i bend)` bytes to the address.
@@ -36,8 +36,8 @@ pub(super) struct NearArg {
     bends: [i32; 2],
     /// The diagonals below the main one, and above it, that take part.
     reach: [i32; 2],
+    batch_stride: i32,
     flags: u32,
-    padding: u32,
 }
 
 impl NearArg {
@@ -59,7 +59,7 @@ impl NearArg {
             bends,
             reach: [structure.below, structure.above].map(|diagonals| diagonals.min(FAR) as i32),
             flags: flags.into_iter().map(|(set, flag)| u32::from(set) * flag).sum(),
-            padding: 0,
+            batch_stride: if let Batch::Strided(elements) = operand.batch { stride(elements, 0) } else { 0 },
         }
     }
 
@@ -109,13 +109,15 @@ impl Fetched {
 }
 
 impl Near {
-    pub fn new(arg: Param<NearArg>, dtype: DType) -> Self {
+    /// One `member` of the batch.
+    pub fn new(arg: Param<NearArg>, dtype: DType, member: Val<u32>) -> Self {
+        let skipped = member.cast::<i32>() * arg.get(|arg| &arg.batch_stride);
         let flags = arg.get(|arg| &arg.flags);
         let flag = |flag: u32| (flags & flag).ne(0);
         let if_complex = |which: u32| if dtype.is_complex() { flag(which) } else { val(false) };
         Self {
             dtype,
-            origin: Global::at(arg.get(|arg| &arg.address)),
+            origin: Global::at(arg.get(|arg| &arg.address)).offset(skipped.cast::<i64>()),
             strides: [0, 1].map(|axis| arg.get(|arg| &arg.strides[axis])),
             bends: [0, 1].map(|axis| arg.get(|arg| &arg.bends[axis])),
             below: arg.get(|arg| &arg.reach[0]),

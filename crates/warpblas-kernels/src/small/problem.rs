@@ -59,7 +59,7 @@ pub(super) struct Output {
 }
 
 impl<F: Precision> Problem<F> {
-    pub fn new(arg: Param<ProblemArg>, dtype: DType) -> Self {
+    pub fn new(arg: Param<ProblemArg>, dtype: DType, member: Val<u32>) -> Self {
         let [rows, cols, depth] = [0, 1, 2].map(|index| arg.get(|arg| &arg.sizes[index]));
         let alpha = CoefficientArg::read(arg.part(|arg| &arg.alpha), dtype);
         Self {
@@ -69,15 +69,15 @@ impl<F: Precision> Problem<F> {
             symmetrized: arg.get(|arg| &arg.symmetrized),
             alpha,
             beta: CoefficientArg::read(arg.part(|arg| &arg.beta), dtype),
-            a: Near::new(arg.part(|arg| &arg.a), dtype),
-            b: Near::new(arg.part(|arg| &arg.b), dtype),
-            c: Self::c(arg, dtype),
+            a: Near::new(arg.part(|arg| &arg.a), dtype, member),
+            b: Near::new(arg.part(|arg| &arg.b), dtype, member),
+            c: Self::c(arg, dtype, member),
         }
     }
 
     /// The output alone, for a block that may have no part of it.
-    pub fn c(arg: Param<ProblemArg>, dtype: DType) -> Near {
-        Near::new(arg.part(|arg| &arg.c), dtype)
+    pub fn c(arg: Param<ProblemArg>, dtype: DType, member: Val<u32>) -> Near {
+        Near::new(arg.part(|arg| &arg.c), dtype, member)
     }
 
     /// Whether `c` stores this element.

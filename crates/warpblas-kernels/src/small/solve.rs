@@ -30,6 +30,7 @@ impl Lanes {
     /// The largest triangle, whose square has an element for each thread.
     pub const ORDER: usize = THREADS.isqrt() as usize;
 
+    /// For one system. It takes no batches.
     pub fn blocks(system: &Triangular) -> usize {
         system.b.cols.div_ceil(THREADS as usize / system.b.rows.next_power_of_two())
     }
@@ -51,7 +52,7 @@ impl Lanes {
 
 pub(super) fn body<F: Precision>(dtype: DType, args: Param<Args>) {
     const SIDE: u32 = Lanes::ORDER as u32;
-    let (a, b) = (Near::new(args.part(|args| &args.a), dtype), Near::new(args.part(|args| &args.b), dtype));
+    let [a, b] = [args.part(|args| &args.a), args.part(|args| &args.b)].map(|arg| Near::new(arg, dtype, val(0)));
     let alpha = CoefficientArg::read::<F>(args.part(|args| &args.alpha), dtype);
     let (order, lane_bits, thread) = (args.get(|args| &args.order), args.get(|args| &args.lane_bits), thread_index());
     // The unknowns that are solved for. The others stay zero.

@@ -9,9 +9,10 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 
 use super::THREADS;
+use super::grid::Grid;
 use super::near::Fetched;
 use super::problem::{Problem, ProblemArg};
-use crate::parts::{NumberVar, Precision, Radix, Staged};
+use crate::parts::{NumberVar, Precision, Staged};
 
 /// The outputs of a thread. With fewer a block ends sooner, and with more they cost fewer instructions each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,13 +69,12 @@ pub(crate) struct Tile {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Args {
-    blocks_down: Radix,
+    grid: Grid,
     tile_bits: [u32; 2],
     step_bits: u32,
     /// Whether `a` and `b` run along k in memory, and `c` down its columns.
     runs_along_k: [u32; 2],
     lanes_go_down: u32,
-    padding: u32,
     problem: ProblemArg,
 }
 
@@ -98,18 +98,17 @@ impl Tile {
     }
 
     pub fn launch(self, product: &Product) -> Launch {
-        let [down, across] = self.grid(product);
+        let grid = Grid::new(self.grid(product));
         let deepest = (THREADS * self.share.loads()) as usize / self.sides[0].max(self.sides[1]);
         let args = Args {
-            blocks_down: Radix::new(down as u32),
+            grid,
             tile_bits: self.sides.map(usize::ilog2),
             step_bits: product.a.cols.next_power_of_two().clamp(self.share.unroll() as usize, deepest).ilog2(),
             runs_along_k: [product.a.t(), product.b].map(|input| input.runs_down_columns().into()),
             lanes_go_down: product.c.runs_down_columns().into(),
-            padding: 0,
             problem: product.into(),
         };
-        Launch::new((down * across) as u32, &args)
+        Launch::new(grid.blocks(product.count), &args)
     }
 }
 
@@ -174,13 +173,13 @@ struct Own {
 
 pub(super) fn body<F: Precision>(share: Share, dtype: DType, args: Param<Args>) {
     let [row_bits, col_bits] = [0, 1].map(|axis| args.get(|args| &args.tile_bits[axis]));
-    let (block_col, block_row) = Radix::divide(args.part(|args| &args.blocks_down), block_index());
+    let [block_row, block_col, member] = Grid::place(args.part(|args| &args.grid));
     let [top, left] = [block_row << row_bits, block_col << col_bits].map(Val::cast::<i32>);
     let [height, width, step] = [row_bits, col_bits, args.get(|args| &args.step_bits)].map(|bits| val(1i32) << bits);
-    let c = Problem::<F>::c(args.part(|args| &args.problem), dtype);
+    let c = Problem::<F>::c(args.part(|args| &args.problem), dtype, member);
 
     when((top - left - width).lt(c.below) & (left - top - height).lt(c.above), || {
-        let problem = Problem::<F>::new(args.part(|args| &args.problem), dtype);
+        let problem = Problem::<F>::new(args.part(|args| &args.problem), dtype, member);
         let Problem { a, b, rows, cols, depth, .. } = problem;
         let stages = [0, 1].map(|input| Stage::<F>::new(share, dtype, args, input));
         let (down, [turns, neighbours]) = (args.get(|args| &args.lanes_go_down).ne(0), share.sides());
