@@ -56,8 +56,10 @@ impl Transfer {
             Place::Gpu(device) => Route::Remote(device.clone()),
         };
         let may_stack = is_load && matches!(route, Route::Direct) && home.cols > 1;
-        let wanted = if may_stack { FULL_RATE_COLUMN_BYTES.div_ceil(matrix.tile_size * home.dtype.bytes()) } else { 1 };
-        let stack_height = wanted.min(cache.budget.landing / matrix.slot_bytes).max(1);
+        let column_bytes = matrix.tile_size * home.dtype.bytes();
+        let fitting = cache.budget.landing / (column_bytes * matrix.tile_size);
+        let stack_height =
+            if may_stack { FULL_RATE_COLUMN_BYTES.div_ceil(column_bytes).min(fitting).max(1) } else { 1 };
         Self { is_load, home, slot: in_slot(&home, slot), route, stack_height, below: Vec::new() }
     }
 
@@ -140,7 +142,7 @@ impl Transfer {
             return loads.try_for_each(|load| unsafe { load.cross_bus(blas, load.home, load.slot) });
         };
         let (landed, mut top) = (Operand::contiguous(address, stack.dtype, stack.rows, stack.cols), 0);
-        // SAFETY: the caller's promise. The tiles adjoin, and the lane's memory has a slot's bytes for each.
+        // SAFETY: the caller's promise. The tiles adjoin, and the lane's memory has room for as many whole ones.
         unsafe {
             self.cross_bus(blas, stack, landed)?;
             loads.try_for_each(|load| {

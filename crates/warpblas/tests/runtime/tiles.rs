@@ -89,7 +89,7 @@ fn large_tiles_are_staged_in_parts_and_only_their_triangle_is_written() -> Resul
 
 #[test]
 fn pinned_tiles_that_adjoin_cross_the_bus_in_one_copy() -> Result<()> {
-    // Eight tiles and a bit to a side, so that stacks of four end in a short one.
+    // Eight tiles and a bit to a side, so that the stacks, of up to eight, meet the diagonal and a short edge.
     const ORDER: usize = 34;
     let (rig, before) = (Rig::new(14), integers(ORDER * ORDER, 0));
     let mut x = Vector::zeros_in(&rig.blas, before.len(), MemoryKind::Pinned)?;
