@@ -98,17 +98,33 @@ pub trait Storable: sealed::Sealed + bytemuck::Pod + Debug + Display + Default +
     const DTYPE: DType;
 }
 
-/// A type that the routines compute on: `f16`, `bf16`, `f32`, `f64`, `Complex<f32>` or `Complex<f64>`.
+/// A type that the routines compute on: `f16`, `bf16`, `f32`, `f64`, or with the feature `num-complex-0_4`,
+/// `Complex<f32>` and `Complex<f64>`.
 pub trait Element: Storable {
     /// The type of alpha, beta and sums: `f32` for the 16-bit types, and the type itself otherwise.
     type Scalar: Field<Real = Self::Real>;
     /// The type of a norm: `f32` or `f64`.
     type Real: Real;
 
-    /// The same value in the widest type, which holds every element exactly.
+    /// The nearest value to `re + im i`, for code that is generic over the type. A real type drops `im`.
+    #[inline]
+    fn from_re_im(re: f64, im: f64) -> Self {
+        Self::from_c64(Complex64::new(re, im))
+    }
+
+    /// The real part and the imaginary part.
+    #[inline]
+    fn to_re_im(self) -> (f64, f64) {
+        let Complex64 { re, im } = self.to_c64();
+        (re, im)
+    }
+
+    /// The same value in the widest type, which holds every element exactly. It names a 0.x crate, so it is not promised.
+    #[doc(hidden)]
     fn to_c64(self) -> Complex64;
 
-    /// The nearest value. A real type drops the imaginary part.
+    /// The nearest value. A real type drops the imaginary part. It is not promised either.
+    #[doc(hidden)]
     fn from_c64(value: Complex64) -> Self;
 }
 
@@ -246,5 +262,11 @@ mod tests {
         assert_eq!(bf16::from_c64((1.0 + 2f64.powi(-8)).into()), bf16::ONE);
         assert_eq!(f16::from_c64((-1e-300).into()).to_bits(), 0x8000);
         assert_eq!(bf16::from_c64(1e300.into()), bf16::INFINITY);
+    }
+
+    #[test]
+    fn only_a_complex_type_keeps_both_parts() {
+        assert_eq!(Complex::<f32>::from_re_im(1.5, -2.0).to_re_im(), (1.5, -2.0));
+        assert_eq!(bf16::from_re_im(257.0, -2.0).to_re_im(), (256.0, 0.0));
     }
 }

@@ -50,7 +50,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    #[doc(hidden)]
+    /// An error of your own, for a closure that warpblas calls to fail with.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string().into() }

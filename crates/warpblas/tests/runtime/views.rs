@@ -7,7 +7,7 @@ use warpblas::*;
 use crate::rig::{integers, on_both};
 
 fn upload<T: Element>(blas: &Handle, values: impl IntoIterator<Item = f32>) -> Result<Vector<T>> {
-    let values: Vec<T> = values.into_iter().map(|value| T::from_c64(f64::from(value).into())).collect();
+    let values: Vec<T> = values.into_iter().map(|value| T::from_re_im(value.into(), 0.0)).collect();
     Vector::from_slice(blas, &values)
 }
 
