@@ -47,25 +47,22 @@ impl Planner<'_> {
     }
 
     fn is_ragged(&self, product: &Product) -> bool {
-        let Product { a, b, c, count, .. } = *product;
-        let (short, long, multiprocessors) =
-            (c.rows.min(c.cols), c.rows.max(c.cols), self.gpu.multiprocessors as usize);
-        let ([down, across], steps) =
-            (Ragged::tiles(&c).map(|tiles| tiles as f32), a.cols.div_ceil(SIDE as usize) as f32);
-        let tiles = down * across * count as f32;
-        let unaligned =
-            [(a, down), (b.t(), across)].into_iter().filter(|&(input, _)| Feed::direct(input, count).is_none());
-        let repacked = unaligned.map(|(_, tiles)| tiles * steps * count as f32).sum::<f32>();
-        if repacked == 0.0 {
+        let (c, k, multiprocessors) = (&product.c, product.a.cols, self.gpu.multiprocessors as usize);
+        let (short, long, tiles) = (c.rows.min(c.cols), c.rows.max(c.cols), Ragged::tiles(c));
+        let all_tiles = tiles.into_iter().fold(product.count, usize::saturating_mul);
+        let is_direct = [&product.a, &product.b].map(|input| Feed::is_direct(input, product.count));
+        if is_direct == [true; 2] {
             // wgmma's smallest tile is slow to read c.
-            return product.beta != Coefficient::ZERO && steps == 1.0 && short <= 32 && tiles <= multiprocessors as f32;
+            let is_tiny = k <= SIDE as usize && short <= 32 && all_tiles <= multiprocessors;
+            return is_tiny && product.beta != Coefficient::ZERO;
         }
         // Many tiles that are nearly empty are better left to the thin kernel.
-        let is_sparse = long <= 32 || (short <= 32 && a.cols <= 16);
-        if is_sparse && tiles > (4 * multiprocessors) as f32 {
+        if (long <= 32 || (short <= 32 && k <= 16)) && all_tiles > 4 * multiprocessors {
             return false;
         }
-        let steps = steps.min(0.25 + a.cols as f32 / SIDE as f32);
-        tiles * (steps * STEP_LOSS + TILE_LOSS) < LAUNCH_SAVING + repacked * REPACKING_SAVING
+        let steps = k.div_ceil(SIDE as usize) as f32;
+        let strips = (0..2).filter(|&side| !is_direct[side]).map(|side| tiles[side] as f32).sum::<f32>();
+        let loss = all_tiles as f32 * (steps.min(0.25 + k as f32 / SIDE as f32) * STEP_LOSS + TILE_LOSS);
+        loss < LAUNCH_SAVING + strips * steps * product.count as f32 * REPACKING_SAVING
     }
 }

@@ -62,7 +62,7 @@ impl Planner<'_> {
         let has_mma = self.allows_tensor_cores(product.math);
         if dtype.is_half() && product.math != MathMode::Pedantic {
             // Tensor cores keep up with 16-bit inputs better, if they can have them in whole chunks and fill a tile.
-            let is_direct = [product.a, product.b].map(|input| Feed::direct(input, product.count).is_some());
+            let is_direct = [&product.a, &product.b].map(|input| Feed::is_direct(input, product.count));
             if is_direct != [true; 2] {
                 let is_large_direct = is_direct[usize::from(product.c.rows < product.c.cols)];
                 return long <= 32 || (short <= 32 && k <= 16) || (short <= 16 && !is_large_direct);

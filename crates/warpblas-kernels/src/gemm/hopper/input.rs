@@ -41,11 +41,16 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
+    /// Whether TMA can read `count` inputs as they are, one way or the other.
+    pub fn is_direct(matrix: &Operand, count: usize) -> bool {
+        has_aligned_rows(matrix, count) || has_aligned_lines(matrix, [1, 0], count)
+    }
+
     /// A batch of `count` inputs as it is, if TMA can read that.
     pub fn direct(matrix: Operand, count: usize) -> Option<Self> {
         let major = if has_aligned_rows(&matrix, count) {
             Major::K
-        } else if has_aligned_rows(&matrix.t(), count) {
+        } else if has_aligned_lines(&matrix, [1, 0], count) {
             Major::MN
         } else {
             return None;
@@ -66,12 +71,18 @@ impl Feed {
 
 /// Whether TMA can take the rows of `count` matrices. Loads fill in beyond the edges, so sizes may be ragged.
 pub(super) fn has_aligned_rows(matrix: &Operand, count: usize) -> bool {
+    has_aligned_lines(matrix, [0, 1], count)
+}
+
+/// The same for lines that follow one another on the axis `across`, and run on the axis `along`.
+fn has_aligned_lines(matrix: &Operand, [across, along]: [usize; 2], count: usize) -> bool {
+    let (sizes, strides) = ([matrix.rows, matrix.cols], [matrix.row_stride, matrix.col_stride]);
     let Batch::Strided(batch_stride) = matrix.batch else { return false };
     let is_pitch = |stride: isize| (1..1 << 38).contains(&stride) && stride * matrix.dtype.bytes() as isize % 16 == 0;
     matrix.is_general()
         && matrix.address.is_multiple_of(16)
-        && (matrix.cols == 1 || matrix.col_stride == 1)
-        && (matrix.rows == 1 || is_pitch(matrix.row_stride))
+        && (sizes[along] == 1 || strides[along] == 1)
+        && (sizes[across] == 1 || is_pitch(strides[across]))
         && (count == 1 || batch_stride == 0 || is_pitch(batch_stride))
 }
 
