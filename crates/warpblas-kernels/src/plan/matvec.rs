@@ -60,7 +60,7 @@ impl Division {
 /// `product` or its transpose, if either has a matrix times one plain column.
 pub(super) fn as_matvec(product: Product) -> Option<Product> {
     let fits = |Product { b, c, .. }: &Product| c.cols == 1 && b.is_general() && (c.is_general() || c.rows == 1);
-    [product, product.t()].into_iter().find(fits)
+    (product.c.rows == 1 || product.c.cols == 1).then(|| [product, product.t()].into_iter().find(fits))?
 }
 
 /// How many problems of `blocks` blocks each fit in one grid.

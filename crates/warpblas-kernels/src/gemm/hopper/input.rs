@@ -75,13 +75,14 @@ pub(super) fn has_aligned_rows(matrix: &Operand, count: usize) -> bool {
 }
 
 /// The same for lines that follow one another on the axis `across`, and run on the axis `along`.
+#[inline(always)]
 fn has_aligned_lines(matrix: &Operand, [across, along]: [usize; 2], count: usize) -> bool {
     let (sizes, strides) = ([matrix.rows, matrix.cols], [matrix.row_stride, matrix.col_stride]);
     let Batch::Strided(batch_stride) = matrix.batch else { return false };
     let is_pitch = |stride: isize| (1..1 << 38).contains(&stride) && stride * matrix.dtype.bytes() as isize % 16 == 0;
-    matrix.is_general()
+    (strides[along] == 1 || sizes[along] == 1)
+        && matrix.is_general()
         && matrix.address.is_multiple_of(16)
-        && (sizes[along] == 1 || strides[along] == 1)
         && (sizes[across] == 1 || is_pitch(strides[across]))
         && (count == 1 || batch_stride == 0 || is_pitch(batch_stride))
 }

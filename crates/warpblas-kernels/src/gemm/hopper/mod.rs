@@ -226,10 +226,10 @@ impl Hopper {
         let mut launch =
             if self.epilogue.has_details() { Launch::new(blocks, &details()) } else { Launch::new(blocks, &args) };
         let lines = [args.lines_of_a / tile.sharers[0], tile.cols / tile.sharers[1]];
-        launch.tensor_maps.extend(job.feeds.iter().zip(lines).map(|(feed, lines)| feed.map(lines)));
+        job.feeds.iter().zip(lines).for_each(|(feed, lines)| launch.tensor_maps.push(feed.map(lines)));
         let addend = if product.beta == Coefficient::ZERO { &product.c } else { addend };
         let outputs = self.epilogue.box_rows(tile).zip([&product.c, addend]);
-        launch.tensor_maps.extend(outputs.map(|(rows, matrix)| tensor_map(matrix, product.count, rows)));
+        outputs.for_each(|(rows, matrix)| launch.tensor_maps.push(tensor_map(matrix, product.count, rows)));
         launch
     }
 }

@@ -133,10 +133,11 @@ impl Planner<'_> {
         // A group may start on any row, and a box only on a multiple of 16 bytes along its lines.
         let may_turn = |side: usize| method.element_bytes() == 2 && (side == 1 || ends.is_none());
         let may_turn = |side: usize| may_turn(side) && !(method.is_half() && cost::repays_turning(product, side));
-        let direct = [0, 1].map(|side| {
+        let feed = |side: usize| {
             let feed = Feed::direct(inputs[side], product.count).filter(|_| !method.is_split());
             feed.filter(|feed| feed.major == Major::K || may_turn(side))
-        });
+        };
+        let direct = [feed(0), feed(1)];
         let majors = [0, 1].map(|side| match direct[side] {
             Some(feed) => feed.major,
             None if may_turn(side) => Major::of(inputs[side]),
