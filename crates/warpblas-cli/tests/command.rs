@@ -300,10 +300,7 @@ fn random_products_are_checked_and_explained() {
     for dtype in ["f16", "bf16", "f64", "c32", "c64"] {
         let [report, _] =
             folder.run(&format!("matmul --random 9 --dtype {dtype} --transpose-b --device emu:sm90 --explain"));
-        assert!(
-            report.contains("kernel: ") && report.contains(&format!("{dtype} NT 9x9x9 on emu:sm90")),
-            "{report}"
-        );
+        assert!(report.contains("kernel: ") && report.contains(&format!("{dtype} NT 9x9x9 on emu:sm90")), "{report}");
     }
 }
 

@@ -183,7 +183,7 @@ fn largest_tile(kernel: Thin, product: &Product) -> [u32; 2] {
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::Op;
+    use warpblas_core::{Op, Operand};
 
     use super::*;
     use crate::variant::Family;

@@ -32,9 +32,10 @@ impl Output<'_> {
         self.for_c_type(&|dtype| {
             let width = LINE_BYTES / dtype.bytes() as u32;
             let boxes = self.kernel.tile.cols / width;
+            assert!(boxes.is_multiple_of(2), "each tile starts in the first half of the buffer");
             for number in 0..boxes {
                 let (at, first) = (buffer.offset(number % 2 * WARP_ROWS * LINE_BYTES), number * width / 4);
-                when(elect_one(), || wait_tensor_store_reads(u32::from(number > 0 || boxes % 2 == 0)));
+                when(elect_one(), || wait_tensor_store_reads(1));
                 sync_warp();
                 match dtype {
                     DType::F16 => fill_with_halves::<f16>(at, &|index| pair(first + index)),

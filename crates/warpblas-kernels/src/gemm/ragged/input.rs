@@ -116,8 +116,8 @@ impl Input {
         };
         let whole = || {
             let addresses = spaced(first, stride * i64::from(WARPS), SIDE / WARPS);
-            for half in 0..2 {
-                when(exists[half], || (0..).zip(&addresses).for_each(|(turn, &at)| load(turn, half, at)));
+            for (half, exists) in exists.into_iter().enumerate() {
+                when(exists, || (0..).zip(&addresses).for_each(|(turn, &at)| load(turn, half, at)));
             }
         };
         self.for_turns(depth, whole, |turns| {
@@ -125,9 +125,9 @@ impl Input {
             let turn_bytes = stride * step.cast::<i64>();
             let addresses = spaced(first.offset(turn_bytes * i64::from(turns.start)), turn_bytes, turns.len() as u32);
             for (turn, at) in turns.zip(addresses) {
-                for half in 0..2 {
+                for (half, left) in left.into_iter().enumerate() {
                     self.held[turn as usize][half].set(0);
-                    when((step * turn).lt(left[half]), || load(turn, half, at));
+                    when((step * turn).lt(left), || load(turn, half, at));
                 }
             }
         });
