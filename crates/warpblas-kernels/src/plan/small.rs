@@ -1,4 +1,6 @@
 //! Which products and solves get the kernels for small problems, and how their threads are dealt out.
+//!
+//! The limits are where the times of two kernels cross on an H100, counted for each multiprocessor.
 
 use warpblas_core::{Coefficient, DType, Mirror, Op, Operand, Product, Triangle, Triangular};
 use warpblas_ptx::Launch;
@@ -89,14 +91,14 @@ impl Planner<'_> {
 
     /// The fastest method for gemm, if one is faster than the kernels for large problems.
     fn best_plain(&self, product: &Product, dots: Dots) -> Option<Method> {
-        let (Product { a, c, count, .. }, multiprocessors) = (product, self.gpu.multiprocessors as usize);
+        let (Product { a, c, beta, count, .. }, multiprocessors) = (product, self.gpu.multiprocessors as usize);
         let is_deep = a.cols > 32;
         let limits = match a.cols {
             ..=16 => [1000, 2],
             17..=32 => [2000, 2],
             // With so few tiles, the other kernels cut k and add its parts in a second launch.
-            _ if a.cols >= 256 && c.rows * c.cols * count <= 64 * 64 => [12000, 6],
-            _ => [3000, 4],
+            _ if a.cols >= 256 && c.rows * c.cols * count <= 64 * 64 => [16000, 6],
+            _ => [5000, 4],
         };
         // A block has one product of a batch, however small that is.
         let dots = self.dots_within(product, dots, limits).filter(|_| *count <= 2 * multiprocessors);
@@ -107,12 +109,20 @@ impl Planner<'_> {
             tiled(share, product, false)
                 .is_some_and(|(tile, product)| blocks(tile.grid(&product), &product) <= most * multiprocessors)
         };
+        // Sixteen outputs would be read in four trips.
         let is_single = c.dtype.real() == DType::F32;
-        let shares = [
-            (Share::One, if a.cols <= 16 { 2 } else { 1 }),
-            (Share::Four, 3),
-            (Share::Sixteen, if is_single && c.rows.min(c.cols) > 32 { 2 } else { 0 }),
-        ];
+        let [of_four, of_sixteen] = match (is_single, *beta == Coefficient::ZERO) {
+            (true, true) if c.rows.min(c.cols) > 32 => [if a.cols <= 8 { 1 } else { 3 }, 2],
+            (true, false) => [10, 0],
+            _ => [3, 0],
+        };
+        let of_one = match a.cols {
+            17.. => 1,
+            _ if c.rows.max(c.cols) <= Share::One.side() => WAVE,
+            _ => 2,
+        };
+        // Each with the most blocks for a multiprocessor.
+        let shares = [(Share::One, of_one), (Share::Four, of_four), (Share::Sixteen, of_sixteen)];
         shares.into_iter().find(|&(share, most)| has_blocks(share, most)).map(|(share, _)| Method::Tile(share))
     }
 
@@ -122,7 +132,7 @@ impl Planner<'_> {
         let (k, dtype, in_place, outputs) = (a.cols, c.dtype, dots.in_place, self.outputs_each(product));
         let dots_within = |limits| self.dots_within(product, dots, limits);
         if k == 1 {
-            return dots_within([2800, 1]);
+            return dots_within([if c.is_general() { 2800 } else { 5000 }, 1]);
         }
         if c.cols == 1 {
             return dots_within(match (a.structure.is_banded(), a.structure.mirror) {
@@ -147,6 +157,7 @@ impl Planner<'_> {
             (false, ..=16) if outputs <= if k <= 8 || !is_single { 1000 } else { 400 } => Some(Share::One),
             (false, 17..=32) if outputs <= 200 => Some(Share::One),
             (false, ..=4) if !is_single => Some(Share::Four),
+            (false, ..=16) if !is_single && symmetrized && outputs <= 4000 => Some(Share::Four),
             (false, ..=32) if is_single => match (dtype, outputs) {
                 (DType::F32, 16000..) if !symmetrized || k > 8 => None,
                 // Sixteen outputs are read in four trips.
@@ -240,6 +251,24 @@ mod tests {
                     assert_eq!((plan.steps.len(), plan.scratch_bytes), (1, 0), "{b:?}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn gemm_is_small_only_while_it_is_brief() {
+        for ([m, n, k, count], is_small) in [
+            ([8, 8, 8, 1], true),
+            ([320, 768, 24, 1], true),
+            ([13, 13, 13, 400], true),
+            ([256, 256, 256, 1], false),
+            ([1 << 22, 16, 16, 1], false),
+            ([16, 16, 1 << 22, 1], false),
+            ([4, 4, 4, 1 << 21], false),
+        ] {
+            let [a, b, c] = [[m, k], [k, n], [m, n]].map(|[rows, cols]| Operand::contiguous(0, DType::F32, rows, cols));
+            let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
+            let plan = planned(Op::Product(Product { alpha, a, b, beta, c, symmetrized: false, count, math }));
+            assert_eq!(plan.steps[0].variant.name().starts_with("small"), is_small, "{m} x {n} x {k}, {count} times");
         }
     }
 
