@@ -21,6 +21,8 @@ impl Planner<'_> {
     /// The one launch that does all of `op`, if it is small.
     pub(super) fn small(&self, op: &Op) -> Option<(Small, Launch)> {
         match op {
+            // These kernels apply alpha last. LAPACK gives syr the reciprocal of a pivot whose square may be out of range.
+            Op::Product(product) if super::update::is_update(product) && product.beta == Coefficient::ONE => None,
             Op::Product(product @ Product { a, b, c, count, .. }) => {
                 // Tensor cores have the plain products in 16 bits, and only plain batches gain here.
                 let is_wanted = if is_plain(product) { !c.dtype.is_half() } else { *count == 1 };
