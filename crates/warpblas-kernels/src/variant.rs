@@ -23,6 +23,7 @@ pub const FORCEABLE: &[&str] = &[
     "portable_small",
     "gemm_sm80",
     "tile128x128",
+    "tile128x64",
     "tile64x64",
     "tile32x32",
     "tile16x16",

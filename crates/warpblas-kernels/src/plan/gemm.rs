@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
-use warpblas_core::{Matmul, Op, Product, Result};
+use warpblas_core::{Matmul, Op, Operand, Product, Result};
 
 use super::Planner;
-use super::matvec::per_grid;
+use super::matvec::{as_matvec, per_grid};
 use super::pipelined::Cut;
 use crate::gemm::pipelined::Pipelined;
 use crate::gemm::tiled::Tiled;
+
+/// From this k on, the best tile for each term gains more than a second launch and a second pass over c cost.
+const DEEPEST_PAIR: usize = 2048;
 
 /// How far the order of a product's sums may follow its shape.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +41,22 @@ impl Planner<'_> {
     /// A product with no banded or packed operand.
     pub(super) fn gemm(&mut self, product: Product) -> Result<()> {
         self.gemm_by(self.gemm_method(&product, Freedom::Any), product)
+    }
+
+    /// Sums both terms in one pass over c if the pipelined product can, and would have been given each.
+    pub(super) fn symmetrized(&mut self, product: Product) -> Result<()> {
+        let first = Product { symmetrized: false, ..product };
+        let second = product.terms().last().unwrap_or(first);
+        if !are_alike(&first, &second) || as_matvec(first).is_some() {
+            return product.terms().try_for_each(|term| self.product(term));
+        }
+        if let Some(planned) = self.thin(&first).or_else(|| self.on_tensor_cores(first)) {
+            return planned.and_then(|()| self.product(second));
+        }
+        match self.gemm_method(&product, Freedom::Any) {
+            method @ Method { kernel: Kernel::Pipelined(_), .. } => self.gemm_by(method, product),
+            _ => product.terms().try_for_each(|term| self.gemm(term)),
+        }
     }
 
     pub(super) fn gemm_method(&self, product: &Product, freedom: Freedom) -> Method {
@@ -103,6 +122,18 @@ impl Planner<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether the second term of a symmetrized product can follow the first as more of k.
+fn are_alike(first: &Product, second: &Product) -> bool {
+    let is_like = |one: Operand, other: Operand| {
+        one.is_general() && one.conjugate == other.conjugate && one.runs_down_columns() == other.runs_down_columns()
+    };
+    first.alpha == second.alpha
+        && is_like(first.a, second.a)
+        && is_like(first.b.t(), second.b.t())
+        && !first.c.is_packed()
+        && (1..DEEPEST_PAIR).contains(&first.a.cols)
 }
 
 /// The small tile and the large one.

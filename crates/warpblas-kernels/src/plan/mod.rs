@@ -115,7 +115,7 @@ impl Planner<'_> {
             Op::ModifiedGivens(givens) => self.set_up_rotation(RotationSetup::modified(givens)),
             Op::Product(product) if update::is_update(&product) => self.update(product),
             Op::Product(product) if !product.symmetrized => self.product(product),
-            Op::Product(product) => product.terms().try_for_each(|term| self.product(term)),
+            Op::Product(product) => self.symmetrized(product),
             Op::Matmul(matmul) => self.matmul(matmul),
             Op::Grouped(grouped) => self.grouped(grouped),
             Op::TriangularProduct(product) => self.triangular_product(product),

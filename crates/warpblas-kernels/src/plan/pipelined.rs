@@ -30,14 +30,16 @@ impl Planner<'_> {
         match product.a.dtype {
             _ if !Target::Sm80.runs_on(major, minor) => &[],
             DType::F32 if product.math == MathMode::Fast => &[Unit::Sm80, Unit::Fma],
+            DType::C32 if self.allows_tensor_cores(product.math) => &[Unit::Dmma, Unit::Fma],
             DType::F32 | DType::C32 => &[Unit::Fma],
             DType::I8 => &[Unit::Sm80],
             _ if product.math == MathMode::Pedantic => &[],
             DType::F16 | DType::BF16 if product.a.is_general() && product.b.is_general() => &[Unit::Sm80],
             // Other GPUs have so few `f64` units that the portable kernel keeps them busy.
-            DType::F64 | DType::C64 if (major, minor) == (9, 0) => {
-                &[Unit::DmmaTma, Unit::Dmma, Unit::Sm80][usize::from(!Pipelined::suits_tma(product))..]
+            DType::F64 if (major, minor) == (9, 0) && Pipelined::suits_tma(product) => {
+                &[Unit::DmmaTma, Unit::Dmma, Unit::Sm80]
             }
+            DType::F64 | DType::C64 if (major, minor) == (9, 0) => &[Unit::Dmma, Unit::Sm80],
             DType::F64 | DType::C64 if matches!((major, minor), (8 | 10, 0)) => &[Unit::Sm80],
             _ => &[],
         }
@@ -60,6 +62,7 @@ impl Planner<'_> {
         let keeps_order =
             |kernel: Pipelined| (kernel.unit == units[0] || kernel.unit == Unit::Dmma) && kernel.tile.warps[2] == 1;
         let kernels = kernels.filter(|&(kernel, _)| freedom != Freedom::Invariant || keeps_order(kernel));
+        let kernels = kernels.filter(|(kernel, _)| kernel.takes_two_terms() || !product.symmetrized);
         let is_forced = kernels.clone().any(|(kernel, _)| self.is_forced(kernel));
         let (cut, _) = kernels
             .filter(|&(kernel, _)| !is_forced || self.is_forced(kernel))
@@ -76,8 +79,9 @@ impl Planner<'_> {
         let Product { a, b, c, count, .. } = product;
         let (tiles, multiprocessors) = (kernel.blocks(c).saturating_mul(*count), self.gpu.multiprocessors as usize);
         let has_zeros = [a, b].iter().any(|input| !input.is_general() && input.structure.mirror == Mirror::None);
+        let depth = kernel.depth(product);
         let time = |parts: usize| {
-            let steps = (kernel.part_depth(a.cols, parts) / kernel.tile.depth as usize) as f32;
+            let steps = (kernel.part_depth(product, parts) / kernel.tile.depth as usize) as f32;
             let blocks = tiles * parts;
             // A triangle's tiles have half the steps on average, and fill the GPU evenly, the shortest last.
             let busy = match has_zeros {
@@ -96,14 +100,14 @@ impl Planner<'_> {
             (busy + times.lone_ends - times.ends).max(longest) + adding
         };
         if freedom == Freedom::Any && self.is_forced(PartialSums::new(c.dtype, false)) {
-            return (Cut { kernel, parts: a.cols.div_ceil(kernel.part_depth(a.cols, 3)) }, time(1));
+            return (Cut { kernel, parts: depth.div_ceil(kernel.part_depth(product, 3)) }, time(1));
         }
         // Parts that give each multiprocessor one block, or two, or as many more as it holds.
-        let most = if freedom == Freedom::Any { a.cols / SHALLOWEST_PART } else { 1 };
+        let most = if freedom == Freedom::Any { depth / SHALLOWEST_PART } else { 1 };
         let fill = |each: usize| (each * multiprocessors / tiles).min(most);
         let cuts = (1..=kernel.tile.resident as usize + 1).map(fill).filter(|&parts| parts > 1);
         let cuts =
-            cuts.map(|parts| a.cols.div_ceil(kernel.part_depth(a.cols, parts))).map(|parts| (parts, time(parts)));
+            cuts.map(|parts| depth.div_ceil(kernel.part_depth(product, parts))).map(|parts| (parts, time(parts)));
         let (parts, time) = cuts.fold((1, time(1)), |best, next| if next.1 < best.1 { next } else { best });
         (Cut { kernel, parts }, time)
     }

@@ -23,9 +23,13 @@ fn multiply(rig: &Rig, [a, b, c]: [Operand; 3], before: &[f64], forced: &str) ->
 #[test]
 fn a_triangle_of_several_bands_gets_each_tile_once() {
     let rig = Rig::new(Architecture::Sm90);
-    for (forced, order, triangle) in
-        [("tile32x32", 550, Triangle::Lower), ("tile32x32", 513, Triangle::Upper), ("tile64x64", 590, Triangle::Upper)]
-    {
+    for (forced, order, triangle) in [
+        ("tile32x32", 550, Triangle::Lower),
+        ("tile32x32", 513, Triangle::Upper),
+        ("tile64x64", 590, Triangle::Upper),
+        ("tile128x64", 300, Triangle::Lower),
+        ("tile128x64", 330, Triangle::Upper),
+    ] {
         let (x, before) = (integers(order * 2, 1), vec![1.0; order * order]);
         let structure = Structure::GENERAL.restricted_to(triangle);
         let a = Operand::contiguous(rig.place(&x), DType::F64, 2, order).t();
@@ -34,6 +38,31 @@ fn a_triangle_of_several_bands_gets_each_tile_once() {
             let (i, j) = (index % order, index / order);
             let added = if structure.stores(i, j) { x[2 * i] * x[2 * j] + x[2 * i + 1] * x[2 * j + 1] } else { 0.0 };
             assert_eq!(found, 1.0 + added, "{forced} at ({i}, {j})");
+        }
+    }
+}
+
+#[test]
+fn both_terms_of_a_symmetrized_product_are_summed_in_one_launch() {
+    let (rig, order, depth, one) = (Rig::new(Architecture::Sm90), 70, 75, Coefficient::ONE);
+    let (x, y, before) = (integers(order * depth + 1, 4), integers(order * depth, 5), vec![1.0; order * order]);
+    // By TMA, by the feeders' copies, by each warp's own, and with a part of k that spans both terms.
+    for (forced, offset, launches) in
+        [("tile64x64_f64_tma", 0, 1), ("tile64x64", 1, 1), ("tile32x32", 1, 1), ("sum_parts", 0, 2)]
+    {
+        let structure = Structure::GENERAL.restricted_to(Triangle::Lower);
+        let [a, b] = [rig.place(&x) + 8 * offset as u64, rig.place(&y)]
+            .map(|address| Operand::contiguous(address, DType::F64, order, depth));
+        let c = Operand { structure, ..Operand::contiguous(rig.place(&before), DType::F64, order, order) };
+        let math = MathMode::Default;
+        let op = Op::Product(Product { alpha: one, a, b: b.t(), beta: one, c, symmetrized: true, count: 1, math });
+        let (plan, after) =
+            rig.run(&op, Resources { forced: Some(forced), ..Resources::default() }, (c.address, &before));
+        assert_eq!(plan.steps.len(), launches, "{forced}");
+        let term = |i: usize, j: usize| (0..depth).map(|l| x[offset + i + l * order] * y[j + l * order]).sum::<f64>();
+        for (index, found) in after.into_iter().enumerate() {
+            let (i, j) = (index % order, index / order);
+            assert_eq!(found, 1.0 + if i >= j { term(i, j) + term(j, i) } else { 0.0 }, "{forced} at ({i}, {j})");
         }
     }
 }

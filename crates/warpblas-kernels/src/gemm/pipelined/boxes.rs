@@ -1,5 +1,5 @@
-//! Hopper's way to bring the squares of an input: TMA, which costs the multiplying warps no registers and almost no
-//! instructions. Half of the warps fetch a, and the other half b.
+//! Hopper's way to bring the squares of an `f64` input: TMA, which unlike copies of 8 bytes leaves the bandwidth of
+//! shared memory to the sums. Half of the feeders' warps fetch a, and the other half b.
 
 use warpblas_core::{Batch, Operand};
 use warpblas_ptx::build::*;
@@ -7,7 +7,7 @@ use warpblas_ptx::{Swizzle, TensorMap};
 
 use super::layout::Layout;
 
-/// The map of a batch of `count` inputs of `f64` parts, in boxes of one square, if TMA can read them.
+/// The map of a batch of `count` inputs, in boxes of one square, if TMA can read them.
 pub(super) fn tensor_map(input: &Operand, count: usize) -> Option<TensorMap> {
     let lines = if input.runs_down_columns() { *input } else { input.t() };
     let Batch::Strided(batch_stride) = lines.batch else { return None };
@@ -24,9 +24,9 @@ pub(super) fn tensor_map(input: &Operand, count: usize) -> Option<TensorMap> {
     is_readable.then_some(TensorMap {
         address: lines.address,
         element_bytes: 8,
-        sizes: [lines.rows * bytes / 8, lines.cols, count].map(|size| size as u64),
+        sizes: [lines.rows, lines.cols, count].map(|size| size as u64),
         strides,
-        box_sizes: [16, 128 / bytes as u32, 1],
+        box_sizes: [16, 16, 1],
         swizzle: Swizzle::Bytes128,
         rounds_to_tf32: false,
     })
@@ -46,7 +46,7 @@ impl Boxes {
     /// For matrix number `matrix` of the launch's next tensor map, which is that of a (side 0) or b (side 1).
     pub fn new(layout: Layout, side: u32, matrix: Val<u32>) -> Self {
         // The shuffle shows the compiler that the whole warp has one value, as a copy's operands must.
-        let warp = (thread_index() / 32).shuffle(0) - side * (layout.threads / 64);
+        let warp = (thread_index() % layout.threads / 32).shuffle(0) - side * (layout.threads / 64);
         Self { layout, tensor: Tensor::declare(), matrix, warp }
     }
 
@@ -67,12 +67,7 @@ impl Boxes {
             let [row, k] =
                 [(0, square % down), (1, square / down)].map(|(axis, at)| corner[axis].cast::<u32>() + at * side);
             let [along, line] = [runs_down.select(row, k), runs_down.select(k, row)];
-            self.tensor.load(
-                [along * (16 / side), line, self.matrix],
-                stage.offset(square * square_bytes),
-                filled,
-                None,
-            );
+            self.tensor.load([along, line, self.matrix], stage.offset(square * square_bytes), filled, None);
         };
         when(self.warp.lt(warps), || {
             when(elect_one(), || {

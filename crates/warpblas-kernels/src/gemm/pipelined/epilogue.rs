@@ -118,9 +118,9 @@ impl<F: Precision> Epilogue<F> {
     pub fn store(&self, share: &Share<F>) {
         let (cols, at_once) = (self.kernel.tile.size[1], self.staging.cols);
         let pass = |left: Val<u32>| {
-            sync_block();
+            sync_threads(1, self.kernel.threads());
             when((share.cols.0 - left).lt(at_once), || self.stage(share));
-            sync_block();
+            sync_threads(1, self.kernel.threads());
             let left = self.corner[1] + left.cast::<i32>();
             let keeps_sums = match self.kernel.dtype.is_half() {
                 true => self.arg.get(|arg| &arg.fusion.c_type).eq(DType::F32 as u32),

@@ -41,6 +41,7 @@ impl InputArg {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Loader {
     layout: Layout,
     arg: Param<MatrixArg>,
@@ -49,7 +50,7 @@ pub(super) struct Loader {
     matrix: Matrix,
     runs_down: Val<u32>,
     /// The tile's first row.
-    top: Val<i32>,
+    pub top: Val<i32>,
     /// Whether the triangles below and above the diagonal are stored.
     stores: [Val<bool>; 2],
     /// Whether runs can read it: pieces lie on multiples of their size, which the host cannot know of a list.
@@ -112,6 +113,11 @@ impl Loader {
         }
     }
 
+    /// The same for other rows.
+    pub fn with_top(self, top: Val<i32>) -> Self {
+        Self { top, ..self }
+    }
+
     /// The matrix, found again for the run at `k`, so that its address takes no registers meanwhile.
     fn matrix_at(&self, k: Val<i32>) -> Matrix {
         Matrix::in_batch(self.arg, self.matrix.dtype, anew(self.index.cast(), k).cast())
@@ -167,7 +173,7 @@ impl Loader {
     pub fn run<F: Precision>(&self, k: Val<i32>, end: Val<i32>, stage: Shared) -> Run {
         let ([below, above], is_general) = (self.sides(k), self.stores[0] & self.stores[1]);
         let (exists, is_plain) = (k.lt(end), self.is_regular & (is_general | below | above));
-        let thread = anew(thread_index().cast(), k).cast();
+        let thread = anew((thread_index() % self.layout.threads).cast(), k).cast();
         when(exists & !is_plain, || self.copy_each::<F>(thread, k, end, stage));
 
         let plain_end = (exists & below & !is_general).select(self.diagonal(), i32::MAX);

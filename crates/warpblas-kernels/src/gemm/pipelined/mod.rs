@@ -7,11 +7,14 @@
 mod body;
 mod boxes;
 mod epilogue;
+mod feed;
 mod layout;
 mod loader;
+mod ring;
 mod schedule;
 mod tiles;
 mod units;
+mod warp;
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Coefficient, DType, Matmul, Operand, Product};
@@ -26,8 +29,8 @@ use self::layout::{Arrangement, Layout};
 use self::loader::InputArg;
 use self::schedule::ScheduleArg;
 pub(crate) use self::tiles::{Tile, Times};
-use self::units::{ComplexDouble, Double, Fma, Narrow};
-use crate::parts::CoefficientArg;
+use self::units::{ComplexDouble, Double, Fma, Narrow, Widened};
+use crate::parts::{CoefficientArg, Radix};
 use crate::variant::Family;
 
 /// What does the multiply-adds.
@@ -39,7 +42,7 @@ pub(crate) enum Unit {
     Sm80,
     /// Hopper's larger `f64` mma.
     Dmma,
-    /// The same, fed by TMA.
+    /// The same, with inputs that come by TMA.
     DmmaTma,
 }
 
@@ -64,9 +67,12 @@ struct Args {
     /// If this is zero, the inputs are not read.
     gate: CoefficientArg,
     schedule: ScheduleArg,
+    /// The k of one term, that at which a second starts, and that at which the last ends.
     depth: i32,
+    seam: i32,
+    end: i32,
     /// Each part of k is summed into a matrix of its own.
-    parts: u32,
+    parts: Radix,
     part_depth: i32,
     padding: u32,
 }
@@ -97,10 +103,14 @@ impl Family for Pipelined {
     fn build(self) -> Kernel {
         let has_large_mma = matches!(self.unit, Unit::Dmma | Unit::DmmaTma);
         let target = if has_large_mma { Target::Sm90a } else { Target::Sm80 };
-        let header = Header { resident_blocks: self.tile.resident, ..Header::new(self.name(), target, self.threads()) };
+        let header = Header {
+            resident_blocks: self.tile.resident,
+            ..Header::new(self.name(), target, self.threads() + self.feeders())
+        };
         kernel(header, |args| match self.dtype {
             DType::F64 => body(self, &Double { has_large_mma }, args),
             DType::C64 => body(self, &ComplexDouble { has_large_mma }, args),
+            DType::C32 if has_large_mma => body(self, &Widened, args),
             dtype if self.unit == Unit::Fma => body(self, &Fma { is_complex: dtype.is_complex() }, args),
             dtype => body(self, &Narrow { dtype }, args),
         })
@@ -116,7 +126,7 @@ impl Pipelined {
         let arrangements = majors.map(|major| match dtype {
             _ if unit == Unit::Fma => Arrangement::Padded(Major::Rows),
             DType::F32 => Arrangement::Padded(Major::Depth),
-            DType::F64 | DType::C64 => Arrangement::Squares,
+            DType::F64 | DType::C32 | DType::C64 => Arrangement::Squares,
             DType::I8 => Arrangement::Swizzled(Major::Depth),
             _ => Arrangement::Swizzled(major),
         });
@@ -158,9 +168,24 @@ impl Pipelined {
         (self.tile.size[0] * self.tile.size[1]) as usize * self.dtype.scalar().bytes()
     }
 
+    /// Whether it can sum both terms of a symmetrized product, if they have one alpha and their inputs are alike.
+    pub fn takes_two_terms(self) -> bool {
+        self.wide_majors().is_none() && self.tile.size[0] == self.tile.size[1]
+    }
+
+    /// The k at which the second term starts.
+    fn seam(self, product: &Product) -> usize {
+        product.a.cols.next_multiple_of(self.tile.depth as usize)
+    }
+
+    /// The k of all terms.
+    pub fn depth(self, product: &Product) -> usize {
+        product.a.cols + if product.symmetrized { self.seam(product) } else { 0 }
+    }
+
     /// The k in each of at most `parts` parts.
-    pub fn part_depth(self, depth: usize, parts: usize) -> usize {
-        depth.div_ceil(parts).next_multiple_of(self.tile.depth as usize)
+    pub fn part_depth(self, product: &Product, parts: usize) -> usize {
+        self.depth(product).div_ceil(parts).next_multiple_of(self.tile.depth as usize)
     }
 
     /// Sums part `p` of product `i` into matrix `i * parts + p` of c. The planner has counted the blocks.
@@ -172,8 +197,10 @@ impl Pipelined {
             gate: gate.into(),
             schedule: ScheduleArg::new(product, self.tile.size),
             depth: product.a.cols as i32,
-            parts: parts as u32,
-            part_depth: self.part_depth(product.a.cols, parts) as i32,
+            seam: if product.symmetrized { self.seam(product) as i32 } else { i32::MAX },
+            end: self.depth(product) as i32,
+            parts: Radix::new(parts as u32),
+            part_depth: self.part_depth(product, parts) as i32,
             padding: 0,
         };
         let mut launch = Launch::new((self.blocks(&product.c) * parts * product.count) as u32, &args);
@@ -184,13 +211,33 @@ impl Pipelined {
         launch
     }
 
+    /// Threads that multiply.
     fn threads(self) -> u32 {
         32 * self.tile.warps.iter().product::<u32>()
     }
 
+    /// Threads that only copy.
+    fn feeders(self) -> u32 {
+        if self.tile.feeder_registers > 0 { 128 } else { 0 }
+    }
+
+    /// Whether a warp reads each band while it multiplies the one before. Complex sums leave no registers for that,
+    /// and with feeders another warp covers the wait.
+    fn reads_ahead(self) -> bool {
+        self.feeders() == 0 || !self.dtype.is_complex()
+    }
+
+    /// What each of the other threads can have, of the registers that the block starts with.
+    fn registers_beside_feeders(self) -> u32 {
+        let all = self.threads() + self.feeders();
+        let pool = (1 << 16) / self.tile.resident / all / 8 * 8 * all;
+        (pool - self.feeders() * self.tile.feeder_registers) / self.threads() / 8 * 8
+    }
+
     fn layout(self, side: usize) -> Layout {
         let (extent, element_bytes) = ([self.tile.size[side], self.tile.depth], self.dtype.bytes() as u32);
-        Layout { arrangement: self.arrangements[side], extent, element_bytes, threads: self.threads() }
+        let threads = if self.feeders() > 0 { self.feeders() } else { self.threads() };
+        Layout { arrangement: self.arrangements[side], extent, element_bytes, threads }
     }
 
     fn stage_bytes(self) -> u32 {

@@ -1,12 +1,14 @@
 //! Which tile a block computes.
 //!
 //! Tiles are numbered down and then across a band of c, so those that run at the same time form a near square and
-//! share their inputs in the L2 cache. A triangular c gets blocks for its own tiles only. With a triangular input
+//! share their inputs in the L2 cache. A triangular c gets blocks for its own squares only, each of one tile or two. With a triangular input
 //! the longest sums come first, and the short ones fill the gaps at the end.
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Mirror, Operand, Product, Triangle};
 use warpblas_ptx::build::*;
+
+use crate::parts::Radix;
 
 /// Lines of tiles in a band.
 const BAND: u32 = 8;
@@ -18,7 +20,10 @@ pub(super) struct ScheduleArg {
     lines: u32,
     length: u32,
     /// Blocks for one matrix.
-    blocks: u32,
+    blocks: Radix,
+    /// Tiles in a whole band of a rectangle, and lines in the last band.
+    band: Radix,
+    last_height: Radix,
     /// Whether the lines are columns of c.
     by_columns: u32,
     /// Whether the last line comes first.
@@ -31,7 +36,7 @@ pub(super) struct ScheduleArg {
 pub(super) fn blocks(c: &Operand, [rows, cols]: [u32; 2]) -> usize {
     let down = c.rows.div_ceil(rows as usize);
     match is_triangle(c) {
-        true => down * (down + 1) / 2,
+        true => down * (down + 1) / 2 * (rows / cols) as usize,
         false => down * c.cols.div_ceil(cols as usize),
     }
 }
@@ -55,7 +60,9 @@ impl ScheduleArg {
         Self {
             lines,
             length,
-            blocks: blocks(c, size) as u32,
+            blocks: Radix::new(blocks(c, size) as u32),
+            band: Radix::new(length * BAND),
+            last_height: Radix::new((lines - 1) % BAND + 1),
             by_columns: by_columns.into(),
             backwards: backwards.into(),
             triangular: is_triangle(c).into(),
@@ -64,23 +71,32 @@ impl ScheduleArg {
 
     /// This block's matrix of the output's batch, and the corner of its tile there.
     pub fn place(arg: Param<Self>, [rows, cols]: [u32; 2]) -> (Val<u32>, [Val<u32>; 2]) {
-        let (matrix, tile) = quotient_and_rest(block_index(), arg.get(|arg| &arg.blocks));
+        let (matrix, tile) = Radix::divide(arg.part(|arg| &arg.blocks), block_index());
         let (lines, length) = (arg.get(|arg| &arg.lines), arg.get(|arg| &arg.length));
         let is_triangular = arg.get(|arg| &arg.triangular).ne(0);
         let [line, along] = [(); 2].map(|()| Var::<u32>::new(0));
+        // The column and the row of a tile in the band that starts on line `top`.
+        let in_band = |top: Val<u32>, tile: Val<u32>| {
+            let (is_whole, (column, row)) =
+                ((top + BAND).le(lines), Radix::divide(arg.part(|arg| &arg.last_height), tile));
+            (is_whole.select(tile / BAND, column), is_whole.select(tile % BAND, row))
+        };
+        let (in_square, left) = (rows / cols, Var::<u32>::new(0));
         let in_triangle = || {
+            left.set(tile % in_square);
+            let tile = tile / in_square;
             let top = triangular_root(tile) / BAND * BAND;
             let (rest, height) = (tile - triangle(top), (lines - top).min(BAND));
             // The band is a rectangle, and then a small triangle.
-            let (column, row) = quotient_and_rest(rest, height);
+            let (column, row) = in_band(top, rest);
             let beyond = rest - (top * height).min(rest);
             let corner_row = triangular_root(beyond);
             line.set(top + column.lt(top).select(row, corner_row));
             along.set(column.lt(top).select(column, top + beyond - triangle(corner_row)));
         };
         branch(is_triangular, in_triangle, || {
-            let (band, rest) = quotient_and_rest(tile, length * BAND);
-            let (column, row) = quotient_and_rest(rest, (lines - band * BAND).min(BAND));
+            let (band, rest) = Radix::divide(arg.part(|arg| &arg.band), tile);
+            let (column, row) = in_band(band * BAND, rest);
             let row = band * BAND + row;
             line.set(arg.get(|arg| &arg.backwards).ne(0).select(lines - 1 - row, row));
             // Odd bands start on the input that the band before has just used.
@@ -88,13 +104,8 @@ impl ScheduleArg {
         });
         let by_columns = arg.get(|arg| &arg.by_columns).ne(0);
         let (row, col) = (by_columns.select(along.get(), line.get()), by_columns.select(line.get(), along.get()));
-        (matrix, [row * rows, col * cols])
+        (matrix, [row * rows, (is_triangular.select(col * in_square, col) + left.get()) * cols])
     }
-}
-
-pub(super) fn quotient_and_rest(value: Val<u32>, divisor: Val<u32>) -> (Val<u32>, Val<u32>) {
-    let quotient = value / divisor;
-    (quotient, value - quotient * divisor)
 }
 
 /// The tiles in a triangle of `side`, of which there are under 2^31.

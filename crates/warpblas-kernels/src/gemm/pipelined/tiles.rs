@@ -6,17 +6,19 @@ use super::Unit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tile {
-    /// Rows and columns, which the schedule of a triangle needs to be equal.
+    /// Rows and columns, of which the schedule of a triangle needs one tile or two to make a square.
     pub size: [u32; 2],
     /// The k in a step.
     pub depth: u32,
     /// Warps down, across, and along k.
     pub warps: [u32; 3],
-    /// A warp reads its rows in so many bands, each while it multiplies the one before. More take fewer registers.
+    /// A warp reads its rows in so many bands. More take fewer registers.
     pub bands: u32,
     pub stages: u32,
     /// Blocks on a multiprocessor.
     pub resident: u32,
+    /// If not zero, four more warps do all the copying, with so many registers a thread.
+    pub feeder_registers: u32,
 }
 
 /// What a tile takes on an H100, in nanoseconds: measured, or scaled from a like tile. Elsewhere only ratios matter.
@@ -32,7 +34,11 @@ pub(crate) struct Times {
 }
 
 const fn tile(size: [u32; 2], depth: u32, warps: [u32; 3], [bands, stages, resident]: [u32; 3]) -> Tile {
-    Tile { size, depth, warps, bands, stages, resident }
+    Tile { size, depth, warps, bands, stages, resident, feeder_registers: 0 }
+}
+
+const fn fed(size: [u32; 2], depth: u32, warps: [u32; 3], counts: [u32; 3], feeder_registers: u32) -> Tile {
+    Tile { feeder_registers, ..tile(size, depth, warps, counts) }
 }
 
 const fn times([step, lone_step]: [f32; 2], [ends, lone_ends]: [f32; 2]) -> Times {
@@ -51,40 +57,45 @@ const SINGLE: Tiles = &[
     (tile([32, 32], 32, [1, 1, 4], [1, 4, 3]), times([290.0, 420.0], [800.0, 2800.0])),
 ];
 const COMPLEX_SINGLE: Tiles = &[
-    (tile([64, 64], 8, [2, 2, 1], [1, 4, 2]), times([950.0, 1250.0], [1500.0, 4000.0])),
-    (tile([32, 32], 16, [1, 2, 2], [2, 4, 3]), times([505.0, 640.0], [900.0, 3200.0])),
-    (tile([16, 16], 32, [1, 1, 4], [1, 3, 3]), times([355.0, 510.0], [500.0, 2650.0])),
+    (tile([64, 64], 8, [2, 2, 1], [1, 4, 2]), times([1000.0, 1200.0], [1900.0, 4700.0])),
+    (tile([32, 32], 16, [1, 2, 2], [2, 4, 3]), times([550.0, 675.0], [1000.0, 3350.0])),
+    (tile([16, 16], 32, [1, 1, 4], [1, 3, 3]), times([415.0, 510.0], [780.0, 2900.0])),
 ];
 // No warps share k in `f64`, so all its tiles give the same bits.
 const DOUBLE_BY_TMA: Tiles = &[
-    (tile([128, 128], 32, [2, 4, 1], [2, 3, 1]), times([2330.0, 2330.0], [8000.0, 9500.0])),
-    (tile([64, 64], 16, [2, 2, 1], [1, 4, 3]), times([295.0, 415.0], [1400.0, 3500.0])),
-    (tile([32, 32], 32, [2, 2, 1], [1, 4, 3]), times([250.0, 315.0], [500.0, 2750.0])),
+    (fed([128, 128], 32, [2, 4, 1], [2, 3, 1], 40), times([2200.0, 2250.0], [11000.0, 7000.0])),
+    (fed([128, 64], 16, [2, 2, 1], [2, 4, 2], 24), times([570.0, 660.0], [3600.0, 4800.0])),
+    (fed([64, 64], 16, [2, 2, 1], [1, 6, 2], 56), times([293.0, 375.0], [2100.0, 3550.0])),
+    (fed([32, 32], 32, [2, 2, 1], [1, 4, 3], 40), times([215.0, 240.0], [700.0, 2800.0])),
 ];
 const DOUBLE: Tiles = &[
-    (tile([64, 64], 16, [2, 2, 1], [2, 4, 3]), times([345.0, 420.0], [1300.0, 3500.0])),
-    (tile([32, 32], 16, [2, 2, 1], [1, 4, 4]), times([152.0, 222.0], [500.0, 2800.0])),
+    (fed([128, 128], 32, [2, 4, 1], [2, 3, 1], 40), times([2350.0, 2350.0], [14000.0, 8000.0])),
+    (fed([64, 64], 16, [2, 2, 1], [1, 6, 2], 56), times([355.0, 435.0], [2400.0, 3900.0])),
+    (tile([32, 32], 16, [2, 2, 1], [1, 4, 4]), times([158.0, 227.0], [800.0, 2900.0])),
 ];
 const DOUBLE_ON_AMPERE: Tiles = &[
     (tile([64, 64], 16, [2, 2, 1], [2, 3, 2]), times([600.0, 700.0], [1300.0, 3500.0])),
     (tile([32, 32], 16, [2, 2, 1], [1, 4, 4]), times([190.0, 300.0], [500.0, 2800.0])),
 ];
-const COMPLEX_DOUBLE_BY_TMA: Tiles =
-    &[(tile([32, 32], 16, [4, 1, 1], [1, 4, 3]), times([345.0, 490.0], [700.0, 3550.0]))];
 const COMPLEX_DOUBLE: Tiles = &[
-    (tile([32, 32], 16, [2, 2, 1], [1, 4, 3]), times([370.0, 485.0], [700.0, 3500.0])),
-    (tile([16, 16], 32, [2, 2, 1], [1, 3, 4]), times([270.0, 550.0], [700.0, 2650.0])),
+    (fed([64, 64], 16, [1, 4, 1], [4, 3, 2], 40), times([1120.0, 1450.0], [4000.0, 5700.0])),
+    (fed([32, 32], 16, [2, 2, 1], [1, 4, 3], 40), times([370.0, 600.0], [1300.0, 3100.0])),
+    (tile([16, 16], 32, [1, 4, 1], [1, 3, 4]), times([300.0, 455.0], [750.0, 3100.0])),
+];
+const WIDENED: Tiles = &[
+    (fed([64, 64], 16, [2, 2, 1], [2, 6, 2], 32), times([1140.0, 1380.0], [2300.0, 4150.0])),
+    (fed([32, 32], 16, [2, 2, 1], [1, 4, 3], 40), times([330.0, 490.0], [910.0, 2800.0])),
 ];
 
 pub(super) const ALL: &[(Unit, DType, Tiles)] = &[
     (Unit::Fma, DType::F32, SINGLE),
     (Unit::Fma, DType::C32, COMPLEX_SINGLE),
     (Unit::DmmaTma, DType::F64, DOUBLE_BY_TMA),
-    (Unit::DmmaTma, DType::C64, COMPLEX_DOUBLE_BY_TMA),
+    (Unit::Dmma, DType::C32, WIDENED),
     (Unit::Dmma, DType::F64, DOUBLE),
     (Unit::Dmma, DType::C64, COMPLEX_DOUBLE),
     (Unit::Sm80, DType::F64, DOUBLE_ON_AMPERE),
-    (Unit::Sm80, DType::C64, &[(tile([32, 32], 16, [2, 2, 1], [1, 3, 3]), times([650.0, 800.0], [700.0, 3500.0]))]),
+    (Unit::Sm80, DType::C64, &[(tile([32, 32], 16, [2, 2, 1], [1, 3, 2]), times([650.0, 800.0], [700.0, 3500.0]))]),
     (Unit::Sm80, DType::F16, HALF),
     (Unit::Sm80, DType::BF16, HALF),
     (Unit::Sm80, DType::F32, &[(tile([128, 128], 16, [2, 2, 1], [2, 4, 2]), times([720.0, 800.0], [3000.0, 4500.0]))]),

@@ -8,10 +8,10 @@ use warpblas_ptx::build::*;
 use super::{Cursor, Multiplier, Strip, eighths, negate_if, serpentine};
 use crate::parts::Number;
 
-/// A product of 16 x 8 x 8: one instruction if the GPU `has_large_mma`, and otherwise four.
-fn mma(has_large_mma: bool, a: [Val<f64>; 4], b: &[Val<f64>], c: [Val<f64>; 4]) -> Vec<Val<f64>> {
+/// A product of 16 x 8 x 8 in four instructions; or if the GPU `has_large_mma`, that or one twice as deep in one.
+fn mma(has_large_mma: bool, a: &[Val<f64>], b: &[Val<f64>], c: [Val<f64>; 4]) -> Vec<Val<f64>> {
     if has_large_mma {
-        return mma_f64(&a, b, &c);
+        return mma_f64(a, b, &c);
     }
     let half = |half: usize| {
         let first = mma_f64(&[a[half]], &b[..1], &c[2 * half..][..2]);
@@ -33,6 +33,7 @@ fn spread(index: Val<u32>) -> Val<u32> {
 impl Multiplier for Double {
     type Word = f64;
     type Sum = f64;
+    type Part = f64;
 
     fn depth(&self) -> u32 {
         8
@@ -57,50 +58,115 @@ impl Multiplier for Double {
         for (col, row) in serpentine(b.len() / 2, a.len() / 4) {
             let places = [0, 1, 2, 3].map(|i| (2 * col + i % 2) * rows + 2 * row + i / 2);
             let (a, old) = ([0, 2, 1, 3].map(|i| a[4 * row + i]), places.map(|place| sums[place].re));
-            let new = mma(self.has_large_mma, a, &b[2 * col..][..2], old);
+            let new = mma(self.has_large_mma, &a, &b[2 * col..][..2], old);
             places.into_iter().zip(new).for_each(|(place, re)| sums[place].re = re);
         }
     }
 }
 
-/// One mma multiplies 8 x 8 x 4 complex numbers, as `[[re, -im], [im, re]]` times `[re, im]`.
+/// A complex product as a real one that is twice as deep and twice as wide: each element of a is `[re, im]`, and
+/// each of b is `[[re, im], [-im, re]]`. Every lane reads the part that it needs, so no register is ever moved.
 pub(in super::super) struct ComplexDouble {
     pub has_large_mma: bool,
+}
+
+impl ComplexDouble {
+    /// Which part of a this lane's words are multiplied with, and which part of a sum its words of b go into.
+    fn parts() -> [Val<u32>; 2] {
+        [lane_index() % 2, lane_index() / 4 % 2]
+    }
 }
 
 impl Multiplier for ComplexDouble {
     type Word = f64;
     type Sum = f64;
+    type Part = f64;
 
     fn depth(&self) -> u32 {
-        4
+        if self.has_large_mma { 8 } else { 4 }
     }
 
-    fn first_read(&self, _: Strip) -> [Val<u32>; 2] {
-        [lane_index() / 4, lane_index() % 4 * 2]
+    fn words(&self, strip: Strip) -> u32 {
+        (strip.rows * self.depth() / 16) << strip.side
     }
 
-    /// A slice is the even k of eight, or the odd ones.
+    fn first_read(&self, strip: Strip) -> [Val<u32>; 2] {
+        [lane_index() / (4 << strip.side), (lane_index() & 2) * 2]
+    }
+
+    /// The k go in pairs that are four apart.
     fn read(&self, strip: Strip, cursor: Cursor, [top, k]: [u32; 2]) -> Vec<Val<f64>> {
-        let number = |row| cursor.at([row, k / 8 * 8 + k / 4 % 2]).load_vector(2);
-        (top..top + strip.rows).step_by(8).flat_map(number).collect()
+        let [of_a, of_sum] = Self::parts();
+        let part = if strip.side == 0 { of_a } else { of_a ^ of_sum };
+        let (cursor, first) = (Cursor { own: cursor.own.offset(part * 8), ..cursor }, k / 8 * 8 + k % 8 / 2);
+        let words = |row| (first..first + self.depth() / 2).map(move |k| cursor.at([row, k]).load());
+        (top..top + strip.rows).step_by(8 >> strip.side).flat_map(words).collect()
     }
 
     fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {
-        eighths(strip)
+        let first = if strip.side == 0 { lane_index() / 4 } else { lane_index() % 4 };
+        (first, (0..strip.rows).step_by(8 >> strip.side).collect())
     }
 
     fn multiply(&self, [a, b]: [&[Val<f64>]; 2], conjugates: [Val<bool>; 2], sums: &mut [Number<f64>]) {
-        // Conjugating b is the same as negating what its imaginary part is multiplied by.
-        let [of_a, of_b] = conjugates;
-        let expand =
-            |x: &[Val<f64>]| [x[0], negate_if(x[1], of_a), negate_if(x[1], !of_a ^ of_b), negate_if(x[0], of_b)];
-        let a: Vec<_> = a.chunks(2).map(expand).collect();
-        for (col, row) in serpentine(b.len() / 2, a.len()) {
-            let places = [0, 1].map(|i| (2 * col + i) * a.len() + row);
-            let old = [0, 1, 2, 3].map(|i| sums[places[i % 2]].parts()[i / 2]);
-            let new = mma(self.has_large_mma, a[row], &b[2 * col..][..2], old);
-            (0..2).for_each(|i| sums[places[i]] = Number::from_parts(&[new[i], new[i + 2]]));
+        // The word of b takes all the signs: those of both conjugates, and that of i squared.
+        let [of_a, of_sum] = Self::parts().map(|part| part.ne(0));
+        let negates = (of_a & conjugates[0]) ^ ((of_a ^ of_sum) & conjugates[1]) ^ (of_a & !of_sum);
+        let b: Vec<_> = b.iter().map(|&word| negate_if(word, negates)).collect();
+        let each = self.depth() as usize / 2;
+        let rows = a.len() / each;
+        for (col, row) in serpentine(b.len() / each, rows / 2) {
+            let places = [0, 1].map(|i| col * rows + 2 * row + i);
+            let a = Vec::from_iter((0..2 * each).map(|i| a[(2 * row + i % 2) * each + i / 2]));
+            let old = [0, 1, 2, 3].map(|i| sums[places[i / 2]].parts()[i % 2]);
+            let new = mma(self.has_large_mma, &a, &b[each * col..][..each], old);
+            places.into_iter().zip(new.chunks(2)).for_each(|(place, parts)| sums[place] = Number::from_parts(parts));
+        }
+    }
+}
+
+/// Complex `f32`, widened as it is read. Hopper multiplies that faster than its `f32` units can, and needs no guard.
+pub(in super::super) struct Widened;
+
+const REAL: Double = Double { has_large_mma: true };
+
+impl Multiplier for Widened {
+    type Word = f32;
+    type Sum = f64;
+    type Part = f32;
+
+    fn depth(&self) -> u32 {
+        8
+    }
+
+    fn first_read(&self, strip: Strip) -> [Val<u32>; 2] {
+        REAL.first_read(strip)
+    }
+
+    fn read(&self, strip: Strip, cursor: Cursor, [top, k]: [u32; 2]) -> Vec<Val<f32>> {
+        let rows = (top..top + strip.rows).step_by(8);
+        rows.flat_map(|row| [k, k + 2].map(|k| cursor.at([row, k]).load_vector(2))).flatten().collect()
+    }
+
+    fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {
+        REAL.own_rows(strip)
+    }
+
+    fn multiply(&self, words: [&[Val<f32>]; 2], conjugates: [Val<bool>; 2], sums: &mut [Number<f64>]) {
+        let [[a_re, a_im], [b_re, b_im]] = [0, 1].map(|side| {
+            let part = |part: usize| words[side].iter().skip(part).step_by(2);
+            let im = part(1).map(|&im| negate_if(im, conjugates[side]).cast());
+            [part(0).map(|re| re.cast()).collect::<Vec<Val<f64>>>(), im.collect()]
+        });
+        let minus_b_im: Vec<_> = b_im.iter().map(|&im| -im).collect();
+        let [mut re, mut im] =
+            [0, 1].map(|part| Vec::from_iter(sums.iter().map(|sum| Number::from_parts(&[sum.parts()[part]]))));
+        REAL.multiply([&a_re, &b_re], conjugates, &mut re);
+        REAL.multiply([&a_re, &b_im], conjugates, &mut im);
+        REAL.multiply([&a_im, &minus_b_im], conjugates, &mut re);
+        REAL.multiply([&a_im, &b_re], conjugates, &mut im);
+        for (sum, (re, im)) in sums.iter_mut().zip(re.iter().zip(im)) {
+            *sum = Number::from_parts(&[re.re, im.re]);
         }
     }
 }

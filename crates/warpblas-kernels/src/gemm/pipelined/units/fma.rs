@@ -29,6 +29,7 @@ impl Fma {
 impl Multiplier for Fma {
     type Word = f32;
     type Sum = f32;
+    type Part = f32;
 
     fn depth(&self) -> u32 {
         1

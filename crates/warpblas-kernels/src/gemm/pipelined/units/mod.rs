@@ -6,7 +6,7 @@ mod narrow;
 
 use warpblas_ptx::build::*;
 
-pub(super) use self::double::{ComplexDouble, Double};
+pub(super) use self::double::{ComplexDouble, Double, Widened};
 pub(super) use self::fma::Fma;
 pub(super) use self::narrow::Narrow;
 use super::layout::{Cursor, Layout};
@@ -25,6 +25,8 @@ pub(super) trait Multiplier {
     type Word: Bits + Default;
     /// The type of the parts of a sum.
     type Sum: Precision;
+    /// The type that they are stored in, and that a complex input's parts have.
+    type Part: Precision;
 
     /// The k in one slice.
     fn depth(&self) -> u32;

@@ -18,6 +18,7 @@ pub(in super::super) struct Narrow {
 impl Multiplier for Narrow {
     type Word = u32;
     type Sum = f32;
+    type Part = f32;
 
     fn depth(&self) -> u32 {
         32 / self.dtype.bytes() as u32
