@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use warpblas::internal::driver::cuda::{Context, Whereabouts};
 use warpblas::{Device, Engine, Error, ErrorKind, Handle, Result, Stream, internal};
 
-use crate::workspace::{Gpu, Offer, as_cuda};
+use crate::workspace::{Gpu, Offer};
 use crate::{Word, variable};
 
 /// What we keep for one context. It is never dropped, as the context may be gone by then.
@@ -43,7 +43,9 @@ impl Site {
             None => Device::cuda(ordinal)?,
         };
         let driver = internal::driver_of(&device);
-        let Some(cuda) = driver.as_deref().and_then(as_cuda) else { return Self::of(None, || Ok(device)) };
+        let Some(cuda) = driver.as_deref().and_then(|driver| driver.as_cuda()) else {
+            return Self::of(None, || Ok(device));
+        };
         // `cudaDeviceReset` ends all that `device` holds. The context keeps its pointer, and starts again with a new id.
         // SAFETY: the primary context is retained for good.
         let context = unsafe { Context::from_raw(cuda.context().raw) };

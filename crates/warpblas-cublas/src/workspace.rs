@@ -8,7 +8,6 @@
 //!
 //! So nothing here waits, nothing touches a stream after the call that named it, and we keep nothing for a graph.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -36,11 +35,6 @@ pub const NO_OFFER: Offer = (|_| None, 0);
 /// Each GPU's pool, by its ordinal. A pool outlives any context, so one for each of those would hold its memory for good.
 static POOLS: Mutex<BTreeMap<usize, Option<OrderedPool>>> = Mutex::new(BTreeMap::new());
 
-/// The driver, unless it is the emulator.
-pub fn as_cuda(driver: &dyn Driver) -> Option<&Cuda> {
-    (driver as &dyn Any).downcast_ref()
-}
-
 pub struct Gpu {
     pub driver: Arc<dyn Driver>,
     /// What a null stream means.
@@ -63,7 +57,7 @@ impl Gpu {
     }
 
     pub fn cuda(&self) -> Option<&Cuda> {
-        as_cuda(&*self.driver)
+        self.driver.as_cuda()
     }
 
     /// The stream that a `cudaStream_t` names.

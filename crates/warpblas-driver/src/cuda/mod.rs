@@ -83,6 +83,13 @@ pub struct Cuda {
     _owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
+impl dyn crate::Driver {
+    /// The driver, unless it is the emulator.
+    pub fn as_cuda(&self) -> Option<&Cuda> {
+        (self as &dyn Any).downcast_ref()
+    }
+}
+
 impl Cuda {
     /// # Safety
     ///

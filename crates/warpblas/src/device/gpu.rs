@@ -1,6 +1,5 @@
 //! A GPU's driver and compiled kernels.
 
-use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
@@ -34,7 +33,7 @@ impl Gpu {
 
     /// The driver, unless it is the emulator.
     pub fn cuda(&self) -> Option<&Cuda> {
-        (&*self.driver as &dyn Any).downcast_ref()
+        self.driver.as_cuda()
     }
 
     /// The cuBLAS engine, loaded on first use.

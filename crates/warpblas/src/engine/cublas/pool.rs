@@ -1,6 +1,5 @@
 //! cuBLAS's handles, which take milliseconds to make and serve one thread at a time.
 
-use std::any::Any;
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -38,7 +37,7 @@ impl Cublas {
     }
 
     fn cuda(&self) -> &Cuda {
-        (&*self.driver as &dyn Any).downcast_ref().expect("cuBLAS is opened only on a real GPU")
+        self.driver.as_cuda().expect("cuBLAS is opened only on a real GPU")
     }
 
     /// Makes a handle if none is idle, so that `enqueue` seldom has to.
