@@ -161,6 +161,8 @@ unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usiz
             add_columns(pending, cols);
             exchange(sums, pending, add_with_remainder);
         }
+        // In a tall block a row meets empty panels after its own, each of which would add what is pending.
+        exchange(sums, pending, add_with_remainder);
         Ok(())
     })
 }

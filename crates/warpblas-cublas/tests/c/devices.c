@@ -86,7 +86,7 @@ static void resets(void) {
     for (float alpha = 1; alpha <= 2; alpha++) {
         assert(STATUS(cublasXtSgemm, xt, 0, 0, n, n, n, &alpha, &ones[0], n, &ones[0], n, &zero, &c[0], n) == 0);
         assert(c[0] == alpha * N && c[N * N - 1] == alpha * N);
-        trmm();
+        trmm_of_order(2048);
         DRIVER(cuDevicePrimaryCtxReset_v2, gpu);
     }
 }

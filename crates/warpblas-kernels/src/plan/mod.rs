@@ -137,7 +137,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Only Hopper's tensor cores have kernels, and `Pedantic` uses none.
+    /// Whether Hopper's tensor cores may be used. `Pedantic` uses none.
     fn allows_tensor_cores(&self, math: MathMode) -> bool {
         let (major, minor) = self.gpu.capability;
         Target::Sm90a.runs_on(major, minor) && math != MathMode::Pedantic

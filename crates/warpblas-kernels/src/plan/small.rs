@@ -21,8 +21,8 @@ impl Planner<'_> {
     /// The one launch that does all of `op`, if it is small.
     pub(super) fn small(&self, op: &Op) -> Option<(Small, Launch)> {
         match op {
-            // These kernels apply alpha last. LAPACK gives syr the reciprocal of a pivot whose square may be out of range.
-            Op::Product(product) if super::update::is_update(product) && product.beta == Coefficient::ONE => None,
+            // These kernels apply alpha last, and LAPACK gives syr a pivot whose square may be out of range.
+            Op::Product(product) if super::update::is_update(product) => None,
             Op::Product(product @ Product { a, b, c, count, .. }) => {
                 // Tensor cores have the plain products in 16 bits, and only plain batches gain here.
                 let is_wanted = if is_plain(product) { !c.dtype.is_half() } else { *count == 1 };
@@ -134,7 +134,7 @@ impl Planner<'_> {
         let (k, dtype, in_place, outputs) = (a.cols, c.dtype, dots.in_place, self.outputs_each(product));
         let dots_within = |limits| self.dots_within(product, dots, limits);
         if k == 1 {
-            return dots_within([if c.is_general() { 2800 } else { 5000 }, 1]);
+            return dots_within([2800, 1]);
         }
         if c.cols == 1 {
             return dots_within(match (a.structure.is_banded(), a.structure.mirror) {

@@ -135,14 +135,17 @@ fn factor(a: Block, order: Order, emit: Emit<'_>) {
 /// A group of output tiles goes through the whole depth, so it is loaded once, and each tile of an input serves a
 /// row or column of it. The groups form ever larger squares around the opening, so that the first ones need few inputs.
 fn sweep([rows, cols]: [usize; 2], depth: usize, order: Order, visit: &mut dyn FnMut(usize, usize, usize)) {
-    let opened = [rows.min(order.opening), cols.min(order.opening), depth];
+    if rows == 0 || cols == 0 {
+        return;
+    }
+    let opened = [rows.min(order.opening), cols.min(order.opening), if order.opening > 0 { depth } else { 0 }];
     grow(opened, visit);
     let (down, across) = (rows.div_ceil(order.group), cols.div_ceil(order.group));
     let share = |index: usize, parts: usize, len: usize| -> Range<usize> {
         let bound = |index: usize| (index as u128 * len as u128 / parts as u128) as usize;
         bound(index)..bound(index + 1)
     };
-    for shell in 0..if down.min(across) == 0 { 0 } else { down.max(across) } {
+    for shell in 0..down.max(across) {
         let right = (0..shell.min(down)).map(|row| (row, shell)).take_while(|_| shell < across);
         let bottom = (0..across.min(shell + 1)).map(|col| (shell, col)).take_while(|_| shell < down);
         for (row, col) in right.chain(bottom) {
@@ -172,6 +175,15 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+
+    #[test]
+    fn an_empty_output_takes_no_time_whatever_the_other_sizes() {
+        for (grid, opening) in [([0, 0], 0), ([0, 1 << 60], 4), ([1 << 60, 0], 4)] {
+            let mut visits = 0;
+            sweep(grid, 1 << 60, Order { opening, group: 2 }, &mut |_, _, _| visits += 1);
+            assert_eq!(visits, 0);
+        }
+    }
 
     #[test]
     fn a_sweep_visits_everything_once_and_after_its_neighbours() {

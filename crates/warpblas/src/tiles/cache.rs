@@ -39,6 +39,12 @@ pub(super) struct Budget {
 }
 
 impl Budget {
+    /// `Auto` does not choose cuBLAS if its workspace would take much of the memory that the user allows.
+    pub fn affordable(engine: Engine, memory: Option<usize>, sharers: usize) -> Engine {
+        let is_tight = memory.is_some_and(|bytes| bytes / sharers < 4 * cublas::WORKSPACE_BYTES);
+        if engine == Engine::Auto && is_tight { Engine::Native } else { engine }
+    }
+
     pub fn new(
         device: &Device,
         engine: Engine,
@@ -192,5 +198,19 @@ mod tests {
         assert!(library.scratch >= native.scratch + cublas::WORKSPACE_BYTES);
         assert!(library.tiles + library.lanes * library.scratch <= 1 << 30);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tight_budget_keeps_the_automatic_engine_from_cublas() {
+        assert_eq!(Budget::affordable(Engine::Auto, Some(16 << 20), 1), Engine::Native);
+        assert_eq!(Budget::affordable(Engine::Auto, Some(256 << 20), 4), Engine::Native);
+        assert_eq!(Budget::affordable(Engine::Auto, Some(256 << 20), 1), Engine::Auto);
+        assert_eq!(Budget::affordable(Engine::Auto, None, 4), Engine::Auto);
+        assert_eq!(Budget::affordable(Engine::Cublas, Some(16 << 20), 1), Engine::Cublas);
     }
 }

@@ -62,7 +62,8 @@ impl Planner {
         let staging_threads = (warpblas_cpu::threads() / devices.len()).clamp(2, STAGING_THREADS);
         let settings = |device: &Device| {
             let sharers = devices.iter().filter(|&other| other == device).count();
-            let engine = if device.is_cpu() { Engine::Native } else { runtime.engine.resolve(device)? };
+            let engine = Budget::affordable(runtime.engine, runtime.memory, sharers);
+            let engine = if device.is_cpu() { Engine::Native } else { engine.resolve(device)? };
             let budget = Budget::new(device, engine, runtime.memory, sharers, runtime.tile_size())?;
             Ok(Settings { device: device.clone(), engine, math, budget, staging_threads })
         };
