@@ -17,7 +17,7 @@ pub struct Kernel {
     pub tensor_maps: u32,
     /// Shared memory for each block.
     pub shared_bytes: u32,
-    /// Whether it holds [`Instr::AwaitPreviousGrid`], and so may start before the kernel ahead of it ends.
+    /// Whether it holds [`Instr::AwaitPreviousGrid`], and so has work to do before the kernel ahead of it ends.
     pub starts_early: bool,
     /// The width of each [`Reg`].
     pub registers: Vec<Width>,

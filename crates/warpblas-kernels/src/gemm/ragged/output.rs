@@ -9,8 +9,8 @@ use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, clamped, load_or_z
 
 /// The padding puts the sums that a warp writes at once into different banks.
 const PITCH: u32 = 4 * (SIDE + 4);
-/// Loads that a thread has in flight.
-const BURST: u32 = 8;
+/// The elements that a thread takes at once, unless it has more to read.
+const BURST: u32 = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -85,16 +85,19 @@ impl Output {
         };
         let term = |place: &Place| Number::from_parts(&[alpha]).scale(Number::from_parts(&[place.sum.load::<f32>()]));
         let overwrite = |store: &dyn Fn(&Place)| {
-            in_bursts(BURST / 2, &|places| places.iter().for_each(|place| when(place.exists, || store(place))));
+            in_bursts(BURST, &|places| places.iter().for_each(|place| when(place.exists, || store(place))));
         };
         let beta = CoefficientArg::read::<f32>(arg.part(|arg| &arg.beta), c.dtype);
         let accumulate = || {
-            in_bursts(BURST, &|places| {
+            let add = |places: Vec<Place>| {
                 let old: Vec<_> = places.iter().map(|place| load_or_zero(place.exists, c.dtype, place.at)).collect();
                 for (place, old) in places.iter().zip(old) {
                     when(place.exists, || (term(place) + beta.scale(old)).store(c.dtype, place.at));
                 }
-            });
+            };
+            // One trip to memory either way, and no more instructions than a small tile needs.
+            let is_small = self.extent[1].le(step * BURST);
+            branch(is_small, || in_bursts(BURST, &add), || in_bursts(SIDE * SIDE / THREADS, &add));
         };
         branch(
             arg.get(|arg| &arg.is_partial).ne(0),
