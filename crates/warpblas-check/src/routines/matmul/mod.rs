@@ -122,7 +122,7 @@ fn hopper(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure>
 fn direct(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
     let habits = [true, false, dice.one_in(2)].map(Habit::aligned);
     let scales = [(); 2].map(|()| (kind.types[0].is_fp8() && !dice.one_in(3)).then_some(Scales::PerTensor));
-    let mut sizes = if context.emulator.is_some() { [264, 264, 48] } else { [3080, 3336, 656] };
+    let mut sizes = if context.emulator.is_some() { [264, 264, 48] } else { [2056, 2312, 656] };
     sizes[usize::from(!habits[2].by_rows)] -= dice.below(8);
     dice.style = Style::Aligned;
     let batch = (context.emulator.is_some() && dice.one_in(4)).then_some(2);
