@@ -15,6 +15,8 @@ const PANEL: usize = 256;
 const SHALLOWEST_PART: usize = 64;
 /// What adding up parts takes, in nanoseconds: a launch, and so much for each byte of them.
 const PARTS_NANOSECONDS: [f32; 2] = [1800.0, 0.0006];
+/// What reading a byte of c takes a multiprocessor, in nanoseconds, while all others do the same.
+const READ_NANOSECONDS: f32 = 0.045;
 
 /// A kernel, and the parts into which it cuts k.
 #[derive(Clone, Copy)]
@@ -80,6 +82,10 @@ impl Planner<'_> {
         let (tiles, multiprocessors) = (kernel.blocks(c).saturating_mul(*count), self.gpu.multiprocessors as usize);
         let has_zeros = [a, b].iter().any(|input| !input.is_general() && input.structure.mirror == Mirror::None);
         let depth = kernel.depth(product);
+        // A block that has the multiprocessor to itself has no other's sums to cover its wait for c.
+        let waits = kernel.tile.resident == 1 && product.beta != Coefficient::ZERO;
+        let wait = if waits { READ_NANOSECONDS * kernel.sum_bytes() as f32 } else { 0.0 };
+        let times = Times { ends: times.ends + wait, lone_ends: times.lone_ends + wait, ..times };
         let time = |parts: usize| {
             let steps = (kernel.part_depth(product, parts) / kernel.tile.depth as usize) as f32;
             let blocks = tiles * parts;

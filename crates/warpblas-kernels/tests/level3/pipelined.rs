@@ -43,6 +43,20 @@ fn a_triangle_of_several_bands_gets_each_tile_once() {
 }
 
 #[test]
+fn the_low_bands_of_a_triangular_input_get_each_tile_once() {
+    // 26 lines of tiles, in bands of three and a last one of two.
+    let (rig, order, cols) = (Rig::new(Architecture::Sm90), 810, 33);
+    let (x, y, before) = (integers(order * order, 7), integers(order * cols, 8), vec![1.0; order * cols]);
+    let structure = Structure::GENERAL.restricted_to(Triangle::Lower);
+    let a = Operand { structure, ..Operand::contiguous(rig.place(&x), DType::F64, order, order) };
+    let [b, c] = [&y, &before].map(|values| Operand::contiguous(rig.place(values), DType::F64, order, cols));
+    for (index, found) in multiply(&rig, [a, b, c], &before, "tile32x32").into_iter().enumerate() {
+        let (i, j) = (index % order, index / order);
+        assert_eq!(found, 1.0 + (0..=i).map(|l| x[i + l * order] * y[l + j * order]).sum::<f64>(), "({i}, {j})");
+    }
+}
+
+#[test]
 fn both_terms_of_a_symmetrized_product_are_summed_in_one_launch() {
     let (rig, order, depth, one) = (Rig::new(Architecture::Sm90), 70, 75, Coefficient::ONE);
     let (x, y, before) = (integers(order * depth + 1, 4), integers(order * depth, 5), vec![1.0; order * order]);

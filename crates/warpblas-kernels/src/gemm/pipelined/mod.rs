@@ -74,7 +74,6 @@ struct Args {
     /// Each part of k is summed into a matrix of its own.
     parts: Radix,
     part_depth: i32,
-    padding: u32,
 }
 
 impl Family for Pipelined {
@@ -201,7 +200,6 @@ impl Pipelined {
             end: self.depth(product) as i32,
             parts: Radix::new(parts as u32),
             part_depth: self.part_depth(product, parts) as i32,
-            padding: 0,
         };
         let mut launch = Launch::new((self.blocks(&product.c) * parts * product.count) as u32, &args);
         if self.uses_tma {

@@ -12,6 +12,8 @@ use crate::parts::Radix;
 
 /// Lines of tiles in a band.
 const BAND: u32 = 8;
+/// With more tiles than this, it matters little that the last to start may be a long one.
+const FEW_TILES: u32 = 4096;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -21,8 +23,9 @@ pub(super) struct ScheduleArg {
     length: u32,
     /// Blocks for one matrix.
     blocks: Radix,
-    /// Tiles in a whole band of a rectangle, and lines in the last band.
+    /// Tiles in a whole band of a rectangle, lines in a whole band, and lines in the last.
     band: Radix,
+    height: Radix,
     last_height: Radix,
     /// Whether the lines are columns of c.
     by_columns: u32,
@@ -57,12 +60,16 @@ impl ScheduleArg {
         let down = c.rows.div_ceil(size[0] as usize) as u32;
         let across = if is_triangle(c) { down } else { c.cols.div_ceil(size[1] as usize) as u32 };
         let (lines, length) = if by_columns { (across, down) } else { (down, across) };
+        // A band mixes the lengths of its lines, so it must be low for the longest sums to come first.
+        let is_uneven = !is_triangle(c) && zeros(a).or(zeros(b)).is_some() && down * across <= FEW_TILES;
+        let height = if is_uneven { (lines / BAND).clamp(1, BAND) } else { BAND };
         Self {
             lines,
             length,
             blocks: Radix::new(blocks(c, size) as u32),
-            band: Radix::new(length * BAND),
-            last_height: Radix::new((lines - 1) % BAND + 1),
+            band: Radix::new(length * height),
+            height: Radix::new(height),
+            last_height: Radix::new((lines - 1) % height + 1),
             by_columns: by_columns.into(),
             backwards: backwards.into(),
             triangular: is_triangle(c).into(),
@@ -75,11 +82,13 @@ impl ScheduleArg {
         let (lines, length) = (arg.get(|arg| &arg.lines), arg.get(|arg| &arg.length));
         let is_triangular = arg.get(|arg| &arg.triangular).ne(0);
         let [line, along] = [(); 2].map(|()| Var::<u32>::new(0));
+        let band_height = arg.get(|arg| &arg.height.value);
         // The column and the row of a tile in the band that starts on line `top`.
         let in_band = |top: Val<u32>, tile: Val<u32>| {
-            let (is_whole, (column, row)) =
-                ((top + BAND).le(lines), Radix::divide(arg.part(|arg| &arg.last_height), tile));
-            (is_whole.select(tile / BAND, column), is_whole.select(tile % BAND, row))
+            let [whole, last] = [arg.part(|arg| &arg.height), arg.part(|arg| &arg.last_height)]
+                .map(|height| Radix::divide(height, tile));
+            let is_whole = (top + band_height).le(lines);
+            (is_whole.select(whole.0, last.0), is_whole.select(whole.1, last.1))
         };
         let (in_square, left) = (rows / cols, Var::<u32>::new(0));
         let in_triangle = || {
@@ -96,8 +105,8 @@ impl ScheduleArg {
         };
         branch(is_triangular, in_triangle, || {
             let (band, rest) = Radix::divide(arg.part(|arg| &arg.band), tile);
-            let (column, row) = in_band(band * BAND, rest);
-            let row = band * BAND + row;
+            let (column, row) = in_band(band * band_height, rest);
+            let row = band * band_height + row;
             line.set(arg.get(|arg| &arg.backwards).ne(0).select(lines - 1 - row, row));
             // Odd bands start on the input that the band before has just used.
             along.set((band & 1).eq(0).select(column, length - 1 - column));

@@ -58,8 +58,16 @@ impl Multiplier for Fma {
             let numbers = words[side].chunks(1 + usize::from(self.is_complex)).map(Number::from_parts);
             Vec::from_iter(numbers.map(|x| Number { im: x.im.map(|im| negate_if(im, conjugates[side])), ..x }))
         });
-        for (row, col) in serpentine(a.len(), b.len()) {
-            sums[col * a.len() + row] = a[row].mul_add(b[col], sums[col * a.len() + row]);
+        // One part of a at a time, so that neighbouring instructions share a register as they do for real numbers.
+        for part in 0..=usize::from(self.is_complex) {
+            let factors = Vec::from_iter(b.iter().map(|b| match b.im {
+                Some(im) if part == 1 => Number { re: -im, im: Some(b.re) },
+                _ => *b,
+            }));
+            for (row, col) in serpentine(a.len(), b.len()) {
+                let (sum, a) = (&mut sums[col * a.len() + row], a[row].parts()[part]);
+                *sum = factors[col].zip(*sum, |b, sum| a.mul_add(b, sum));
+            }
         }
     }
 }
