@@ -199,11 +199,6 @@ mod tests {
         assert!(library.tiles + library.lanes * library.scratch <= 1 << 30);
         Ok(())
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn a_tight_budget_keeps_the_automatic_engine_from_cublas() {
