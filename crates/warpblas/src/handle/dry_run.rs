@@ -5,11 +5,29 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Handle, Mode};
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) struct DryRun {
     pub compiles: bool,
-    pub names: Mutex<Vec<String>>,
+    /// `None` once it is over.
+    names: Mutex<Option<Vec<String>>>,
+}
+
+impl DryRun {
+    /// Notes what a call would run. A handle that outlives its dry run must not go on doing nothing in silence.
+    pub fn note(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        let over = || Error::new(ErrorKind::InvalidArgument, "the handle's dry run is over");
+        self.names.lock().as_mut().map(|all| all.extend(names)).ok_or_else(over)
+    }
+}
+
+/// Ends a dry run, also after an error or a panic.
+struct Ending(Arc<DryRun>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        *self.0.names.lock() = None;
+    }
 }
 
 impl Handle {
@@ -17,7 +35,8 @@ impl Handle {
     /// people, and may change.
     ///
     /// The routines of the handle that `calls` is given check their arguments and then do nothing; one
-    /// that returns a value returns zero.
+    /// that returns a value returns zero. Afterwards, those of a clone of that handle are an
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument).
     ///
     /// ```
     /// # use warpblas::*;
@@ -38,8 +57,8 @@ impl Handle {
 
     fn dry_run<R>(&self, compiles: bool, calls: impl FnOnce(&Self) -> Result<R>) -> Result<Vec<String>> {
         self.require_not_recording("a dry run")?;
-        let run = Arc::new(DryRun { compiles, names: Mutex::default() });
-        calls(&Self { mode: Mode::Plan(Arc::clone(&run)), ..self.clone() })?;
-        Ok(std::mem::take(&mut run.names.lock()))
+        let run = Ending(Arc::new(DryRun { compiles, names: Mutex::new(Some(Vec::new())) }));
+        calls(&Self { mode: Mode::Plan(Arc::clone(&run.0)), ..self.clone() })?;
+        Ok(run.0.names.lock().take().unwrap_or_default())
     }
 }

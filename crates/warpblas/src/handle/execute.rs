@@ -51,10 +51,7 @@ impl Handle {
     fn run_on_cpu(&self, routine: &'static str, op: &Op, accesses: &[Access<'_>]) -> Result<()> {
         trace(routine, op, self, || warpblas_cpu::explain(op));
         match &self.mode {
-            Mode::Plan(dry_run) => {
-                dry_run.names.lock().extend(warpblas_cpu::explain(op));
-                Ok(())
-            }
+            Mode::Plan(dry_run) => dry_run.note(warpblas_cpu::explain(op)),
             Mode::Record(recorder) => recorder.record_op(*op, accesses),
             Mode::Run => {
                 let buffers = accesses.iter().filter_map(|access| Some((access.source.buffer()?, access.writes)));
@@ -86,7 +83,7 @@ impl Handle {
         let mut resources = self.resources;
         let mut program = P::plan(op, gpu, resources)?;
         if let Mode::Plan(dry_run) = &self.mode {
-            dry_run.names.lock().extend(program.names());
+            dry_run.note(program.names())?;
             return if dry_run.compiles { program.prepare(gpu).map(drop) } else { Ok(()) };
         }
         if program.scratch_bytes() == 0 && !program.uses_counters() {

@@ -207,7 +207,7 @@ impl Handle {
         self.device().require_same("the graph", &graph.device)?;
         let uses = uses(graph.recording.buffers.values().map(|(buffer, writes)| (buffer, *writes)));
         let outcome = match (&self.mode, self.device().gpu().zip(graph.executable.as_ref())) {
-            (Mode::Plan(_), _) => Ok(()),
+            (Mode::Plan(dry_run), _) => dry_run.note([]),
             (_, Some((gpu, executable))) => {
                 // SAFETY: the graph keeps its buffers alive, and `submit_now` orders the work on them.
                 self.submit_now(&uses, Claimant::Graph, |stream| unsafe {

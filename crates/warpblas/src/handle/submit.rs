@@ -25,7 +25,7 @@ impl Handle {
     /// Lets `work` queue things that touch `accesses` and nothing else. The device is a GPU.
     pub(crate) fn submit(&self, accesses: &[Access<'_>], work: impl FnOnce(StreamId) -> Result<()>) -> Result<()> {
         match &self.mode {
-            Mode::Plan(_) => Ok(()),
+            Mode::Plan(dry_run) => dry_run.note([]),
             Mode::Record(recorder) => recorder.record_work(accesses, work),
             Mode::Run => {
                 let buffers = accesses.iter().filter_map(|access| Some((access.source.buffer()?, access.writes)));

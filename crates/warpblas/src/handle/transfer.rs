@@ -9,7 +9,7 @@ use warpblas_kernels::Plan;
 
 use super::call::Access;
 use super::execute::trace;
-use super::{Call, Handle};
+use super::{Call, Handle, Mode};
 use crate::device::Gpu;
 use crate::memory::{Buffer, Request};
 use crate::view::{Source, View};
@@ -87,7 +87,9 @@ impl Handle {
             let copy = Map::copy(call.input("from", from), call.output("to", to), 1);
             return call.run(Op::Map(copy));
         };
-        if host.operand.is_empty() || self.is_dry_run() {
+        if let Mode::Plan(dry_run) = &self.mode {
+            return dry_run.note([]).map_err(during);
+        } else if host.operand.is_empty() {
             return Ok(());
         }
         trace(routine, &Op::Map(Map::copy(from.operand, to.operand, 1)), self, Vec::new);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use warpblas::internal::driver::emulated::Operation;
 use warpblas::*;
 
-use crate::rig::{Rig, cpu, refused};
+use crate::rig::{Rig, cpu, on_both, refused};
 
 #[test]
 fn mixing_devices_is_an_error() -> Result<()> {
@@ -119,6 +119,29 @@ fn a_future_is_woken_by_completion_and_by_a_fault() -> Result<()> {
     refused(await_pending(blas.completion()), ErrorKind::Device);
     refused(x.to_vec(blas), ErrorKind::Device);
     Ok(())
+}
+
+#[test]
+fn a_handle_that_outlives_its_dry_run_is_refused() -> Result<()> {
+    on_both(|blas| {
+        let (mut x, mut escaped) = (Vector::from_slice(blas, &[1.0f32])?, Vec::new());
+        let graph = blas.capture(|blas| blas.scal(2.0, &mut x))?;
+        for outcome in [Ok(()), Err(Error::new(ErrorKind::Unsupported, "on purpose"))] {
+            let run = blas.precompile(|blas| {
+                escaped.push(blas.clone());
+                outcome.clone()
+            });
+            assert_eq!(run.is_ok(), outcome.is_ok());
+        }
+        for dry in escaped {
+            let upload = dry.upload(VectorRef::from_slice(&[5.0]), &mut x);
+            for outcome in [upload, dry.scal(2.0, &mut x), dry.dot(&x, &x).map(drop), dry.replay(&graph)] {
+                assert!(refused(outcome, ErrorKind::InvalidArgument).ends_with("the handle's dry run is over"));
+            }
+        }
+        assert_eq!(x.to_vec(blas)?, [1.0]);
+        Ok(())
+    })
 }
 
 #[test]
