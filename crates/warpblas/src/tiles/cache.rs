@@ -39,9 +39,10 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    /// `Auto` does not choose cuBLAS if its workspace would take much of the memory that the user allows.
-    pub fn affordable(engine: Engine, memory: Option<usize>, sharers: usize) -> Engine {
-        let is_tight = memory.is_some_and(|bytes| bytes / sharers < 4 * cublas::WORKSPACE_BYTES);
+    /// `Auto` does not choose cuBLAS if its workspace would take much of the memory that the user allows. The engine
+    /// decides the bits, so the number of workers has no say.
+    pub fn affordable(engine: Engine, memory: Option<usize>) -> Engine {
+        let is_tight = memory.is_some_and(|bytes| bytes < 4 * cublas::WORKSPACE_BYTES);
         if engine == Engine::Auto && is_tight { Engine::Native } else { engine }
     }
 
@@ -202,10 +203,9 @@ mod tests {
 
     #[test]
     fn a_tight_budget_keeps_the_automatic_engine_from_cublas() {
-        assert_eq!(Budget::affordable(Engine::Auto, Some(16 << 20), 1), Engine::Native);
-        assert_eq!(Budget::affordable(Engine::Auto, Some(256 << 20), 4), Engine::Native);
-        assert_eq!(Budget::affordable(Engine::Auto, Some(256 << 20), 1), Engine::Auto);
-        assert_eq!(Budget::affordable(Engine::Auto, None, 4), Engine::Auto);
-        assert_eq!(Budget::affordable(Engine::Cublas, Some(16 << 20), 1), Engine::Cublas);
+        assert_eq!(Budget::affordable(Engine::Auto, Some(16 << 20)), Engine::Native);
+        assert_eq!(Budget::affordable(Engine::Auto, Some(128 << 20)), Engine::Auto);
+        assert_eq!(Budget::affordable(Engine::Auto, None), Engine::Auto);
+        assert_eq!(Budget::affordable(Engine::Cublas, Some(16 << 20)), Engine::Cublas);
     }
 }

@@ -62,7 +62,7 @@ impl Planner {
         let staging_threads = (warpblas_cpu::threads() / devices.len()).clamp(2, STAGING_THREADS);
         let settings = |device: &Device| {
             let sharers = devices.iter().filter(|&other| other == device).count();
-            let engine = Budget::affordable(runtime.engine, runtime.memory, sharers);
+            let engine = Budget::affordable(runtime.engine, runtime.memory);
             let engine = if device.is_cpu() { Engine::Native } else { engine.resolve(device)? };
             let budget = Budget::new(device, engine, runtime.memory, sharers, runtime.tile_size())?;
             Ok(Settings { device: device.clone(), engine, math, budget, staging_threads })
