@@ -64,14 +64,11 @@ fn no_two_cases_have_the_same_name() {
     assert_eq!(cases.iter().find(|case| !names.insert(case.name())).map(|case| case.name()), None);
 }
 
+/// One engine after the other, since some cases must have the GPU to themselves.
 #[test]
 #[ignore = "needs a GPU"]
-fn passes_on_a_gpu_with_our_kernels() {
-    assert_passed(&suite("cuda", Options { engine: Engine::Native, ..Options::default() }));
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn passes_on_a_gpu_with_cublas() {
-    assert_passed(&suite("cuda", Options { engine: Engine::Cublas, ..Options::default() }));
+fn passes_on_a_gpu_with_both_engines() {
+    for engine in [Engine::Native, Engine::Cublas] {
+        assert_passed(&suite("cuda", Options { engine, ..Options::default() }));
+    }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c");
 /// What `routines.c` printed on NVIDIA's cuBLAS 13.1.
@@ -153,9 +153,16 @@ fn a_fault_is_the_status_of_every_later_call() {
     run("devices", "fault", &[("WARPBLAS_DEVICE", "emu:sm90")]);
 }
 
+/// A test that watches the GPU's free memory must have it to itself.
+fn whole_gpu() -> MutexGuard<'static, ()> {
+    static GPU: Mutex<()> = Mutex::new(());
+    GPU.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn contexts_may_be_reset_and_destroyed() {
+    let _gpu = whole_gpu();
     for (case, device) in [("resets", ""), ("resets", "cuda:0"), ("contexts", "")] {
         run("devices", case, &[("WARPBLAS_DEVICE", device)]);
     }
@@ -188,6 +195,7 @@ fn it_exports_cublas_and_nothing_else() {
 #[test]
 #[ignore = "needs a GPU"]
 fn pytorch_cupy_cudarc_and_c_programs_run_on_it() {
+    let _gpu = whole_gpu();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/cublas_clients.py");
     let command = library().parent().unwrap().with_file_name("warpblas");
     assert!(Command::new(script).arg(command).arg("--library").arg(library()).status().unwrap().success());
