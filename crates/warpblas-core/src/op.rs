@@ -15,7 +15,7 @@ pub enum MathMode {
     /// Any method that keeps the usual error bound on every input.
     #[default]
     Default,
-    /// IEEE fused multiply-adds only: no tensor cores.
+    /// IEEE fused multiply-adds only: no tensor cores, except for `i8`, whose sums are exact.
     Pedantic,
     /// May round `f32` inputs to TF32, which has 10 fraction bits.
     Fast,
