@@ -49,10 +49,10 @@ impl Routine {
             sweep(format!("gemm_grouped/{}{what}", self.dtype), trials, move |context, dice| run(self, context, dice))
         };
         let mut cases = vec![case("", 20, Self::any)];
-        if self.dtype.is_half() {
-            cases.push(case("/hopper", 1, Self::hopper).needs(Need::Hopper));
-            cases.push(case("/large", 2, Self::large).needs(Need::RealGpu));
+        if self.dtype.is_half() || self.dtype == DType::F64 {
+            cases.push(case("/aligned", 1, Self::aligned).needs(Need::Ampere));
         }
+        cases.push(case("/large", 2, Self::large).needs(Need::RealGpu));
         cases
     }
 
@@ -64,7 +64,7 @@ impl Routine {
     }
 
     /// Each order of aligned matrices, in groups that start anywhere in a tile.
-    fn hopper(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+    fn aligned(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         let habits = [(); 3].map(|()| Habit::aligned(dice.turn(&[false, true])));
         let (ends, [rows, n, k]) = match context.emulator {
             Some(_) => (ENDS[(dice.index + dice.index / 4) % 4], dice.pick(&[[296, 72, 136], [152, 264, 72]])),

@@ -28,7 +28,7 @@ impl Planner<'_> {
         if let Some(planned) = self.grouped_on_tensor_cores(&grouped) {
             return planned;
         }
-        self.general(&grouped.product.into(), Some(grouped.ends))
+        self.pipelined_groups(&grouped).map_or_else(|| self.general(&grouped.product.into(), Some(grouped.ends)), Ok)
     }
 
     /// A batch, or with `ends` groups, on the kernel that takes everything.

@@ -1,18 +1,20 @@
 //! Which unit and tile the pipelined product gets, and into how many parts its k is cut.
 
-use warpblas_core::{Batch, Coefficient, DType, Map, MathMode, Matmul, Mirror, Op, Operand, Product, Result};
+use warpblas_core::{Batch, Coefficient, DType, Grouped, Map, MathMode, Matmul, Mirror, Op, Operand, Product, Result};
 use warpblas_ptx::ir::Target;
 
 use super::Planner;
 use super::gemm::Freedom;
 use super::matvec::per_grid;
 use crate::gemm::partial::PartialSums;
-use crate::gemm::pipelined::{Major, Pipelined, Times, Unit};
+use crate::gemm::pipelined::{Groups, Major, Pipelined, Times, Unit};
 
 /// A panel of a copied input has a multiple of this many rows, which suits every tile.
 const PANEL: usize = 256;
 /// The least of k that is worth a part of its own.
 const SHALLOWEST_PART: usize = 64;
+/// Groups whose matrices have no longer side than this are left to the general kernel's smaller tile.
+const SMALLEST_FOR_GROUPS: usize = 32;
 /// What adding up parts takes, in nanoseconds: a launch, and so much for each byte of them.
 const PARTS_NANOSECONDS: [f32; 2] = [1800.0, 0.0006];
 /// What reading a byte of c takes a multiprocessor, in nanoseconds, while all others do the same.
@@ -116,6 +118,20 @@ impl Planner<'_> {
             cuts.map(|parts| depth.div_ceil(kernel.part_depth(product, parts))).map(|parts| (parts, time(parts)));
         let (parts, time) = cuts.fold((1, time(1)), |best, next| if next.1 < best.1 { next } else { best });
         (Cut { kernel, parts }, time)
+    }
+
+    /// Plans groups, unless their inputs would need copies, or b's matrices would leave a tile nearly empty.
+    pub(super) fn pipelined_groups(&mut self, &Grouped { product, ends }: &Grouped) -> Option<()> {
+        let Product { b, c, count, .. } = product;
+        let (product, axis) = if c.runs_down_columns() { (product, 0) } else { (product.t(), 1) };
+        let (majors, groups) = ([product.a, product.b.t()].map(|input| major(&input)), Groups { ends, count, axis });
+        let kernels = self.units(&product).iter().filter_map(|&unit| Pipelined::for_groups(unit, c.dtype, majors));
+        let kernel = self.choose(kernels.clone().next()?, kernels);
+        let is_short = |c: &Operand| c.rows.max(c.cols).max(b.rows).max(count) <= Pipelined::LONGEST;
+        let spread = is_short(&c).then(|| groups.spread(&product.c, kernel.tile.size)).filter(is_short)?;
+        let can = b.rows > 0 && copies(kernel, &product) == [None; 2] && kernel.blocks(&spread) <= i32::MAX as usize;
+        let should = b.rows.max(b.cols) > SMALLEST_FOR_GROUPS || self.is_forced(kernel);
+        (can && should).then(|| self.push(kernel, kernel.launch_groups(&product, groups)))
     }
 
     /// Copies the inputs that the kernel cannot read as they lie, as much at a time as the scratch holds.

@@ -4,6 +4,7 @@ use warpblas_ptx::build::*;
 
 use super::epilogue::Epilogue;
 use super::feed::Feed;
+use super::groups::GroupsArg;
 use super::ring::Ring;
 use super::schedule::ScheduleArg;
 use super::units::Multiplier;
@@ -19,6 +20,9 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
         // No block is released early: it would crowd onto whichever multiprocessors finish first.
         await_previous_grid();
     }
+    let group = kernel.is_grouped.then(|| GroupsArg::place(args.part(|args| &args.groups), corner, tile.size));
+    let (index, corner, window) =
+        group.map_or((index, corner, None), |(group, corner, window)| (group, corner, Some(window)));
     let corner = corner.map(Val::cast::<i32>);
     let feed = Feed::new(kernel, ring, args, [index, part], corner);
     let gate = args.part(|args| &args.gate);
@@ -26,6 +30,7 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
         true => CoefficientArg::read_integer(gate).eq(0),
         false => CoefficientArg::read::<M::Part>(gate, dtype).is_zero(),
     };
+    let is_void = window.map_or(is_void, |window| is_void | window.is_empty());
     let has_work = feed.start.lt(feed.end) & !is_void;
 
     let sum_and_store = || {
@@ -34,7 +39,7 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
             0 => copy_and_sum(kernel, ring, &feed, &warp),
             _ => sum(kernel, ring.restarted(), &feed, &warp),
         });
-        Epilogue::new(kernel, args.part(|args| &args.output), output, corner, ring.memory).store(&warp.share());
+        Epilogue::new(kernel, args.part(|args| &args.output), output, corner, window, ring.memory).store(&warp.share());
     };
     if kernel.feeders() == 0 {
         return sum_and_store();

@@ -8,6 +8,7 @@ use warpblas_core::{DType, Matmul, Product};
 use warpblas_ptx::build::*;
 
 use super::Pipelined;
+use super::groups::Window;
 use crate::parts::{
     CoefficientArg, Fusion, FusionArg, Matrix, MatrixArg, Number, Pack, PackVar, Precision, Site, spaced,
 };
@@ -79,6 +80,8 @@ pub(super) struct Epilogue<F> {
     /// Its type is that of the sums, whatever c's is.
     c: Matrix,
     corner: [Val<i32>; 2],
+    /// The first row and column of a group. `c` ends with it.
+    group_start: Option<[Val<i32>; 2]>,
     /// Alpha and beta. Integers are in the bits of an `f32`, as their sums are.
     coefficients: [Number<F>; 2],
 }
@@ -99,6 +102,7 @@ impl<F: Precision> Epilogue<F> {
         arg: Param<OutputArg>,
         index: Val<u32>,
         corner: [Val<i32>; 2],
+        window: Option<Window>,
         memory: Shared,
     ) -> Self {
         let (dtype, index) = (kernel.dtype.scalar(), index.cast());
@@ -108,7 +112,9 @@ impl<F: Precision> Epilogue<F> {
         };
         let coefficients = [arg.part(|arg| &arg.alpha), arg.part(|arg| &arg.beta)].map(read);
         let c = Matrix::in_batch(arg.part(|arg| &arg.c), dtype, index);
-        Self { kernel, arg, staging: Staging::new(kernel), memory, index, c, corner, coefficients }
+        let c = window.map_or(c, |Window { end, .. }| Matrix { rows: end[0].cast(), cols: end[1].cast(), ..c });
+        let group_start = window.map(|window| window.start.map(Val::cast));
+        Self { kernel, arg, staging: Staging::new(kernel), memory, index, c, corner, group_start, coefficients }
     }
 
     fn sum_bytes(&self) -> u32 {
@@ -152,6 +158,7 @@ impl<F: Precision> Epilogue<F> {
         let is_aligned = ((c.origin.address() | c.col_stride.cast::<u64>()).cast::<u32>() % bytes).eq(0)
             & c.row_stride.eq(dtype.bytes() as i64)
             & (c.rows.cast::<u32>() % len).eq(0);
+        let is_aligned = self.group_start.map_or(is_aligned, |[row, _]| is_aligned & (row.cast::<u32>() % len).eq(0));
         let is_stored = (c.below.ne(0) | (top + rows).le(tile_left)) & (c.above.ne(0) | (tile_left + cols).le(top));
         let fuses = Pipelined::fuses(self.kernel.dtype);
         let is_plain = match dtype.is_integer() {
@@ -181,6 +188,10 @@ impl<F: Precision> Epilogue<F> {
         let (all, diagonal) = ((c.cols.cast::<i32>() - left).min(cols as i32), row - left);
         let start = c.below.ne(0).select(val(0), diagonal);
         let end = row.lt(c.rows.cast::<i32>()).select(c.above.ne(0).select(all, all.min(diagonal + 1)), 0);
+        let (start, end) = match self.group_start {
+            Some([first_row, first_col]) => (start.max(first_col - left), row.ge(first_row).select(end, 0)),
+            None => (start, end),
+        };
         let line = c.at(row.cast(), left.cast());
         for_range((thread_index() / down).cast::<i32>(), end, (gap * burst) as i32, |first| {
             let addresses =

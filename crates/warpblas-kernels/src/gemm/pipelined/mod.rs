@@ -8,6 +8,7 @@ mod body;
 mod boxes;
 mod epilogue;
 mod feed;
+mod groups;
 mod layout;
 mod loader;
 mod ring;
@@ -24,6 +25,8 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::body::body;
 use self::epilogue::{OutputArg, Staging};
+pub(crate) use self::groups::Groups;
+use self::groups::GroupsArg;
 pub(crate) use self::layout::Major;
 use self::layout::{Arrangement, Layout};
 use self::loader::InputArg;
@@ -56,6 +59,8 @@ pub(crate) struct Pipelined {
     pub arrangements: [Arrangement; 2],
     /// Whether TMA brings them, which needs them [aligned](Self::suits_tma).
     pub uses_tma: bool,
+    /// Whether it multiplies [`Groups`], and not a batch.
+    pub is_grouped: bool,
 }
 
 #[repr(C)]
@@ -74,6 +79,7 @@ struct Args {
     /// Each part of k is summed into a matrix of its own.
     parts: Radix,
     part_depth: i32,
+    groups: GroupsArg,
 }
 
 impl Family for Pipelined {
@@ -84,6 +90,7 @@ impl Family for Pipelined {
             all.extend(tiles.iter().flat_map(|&(tile, _)| {
                 ways.as_flattened().iter().map(move |&majors| Self::new(unit, dtype, tile, majors))
             }));
+            all.extend(ways.as_flattened().iter().filter_map(|&majors| Self::for_groups(unit, dtype, majors)));
         }
         all.dedup();
         all
@@ -96,7 +103,7 @@ impl Family for Pipelined {
             Some([a, b]) => format!("_{}{}", ['m', 'k'][a as usize], ['n', 'k'][b as usize]),
             None => if self.uses_tma { "_tma" } else { "" }.into(),
         };
-        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}")
+        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{}", if self.is_grouped { "_groups" } else { "" })
     }
 
     fn build(self) -> Kernel {
@@ -129,7 +136,13 @@ impl Pipelined {
             DType::I8 => Arrangement::Swizzled(Major::Depth),
             _ => Arrangement::Swizzled(major),
         });
-        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma }
+        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma, is_grouped: false }
+    }
+
+    /// Groups get one tile: the largest that shares a multiprocessor, since some of their blocks find little or no work.
+    pub fn for_groups(unit: Unit, dtype: DType, majors: [Major; 2]) -> Option<Self> {
+        let tile = Self::tiles(unit, dtype).iter().find(|(tile, _)| tile.resident > 1 && !dtype.is_integer())?.0;
+        Some(Self { is_grouped: true, ..Self::new(unit, dtype, tile, majors) })
     }
 
     /// The ways in which a and b must run, in aligned lines, if copies take several elements at once.
@@ -169,7 +182,7 @@ impl Pipelined {
 
     /// Whether it can sum both terms of a symmetrized product, if they have one alpha and their inputs are alike.
     pub fn takes_two_terms(self) -> bool {
-        self.wide_majors().is_none() && self.tile.size[0] == self.tile.size[1]
+        self.wide_majors().is_none() && self.tile.size[0] == self.tile.size[1] && !self.is_grouped
     }
 
     /// The k at which the second term starts.
@@ -190,7 +203,23 @@ impl Pipelined {
     /// Sums part `p` of product `i` into matrix `i * parts + p` of c. The planner has counted the blocks.
     pub fn launch(self, matmul: &Matmul, parts: usize, gate: Coefficient) -> Launch {
         let product = &matmul.product;
+        self.launch_with(self.args(matmul, parts, gate), product, self.blocks(&product.c) * parts * product.count)
+    }
+
+    /// The planner has counted the blocks of the [spread](Groups::spread) matrix.
+    pub fn launch_groups(self, product: &Product, groups: Groups) -> Launch {
+        let c = groups.spread(&product.c, self.tile.size);
         let args = Args {
+            schedule: ScheduleArg::new(&Product { c, ..*product }, self.tile.size),
+            groups: GroupsArg::new(groups, &product.c),
+            ..self.args(&(*product).into(), 1, product.alpha)
+        };
+        self.launch_with(args, product, self.blocks(&c))
+    }
+
+    fn args(self, matmul: &Matmul, parts: usize, gate: Coefficient) -> Args {
+        let product = &matmul.product;
+        Args {
             inputs: [InputArg::new(product.a, self.layout(0)), InputArg::new(product.b.t(), self.layout(1))],
             output: matmul.into(),
             gate: gate.into(),
@@ -200,8 +229,12 @@ impl Pipelined {
             end: self.depth(product) as i32,
             parts: Radix::new(parts as u32),
             part_depth: self.part_depth(product, parts) as i32,
-        };
-        let mut launch = Launch::new((self.blocks(&product.c) * parts * product.count) as u32, &args);
+            groups: GroupsArg::zeroed(),
+        }
+    }
+
+    fn launch_with(self, args: Args, product: &Product, blocks: usize) -> Launch {
+        let mut launch = Launch::new(blocks as u32, &args);
         if self.uses_tma {
             let map = |input| boxes::tensor_map(&input, product.count).expect("the planner has asked");
             launch.tensor_maps.extend([product.a, product.b.t()].map(map));
