@@ -8,6 +8,7 @@ use crate::gemm::hopper::{Hopper, Repack, Surveyor, Turn};
 use crate::gemm::partial::PartialSums;
 use crate::gemm::pipelined::Pipelined;
 use crate::gemm::ragged::Ragged;
+use crate::gemm::shallow::Shallow;
 use crate::gemm::thin::Thin;
 use crate::gemm::tiled::Tiled;
 use crate::givens::RotationSetup;
@@ -36,6 +37,7 @@ pub const FORCEABLE: &[&str] = &[
     "survey",
     "sum_parts",
     "ragged",
+    "shallow",
     "thin_4x4",
     "thin_8x4",
     "solve_chain",
@@ -119,6 +121,7 @@ families! {
     General,
     Thin,
     Ragged,
+    Shallow,
     Matvec,
     Solver,
     Small,

@@ -2,6 +2,7 @@
 
 mod deep;
 mod repacked;
+mod shallow;
 mod thin;
 
 use std::cell::LazyCell;
@@ -185,6 +186,7 @@ fn cases(dtype: DType, routines: &[(&'static str, Form, Call)]) -> Vec<Case> {
         }
         cases.extend(routine.repacked_cases());
         cases.extend(routine.deep_case());
+        cases.extend(routine.shallow_case());
         cases.extend(routine.thin_cases());
         let trials = match form {
             Form::Gemm => 96,

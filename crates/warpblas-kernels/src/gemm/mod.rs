@@ -6,5 +6,6 @@ pub(crate) mod marks;
 pub(crate) mod partial;
 pub(crate) mod pipelined;
 pub(crate) mod ragged;
+pub(crate) mod shallow;
 pub(crate) mod thin;
 pub(crate) mod tiled;

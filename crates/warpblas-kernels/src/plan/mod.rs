@@ -9,6 +9,7 @@ mod partial;
 mod pipelined;
 mod ragged;
 mod reduce;
+mod shallow;
 mod small;
 mod thin;
 mod triangular;
@@ -130,7 +131,9 @@ impl Planner<'_> {
                 Err(Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices"))
             }
             None => self
-                .ragged(&product)
+                .shallow(&product)
+                .map(Ok)
+                .or_else(|| self.ragged(&product))
                 .or_else(|| self.thin(&product))
                 .or_else(|| self.on_tensor_cores(product))
                 .unwrap_or_else(|| self.gemm(product)),

@@ -211,7 +211,7 @@ fn copies(kernel: Pipelined, product: &Product) -> [Option<(Operand, usize)>; 2]
 }
 
 /// Whether copies of 16 bytes can read the columns. A list counts as aligned: the kernel looks at each of its matrices.
-fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
+pub(super) fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
     let is_aligned = |stride: isize| stride % (16 / matrix.dtype.bytes() as isize) == 0;
     let is_batch_aligned = match matrix.batch {
         Batch::Strided(stride) => matrix.address.is_multiple_of(16) && (count == 1 || is_aligned(stride)),

@@ -46,7 +46,7 @@ impl Planner<'_> {
         }))
     }
 
-    fn is_ragged(&self, product: &Product) -> bool {
+    pub(super) fn is_ragged(&self, product: &Product) -> bool {
         let (c, k, multiprocessors) = (&product.c, product.a.cols, self.gpu.multiprocessors as usize);
         let (short, long, tiles) = (c.rows.min(c.cols), c.rows.max(c.cols), Ragged::tiles(c));
         let all_tiles = tiles.into_iter().fold(product.count, usize::saturating_mul);

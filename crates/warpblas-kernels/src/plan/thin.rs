@@ -56,7 +56,7 @@ impl Planner<'_> {
         }))
     }
 
-    fn is_thin(&self, product: &Product) -> bool {
+    pub(super) fn is_thin(&self, product: &Product) -> bool {
         let (dtype, k, multiprocessors) = (product.c.dtype, product.a.cols, self.gpu.multiprocessors as usize);
         let [short, long] = [product.c.rows.min(product.c.cols), product.c.rows.max(product.c.cols)];
         let has_mma = self.allows_tensor_cores(product.math);

@@ -1,0 +1,186 @@
+//! 16-bit products with a short k, which are little more than a write of c.
+//!
+//! A warp has a tile to itself and uses no shared memory: each lane loads the elements that mma wants of it, wherever
+//! they lie. mma may have the rows in any order, and gets them in one that leaves a lane eight neighbours in a column.
+
+use bytemuck::{Pod, Zeroable};
+use half::{bf16, f16};
+use warpblas_core::{DType, Operand, Product};
+use warpblas_ptx::Launch;
+use warpblas_ptx::build::*;
+use warpblas_ptx::ir::{Header, Kernel, Target};
+
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Pack, PackVar, Radix, WIDE_BYTES, load_or_zero, spaced};
+use crate::variant::Family;
+
+/// The rows and columns of a warp's tile.
+pub(crate) const SIDE: u32 = 32;
+const WARPS: u32 = 4;
+/// The k of an mma.
+const STEP: u32 = 16;
+/// A lane's rows.
+const RUN: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shallow {
+    pub dtype: DType,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Args {
+    /// a, and the transpose of b.
+    inputs: [MatrixArg; 2],
+    c: MatrixArg,
+    alpha: CoefficientArg,
+    beta: CoefficientArg,
+    /// The digits of a warp's number: its tile along c's shorter side and along the longer. They leave its member of the
+    /// batch. So neighbouring warps read the same of the larger input.
+    digits: [Radix; 2],
+    is_tall: u32,
+    warps: u32,
+}
+
+/// For each of a lane's four columns, which lie eight apart, the sums of its rows.
+type Sums = [[Var<f32>; RUN as usize]; 4];
+
+impl Family for Shallow {
+    fn all() -> Vec<Self> {
+        [DType::F16, DType::BF16].map(|dtype| Self { dtype }).into()
+    }
+
+    fn name(self) -> String {
+        format!("gemm_shallow_{}", self.dtype)
+    }
+
+    fn build(self) -> Kernel {
+        let header = Header { resident_blocks: 4, ..Header::new(self.name(), Target::Sm80, 32 * WARPS) };
+        kernel(header, |args| if self.dtype == DType::F16 { self.body::<f16>(args) } else { self.body::<bf16>(args) })
+    }
+}
+
+impl Shallow {
+    /// The longest side of c, and the most warps.
+    pub const MOST: usize = 1 << 30;
+
+    pub fn warps(product: &Product) -> usize {
+        Self::tiles(&product.c).into_iter().fold(product.count, usize::saturating_mul)
+    }
+
+    fn tiles(c: &Operand) -> [usize; 2] {
+        [c.rows, c.cols].map(|size| size.div_ceil(SIDE as usize))
+    }
+
+    /// All operands are general. It is fast only if the columns of c are aligned to 16 bytes.
+    pub fn launch(self, product: &Product) -> Launch {
+        let ([down, across], warps) = (Self::tiles(&product.c), Self::warps(product) as u32);
+        let args = Args {
+            inputs: [product.a.into(), product.b.t().into()],
+            c: product.c.into(),
+            alpha: product.alpha.into(),
+            beta: product.beta.into(),
+            digits: [down.min(across), down.max(across)].map(|radix| Radix::new(radix as u32)),
+            is_tall: (down > across).into(),
+            warps,
+        };
+        Launch::new(warps.div_ceil(WARPS), &args)
+    }
+
+    fn body<H: Half>(self, args: Param<Args>) {
+        // The shuffle shows the compiler that a whole warp goes one way.
+        let warp = block_index() * WARPS + (thread_index() / 32).shuffle(0);
+        when(warp.lt(args.get(|args| &args.warps)), || {
+            let (member, [short, long]) = Radix::digits(args.part(|args| &args.digits), warp);
+            let is_tall = args.get(|args| &args.is_tall).ne(0);
+            let corner = [is_tall.select(long, short) * SIDE, is_tall.select(short, long) * SIDE];
+            let [alpha, beta] = [args.part(|args| &args.alpha), args.part(|args| &args.beta)]
+                .map(|coefficient| CoefficientArg::read::<f32>(coefficient, self.dtype));
+            let matrix = |arg| Matrix::in_batch(arg, self.dtype, member.cast());
+
+            let sums: Sums = [(); 4].map(|()| [(); RUN as usize].map(|()| Var::new(0.0)));
+            when(!alpha.is_zero(), || {
+                sum::<H>([0, 1].map(|side| matrix(args.part(|args| &args.inputs[side]))), corner, &sums);
+            });
+            store::<H>(&matrix(args.part(|args| &args.c)), corner, &sums, alpha, beta);
+        });
+    }
+}
+
+/// Sums the transpose of the tile, so that the pairs which mma leaves to a lane run down a column of c.
+fn sum<H: Half>(inputs: [Matrix; 2], corner: [Val<u32>; 2], sums: &Sums) {
+    let (group, own_k, depth) = (lane_index() / 4, lane_index() % 4, inputs[0].cols.cast::<u32>());
+    let rows = [[0, 2, 4, 6].map(|row| group / 2 * RUN + group % 2 + row), [0, 8, 16, 24].map(|col| group + col)];
+    let next = [0, 1].map(|side| {
+        // A row beyond the edge repeats the last, which needs no mask: its sums are not stored.
+        let (input, last) = (&inputs[side], inputs[side].rows.cast::<u32>() - 1);
+        rows[side].map(|row| Var::new(input.at((corner[side] + row).min(last).cast(), own_k.cast()).address()))
+    });
+    for_range(0, depth, STEP, |k| {
+        // Both inputs have k in the same order, which is one that lets the shortest sums skip most loads.
+        let quarters = [0, 4, 8, 12].map(|first| {
+            let elements = [(); 2].map(|()| [(); 4].map(|()| Var::<u16>::new(0)));
+            when((k + own_k + first).lt(depth), || {
+                for (side, input) in inputs.iter().enumerate() {
+                    for (element, address) in elements[side].iter().zip(next[side]) {
+                        let at = Global::at(address.get());
+                        element.set(at.load());
+                        address.set(at.offset(input.col_stride * 4).address());
+                    }
+                }
+            });
+            elements
+        });
+        let words = |side: usize, row: usize| {
+            [0, 2].map(|quarter| Val::join(quarters[quarter][side][row].get(), quarters[quarter + 1][side][row].get()))
+        };
+        let a = [0, 1, 2, 3].map(|pair| words(0, pair));
+        for col in [0, 2] {
+            let (near, far) = (words(1, col), words(1, col + 1));
+            for (pair, a) in a.into_iter().enumerate() {
+                let sums = [0, 1, 2, 3].map(|index| sums[col + index / 2][2 * pair + index % 2]);
+                let new = mma_half::<H>([near[0], far[0], near[1], far[1]], a, sums.map(Var::get));
+                sums.iter().zip(new).for_each(|(sum, new)| sum.set(new));
+            }
+        }
+    });
+}
+
+/// `c = alpha sums + beta c`, for the tile at `corner`.
+fn store<H: Half>(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, beta: Number<f32>) {
+    let (row, col) = (corner[0] + lane_index() % 4 * RUN, corner[1] + lane_index() / 4);
+    let ([rows, cols], dtype) = ([c.rows, c.cols].map(Val::cast::<u32>), c.dtype);
+    let starts = spaced(c.at(row.cast(), col.cast()), c.col_stride * 8, 4);
+    let (exists, reads) = ([0, 8, 16, 24].map(|own| (col + own).lt(cols)), !beta.is_zero());
+    let terms = sums.map(|sums| sums.map(|sum| alpha.scale(Number::from_parts(&[sum.get()]))));
+
+    let write = |column: usize, values: &[Number<f32>]| {
+        let words = values.chunks(2).map(|pair| Val::round_pair::<H>(pair[0].re, pair[1].re)).collect();
+        when(exists[column], || Pack { dtype, len: values.len(), words }.store(starts[column], WIDE_BYTES));
+    };
+    let accumulate = || {
+        let old = [0, 1, 2, 3].map(|column| {
+            let old = PackVar::new(&Pack::zeros(dtype, RUN as usize));
+            when(exists[column], || old.set(&Pack::load(dtype, RUN as usize, starts[column], WIDE_BYTES)));
+            old
+        });
+        for (column, old) in old.iter().enumerate() {
+            let add = |(&term, old): (&Number<f32>, _)| term + beta.scale(old);
+            write(column, &Vec::from_iter(terms[column].iter().zip(old.get().numbers()).map(add)));
+        }
+    };
+    let in_runs = || branch(reads, accumulate, || (0..4).for_each(|column| write(column, &terms[column])));
+    let one_by_one = || {
+        for column in 0..4 {
+            when(exists[column] & row.lt(rows), || {
+                let places = spaced(starts[column], c.row_stride, RUN);
+                let places = Vec::from_iter((0..RUN).map(|own| (row + own).lt(rows)).zip(places));
+                let old = Vec::from_iter(places.iter().map(|&(exists, at)| load_or_zero(exists & reads, dtype, at)));
+                for ((&(exists, at), term), old) in places.iter().zip(terms[column]).zip(old) {
+                    when(exists, || Number::select(reads, term + beta.scale(old), term).store(dtype, at));
+                }
+            });
+        }
+    };
+    let is_aligned = ((c.origin.address() | c.col_stride.cast::<u64>()).cast::<u32>() % WIDE_BYTES as u32).eq(0);
+    branch(is_aligned & c.row_stride.eq(2) & (row + RUN).le(rows), in_runs, one_by_one);
+}
