@@ -5,8 +5,9 @@ use std::ops::Range;
 use warpblas_core::{Matmul, Op, Operand, Product, Result};
 
 use super::Planner;
-use super::matvec::{as_matvec, per_grid};
+use super::matvec::as_matvec;
 use super::pipelined::Cut;
+use super::shapes::{per_grid, ranges};
 use crate::gemm::pipelined::Pipelined;
 use crate::gemm::tiled::Tiled;
 
@@ -40,7 +41,9 @@ enum Kernel {
 impl Planner<'_> {
     /// A product with no banded or packed operand.
     pub(super) fn gemm(&mut self, product: Product) -> Result<()> {
-        self.gemm_by(self.gemm_method(&product, Freedom::Any), product)
+        let method = self.gemm_method(&product, Freedom::Any);
+        let ragged = matches!(method.kernel, Kernel::Portable(_)).then(|| self.ragged(&product, true));
+        ragged.flatten().unwrap_or_else(|| self.gemm_by(method, product))
     }
 
     /// Sums both terms in one pass over c if the pipelined product can, and would have been given each.
@@ -117,7 +120,9 @@ impl Planner<'_> {
     /// `depth` of a product: all of its c, or only the parts under `marks`.
     pub(super) fn tiled(&mut self, kernel: Tiled, product: Product, depth: Range<usize>, marks: u64) -> Result<()> {
         let each = blocks(kernel, &Product { count: 1, ..product });
-        for part in parts_of_batch(product, per_grid(each)?) {
+        for batch in ranges(product.count, per_grid(each)?) {
+            let [a, b, c] = [product.a, product.b, product.c].map(|operand| operand.skip_batch(batch.start));
+            let part = Product { a, b, c, count: batch.len(), ..product };
             self.push(kernel, kernel.launch(&part, (each * part.count) as u32, depth.clone(), marks));
         }
         Ok(())
@@ -140,14 +145,6 @@ fn are_alike(first: &Product, second: &Product) -> bool {
 pub(super) fn portable_kernels(product: &Product) -> [Tiled; 2] {
     let structured = !product.a.is_general() || !product.b.is_general();
     [false, true].map(|large| Tiled { dtype: product.c.dtype, large, structured })
-}
-
-/// The batch, `at_once` products at a time.
-fn parts_of_batch(whole: Product, at_once: usize) -> impl Iterator<Item = Product> {
-    (0..whole.count).step_by(at_once).map(move |first| {
-        let [a, b, c] = [whole.a, whole.b, whole.c].map(|operand| operand.skip_batch(first));
-        Product { a, b, c, count: at_once.min(whole.count - first), ..whole }
-    })
 }
 
 fn blocks(kernel: Tiled, product: &Product) -> usize {

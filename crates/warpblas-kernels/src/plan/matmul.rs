@@ -3,7 +3,7 @@
 use warpblas_core::{Grouped, Matmul, Result};
 
 use super::Planner;
-use super::matvec::per_grid;
+use super::shapes::{per_grid, ranges};
 use crate::gemm::general::General;
 
 impl Planner<'_> {
@@ -39,11 +39,8 @@ impl Planner<'_> {
             self.push(kernel, kernel.launch(matmul, ends));
             return Ok(());
         }
-        for first in (0..count).step_by(at_once) {
-            self.push(
-                kernel,
-                kernel.launch(&matmul.part(0..c.rows, 0..c.cols, first..count.min(first + at_once)), None),
-            );
+        for batch in ranges(count, at_once) {
+            self.push(kernel, kernel.launch(&matmul.part(0..c.rows, 0..c.cols, batch), None));
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! Which kernel a matrix-vector product gets, and how it is divided to fill the GPU.
 
-use warpblas_core::{Batch, Error, ErrorKind, Operand, Product, Result};
+use warpblas_core::{Batch, Operand, Product, Result};
 
 use super::Planner;
+use super::shapes::{has_aligned_columns, per_grid, ranges};
 use crate::matvec::{
     Band, Direct, Form, Gather, Matvec, Method, Partials, Split, THREADS, Tiling, patch_cols, patch_rows,
 };
@@ -63,14 +64,6 @@ pub(super) fn as_matvec(product: Product) -> Option<Product> {
     (product.c.rows == 1 || product.c.cols == 1).then(|| [product, product.t()].into_iter().find(fits))?
 }
 
-/// How many problems of `blocks` blocks each fit in one grid.
-pub(super) fn per_grid(blocks: usize) -> Result<usize> {
-    match i32::MAX as usize / blocks {
-        0 => Err(Error::new(ErrorKind::TooLarge, "the output has more parts than a GPU has blocks")),
-        problems => Ok(problems),
-    }
-}
-
 impl Planner<'_> {
     /// A product that [`as_matvec`] gave.
     pub(super) fn matvec(&mut self, product: Product) -> Result<()> {
@@ -120,9 +113,10 @@ impl Planner<'_> {
 
         self.with_scratch(bytes * at_once, |planner, address| {
             let partials = Partials { address, slots: slots as u64 };
-            for first in (0..product.count).step_by(at_once) {
-                let [stored, a, b, c] = [stored, product.a, product.b, product.c].map(|all| all.skip_batch(first));
-                let part = Product { a, b, c, count: at_once.min(product.count - first), ..product };
+            for batch in ranges(product.count, at_once) {
+                let [stored, a, b, c] =
+                    [stored, product.a, product.b, product.c].map(|all| all.skip_batch(batch.start));
+                let part = Product { a, b, c, count: batch.len(), ..product };
                 let launch = match division {
                     Division::Direct => Direct::launch(&part),
                     Division::Band(band) => band.launch(&part, stored),
@@ -139,12 +133,10 @@ impl Planner<'_> {
     }
 }
 
-/// Whether every column of `count` matrices is contiguous and starts at a multiple of 16 bytes.
+/// These kernels look at no address of a list, and step down even a column of one.
 fn is_aligned(operand: &Operand, count: usize) -> bool {
-    let whole = |stride: isize, size: usize| size == 1 || stride % patch_rows(operand.dtype) as isize == 0;
-    let batch = matches!(operand.batch, Batch::Strided(stride) if whole(stride, count));
-    let columns = operand.row_stride == 1 && !operand.is_packed() && whole(operand.col_stride, operand.cols);
-    operand.address.is_multiple_of(16) && columns && batch
+    let is_plain = matches!(operand.batch, Batch::Strided(_)) && operand.row_stride == 1 && !operand.is_packed();
+    is_plain && has_aligned_columns(operand, count)
 }
 
 /// A count for a kernel's parameters. One too large for them is too large for a grid too, and is refused there.
@@ -217,7 +209,7 @@ fn tiling(stored: &Operand, aligned: bool, wanted: usize) -> Tiling {
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::{Coefficient, DType, MathMode, Mirror, Op, Structure, Triangle};
+    use warpblas_core::{Coefficient, DType, ErrorKind, MathMode, Mirror, Op, Structure, Triangle};
 
     use super::*;
     use crate::{Gpu, Plan, Resources, plan};

@@ -10,6 +10,7 @@ mod pipelined;
 mod ragged;
 mod reduce;
 mod shallow;
+mod shapes;
 mod small;
 mod thin;
 mod triangular;
@@ -133,7 +134,7 @@ impl Planner<'_> {
             None => self
                 .shallow(&product)
                 .map(Ok)
-                .or_else(|| self.ragged(&product))
+                .or_else(|| self.ragged(&product, false))
                 .or_else(|| self.thin(&product))
                 .or_else(|| self.on_tensor_cores(product))
                 .unwrap_or_else(|| self.gemm(product)),

@@ -5,7 +5,7 @@ use warpblas_ptx::ir::Target;
 
 use super::Planner;
 use super::gemm::Freedom;
-use super::matvec::per_grid;
+use super::shapes::{has_aligned_columns, per_grid, ranges};
 use crate::gemm::partial::PartialSums;
 use crate::gemm::pipelined::{Groups, Major, Pipelined, Times, Unit};
 
@@ -176,9 +176,8 @@ impl Planner<'_> {
                 Ok(())
             });
         }
-        let at_once = per_grid(kernel.blocks(c))?;
-        for first in (0..*count).step_by(at_once) {
-            let part = matmul.part(0..c.rows, 0..c.cols, first..(first + at_once).min(*count));
+        for batch in ranges(*count, per_grid(kernel.blocks(c))?) {
+            let part = matmul.part(0..c.rows, 0..c.cols, batch);
             self.push(kernel, kernel.launch(&part, 1, *alpha));
         }
         Ok(())
@@ -208,18 +207,6 @@ fn copies(kernel: Pipelined, product: &Product) -> [Option<(Operand, usize)>; 2]
         let bytes = (pitch * lines.cols * input.dtype.bytes()).saturating_mul(count).saturating_add(255) & !255;
         Some((upright(Operand { batch: Batch::Strided(stride as isize), ..copy }), bytes))
     })
-}
-
-/// Whether copies of 16 bytes can read the columns. A list counts as aligned: the kernel looks at each of its matrices.
-pub(super) fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
-    let is_aligned = |stride: isize| stride % (16 / matrix.dtype.bytes() as isize) == 0;
-    let is_batch_aligned = match matrix.batch {
-        Batch::Strided(stride) => matrix.address.is_multiple_of(16) && (count == 1 || is_aligned(stride)),
-        Batch::List(_) => true,
-    };
-    is_batch_aligned
-        && (matrix.rows == 1 || matrix.row_stride == 1)
-        && (matrix.cols == 1 || is_aligned(matrix.col_stride))
 }
 
 /// Smaller products that make up this one, whose copies of a and b take `bytes`; unless it is as small as helps.

@@ -17,12 +17,13 @@ const LAUNCH_SAVING: f32 = 1400.0;
 const REPACKING_SAVING: f32 = 6.0;
 
 impl Planner<'_> {
-    /// Plans a product with no banded or packed operand, unless another kernel should have it.
-    pub(super) fn ragged(&mut self, product: &Product) -> Option<Result<()>> {
+    /// Plans a product with no banded or packed operand, unless another kernel should have it. As a `last_resort`
+    /// it has only the portable kernel to beat.
+    pub(super) fn ragged(&mut self, product: &Product, last_resort: bool) -> Option<Result<()>> {
         let (kernel, (major, minor)) = (Ragged { dtype: product.c.dtype }, self.gpu.capability);
         let is_due = kernel.dtype.is_half()
             && product.math != MathMode::Pedantic
-            && if self.resources.forced.is_some() { self.is_forced(kernel) } else { self.is_ragged(product) };
+            && self.takes(kernel, last_resort || self.is_ragged(product));
         if !(is_due && Target::Sm80.runs_on(major, minor) && [product.a, product.b.t()].iter().all(Ragged::can_read)) {
             return None;
         }

@@ -4,7 +4,7 @@ use warpblas_core::{MathMode, Operand, Product};
 use warpblas_ptx::ir::Target;
 
 use super::Planner;
-use super::pipelined::has_aligned_columns;
+use super::shapes::has_aligned_columns;
 use crate::gemm::hopper::{Feed, Major};
 use crate::gemm::shallow::{SIDE, Shallow};
 

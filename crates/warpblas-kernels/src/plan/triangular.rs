@@ -4,7 +4,7 @@ use warpblas_core::{Coefficient, DType, Error, ErrorKind, Op, Product, Result, T
 
 use super::Planner;
 use super::gemm::Freedom;
-use super::matvec::per_grid;
+use super::shapes::{per_grid, ranges};
 use crate::solve::{Chain, Direct, Panel, Solver};
 
 /// The largest triangle that gets a thread for each right-hand side even if there are few, and even
@@ -154,9 +154,9 @@ impl Planner<'_> {
 
 /// The batch, `at_once` systems at a time.
 fn parts_of_batch(whole: Triangular, at_once: usize) -> impl Iterator<Item = Triangular> {
-    (0..whole.count).step_by(at_once).map(move |first| {
-        let (a, b) = (whole.a.skip_batch(first), whole.b.skip_batch(first));
-        Triangular { a, b, count: at_once.min(whole.count - first), ..whole }
+    ranges(whole.count, at_once).map(move |batch| {
+        let (a, b) = (whole.a.skip_batch(batch.start), whole.b.skip_batch(batch.start));
+        Triangular { a, b, count: batch.len(), ..whole }
     })
 }
 

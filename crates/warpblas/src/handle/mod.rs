@@ -37,9 +37,10 @@ type Substitute = dyn Fn(&'static str, &warpblas_core::Op, &[Access<'_>]) -> Res
 /// A routine first checks its arguments, and a call that is refused changes nothing: operands must fit
 /// together ([`ShapeMismatch`](ErrorKind::ShapeMismatch)) and be on the handle's device
 /// ([`DeviceMismatch`](ErrorKind::DeviceMismatch)). It may then run [out of memory](ErrorKind::OutOfMemory)
-/// for its workspace, which also changes nothing, except in the Cholesky routines. A [failure of the device](ErrorKind::Device) may show
-/// only in a later call that waits. In a [capture](Self::capture), borrowed memory is a [`Capture`](ErrorKind::Capture) error;
-/// on the CPU, a buffer that a replay is using is [`Busy`](ErrorKind::Busy).
+/// for its workspace, which also changes nothing, except in the Cholesky routines. A
+/// [failure of the device](ErrorKind::Device) may show only in a later call that waits. In a [capture](Self::capture),
+/// borrowed memory is a [`Capture`](ErrorKind::Capture) error; on the CPU, a buffer that a replay is using is
+/// [`Busy`](ErrorKind::Busy).
 #[derive(Clone)]
 #[must_use = "a handle with other settings is a new one; the old one keeps its own"]
 pub struct Handle {

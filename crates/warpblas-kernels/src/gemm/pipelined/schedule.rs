@@ -1,8 +1,8 @@
 //! Which tile a block computes.
 //!
 //! Tiles are numbered down and then across a band of c, so those that run at the same time form a near square and
-//! share their inputs in the L2 cache. A triangular c gets blocks for its own squares only, each of one tile or two. With a triangular input
-//! the longest sums come first, and the short ones fill the gaps at the end.
+//! share their inputs in the L2 cache. A triangular c gets blocks for its own squares only, each of one tile or two.
+//! With a triangular input the longest sums come first, and the short ones fill the gaps at the end.
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Mirror, Operand, Product, Triangle};

@@ -9,6 +9,7 @@ use warpblas_core::{
 
 use self::cost::Choice;
 use super::Planner;
+use super::shapes::ranges;
 use crate::gemm::hopper::{Epilogue, Feed, Groups, Hopper, Job, Major, Method, Surveyor};
 use crate::gemm::partial::PartialSums;
 
@@ -80,7 +81,7 @@ impl Planner<'_> {
         if matmul.invariant && !Hopper::can_cover(&matmul.product, false) {
             self.assign(&matmul.part(0..1, 0..1, 0..1), None)?;
             let longest = (0..3).max_by_key(|&axis| sizes[axis])?;
-            return Some(panels::ranges(sizes[longest], sizes[longest].div_ceil(2)).try_for_each(|half| {
+            return Some(ranges(sizes[longest], sizes[longest].div_ceil(2)).try_for_each(|half| {
                 let [rows, cols, batch] =
                     [0, 1, 2].map(|axis| if axis == longest { half.clone() } else { 0..sizes[axis] });
                 self.matmul(matmul.part(rows, cols, batch))
@@ -104,8 +105,8 @@ impl Planner<'_> {
         let (cols, count) =
             ((columns / Hopper::PANEL).max(1) * Hopper::PANEL, (columns / b.cols).clamp(1, whole.count));
         Some(self.with_scratch(b.rows * cols.min(b.cols) * count * b.dtype.bytes(), |planner, scratch| {
-            for batch in panels::ranges(whole.count, count) {
-                for cols in panels::ranges(b.cols, cols) {
+            for batch in ranges(whole.count, count) {
+                for cols in ranges(b.cols, cols) {
                     let (a, b) = (whole.a.skip_batch(batch.start), b.skip_batch(batch.start).block(0..b.rows, cols));
                     let (copy, product) = Triangular { a, b, count: batch.len(), ..whole }.product_through(scratch);
                     planner.op(Op::Map(copy))?;

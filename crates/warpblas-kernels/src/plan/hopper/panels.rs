@@ -8,6 +8,7 @@ use super::{Assignment, Planner};
 use crate::gemm::hopper::{Feed, Groups, Job, Planes, Repack, Surveyor, Turn};
 use crate::gemm::marks::Marks;
 use crate::plan::gemm::portable_kernels;
+use crate::plan::shapes::ranges;
 
 /// The most of k that is split at a time. It is fixed because, unlike the other sides of a panel, it changes the bits.
 const SPLIT_DEPTH: usize = 8192;
@@ -173,10 +174,6 @@ impl Planner<'_> {
             self.push(kernel, kernel.launch(&planes, alpha));
         }
     }
-}
-
-pub(super) fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len).step_by(step).map(move |start| start..len.min(start + step))
 }
 
 fn stores_any(c: &Operand, rows: &Range<usize>, cols: &Range<usize>) -> bool {

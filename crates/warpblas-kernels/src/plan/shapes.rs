@@ -1,0 +1,30 @@
+//! What every family asks of a shape: how it is aligned, and how it is cut into launches.
+
+use std::ops::Range;
+
+use warpblas_core::{Batch, Error, ErrorKind, Operand, Result};
+
+/// Whether accesses of 16 bytes can run down the columns. A list counts as aligned: a kernel must look at each of its matrices.
+pub(super) fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
+    let is_aligned = |stride: isize| stride % (16 / matrix.dtype.bytes() as isize) == 0;
+    let is_batch_aligned = match matrix.batch {
+        Batch::Strided(stride) => matrix.address.is_multiple_of(16) && (count == 1 || is_aligned(stride)),
+        Batch::List(_) => true,
+    };
+    is_batch_aligned
+        && (matrix.rows == 1 || matrix.row_stride == 1)
+        && (matrix.cols == 1 || is_aligned(matrix.col_stride))
+}
+
+/// How many problems of `blocks` blocks each fit in one grid.
+pub(super) fn per_grid(blocks: usize) -> Result<usize> {
+    match i32::MAX as usize / blocks {
+        0 => Err(Error::new(ErrorKind::TooLarge, "the output has more parts than a GPU has blocks")),
+        problems => Ok(problems),
+    }
+}
+
+/// `0..len`, `step` at a time.
+pub(super) fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(step).map(move |start| start..len.min(start + step))
+}
