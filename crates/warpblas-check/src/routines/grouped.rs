@@ -75,8 +75,8 @@ impl Routine {
     }
 
     fn large(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
-        let (ends, count) = dice.turn(&[(Ends::OnHost, 8), (Ends::Tidy, 40)]);
-        let habits = [true, false, true].map(Habit::aligned);
+        let (ends, count, by_rows) = dice.turn(&[(Ends::OnHost, 8, true), (Ends::Tidy, 40, false)]);
+        let habits = [by_rows, false, by_rows].map(Habit::aligned);
         self.run(context, &mut for_large(context, dice)?, ends, [5000, 1024, 8192 / count / 8 * 8, count], Some(habits))
     }
 
