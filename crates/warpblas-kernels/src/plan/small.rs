@@ -207,7 +207,7 @@ fn tiled(share: Share, product: &Product, in_place: bool) -> Option<(Tile, Produ
     let product = if is_plain(product) && product.c.rows > product.c.cols { product.t() } else { *product };
     let Product { a, c, .. } = product;
     let has_all_rows = c.is_general() && c.rows <= if in_place { Tile::TALLEST } else { share.side() };
-    let tile = if has_all_rows { Tile::with_rows(share, c.rows) } else { Tile::square(share) };
+    let tile = if has_all_rows { Tile::with_rows_of(share, &c) } else { Tile::square(share) };
     (a.cols > 1 && c.cols > 1 && (has_all_rows || !in_place)).then_some((tile, product))
 }
 

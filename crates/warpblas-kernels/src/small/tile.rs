@@ -4,7 +4,7 @@
 //! it writes, so `c` may be `b` if a tile has all the rows.
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{DType, Product};
+use warpblas_core::{DType, Operand, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 
@@ -86,10 +86,19 @@ impl Tile {
         Self { share, sides: [share.side(); 2] }
     }
 
-    /// The lowest tile that has `rows` rows.
-    pub fn with_rows(share: Share, rows: usize) -> Self {
-        let rows = rows.next_power_of_two().max(if share == Share::Sixteen { Self::TALLEST } else { 4 });
-        Self { share, sides: [rows, THREADS as usize * share.outputs() / rows] }
+    /// The lowest tile that has all the rows of `c`, unless it would be much wider than `c`. A wider tile takes less of k
+    /// in a step, and each step is a trip to memory.
+    pub fn with_rows_of(share: Share, c: &Operand) -> Self {
+        let (outputs, lowest) =
+            (THREADS as usize * share.outputs(), if share == Share::Sixteen { Self::TALLEST } else { 4 });
+        let widest = c.cols.next_power_of_two().max(share.side());
+        let rows = c.rows.next_power_of_two().max(lowest).max(outputs / widest);
+        Self { share, sides: [rows, outputs / rows] }
+    }
+
+    /// The most of k in a step.
+    fn deepest_step(self) -> usize {
+        (THREADS * self.share.loads()) as usize / self.sides[0].max(self.sides[1])
     }
 
     /// Blocks down and across `c`.
@@ -98,8 +107,7 @@ impl Tile {
     }
 
     pub fn launch(self, product: &Product) -> Launch {
-        let grid = Grid::new(self.grid(product));
-        let deepest = (THREADS * self.share.loads()) as usize / self.sides[0].max(self.sides[1]);
+        let (grid, deepest) = (Grid::new(self.grid(product)), self.deepest_step());
         let args = Args {
             grid,
             tile_bits: self.sides.map(usize::ilog2),
@@ -246,4 +254,18 @@ fn multiply<F: Precision>(
             }
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tile_is_wide_and_shallow_only_if_c_has_the_columns() {
+        let tile = |rows, cols| Tile::with_rows_of(Share::Four, &Operand::contiguous(0, DType::F32, rows, cols));
+        for (cols, sides, step) in [(2, [32, 32], 32), (24, [32, 32], 32), (100, [8, 128], 8), (5000, [4, 256], 4)] {
+            assert_eq!((tile(2, cols).sides, tile(2, cols).deepest_step()), (sides, step), "{cols} columns");
+        }
+        assert_eq!(tile(50, 3).sides, [64, 16]);
+    }
 }
