@@ -101,7 +101,7 @@ impl Shallow {
             when(!alpha.is_zero(), || {
                 sum::<H>([0, 1].map(|side| matrix(args.part(|args| &args.inputs[side]))), corner, &sums);
             });
-            store::<H>(&matrix(args.part(|args| &args.c)), corner, &sums, alpha, beta);
+            store(&matrix(args.part(|args| &args.c)), corner, &sums, alpha, beta);
         });
     }
 }
@@ -146,7 +146,7 @@ fn sum<H: Half>(inputs: [Matrix; 2], corner: [Val<u32>; 2], sums: &Sums) {
 }
 
 /// `c = alpha sums + beta c`, for the tile at `corner`.
-fn store<H: Half>(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, beta: Number<f32>) {
+fn store(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, beta: Number<f32>) {
     let (row, col) = (corner[0] + lane_index() % 4 * RUN, corner[1] + lane_index() / 4);
     let ([rows, cols], dtype) = ([c.rows, c.cols].map(Val::cast::<u32>), c.dtype);
     let starts = spaced(c.at(row.cast(), col.cast()), c.col_stride * 8, 4);
@@ -154,8 +154,8 @@ fn store<H: Half>(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<
     let terms = sums.map(|sums| sums.map(|sum| alpha.scale(Number::from_parts(&[sum.get()]))));
 
     let write = |column: usize, values: &[Number<f32>]| {
-        let words = values.chunks(2).map(|pair| Val::round_pair::<H>(pair[0].re, pair[1].re)).collect();
-        when(exists[column], || Pack { dtype, len: values.len(), words }.store(starts[column], WIDE_BYTES));
+        let run = Pack::rounded_in_pairs(dtype, values);
+        when(exists[column], || run.store(starts[column], WIDE_BYTES));
     };
     let accumulate = || {
         let old = [0, 1, 2, 3].map(|column| {

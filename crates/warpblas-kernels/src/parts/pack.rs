@@ -101,6 +101,17 @@ impl Pack {
         Self { dtype, len: numbers.len(), words }
     }
 
+    /// As [`Self::rounded`], with the instruction that rounds two 16-bit elements at once. That needs sm_80.
+    pub fn rounded_in_pairs<F: Precision>(dtype: DType, numbers: &[Number<F>]) -> Self {
+        let round_pair = match dtype {
+            DType::F16 => Val::round_pair::<f16>,
+            DType::BF16 => Val::round_pair::<bf16>,
+            _ => return Self::rounded(dtype, numbers),
+        };
+        let word = |pair: &[Number<F>]| round_pair(pair[0].re.bitcast(), pair[pair.len() - 1].re.bitcast());
+        Self { dtype, len: numbers.len(), words: numbers.chunks(2).map(word).collect() }
+    }
+
     /// The conjugates where `condition` holds. Only sign bits change, even in a NaN.
     pub fn conj_if(mut self, condition: Val<bool>) -> Self {
         if self.dtype.is_complex() {

@@ -7,7 +7,7 @@ use warpblas_core::{Matmul, Op, Operand, Product, Result};
 use super::Planner;
 use super::matvec::as_matvec;
 use super::pipelined::Cut;
-use super::shapes::{per_grid, ranges};
+use super::shapes::{part_of_batch, per_grid, ranges};
 use crate::gemm::pipelined::Pipelined;
 use crate::gemm::tiled::Tiled;
 
@@ -121,8 +121,7 @@ impl Planner<'_> {
     pub(super) fn tiled(&mut self, kernel: Tiled, product: Product, depth: Range<usize>, marks: u64) -> Result<()> {
         let each = blocks(kernel, &Product { count: 1, ..product });
         for batch in ranges(product.count, per_grid(each)?) {
-            let [a, b, c] = [product.a, product.b, product.c].map(|operand| operand.skip_batch(batch.start));
-            let part = Product { a, b, c, count: batch.len(), ..product };
+            let part = part_of_batch(product, batch);
             self.push(kernel, kernel.launch(&part, (each * part.count) as u32, depth.clone(), marks));
         }
         Ok(())

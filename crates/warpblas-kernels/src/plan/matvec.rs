@@ -3,7 +3,7 @@
 use warpblas_core::{Batch, Operand, Product, Result};
 
 use super::Planner;
-use super::shapes::{has_aligned_columns, per_grid, ranges};
+use super::shapes::{has_aligned_columns, part_of_batch, per_grid, ranges};
 use crate::matvec::{
     Band, Direct, Form, Gather, Matvec, Method, Partials, Split, THREADS, Tiling, patch_cols, patch_rows,
 };
@@ -114,9 +114,7 @@ impl Planner<'_> {
         self.with_scratch(bytes * at_once, |planner, address| {
             let partials = Partials { address, slots: slots as u64 };
             for batch in ranges(product.count, at_once) {
-                let [stored, a, b, c] =
-                    [stored, product.a, product.b, product.c].map(|all| all.skip_batch(batch.start));
-                let part = Product { a, b, c, count: batch.len(), ..product };
+                let (stored, part) = (stored.skip_batch(batch.start), part_of_batch(product, batch));
                 let launch = match division {
                     Division::Direct => Direct::launch(&part),
                     Division::Band(band) => band.launch(&part, stored),

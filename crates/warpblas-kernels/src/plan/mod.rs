@@ -1,5 +1,7 @@
 //! From an operation to launches.
 
+#[cfg(test)]
+mod fixtures;
 mod gemm;
 mod hopper;
 mod map;

@@ -56,20 +56,15 @@ impl Planner<'_> {
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::{Coefficient, DType, Op};
+    use warpblas_core::{DType, Op};
 
-    use super::*;
-    use crate::{Gpu, Resources, plan};
+    use crate::plan::fixtures::{H100, product};
+    use crate::{Resources, plan};
 
     #[test]
     fn it_takes_narrow_outputs_and_leaves_wide_small_and_deep_ones() {
-        let takes = |[m, n, k, count]: [usize; 4]| {
-            let [a, b, c] =
-                [[m, k], [k, n], [m, n]].map(|[rows, cols]| Operand::contiguous(0, DType::BF16, rows, cols));
-            let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
-            let op = Op::Product(Product { alpha, a, b, beta, c, symmetrized: false, count, math });
-            let steps =
-                plan(&op, Gpu { capability: (9, 0), multiprocessors: 132 }, Resources::default()).unwrap().steps;
+        let takes = |sizes| {
+            let steps = plan(&Op::Product(product(DType::BF16, sizes)), H100, Resources::default()).unwrap().steps;
             steps.iter().any(|step| step.variant.name().contains("shallow"))
         };
         for sizes in [[50000, 32, 8, 1], [24, 1 << 20, 31, 1], [1 << 18, 128, 8, 1], [32, 32, 32, 10000]] {

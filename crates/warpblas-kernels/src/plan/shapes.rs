@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpblas_core::{Batch, Error, ErrorKind, Operand, Result};
+use warpblas_core::{Batch, Error, ErrorKind, Operand, Product, Result};
 
 /// Whether accesses of 16 bytes can run down the columns. A list counts as aligned: a kernel must look at each of its matrices.
 pub(super) fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
@@ -27,4 +27,10 @@ pub(super) fn per_grid(blocks: usize) -> Result<usize> {
 /// `0..len`, `step` at a time.
 pub(super) fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
     (0..len).step_by(step).map(move |start| start..len.min(start + step))
+}
+
+/// Some of the products of a batch.
+pub(super) fn part_of_batch(whole: Product, batch: Range<usize>) -> Product {
+    let [a, b, c] = [whole.a, whole.b, whole.c].map(|operand| operand.skip_batch(batch.start));
+    Product { a, b, c, count: batch.len(), ..whole }
 }

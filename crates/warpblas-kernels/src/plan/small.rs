@@ -231,10 +231,11 @@ mod tests {
     use warpblas_core::{MathMode, Structure};
 
     use super::*;
-    use crate::{Gpu, Plan, Resources, plan};
+    use crate::plan::fixtures::{H100, product};
+    use crate::{Plan, Resources, plan};
 
     fn planned(op: Op) -> Plan {
-        plan(&op, Gpu { capability: (9, 0), multiprocessors: 132 }, Resources::default()).unwrap()
+        plan(&op, H100, Resources::default()).unwrap()
     }
 
     fn in_place(b: Operand) -> Op {
@@ -267,9 +268,7 @@ mod tests {
             ([16, 16, 1 << 22, 1], false),
             ([4, 4, 4, 1 << 21], false),
         ] {
-            let [a, b, c] = [[m, k], [k, n], [m, n]].map(|[rows, cols]| Operand::contiguous(0, DType::F32, rows, cols));
-            let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
-            let plan = planned(Op::Product(Product { alpha, a, b, beta, c, symmetrized: false, count, math }));
+            let plan = planned(Op::Product(product(DType::F32, [m, n, k, count])));
             assert_eq!(plan.steps[0].variant.name().starts_with("small"), is_small, "{m} x {n} x {k}, {count} times");
         }
     }

@@ -185,19 +185,12 @@ fn largest_tile(kernel: Thin, product: &Product) -> [u32; 2] {
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::{Op, Operand};
+    use warpblas_core::Op;
 
     use super::*;
+    use crate::plan::fixtures::{H100, product};
     use crate::variant::Family;
-    use crate::{Gpu, Plan, Resources, plan};
-
-    const H100: Gpu = Gpu { capability: (9, 0), multiprocessors: 132 };
-
-    fn product(dtype: DType, [m, n, k, count]: [usize; 4]) -> Product {
-        let [a, b, c] = [[m, k], [k, n], [m, n]].map(|[rows, cols]| Operand::contiguous(0, dtype, rows, cols));
-        let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
-        Product { alpha, a, b, beta, c, symmetrized: false, count, math }
-    }
+    use crate::{Plan, Resources, plan};
 
     #[test]
     fn thin_shapes_fill_the_gpu_whatever_the_scratch() {

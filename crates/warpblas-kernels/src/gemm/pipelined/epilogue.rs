@@ -222,7 +222,8 @@ impl<F: Precision> Epilogue<F> {
                 let new = alpha.scale(sum);
                 Number::select(reads, new + beta.scale(old.real_if(real)), new).real_if(real)
             };
-            let new = rounded(dtype, &Vec::from_iter(target.sums.iter().zip(old.get().numbers()).map(update)));
+            let new =
+                Pack::rounded_in_pairs(dtype, &Vec::from_iter(target.sums.iter().zip(old.get().numbers()).map(update)));
             when(target.is_stored, || new.store(target.at, alignment));
         }
     }
@@ -239,7 +240,7 @@ impl<F: Precision> Epilogue<F> {
             values.into_iter().map(|value| Pack { dtype, len: 1, words: vec![value.bitcast()] }).collect()
         } else {
             let values = fusion.finish(self.coefficients, &Vec::from_iter(sums));
-            values.into_iter().map(|value| rounded(dtype, &[value])).collect()
+            values.into_iter().map(|value| Pack::rounded_in_pairs(dtype, &[value])).collect()
         };
         for (target, value) in targets.iter().zip(values) {
             when(target.is_stored, || value.store(target.at, dtype.bytes()));
@@ -250,15 +251,4 @@ impl<F: Precision> Epilogue<F> {
         let parts = self.sum_bytes() as usize / size_of::<F>();
         at.load_vector(len as usize * parts).chunks(parts).map(Number::from_parts).collect()
     }
-}
-
-/// As [`Pack::rounded`], with the instruction that rounds two 16-bit elements at once.
-fn rounded<F: Precision>(dtype: DType, numbers: &[Number<F>]) -> Pack {
-    let round_pair = match dtype {
-        DType::F16 => Val::round_pair::<half::f16>,
-        DType::BF16 => Val::round_pair::<half::bf16>,
-        _ => return Pack::rounded(dtype, numbers),
-    };
-    let word = |pair: &[Number<F>]| round_pair(pair[0].re.bitcast(), pair[pair.len() - 1].re.bitcast());
-    Pack { dtype, len: numbers.len(), words: numbers.chunks(2).map(word).collect() }
 }
