@@ -87,11 +87,10 @@ struct Gemm {
 }
 
 pub fn cases() -> Vec<Case> {
-    let effect = Case::new("gemm/f32/fast/effect", |context| Gemm::of::<f32>().fast_has_an_effect(context));
-    typed::<f32>().into_iter().chain(typed::<Complex32>()).chain([effect.needs(Need::Gpu)]).collect()
+    typed::<f32>().into_iter().chain(typed::<Complex32>()).collect()
 }
 
-fn typed<T: Field>() -> [Case; 4] {
+fn typed<T: Field>() -> [Case; 5] {
     let (gemm, name) = (Gemm::of::<T>(), |what: &str| format!("gemm/{}/{what}", T::NAME));
     let ranges = move |context: &Context, dice: &mut Dice| {
         let data = dice.turn(&KINDS);
@@ -115,6 +114,7 @@ fn typed<T: Field>() -> [Case; 4] {
         sweep(name("ranges"), 1, ranges),
         sweep(name("ranges/replayed"), 1, move |context, dice| gemm.replay(context, dice)).needs(Need::Gpu),
         sweep(name("fast"), 1, fast).needs(Need::Gpu),
+        Case::new(name("fast/effect"), move |context| gemm.fast_has_an_effect(context)).needs(Need::Gpu),
         Case::new(name("positive/large"), long_positive_sums::<T>).needs(Need::RealGpu).needs(Need::Hopper),
     ]
 }
@@ -159,6 +159,9 @@ impl Gemm {
     ) -> Result<(), Failure> {
         let mut trial = self.trial(context, sizes(context, matches!(data, Identity(_))), swapped, orders, dice);
         (trial.title, trial.math) = (format!("gemm on {data:?}, swapped: {swapped}"), math);
+        if math == MathMode::Fast {
+            trial.every_plan_with = trial.every_plan_with.and(Some("tf32"));
+        }
         data.fill(&mut trial.operands, swapped, dice);
         let sums = LazyCell::new(|| products(&trial.operands));
         trial.run(context, dice, &self.call, &|after| data.judge(after, &sums, math))

@@ -33,7 +33,7 @@ impl Planner<'_> {
         let (major, minor) = self.gpu.capability;
         match product.a.dtype {
             _ if !Target::Sm80.runs_on(major, minor) => &[],
-            DType::F32 if product.math == MathMode::Fast => &[Unit::Sm80, Unit::Fma],
+            DType::F32 | DType::C32 if product.math == MathMode::Fast => &[Unit::Sm80, Unit::Fma],
             DType::C32 if self.allows_tensor_cores(product.math) => &[Unit::Dmma, Unit::Fma],
             DType::F32 | DType::C32 => &[Unit::Fma],
             DType::I8 => &[Unit::Sm80],
@@ -68,8 +68,10 @@ impl Planner<'_> {
         let kernels = kernels.filter(|&(kernel, _)| freedom != Freedom::Invariant || keeps_order(kernel));
         let kernels = kernels.filter(|(kernel, _)| kernel.takes_two_terms() || !product.symmetrized);
         let is_forced = kernels.clone().any(|(kernel, _)| self.is_forced(kernel));
+        // Hopper has Ampere's `f64` kernels only so that they can be tested on it.
+        let is_outdone = |kernel: Pipelined| kernel.unit == Unit::Sm80 && units.contains(&Unit::Dmma);
         let (cut, _) = kernels
-            .filter(|&(kernel, _)| !is_forced || self.is_forced(kernel))
+            .filter(|&(kernel, _)| if is_forced { self.is_forced(kernel) } else { !is_outdone(kernel) })
             .map(|(kernel, times)| self.best_parts(kernel, times, product, freedom))
             .min_by(|(_, one), (_, other)| one.total_cmp(other))?;
 

@@ -70,22 +70,25 @@ fn sum<M: Multiplier>(kernel: Pipelined, ring: Ring, feed: &Feed, warp: &Warp<M>
 /// Without them, all warps copy among their sums, all but one stage ahead, and meet after each step.
 fn copy_and_sum<M: Multiplier>(kernel: Pipelined, ring: Ring, feed: &Feed, warp: &Warp<M>) {
     let (stages, lead) = (kernel.tile.stages, ((kernel.tile.stages - 1) * kernel.tile.depth) as i32);
-    let await_copies = || {
+    let await_step = |k: Val<i32>, stage: Val<u32>| {
         wait_copies(stages - 2);
         sync_block();
+        if kernel.dtype.is_complex() && !M::CONJUGATES {
+            feed.conjugate::<M::Part>(k, stage);
+        }
     };
     feed.for_each_step::<M::Part>(feed.start + lead, false, |_, copy| {
         (0..2).for_each(copy);
         commit_copies();
     });
-    await_copies();
+    await_step(feed.start, val(0));
     let summation = warp.start(ring, feed.loaders);
     // Narrow types are multiplied so fast that every other instruction counts.
     feed.for_each_step::<M::Part>(feed.end + lead, kernel.wide_majors().is_some(), |copied, copy| {
         let copy_some = |turn| (0..2).filter(|&side| turn == side as u32 * summation.turns() / 2).for_each(copy);
         summation.step(copied - lead, ring.next_stage(), copy_some);
         commit_copies();
-        await_copies();
+        await_step(copied - lead + kernel.tile.depth as i32, ring.stage_after(ring.next_stage()));
     });
     summation.finish(feed.end);
     wait_copies(0);

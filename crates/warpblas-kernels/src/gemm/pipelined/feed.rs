@@ -89,6 +89,18 @@ impl Feed {
         while_loop(|| self.next.get().lt(limit), each_run);
     }
 
+    /// Conjugates those inputs of the step at `k` that need it, where they lie in `stage`. The whole block takes part,
+    /// once the step has arrived.
+    pub fn conjugate<F: Precision>(&self, k: Val<i32>, stage: Val<u32>) {
+        let wanted = self.loaders.map(|loader| loader.conjugates(k));
+        when((wanted[0] | wanted[1]) & k.lt(self.end), || {
+            for (side, loader) in self.loaders.iter().enumerate() {
+                when(wanted[side], || loader.conjugate::<F>(k, self.ring.panel(stage, val(side as u32))));
+            }
+            sync_block();
+        });
+    }
+
     /// All that a feeder does.
     pub fn fill_ring<F: Precision>(&self) {
         self.for_each_step::<F>(self.end, false, |_, copy| {

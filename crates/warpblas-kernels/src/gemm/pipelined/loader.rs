@@ -168,6 +168,17 @@ impl Loader {
         self.matrix.conjugate ^ (self.matrix.hermitian & self.is_regular & self.is_reflected(k))
     }
 
+    /// Conjugates this thread's share of the step at `k` in `panel`.
+    pub fn conjugate<F: Precision>(&self, k: Val<i32>, panel: Shared) {
+        let (layout, thread) = (self.layout, anew(thread_index().cast(), k).cast());
+        let own = panel.offset(layout.own_offset(layout.first_copy(thread, val(true)), val(true)));
+        let (cursor, [down, along], gaps) =
+            (Cursor { layout, own, runs_down: val(!0) }, layout.copies(), layout.gaps());
+        let place = |copy: u32| cursor.at([copy % down * gaps[0], copy / down * gaps[1]]).offset(size_of::<F>() as u32);
+        let parts = Vec::from_iter((0..down * along).map(place).map(|at| (at, at.load::<F>())));
+        parts.into_iter().for_each(|(at, im)| at.store(-im));
+    }
+
     /// The run that starts at `k`. A step that plain copies cannot bring is a run of its own, and is put into
     /// `stage` at once. From `end` on, nothing is read.
     pub fn run<F: Precision>(&self, k: Val<i32>, end: Val<i32>, stage: Shared) -> Run {

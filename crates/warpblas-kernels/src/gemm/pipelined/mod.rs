@@ -32,7 +32,7 @@ use self::layout::{Arrangement, Layout};
 use self::loader::InputArg;
 use self::schedule::ScheduleArg;
 pub(crate) use self::tiles::{Tile, Times};
-use self::units::{ComplexDouble, Double, Fma, Narrow, Widened};
+use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
 use crate::parts::{CoefficientArg, Radix};
 use crate::variant::Family;
 
@@ -98,7 +98,11 @@ impl Family for Pipelined {
 
     fn name(self) -> String {
         let (unit, [rows, cols]) = (["fma", "sm80", "dmma", "dmma"][self.unit as usize], self.tile.size);
-        let dtype = if (self.unit, self.dtype) == (Unit::Sm80, DType::F32) { "tf32" } else { self.dtype.name() };
+        let dtype = match (self.unit, self.dtype) {
+            (Unit::Sm80, DType::F32) => "tf32",
+            (Unit::Sm80, DType::C32) => "complex_tf32",
+            (_, dtype) => dtype.name(),
+        };
         let suffix = match self.wide_majors() {
             Some([a, b]) => format!("_{}{}", ['m', 'k'][a as usize], ['n', 'k'][b as usize]),
             None => if self.uses_tma { "_tma" } else { "" }.into(),
@@ -117,6 +121,7 @@ impl Family for Pipelined {
             DType::F64 => body(self, &Double { has_large_mma }, args),
             DType::C64 => body(self, &ComplexDouble { has_large_mma }, args),
             DType::C32 if has_large_mma => body(self, &Widened, args),
+            DType::C32 if self.unit == Unit::Sm80 => body(self, &Rounded, args),
             dtype if self.unit == Unit::Fma => body(self, &Fma { is_complex: dtype.is_complex() }, args),
             dtype => body(self, &Narrow { dtype }, args),
         })

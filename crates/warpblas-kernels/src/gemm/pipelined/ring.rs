@@ -47,7 +47,11 @@ impl Ring {
     }
 
     pub fn next_stage(self) -> Val<u32> {
-        self.stage().eq(self.kernel.tile.stages - 1).select(val(0), self.stage() + 1)
+        self.stage_after(self.stage())
+    }
+
+    pub fn stage_after(self, stage: Val<u32>) -> Val<u32> {
+        stage.eq(self.kernel.tile.stages - 1).select(val(0), stage + 1)
     }
 
     pub fn advance(self) {

@@ -86,7 +86,7 @@ impl Planner<'_> {
         if may_cut && self.is_forced(PartialSums::new(c.dtype, true)) {
             return choice(best.kernel.tile, best.parts.max(3) as u32);
         }
-        choices().find(|choice| self.is_forced(choice.kernel)).unwrap_or(best)
+        choices().filter(|choice| self.is_forced(choice.kernel)).min_by_key(cost).unwrap_or(best)
     }
 }
 

@@ -203,6 +203,8 @@ fn method_for(matmul: &Matmul, grouped: bool) -> Option<Method> {
         DType::F32 if *math == MathMode::Fast && a.is_general() && b.is_general() => {
             Some(Method::Whole([DType::F32; 2]))
         }
+        // Complex TF32 on the pipelined kernel is as fast as pieces, and needs no copies.
+        DType::C32 if *math == MathMode::Fast => None,
         // What pieces cannot carry is left to a kernel that knows only plain products, and takes its neighbours along.
         DType::F32 | DType::C32 => {
             (a.cols >= SHALLOWEST_SPLIT && matmul.is_plain() && !grouped).then_some(Method::Split(a.dtype))

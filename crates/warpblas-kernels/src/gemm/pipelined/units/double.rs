@@ -6,7 +6,7 @@
 use warpblas_ptx::build::*;
 
 use super::{Cursor, Multiplier, Strip, eighths, negate_if, serpentine};
-use crate::parts::Number;
+use crate::parts::{Number, Precision};
 
 /// A product of 16 x 8 x 8 in four instructions; or if the GPU `has_large_mma`, that or one twice as deep in one.
 fn mma(has_large_mma: bool, a: &[Val<f64>], b: &[Val<f64>], c: [Val<f64>; 4]) -> Vec<Val<f64>> {
@@ -54,13 +54,22 @@ impl Multiplier for Double {
     }
 
     fn multiply(&self, [a, b]: [&[Val<f64>]; 2], _: [Val<bool>; 2], sums: &mut [Number<f64>]) {
-        let rows = a.len() / 2;
-        for (col, row) in serpentine(b.len() / 2, a.len() / 4) {
-            let places = [0, 1, 2, 3].map(|i| (2 * col + i % 2) * rows + 2 * row + i / 2);
-            let (a, old) = ([0, 2, 1, 3].map(|i| a[4 * row + i]), places.map(|place| sums[place].re));
-            let new = mma(self.has_large_mma, &a, &b[2 * col..][..2], old);
-            places.into_iter().zip(new).for_each(|(place, re)| sums[place].re = re);
-        }
+        add_products([a, b], sums, |a, b, old| mma(self.has_large_mma, &a, &b, old));
+    }
+}
+
+/// Adds a real slice, whose words are in the order that [`Double`] reads them, by an `mma` of 16 x 8 x 8.
+pub(super) fn add_products<W: Bits, S: Precision>(
+    [a, b]: [&[Val<W>]; 2],
+    sums: &mut [Number<S>],
+    mma: impl Fn([Val<W>; 4], [Val<W>; 2], [Val<S>; 4]) -> Vec<Val<S>>,
+) {
+    let rows = a.len() / 2;
+    for (col, row) in serpentine(b.len() / 2, a.len() / 4) {
+        let places = [0, 1, 2, 3].map(|i| (2 * col + i % 2) * rows + 2 * row + i / 2);
+        let (a, b) = ([0, 2, 1, 3].map(|i| a[4 * row + i]), [0, 1].map(|i| b[2 * col + i]));
+        let new = mma(a, b, places.map(|place| sums[place].re));
+        places.into_iter().zip(new).for_each(|(place, re)| sums[place].re = re);
     }
 }
 
@@ -121,52 +130,6 @@ impl Multiplier for ComplexDouble {
             let old = [0, 1, 2, 3].map(|i| sums[places[i / 2]].parts()[i % 2]);
             let new = mma(self.has_large_mma, &a, &b[each * col..][..each], old);
             places.into_iter().zip(new.chunks(2)).for_each(|(place, parts)| sums[place] = Number::from_parts(parts));
-        }
-    }
-}
-
-/// Complex `f32`, widened as it is read. Hopper multiplies that faster than its `f32` units can, and needs no guard.
-pub(in super::super) struct Widened;
-
-const REAL: Double = Double { has_large_mma: true };
-
-impl Multiplier for Widened {
-    type Word = f32;
-    type Sum = f64;
-    type Part = f32;
-
-    fn depth(&self) -> u32 {
-        8
-    }
-
-    fn first_read(&self, strip: Strip) -> [Val<u32>; 2] {
-        REAL.first_read(strip)
-    }
-
-    fn read(&self, strip: Strip, cursor: Cursor, [top, k]: [u32; 2]) -> Vec<Val<f32>> {
-        let rows = (top..top + strip.rows).step_by(8);
-        rows.flat_map(|row| [k, k + 2].map(|k| cursor.at([row, k]).load_vector(2))).flatten().collect()
-    }
-
-    fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {
-        REAL.own_rows(strip)
-    }
-
-    fn multiply(&self, words: [&[Val<f32>]; 2], conjugates: [Val<bool>; 2], sums: &mut [Number<f64>]) {
-        let [[a_re, a_im], [b_re, b_im]] = [0, 1].map(|side| {
-            let part = |part: usize| words[side].iter().skip(part).step_by(2);
-            let im = part(1).map(|&im| negate_if(im, conjugates[side]).cast());
-            [part(0).map(|re| re.cast()).collect::<Vec<Val<f64>>>(), im.collect()]
-        });
-        let minus_b_im: Vec<_> = b_im.iter().map(|&im| -im).collect();
-        let [mut re, mut im] =
-            [0, 1].map(|part| Vec::from_iter(sums.iter().map(|sum| Number::from_parts(&[sum.parts()[part]]))));
-        REAL.multiply([&a_re, &b_re], conjugates, &mut re);
-        REAL.multiply([&a_re, &b_im], conjugates, &mut im);
-        REAL.multiply([&a_im, &minus_b_im], conjugates, &mut re);
-        REAL.multiply([&a_im, &b_re], conjugates, &mut im);
-        for (sum, (re, im)) in sums.iter_mut().zip(re.iter().zip(im)) {
-            *sum = Number::from_parts(&[re.re, im.re]);
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use warpblas_ptx::build::*;
 
-use super::{Cursor, Multiplier, Strip, negate_if, serpentine};
+use super::{Cursor, Multiplier, Strip, serpentine};
 use crate::parts::Number;
 
 /// Lanes down and across a warp's tile.
@@ -31,6 +31,9 @@ impl Multiplier for Fma {
     type Sum = f32;
     type Part = f32;
 
+    // A sign that is chosen for each word takes a fifth of the time.
+    const CONJUGATES: bool = false;
+
     fn depth(&self) -> u32 {
         1
     }
@@ -53,11 +56,9 @@ impl Multiplier for Fma {
         (self.first_read(strip)[0], self.starts(strip).flat_map(|row| row..row + self.run()).collect())
     }
 
-    fn multiply(&self, words: [&[Val<f32>]; 2], conjugates: [Val<bool>; 2], sums: &mut [Number<f32>]) {
-        let [a, b] = [0, 1].map(|side| {
-            let numbers = words[side].chunks(1 + usize::from(self.is_complex)).map(Number::from_parts);
-            Vec::from_iter(numbers.map(|x| Number { im: x.im.map(|im| negate_if(im, conjugates[side])), ..x }))
-        });
+    fn multiply(&self, words: [&[Val<f32>]; 2], _: [Val<bool>; 2], sums: &mut [Number<f32>]) {
+        let [a, b] =
+            words.map(|words| Vec::from_iter(words.chunks(1 + usize::from(self.is_complex)).map(Number::from_parts)));
         // One part of a at a time, so that neighbouring instructions share a register as they do for real numbers.
         for part in 0..=usize::from(self.is_complex) {
             let factors = Vec::from_iter(b.iter().map(|b| match b.im {

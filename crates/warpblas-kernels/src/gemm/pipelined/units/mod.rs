@@ -3,12 +3,14 @@
 mod double;
 mod fma;
 mod narrow;
+mod single;
 
 use warpblas_ptx::build::*;
 
-pub(super) use self::double::{ComplexDouble, Double, Widened};
+pub(super) use self::double::{ComplexDouble, Double};
 pub(super) use self::fma::Fma;
 pub(super) use self::narrow::Narrow;
+pub(super) use self::single::{Rounded, Widened};
 use super::layout::{Cursor, Layout};
 use crate::parts::{Number, Precision};
 
@@ -27,6 +29,9 @@ pub(super) trait Multiplier {
     type Sum: Precision;
     /// The type that they are stored in, and that a complex input's parts have.
     type Part: Precision;
+
+    /// Whether it conjugates what it reads. If not, that is done in shared memory, and the block can have no feeders.
+    const CONJUGATES: bool = true;
 
     /// The k in one slice.
     fn depth(&self) -> u32;

@@ -1,0 +1,89 @@
+//! Complex `f32` on the tensor cores, as four real products. An element is as large as an `f64`, and is read like one.
+
+use warpblas_ptx::build::*;
+
+use super::double::{Double, add_products};
+use super::{Cursor, Multiplier, Strip, negate_if};
+use crate::parts::{Number, Precision};
+
+const DOUBLE: Double = Double { has_large_mma: true };
+
+/// The form in which the tensor cores take the parts.
+pub(in super::super) trait Form {
+    type Sum: Precision;
+
+    fn convert(part: Val<f32>) -> Val<Self::Sum>;
+
+    fn mma(a: [Val<Self::Sum>; 4], b: [Val<Self::Sum>; 2], sums: [Val<Self::Sum>; 4]) -> Vec<Val<Self::Sum>>;
+}
+
+/// As `f64`. Hopper multiplies that faster than its `f32` units can, and needs no guard.
+pub(in super::super) struct Widened;
+
+impl Form for Widened {
+    type Sum = f64;
+
+    fn convert(part: Val<f32>) -> Val<f64> {
+        part.cast()
+    }
+
+    fn mma(a: [Val<f64>; 4], b: [Val<f64>; 2], sums: [Val<f64>; 4]) -> Vec<Val<f64>> {
+        mma_f64(&a, &b, &sums)
+    }
+}
+
+/// As TF32.
+pub(in super::super) struct Rounded;
+
+impl Form for Rounded {
+    type Sum = f32;
+
+    fn convert(part: Val<f32>) -> Val<f32> {
+        part.round_to_tf32().bitcast()
+    }
+
+    fn mma(a: [Val<f32>; 4], b: [Val<f32>; 2], sums: [Val<f32>; 4]) -> Vec<Val<f32>> {
+        mma_tf32(a.map(Val::bitcast), b.map(Val::bitcast), sums).into()
+    }
+}
+
+impl<F: Form> Multiplier for F {
+    type Word = f32;
+    type Sum = F::Sum;
+    type Part = f32;
+
+    fn depth(&self) -> u32 {
+        DOUBLE.depth()
+    }
+
+    fn first_read(&self, strip: Strip) -> [Val<u32>; 2] {
+        DOUBLE.first_read(strip)
+    }
+
+    fn read(&self, strip: Strip, cursor: Cursor, [top, k]: [u32; 2]) -> Vec<Val<f32>> {
+        let rows = (top..top + strip.rows).step_by(8);
+        rows.flat_map(|row| [k, k + 2].map(|k| cursor.at([row, k]).load_vector(2))).flatten().collect()
+    }
+
+    fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {
+        DOUBLE.own_rows(strip)
+    }
+
+    fn multiply(&self, words: [&[Val<f32>]; 2], conjugates: [Val<bool>; 2], sums: &mut [Number<F::Sum>]) {
+        let [[a_re, a_im], [b_re, b_im]] = [0, 1].map(|side| {
+            let part = |part: usize| words[side].iter().copied().skip(part).step_by(2);
+            let im = part(1).map(|im| negate_if(im, conjugates[side]));
+            [Vec::from_iter(part(0).map(F::convert)), im.map(F::convert).collect()]
+        });
+        let minus_b_im: Vec<_> = b_im.iter().map(|&im| -im).collect();
+        let [mut re, mut im] =
+            [0, 1].map(|part| Vec::from_iter(sums.iter().map(|sum| Number::from_parts(&[sum.parts()[part]]))));
+        add_products([&a_re, &b_re], &mut re, F::mma);
+        add_products([&a_re, &b_im], &mut im, F::mma);
+        add_products([&a_im, &minus_b_im], &mut re, F::mma);
+        add_products([&a_im, &b_re], &mut im, F::mma);
+        for (sum, (re, im)) in sums.iter_mut().zip(re.iter().zip(im)) {
+            *sum = Number::from_parts(&[re.re, im.re]);
+        }
+    }
+}
