@@ -5,7 +5,8 @@
 #
 # FILTER is an extended regular expression over the testers' names, such as 'blat[12]' or 'xblat3d'.
 # NETLIB_DIR is a folder with the testers and their inputs (default: Debian's libblas-test); libraries
-# that they need, such as libgfortran.so.5, may lie there too. JOBS is how many run at once.
+# that they need, such as libgfortran.so.5, may lie there too. JOBS is how many run at once
+# (default: one on a GPU, and otherwise one for each core).
 set -euo pipefail
 
 fail() { echo "netlib.sh: $*" >&2; exit 2; }
@@ -19,7 +20,8 @@ if [[ -z ${NETLIB_DIR:-} ]]; then
     NETLIB_DIR=$(dirname "$tester")
 fi
 testers=$(realpath "$NETLIB_DIR")
-jobs=${JOBS:-$(($(nproc) < 2 ? 2 : $(nproc)))}
+# Processes take turns on a GPU, and each of their many small calls would wait for a turn.
+if [[ $device = cuda* ]]; then jobs=${JOBS:-1}; else jobs=${JOBS:-$(($(nproc) < 2 ? 2 : $(nproc)))}; fi
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
