@@ -17,7 +17,7 @@ pub enum MathMode {
     Default,
     /// IEEE fused multiply-adds only: no tensor cores, except for `i8`, whose sums are exact.
     Pedantic,
-    /// May round `f32` inputs to TF32, which has 10 fraction bits.
+    /// May round `f32` inputs, real or complex, to TF32, which has 10 fraction bits.
     Fast,
 }
 

@@ -75,6 +75,7 @@ impl Operand {
     }
 
     /// The transpose.
+    #[inline]
     pub fn t(self) -> Self {
         Self {
             rows: self.cols,
@@ -110,11 +111,13 @@ impl Operand {
     }
 
     /// Whether every element is stored, at plain strides.
+    #[inline]
     pub fn is_general(&self) -> bool {
         self.structure.is_general() && !self.is_packed()
     }
 
     /// Whether neighbours in a column are closer in memory than neighbours in a row.
+    #[inline]
     pub fn runs_down_columns(&self) -> bool {
         if self.is_packed() {
             return self.col_curve != 0;

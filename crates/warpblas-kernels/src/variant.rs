@@ -35,6 +35,7 @@ pub const FORCEABLE: &[&str] = &[
     "hopper_64x128",
     "hopper_64x64",
     "survey",
+    "turn_16",
     "sum_parts",
     "ragged",
     "shallow",

@@ -1,6 +1,6 @@
 //! 16-bit products with a short k, which are little more than a write of c.
 //!
-//! A warp has a tile to itself and uses no shared memory: each lane loads the elements that mma wants of it, wherever
+//! A warp has a tile to itself and waits for no other: each lane loads the elements that mma wants of it, wherever
 //! they lie. mma may have the rows in any order, and gets them in one that leaves a lane eight neighbours in a column.
 
 use bytemuck::{Pod, Zeroable};
@@ -16,10 +16,15 @@ use crate::variant::Family;
 /// The rows and columns of a warp's tile.
 pub(crate) const SIDE: u32 = 32;
 const WARPS: u32 = 4;
+pub(crate) const RESIDENT_WARPS: u32 = 16;
 /// The k of an mma.
-const STEP: u32 = 16;
+pub(crate) const STEP: u32 = 16;
 /// A lane's rows.
 const RUN: u32 = 8;
+/// From one column of sums to the next in shared memory, in bytes. The padding spreads them over the banks.
+const PITCH: u32 = (SIDE + 4) * 4;
+/// Loads of c that a lane has in flight there.
+const BURST: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Shallow {
@@ -54,7 +59,8 @@ impl Family for Shallow {
     }
 
     fn build(self) -> Kernel {
-        let header = Header { resident_blocks: 4, ..Header::new(self.name(), Target::Sm80, 32 * WARPS) };
+        let header =
+            Header { resident_blocks: RESIDENT_WARPS / WARPS, ..Header::new(self.name(), Target::Sm80, 32 * WARPS) };
         kernel(header, |args| if self.dtype == DType::F16 { self.body::<f16>(args) } else { self.body::<bf16>(args) })
     }
 }
@@ -67,11 +73,18 @@ impl Shallow {
         Self::tiles(&product.c).into_iter().fold(product.count, usize::saturating_mul)
     }
 
+    /// The bursts in which a warp stores single elements of `c`: none if its columns are aligned and hold whole runs.
+    pub fn bursts(c: &Operand, is_aligned: bool) -> u32 {
+        let [height, width] = [c.rows, c.cols].map(|size| size.min(SIDE as usize) as u32);
+        let at_once = SIDE / height.next_power_of_two().max(4);
+        if is_aligned && height % RUN == 0 { 0 } else { width.div_ceil(at_once * BURST) }
+    }
+
     fn tiles(c: &Operand) -> [usize; 2] {
         [c.rows, c.cols].map(|size| size.div_ceil(SIDE as usize))
     }
 
-    /// All operands are general. It is fast only if the columns of c are aligned to 16 bytes.
+    /// All operands are general.
     pub fn launch(self, product: &Product) -> Launch {
         let ([down, across], warps) = (Self::tiles(&product.c), Self::warps(product) as u32);
         let args = Args {
@@ -169,18 +182,46 @@ fn store(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, bet
         }
     };
     let in_runs = || branch(reads, accumulate, || (0..4).for_each(|column| write(column, &terms[column])));
-    let one_by_one = || {
-        for column in 0..4 {
-            when(exists[column] & row.lt(rows), || {
-                let places = spaced(starts[column], c.row_stride, RUN);
-                let places = Vec::from_iter((0..RUN).map(|own| (row + own).lt(rows)).zip(places));
-                let old = Vec::from_iter(places.iter().map(|&(exists, at)| load_or_zero(exists & reads, dtype, at)));
-                for ((&(exists, at), term), old) in places.iter().zip(terms[column]).zip(old) {
-                    when(exists, || Number::select(reads, term + beta.scale(old), term).store(dtype, at));
-                }
-            });
-        }
-    };
     let is_aligned = ((c.origin.address() | c.col_stride.cast::<u64>()).cast::<u32>() % WIDE_BYTES as u32).eq(0);
-    branch(is_aligned & c.row_stride.eq(2) & (row + RUN).le(rows), in_runs, one_by_one);
+    let has_whole_runs = (rows % RUN).eq(0) | (corner[0] + SIDE).le(rows);
+    branch(
+        is_aligned & c.row_stride.eq(2) & has_whole_runs,
+        || when(row.lt(rows), in_runs),
+        || store_singly(c, corner, &terms, beta),
+    );
+}
+
+/// The same for any c. The terms pass through shared memory, so that neighbouring lanes write neighbours in a column.
+fn store_singly(c: &Matrix, corner: [Val<u32>; 2], terms: &[[Number<f32>; RUN as usize]; 4], beta: Number<f32>) {
+    let buffer = Shared::allocate(WARPS * SIDE * PITCH, 16).offset(thread_index() / 32 * SIDE * PITCH);
+    let own = buffer.offset(lane_index() / 4 * PITCH + lane_index() % 4 * RUN * 4);
+    for (column, terms) in (0..).zip(terms) {
+        for (half, terms) in (0..).zip(terms.map(|term| term.re).chunks(4)) {
+            own.offset(column * 8 * PITCH + half * 16).store_vector(terms);
+        }
+    }
+    sync_warp();
+
+    let [height, width] = [(c.rows, 0), (c.cols, 1)].map(|(size, axis)| (size.cast::<u32>() - corner[axis]).min(SIDE));
+    // The warp takes as many short columns at once as it can.
+    let shift = [4, 8, 16].into_iter().fold(val(2), |shift, rows| shift + height.gt(rows).select(val(1), 0));
+    let (row, at_once) = (lane_index() & ((val(1u32) << shift) - 1), val(SIDE) >> shift);
+    let (reads, dtype) = (!beta.is_zero(), c.dtype);
+    for_range(lane_index() >> shift, row.lt(height).select(width, 0), at_once * BURST, |first| {
+        let start = c.at((corner[0] + row).cast(), (corner[1] + first).cast());
+        let cols = (0..BURST).map(|turn| first + at_once * turn);
+        let places = Vec::from_iter(cols.zip(spaced(start, c.col_stride * at_once.cast::<i64>(), BURST)));
+        let write = |update: &dyn Fn(usize, Number<f32>) -> Number<f32>| {
+            for (turn, &(col, at)) in places.iter().enumerate() {
+                let term = Number::from_parts(&[buffer.offset(col.min(SIDE - 1) * PITCH + row * 4).load::<f32>()]);
+                let value = update(turn, term);
+                when(col.lt(width), || value.store(dtype, at));
+            }
+        };
+        let accumulate = || {
+            let old = Vec::from_iter(places.iter().map(|&(col, at)| load_or_zero(col.lt(width), dtype, at)));
+            write(&|turn, term| term + beta.scale(old[turn]));
+        };
+        branch(reads, accumulate, || write(&|_, term| term));
+    });
 }

@@ -1,18 +1,25 @@
-//! The products that wgmma does not take: which family they get, and the portable kernel's tile.
+//! The kernels that take a product of any size and structure: the pipelined ones, and else the portable one.
 
 use std::ops::Range;
 
-use warpblas_core::{Matmul, Op, Operand, Product, Result};
+use warpblas_core::{Matmul, Op, Product, Result};
 
 use super::Planner;
-use super::matvec::as_matvec;
+use super::cost::{self, Offer};
 use super::pipelined::Cut;
 use super::shapes::{part_of_batch, per_grid, ranges};
 use crate::gemm::pipelined::Pipelined;
 use crate::gemm::tiled::Tiled;
 
-/// From this k on, the best tile for each term gains more than a second launch and a second pass over c cost.
-const DEEPEST_PAIR: usize = 2048;
+/// The least [time](cost) of any of them, for the launch and for a multiprocessor's multiply-add.
+const LEAST_LAUNCH: f32 = 2600.0;
+const LEAST_MULTIPLY_ADD: f32 = 0.0005;
+/// The portable kernel's: the launch; each k of a block that is alone; and a multiprocessor's multiply-add, of which
+/// starting and storing a tile are worth so many for each element.
+const PORTABLE_LAUNCH: f32 = 3000.0;
+const PORTABLE_LONE_K: f32 = 25.0;
+const PORTABLE_MULTIPLY_ADD: f32 = 0.008;
+const PORTABLE_ENDS: f32 = 64.0;
 
 /// How far the order of a product's sums may follow its shape.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,46 +45,43 @@ enum Kernel {
     Pipelined(Cut),
 }
 
+impl Method {
+    pub fn is_pipelined(self) -> bool {
+        matches!(self.kernel, Kernel::Pipelined(_))
+    }
+}
+
 impl Planner<'_> {
-    /// A product with no banded or packed operand.
-    pub(super) fn gemm(&mut self, product: Product) -> Result<()> {
-        let method = self.gemm_method(&product, Freedom::Any);
-        let ragged = matches!(method.kernel, Kernel::Portable(_)).then(|| self.ragged(&product, true));
-        ragged.flatten().unwrap_or_else(|| self.gemm_by(method, product))
-    }
-
-    /// Sums both terms in one pass over c if the pipelined product can, and would have been given each.
-    pub(super) fn symmetrized(&mut self, product: Product) -> Result<()> {
-        let first = Product { symmetrized: false, ..product };
-        let second = product.terms().last().unwrap_or(first);
-        if !are_alike(&first, &second) || as_matvec(first).is_some() {
-            return product.terms().try_for_each(|term| self.product(term));
-        }
-        if let Some(planned) = self.thin(&first).or_else(|| self.on_tensor_cores(first)) {
-            return planned.and_then(|()| self.product(second));
-        }
-        match self.gemm_method(&product, Freedom::Any) {
-            method @ Method { kernel: Kernel::Pipelined(_), .. } => self.gemm_by(method, product),
-            _ => product.terms().try_for_each(|term| self.gemm(term)),
-        }
-    }
-
-    pub(super) fn gemm_method(&self, product: &Product, freedom: Freedom) -> Method {
+    pub(super) fn gemm_method(&self, product: &Product, freedom: Freedom) -> Offer<Method> {
         // Stores are fastest down columns. But the transpose of a complex product has other bits.
         let upright = product.c.runs_down_columns() || (freedom == Freedom::Invariant && product.c.dtype.is_complex());
         let product = if upright { product } else { &product.t() };
-        let portable @ [small, large] = portable_kernels(product);
-        let cut =
-            if portable.iter().any(|&kernel| self.is_forced(kernel)) { None } else { self.best_cut(product, freedom) };
-        let kernel = cut.map_or_else(
-            || {
-                let fills_tile = product.c.rows.min(product.c.cols) > large.tile() as usize / 2;
-                let fills_gpu = blocks(large, product) >= self.gpu.multiprocessors as usize / 2;
-                Kernel::Portable(self.choose(if fills_tile && fills_gpu { large } else { small }, portable))
-            },
-            Kernel::Pipelined,
-        );
-        Method { upright, kernel }
+        let is_portable =
+            self.resources.forced.is_some() && portable_kernels(product).iter().any(|&kernel| self.is_forced(kernel));
+        let cut = if is_portable { None } else { self.best_cut(product, freedom) };
+        let offer =
+            cut.map_or_else(|| self.portable_offer(product).map(Kernel::Portable), |cut| cut.map(Kernel::Pipelined));
+        offer.map(|kernel| Method { upright, kernel })
+    }
+
+    /// It makes no offer if it could not beat a `rival`.
+    pub(super) fn tiled_offer(&self, product: &Product, rival: f32) -> Option<Offer<Method>> {
+        let least = cost::work(product) * LEAST_MULTIPLY_ADD / self.gpu.multiprocessors as f32;
+        let least = LEAST_LAUNCH + cost::overlapped([least, cost::memory_time(product), 0.0]);
+        (least <= rival || self.resources.forced.is_some()).then(|| self.gemm_method(product, Freedom::Any))
+    }
+
+    fn portable_offer(&self, product: &Product) -> Offer<Tiled> {
+        let kernels @ [small, large] = portable_kernels(product);
+        let fills_tile = product.c.rows.min(product.c.cols) > large.tile() as usize / 2;
+        let fills_gpu = blocks(large, product) >= self.gpu.multiprocessors as usize / 2;
+        let kernel = self.choose(if fills_tile && fills_gpu { large } else { small }, kernels);
+
+        let (depth, load) = (product.a.cols as f32, self.load(blocks(kernel, product), 1));
+        let each_k = kernel.tile().pow(2) as f32 * cost::multiply_adds(kernel.dtype) * PORTABLE_MULTIPLY_ADD;
+        let bounds =
+            [depth * PORTABLE_LONE_K, load.blocks * (depth + PORTABLE_ENDS) * each_k, cost::memory_time(product)];
+        Offer { way: kernel, time: PORTABLE_LAUNCH + cost::overlapped(bounds) }
     }
 
     pub(super) fn gemm_by(&mut self, method: Method, product: Product) -> Result<()> {
@@ -98,20 +102,20 @@ impl Planner<'_> {
                 false if matmul.has_epilogue() || a.dtype.is_integer() => Freedom::OnePart,
                 false => Freedom::Any,
             };
-            return self.best_cut(&matmul.product, freedom).map(|cut| self.pipelined(cut, &matmul));
+            return self.best_cut(&matmul.product, freedom).map(|cut| self.pipelined(cut.way, &matmul));
         }
         // All steps but the product treat each element by itself.
         let mut steps = Matmul { invariant: false, ..*matmul }.unfused(c).filter(|_| matmul.invariant)?;
         Some(steps.try_for_each(|step| match step {
-            Op::Product(product) => self.gemm_by(self.gemm_method(&product, Freedom::Invariant), product),
+            Op::Product(product) => self.gemm_by(self.gemm_method(&product, Freedom::Invariant).way, product),
             step => self.op(step),
         }))
     }
 
-    /// Whether a kernel that [`Self::gemm`] could give this product is forced.
+    /// Whether a kernel that [`Self::gemm_method`] could give this product is forced.
     pub(super) fn forces_other_than_wgmma(&self, product: &Product) -> bool {
         self.resources.forced.is_some()
-            && match self.gemm_method(product, Freedom::Any).kernel {
+            && match self.gemm_method(product, Freedom::Any).way.kernel {
                 Kernel::Portable(kernel) => self.is_forced(kernel),
                 Kernel::Pipelined(cut) => self.is_forced(cut.kernel),
             }
@@ -126,18 +130,6 @@ impl Planner<'_> {
         }
         Ok(())
     }
-}
-
-/// Whether the second term of a symmetrized product can follow the first as more of k.
-fn are_alike(first: &Product, second: &Product) -> bool {
-    let is_like = |one: Operand, other: Operand| {
-        one.is_general() && one.conjugate == other.conjugate && one.runs_down_columns() == other.runs_down_columns()
-    };
-    first.alpha == second.alpha
-        && is_like(first.a, second.a)
-        && is_like(first.b.t(), second.b.t())
-        && !first.c.is_packed()
-        && (1..DEEPEST_PAIR).contains(&first.a.cols)
 }
 
 /// The small tile and the large one.

@@ -1,5 +1,6 @@
 //! From an operation to launches.
 
+mod cost;
 #[cfg(test)]
 mod fixtures;
 mod gemm;
@@ -11,6 +12,7 @@ mod partial;
 mod pipelined;
 mod ragged;
 mod reduce;
+mod route;
 mod shallow;
 mod shapes;
 mod small;
@@ -133,13 +135,7 @@ impl Planner<'_> {
             None if [product.a, product.b, product.c].iter().any(Operand::is_packed) => {
                 Err(Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices"))
             }
-            None => self
-                .shallow(&product)
-                .map(Ok)
-                .or_else(|| self.ragged(&product, false))
-                .or_else(|| self.thin(&product))
-                .or_else(|| self.on_tensor_cores(product))
-                .unwrap_or_else(|| self.gemm(product)),
+            None => self.gemm(product),
         }
     }
 

@@ -1,9 +1,10 @@
 //! Which unit and tile the pipelined product gets, and into how many parts its k is cut.
 
-use warpblas_core::{Batch, Coefficient, DType, Grouped, Map, MathMode, Matmul, Mirror, Op, Operand, Product, Result};
+use warpblas_core::{Batch, Coefficient, DType, Grouped, Map, MathMode, Matmul, Op, Operand, Product, Result};
 use warpblas_ptx::ir::Target;
 
 use super::Planner;
+use super::cost::{self, Offer};
 use super::gemm::Freedom;
 use super::shapes::{has_aligned_columns, per_grid, ranges};
 use crate::gemm::partial::PartialSums;
@@ -15,10 +16,13 @@ const PANEL: usize = 256;
 const SHALLOWEST_PART: usize = 64;
 /// Groups whose matrices have no longer side than this are left to the general kernel's smaller tile.
 const SMALLEST_FOR_GROUPS: usize = 32;
-/// What adding up parts takes, in nanoseconds: a launch, and so much for each byte of them.
-const PARTS_NANOSECONDS: [f32; 2] = [1800.0, 0.0006];
-/// What reading a byte of c takes a multiprocessor, in nanoseconds, while all others do the same.
-const READ_NANOSECONDS: f32 = 0.045;
+/// What a tile's times hold of the launch, which no wait for memory can hide.
+const LAUNCH: f32 = 2000.0;
+/// Copying an input: a launch, and so much for each element.
+const COPY_LAUNCH: f32 = 2400.0;
+const COPY_ELEMENT: f32 = 0.0018;
+/// What reading a byte of c takes a multiprocessor, while all others do the same.
+const READ_BYTE: f32 = 0.045;
 
 /// A kernel, and the parts into which it cuts k.
 #[derive(Clone, Copy)]
@@ -50,12 +54,12 @@ impl Planner<'_> {
     }
 
     /// The quickest way to run a product whose c runs down its columns, unless no unit can or should.
-    pub(super) fn best_cut(&self, product: &Product, freedom: Freedom) -> Option<Cut> {
+    pub(super) fn best_cut(&self, product: &Product, freedom: Freedom) -> Option<Offer<Cut>> {
         let (dtype, depth) = (product.a.dtype, product.a.cols);
         if product.c.rows.max(product.c.cols).max(depth) > Pipelined::LONGEST {
             return None;
         }
-        let majors = [product.a, product.b.t()].map(|input| major(&input));
+        let majors = [major(&product.a), major(&product.b.t())];
         let units = self.units(product);
         let kernels = units.iter().flat_map(|&unit| {
             Pipelined::tiles(unit, dtype)
@@ -67,28 +71,41 @@ impl Planner<'_> {
             |kernel: Pipelined| (kernel.unit == units[0] || kernel.unit == Unit::Dmma) && kernel.tile.warps[2] == 1;
         let kernels = kernels.filter(|&(kernel, _)| freedom != Freedom::Invariant || keeps_order(kernel));
         let kernels = kernels.filter(|(kernel, _)| kernel.takes_two_terms() || !product.symmetrized);
-        let is_forced = kernels.clone().any(|(kernel, _)| self.is_forced(kernel));
+        let is_forced = self.resources.forced.is_some() && kernels.clone().any(|(kernel, _)| self.is_forced(kernel));
         // Hopper has Ampere's `f64` kernels only so that they can be tested on it.
         let is_outdone = |kernel: Pipelined| kernel.unit == Unit::Sm80 && units.contains(&Unit::Dmma);
-        let (cut, _) = kernels
+        let Offer { way: cut, time } = kernels
             .filter(|&(kernel, _)| if is_forced { self.is_forced(kernel) } else { !is_outdone(kernel) })
             .map(|(kernel, times)| self.best_parts(kernel, times, product, freedom))
-            .min_by(|(_, one), (_, other)| one.total_cmp(other))?;
+            .reduce(Offer::or)?;
 
         let work = [product.c.rows, product.c.cols, product.count].into_iter().fold(depth, usize::saturating_mul);
         let repays_copies = depth > 96 || work >= 1 << 24 || is_forced || freedom == Freedom::Invariant;
-        (repays_copies || copies(cut.kernel, product) == [None; 2]).then_some(cut)
+        let copy_time =
+            |(copy, bytes): (Operand, usize)| COPY_LAUNCH + COPY_ELEMENT * (bytes / copy.dtype.bytes()) as f32;
+        let copying: f32 = copies(cut.kernel, product).into_iter().flatten().map(copy_time).sum();
+
+        // What is left is much the same for all tiles.
+        let readers =
+            cut.kernel.blocks(&product.c).saturating_mul(product.count).min(self.gpu.multiprocessors as usize);
+        let is_read_late = cost::reads_c(product) && cut.parts == 1 && cut.kernel.tile.resident > 1;
+        let reading = cost::only_if(
+            is_read_late,
+            READ_BYTE * cost::output_time(product) * cost::MEMORY_RATE / 2.0 / readers as f32,
+        );
+        let time = copying + LAUNCH + cost::overlapped([time - LAUNCH + reading, cost::memory_time(product), 0.0]);
+        (repays_copies || copying == 0.0).then_some(Offer { way: cut, time })
     }
 
-    /// The quickest cut for one kernel, and its time in nanoseconds.
-    fn best_parts(&self, kernel: Pipelined, times: Times, product: &Product, freedom: Freedom) -> (Cut, f32) {
-        let Product { a, b, c, count, .. } = product;
+    /// The quickest cut for one kernel, if the memory keeps up.
+    fn best_parts(&self, kernel: Pipelined, times: Times, product: &Product, freedom: Freedom) -> Offer<Cut> {
+        let Product { c, count, .. } = product;
         let (tiles, multiprocessors) = (kernel.blocks(c).saturating_mul(*count), self.gpu.multiprocessors as usize);
-        let has_zeros = [a, b].iter().any(|input| !input.is_general() && input.structure.mirror == Mirror::None);
+        let has_zeros = cost::has_zeros(product);
         let depth = kernel.depth(product);
         // A block that has the multiprocessor to itself has no other's sums to cover its wait for c.
-        let waits = kernel.tile.resident == 1 && product.beta != Coefficient::ZERO;
-        let wait = if waits { READ_NANOSECONDS * kernel.sum_bytes() as f32 } else { 0.0 };
+        let waits = kernel.tile.resident == 1 && cost::reads_c(product);
+        let wait = if waits { READ_BYTE * kernel.sum_bytes() as f32 } else { 0.0 };
         let times = Times { ends: times.ends + wait, lone_ends: times.lone_ends + wait, ..times };
         let time = |parts: usize| {
             let steps = (kernel.part_depth(product, parts) / kernel.tile.depth as usize) as f32;
@@ -105,21 +122,19 @@ impl Planner<'_> {
             let sharers =
                 if has_zeros { blocks.div_ceil(multiprocessors).min(kernel.tile.resident as usize) } else { 1 };
             let longest = steps * times.lone_step.max(sharers as f32 * times.step) + times.lone_ends;
-            let [launch, byte] = PARTS_NANOSECONDS;
-            let adding = if parts > 1 { launch + byte * (blocks * kernel.sum_bytes()) as f32 } else { 0.0 };
+            let adding = cost::adding_time(parts, tiles as f32 * kernel.sum_bytes() as f32);
             (busy + times.lone_ends - times.ends).max(longest) + adding
         };
         if freedom == Freedom::Any && self.is_forced(PartialSums::new(c.dtype, false)) {
-            return (Cut { kernel, parts: depth.div_ceil(kernel.part_depth(product, 3)) }, time(1));
+            return Offer { way: Cut { kernel, parts: depth.div_ceil(kernel.part_depth(product, 3)) }, time: time(1) };
         }
         // Parts that give each multiprocessor one block, or two, or as many more as it holds.
         let most = if freedom == Freedom::Any { depth / SHALLOWEST_PART } else { 1 };
         let fill = |each: usize| (each * multiprocessors / tiles).min(most);
-        let cuts = (1..=kernel.tile.resident as usize + 1).map(fill).filter(|&parts| parts > 1);
-        let cuts =
-            cuts.map(|parts| depth.div_ceil(kernel.part_depth(product, parts))).map(|parts| (parts, time(parts)));
-        let (parts, time) = cuts.fold((1, time(1)), |best, next| if next.1 < best.1 { next } else { best });
-        (Cut { kernel, parts }, time)
+        let fullest = (kernel.tile.resident as usize + 1).min(most.saturating_mul(tiles).div_ceil(multiprocessors));
+        let cuts = (1..=fullest).map(fill).filter(|&parts| parts > 1);
+        let offer = |parts| Offer { way: Cut { kernel, parts }, time: time(parts) };
+        cuts.map(|parts| offer(depth.div_ceil(kernel.part_depth(product, parts)))).fold(offer(1), Offer::or)
     }
 
     /// Plans groups, unless their inputs would need copies, or b's matrices would leave a tile nearly empty.
@@ -141,7 +156,7 @@ impl Planner<'_> {
         let product = &matmul.product;
         if cut.kernel.uses_tma && !Pipelined::suits_tma(product) {
             // A panel may be less aligned than the whole. In one part, all `f64` tiles give the same bits.
-            return self.launch_cut(self.best_cut(product, Freedom::OnePart).expect("the GPU has a unit"), matmul);
+            return self.launch_cut(self.best_cut(product, Freedom::OnePart).expect("the GPU has a unit").way, matmul);
         }
         let copies = copies(cut.kernel, product);
         if copies == [None; 2] {
@@ -194,8 +209,9 @@ fn major(input: &Operand) -> Major {
 /// For a and for the transpose of b, if the kernel cannot read it as it lies: where a copy would lie from address zero
 /// on, and the scratch that it takes.
 fn copies(kernel: Pipelined, product: &Product) -> [Option<(Operand, usize)>; 2] {
+    let Some(majors) = kernel.wide_majors() else { return [None; 2] };
     [0, 1].map(|side| {
-        let major = kernel.wide_majors()?[side];
+        let major = majors[side];
         let input = if side == 0 { product.a } else { product.b.t() };
         let upright = |operand: Operand| if major == Major::Rows { operand } else { operand.t() };
         let lines = upright(input);

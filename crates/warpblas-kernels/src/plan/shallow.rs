@@ -1,77 +1,64 @@
-//! Which 16-bit products with a short k are left to warps that work alone.
+//! What a 16-bit product costs when warps work alone.
 
-use warpblas_core::{MathMode, Operand, Product};
+use warpblas_core::{MathMode, Operand, Product, Result};
 use warpblas_ptx::ir::Target;
 
 use super::Planner;
+use super::cost::{self, Offer, only_if};
 use super::shapes::has_aligned_columns;
-use crate::gemm::hopper::{Feed, Major};
-use crate::gemm::shallow::{SIDE, Shallow};
+use crate::gemm::shallow::{RESIDENT_WARPS, SIDE, STEP, Shallow};
 
-/// With a longer k, inputs repay their way through shared memory.
-const DEEPEST: usize = 32;
-/// For each multiprocessor. With fewer, the time is that of one warp, and kernels that share a tile out are quicker.
-const FEWEST_WARPS: usize = 3;
-/// The thin kernel is faster where a tile would have fewer elements.
-const FEWEST_IN_TILE: usize = 256;
+/// With a longer k, inputs always repay their way through shared memory.
+const DEEPEST: usize = 256;
+const LAUNCH: f32 = 1230.0;
+/// What a warp waits for: each step, each burst of single stores, and the loads of c before a burst.
+const STEP_WAIT: f32 = 530.0;
+const BURST_WAIT: f32 = 130.0;
+const READ_WAIT: f32 = 460.0;
+/// What a warp takes of its multiprocessor: in all, for each k, for each burst that reads c, and for each column that
+/// shares its sectors with another warp's.
+const WARP: f32 = 38.0;
+const EACH_K: f32 = 3.65;
+const READ: f32 = 53.0;
+const SHARED_COLUMN: f32 = 2.7;
+/// The share of its time that a wide c takes in addition, as its short columns are written far apart.
+const SCATTERING: f32 = 0.3;
 
 impl Planner<'_> {
-    /// Plans a product with no banded or packed operand, unless another kernel should have it.
-    pub(super) fn shallow(&mut self, product: &Product) -> Option<()> {
-        let (kernel, (major, minor), c) = (Shallow { dtype: product.c.dtype }, self.gpu.capability, &product.c);
-        let can = kernel.dtype.is_half()
-            && product.a.cols <= DEEPEST
+    /// `product.c` runs down its columns.
+    pub(super) fn shallow_offer(&self, product: &Product) -> Option<Offer<()>> {
+        let (Product { a, b, c, count, .. }, (major, minor)) = (product, self.gpu.capability);
+        let can = c.dtype.is_half()
+            && a.cols <= DEEPEST
             && product.math != MathMode::Pedantic
             && Target::Sm80.runs_on(major, minor)
-            && [&product.a, &product.b, c].into_iter().all(Operand::is_general)
+            && [a, b, c].into_iter().all(Operand::is_general)
             && c.rows.max(c.cols).max(Shallow::warps(product)) <= Shallow::MOST;
         if !can {
             return None;
         }
-        let product = if c.runs_down_columns() { product } else { &product.t() };
-        self.takes(kernel, self.is_shallow(product)).then(|| self.push(kernel, kernel.launch(product)))
+        let (is_aligned, reads) = (has_aligned_columns(c, *count), cost::reads_c(product));
+        let bursts = Shallow::bursts(c, is_aligned) as f32;
+        let has_gaps = c.rows > SIDE as usize || c.col_stride != c.rows as isize;
+        let shared_columns = only_if(has_gaps && !(is_aligned && c.col_stride % 16 == 0), cost::filled(c.cols, SIDE));
+
+        let warps = Shallow::warps(product) as f32 / self.gpu.multiprocessors as f32;
+        let waiting =
+            a.cols.div_ceil(STEP as usize) as f32 * STEP_WAIT + bursts * (BURST_WAIT + only_if(reads, READ_WAIT));
+        let working = WARP
+            + a.cols.next_multiple_of(4) as f32 * EACH_K
+            + only_if(reads, bursts * READ)
+            + shared_columns * SHARED_COLUMN;
+        let memory =
+            cost::memory_time(product) + only_if(c.rows.min(c.cols) > 128, SCATTERING * cost::output_time(product));
+        let time =
+            LAUNCH + cost::overlapped([(warps / RESIDENT_WARPS as f32).max(1.0) * waiting, warps * working, memory]);
+        self.offer(Shallow { dtype: c.dtype }, (), time)
     }
 
-    /// `product.c` runs down its columns.
-    fn is_shallow(&self, product: &Product) -> bool {
-        let (Product { a, b, c, count, .. }, side) = (product, SIDE as usize);
-        if Shallow::warps(product) < FEWEST_WARPS * self.gpu.multiprocessors as usize {
-            return false;
-        }
-        // Narrow stores cost more than all else, unless there are few.
-        let (short, is_aligned) = (c.rows.min(c.cols), has_aligned_columns(c, *count));
-        if self.is_ragged(product) {
-            return is_aligned || short <= 8;
-        }
-        if !is_aligned || c.rows.min(side) * c.cols.min(side) < FEWEST_IN_TILE {
-            return false;
-        }
-        // wgmma's tiles would be half empty; or each would fetch the same few short lines, and queue for them.
-        let small = if c.rows < c.cols { *a } else { b.t() };
-        let lies_across = Feed::direct(small, *count).is_some_and(|feed| feed.major == Major::MN);
-        let is_slow_on_wgmma = short <= side || (short <= 4 * side && a.cols <= 16 && !lies_across && *count == 1);
-        self.is_thin(product) || is_slow_on_wgmma
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use warpblas_core::{DType, Op};
-
-    use crate::plan::fixtures::{H100, product};
-    use crate::{Resources, plan};
-
-    #[test]
-    fn it_takes_narrow_outputs_and_leaves_wide_small_and_deep_ones() {
-        let takes = |sizes| {
-            let steps = plan(&Op::Product(product(DType::BF16, sizes)), H100, Resources::default()).unwrap().steps;
-            steps.iter().any(|step| step.variant.name().contains("shallow"))
-        };
-        for sizes in [[50000, 32, 8, 1], [24, 1 << 20, 31, 1], [1 << 18, 128, 8, 1], [32, 32, 32, 10000]] {
-            assert!(takes(sizes), "{sizes:?}");
-        }
-        for sizes in [[4096, 4096, 16, 1], [512, 32, 8, 1], [50000, 32, 40, 1], [4, 4, 4, 1 << 20]] {
-            assert!(!takes(sizes), "{sizes:?}");
-        }
+    pub(super) fn shallow(&mut self, product: &Product) -> Result<()> {
+        let kernel = Shallow { dtype: product.c.dtype };
+        self.push(kernel, kernel.launch(product));
+        Ok(())
     }
 }

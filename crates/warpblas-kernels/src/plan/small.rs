@@ -6,6 +6,7 @@ use warpblas_core::{Coefficient, DType, Mirror, Op, Operand, Product, Triangle, 
 use warpblas_ptx::Launch;
 
 use super::Planner;
+use super::shapes::has_aligned_columns;
 use crate::Variant;
 use crate::small::{Dots, Lanes, Method, Share, Small, THREADS, Tile, is_near};
 use crate::solve::with_triangle;
@@ -96,6 +97,8 @@ impl Planner<'_> {
         let (Product { a, c, beta, count, .. }, multiprocessors) = (product, self.gpu.multiprocessors as usize);
         let is_deep = a.cols > 32;
         let limits = match a.cols {
+            // A tile so narrow takes many steps over k.
+            _ if c.rows.min(c.cols) <= 4 && *count == 1 => [5000, 4],
             ..=16 => [1000, 2],
             17..=32 => [2000, 2],
             // With so few tiles, the other kernels cut k and add its parts in a second launch.
@@ -137,11 +140,20 @@ impl Planner<'_> {
             return dots_within([2800, 1]);
         }
         if c.cols == 1 {
+            // The other kernels take longer over lines that are not aligned.
+            let is_aligned = has_aligned_columns(&a, 1) || has_aligned_columns(&a.t(), 1);
             return dots_within(match (a.structure.is_banded(), a.structure.mirror) {
                 _ if in_place => [usize::MAX, 4],
                 // Its other kernel always has a second launch.
                 (false, Mirror::Symmetric | Mirror::Hermitian) => [16000, 6],
-                (false, _) if !a.runs_down_columns() => [8000, 6],
+                (false, _) if !a.runs_down_columns() => {
+                    if is_aligned {
+                        [8000, 6]
+                    } else {
+                        [13000, 8]
+                    }
+                }
+                (false, _) if !is_aligned && k <= 512 => [6000, 8],
                 _ => [3500, 4],
             });
         }

@@ -1,18 +1,17 @@
-//! Which products the thin kernel gets, and how it shares them out.
+//! How the thin kernel shares a product out, and what that costs.
 
-use warpblas_core::{Coefficient, DType, MathMode, Product, Result};
+use warpblas_core::{Coefficient, DType, Operand, Product, Result};
 use warpblas_ptx::ir::Target;
 
 use super::Planner;
-use crate::gemm::hopper::Feed;
+use super::cost::{self, Offer, only_if};
+use super::shapes::has_aligned_columns;
 use crate::gemm::thin::{THREADS, Thin, Tiling};
 
 /// The longest side of a product that one block can take whole.
 const SMALL: usize = 64;
 /// The multiply-adds that a multiprocessor does in about the time of a launch.
-const BRIEF_WORK: usize = 1 << 17;
-/// So much is likely to be in the L2 cache.
-const CACHED_BYTES: usize = 16 << 20;
+const BRIEF_WORK: f32 = 1e5;
 /// The depths of a chunk, which are whole lines of the cache where they can be.
 const DEPTHS: [u32; 12] = [512, 384, 256, 192, 128, 96, 64, 48, 32, 24, 16, 8];
 /// A warp's worth of threads to a sum is enough to keep up with the memory.
@@ -22,89 +21,79 @@ const SHALLOWEST_TO_SPREAD: usize = 640;
 /// With fewer chunks to a block, a second launch costs more than cutting k saves.
 const FEWEST_CHUNKS_TO_CUT: usize = 5;
 
+const LAUNCH: f32 = 2800.0;
+/// What a block waits for: each byte of its inputs, each 16-bit element that comes by itself, and each of c that it reads.
+const BYTE_WAIT: f32 = 0.083;
+const HALF_WAIT: f32 = 0.78;
+const READ_WAIT: f32 = 1.48;
+/// What a block takes of its multiprocessor: in all, for each multiply-add of a warp, for each element that moves by
+/// itself, and for each byte of its slices' sums.
+const BLOCK: f32 = 400.0;
+const MULTIPLY_ADD: f32 = 0.27;
+const SINGLE: f32 = 0.11;
+const SUM_BYTE: f32 = 0.0087;
+
+#[derive(Clone, Copy)]
+pub(super) struct Sharing {
+    kernel: Thin,
+    tiling: Tiling,
+}
+
 impl Planner<'_> {
-    /// Plans a product with no banded or packed operand, unless it has the size to be bound by arithmetic.
-    pub(super) fn thin(&mut self, product: &Product) -> Option<Result<()>> {
-        let (dtype, [m, n]) = (product.c.dtype, [product.c.rows, product.c.cols]);
-        if self.resources.forced.is_none() && !self.is_thin(product) {
-            return None;
-        }
+    /// `product.c` runs down its columns. It may make no offer if it could not beat the time of a `rival`.
+    pub(super) fn thin_offer(&self, product: &Product, rival: f32) -> Option<Offer<Sharing>> {
+        let (Product { a, b, c, .. }, (major, minor)) = (product, self.gpu.capability);
         // Only the launch that adds partial sums knows triangles.
-        let takes_c = product.c.is_general() || m.max(n) <= SMALL;
-        let (major, minor) = self.gpu.capability;
-        if !(takes_c && product.a.is_general() && product.b.is_general() && Target::Sm80.runs_on(major, minor)) {
+        let takes_c = c.is_general() || c.rows.max(c.cols) <= SMALL;
+        let each = cost::work(product) * cost::multiply_adds(c.dtype) / self.gpu.multiprocessors as f32;
+        let least = LAUNCH + cost::overlapped([each / 32.0 * MULTIPLY_ADD, cost::memory_time(product), 0.0]);
+        let is_hopeless = self.resources.forced.is_none() && least >= rival;
+        if is_hopeless || !(takes_c && a.is_general() && b.is_general() && Target::Sm80.runs_on(major, minor)) {
             return None;
         }
-        let product = if product.c.runs_down_columns() { *product } else { product.t() };
-        let kernel = match self.resources.forced {
-            None => self.best_thin(&product),
-            Some(_) => {
-                [4, 8].map(|rows| Thin { dtype, rows }).into_iter().find(|&it| it.exists() && self.is_forced(it))?
-            }
-        };
-        let tiling = self.thin_tiling(kernel, &product);
-        if tiling.blocks(&product).saturating_mul(tiling.parts as usize) > i32::MAX as usize {
-            return None;
-        }
+        let kernels = [4, 8].map(|rows| Thin { dtype: c.dtype, rows });
+        let kernel = self.choose(best_kernel(product, each), kernels.into_iter().filter(|kernel| kernel.exists()));
+        let sharing @ Sharing { tiling, .. } = Sharing { kernel, tiling: self.thin_tiling(kernel, product) };
+        let blocks = tiling.blocks(product).saturating_mul(tiling.parts as usize);
+        (blocks <= i32::MAX as usize).then(|| self.offer(kernel, sharing, self.thin_time(sharing, blocks, product)))?
+    }
+
+    pub(super) fn thin(&mut self, Sharing { kernel, tiling }: Sharing, product: &Product) -> Result<()> {
         if tiling.parts == 1 && product.c.is_general() {
-            self.push(kernel, kernel.launch(&product, &tiling, false));
-            return Some(Ok(()));
+            self.push(kernel, kernel.launch(product, &tiling, false));
+            return Ok(());
         }
-        Some(self.with_partial_sums(&product, tiling.parts as usize, |planner, c| {
-            planner.push(kernel, kernel.launch(&Product { c, beta: Coefficient::ZERO, ..product }, &tiling, true));
+        self.with_partial_sums(product, tiling.parts as usize, |planner, c| {
+            planner.push(kernel, kernel.launch(&Product { c, beta: Coefficient::ZERO, ..*product }, &tiling, true));
             Ok(())
-        }))
+        })
     }
 
-    pub(super) fn is_thin(&self, product: &Product) -> bool {
-        let (dtype, k, multiprocessors) = (product.c.dtype, product.a.cols, self.gpu.multiprocessors as usize);
-        let [short, long] = [product.c.rows.min(product.c.cols), product.c.rows.max(product.c.cols)];
-        let has_mma = self.allows_tensor_cores(product.math);
-        if dtype.is_half() && product.math != MathMode::Pedantic {
-            // Tensor cores keep up with 16-bit inputs better, if they can have them in whole chunks and fill a tile.
-            let is_direct = [&product.a, &product.b].map(|input| Feed::is_direct(input, product.count));
-            if is_direct != [true; 2] {
-                let is_large_direct = is_direct[usize::from(product.c.rows < product.c.cols)];
-                return long <= 32 || (short <= 32 && k <= 16) || (short <= 16 && !is_large_direct);
-            }
-            let has_short_lines = if product.c.runs_down_columns() { product.c.rows } else { product.c.cols } <= 8;
-            return (long <= 24 && (product.count >= multiprocessors || !has_mma))
-                || (has_short_lines && k <= 128 && long.saturating_mul(product.count) >= 512 * multiprocessors);
-        }
-        if dtype.real() == DType::F64 && has_mma {
-            // The tensor cores start sooner, and fill a tile from about 16 columns on.
-            let (small, elements) = (SMALL * 8 / dtype.bytes(), long.saturating_mul(k).saturating_mul(product.count));
-            let is_bound_by_memory = elements >= CACHED_BYTES / dtype.bytes() / 2;
-            return (long <= small && product.count > 1)
-                || (short <= 8 && (is_bound_by_memory || k <= 64))
-                || (short * dtype.bytes() <= 128 && is_bound_by_memory)
-                || (k <= 16 && long.saturating_mul(short).saturating_mul(product.count) > 1 << 21);
-        }
-        let (few, small) = if dtype == DType::C64 { (16, SMALL / 2) } else { (32, SMALL) };
-        // Complex `f32` has the `f64` tensor cores too, which repay a long sum.
-        let few = if dtype == DType::C32 && has_mma && k > SMALL { 16 } else { few };
-        short <= few || k <= 16 || long <= small || short.max(k) <= small || self.is_brief(product)
-    }
+    fn thin_time(&self, Sharing { kernel, tiling }: Sharing, blocks: usize, product: &Product) -> f32 {
+        let (Product { a, b, c, count, .. }, Tiling { tile, members, slices, parts, .. }) = (product, tiling);
+        let (sides, depth) =
+            ([cost::filled(c.rows, tile[0]), cost::filled(c.cols, tile[1])], a.cols as f32 / parts as f32);
+        let [from_a, from_b, outputs] =
+            [sides[0] * depth, sides[1] * depth, sides[0] * sides[1]].map(|each| each * members as f32);
+        let singles = |operand: &Operand, elements: f32| {
+            only_if(!has_aligned_columns(operand, *count) && !has_aligned_columns(&operand.t(), *count), elements)
+        };
+        let single_inputs = singles(a, from_a) + singles(b, from_b);
+        let waiting = (from_a + from_b) * c.dtype.bytes() as f32 * BYTE_WAIT
+            + only_if(c.dtype.is_half(), single_inputs * HALF_WAIT)
+            + only_if(cost::reads_c(product), outputs * READ_WAIT);
 
-    /// Whether the product is so small that its time is mostly latency.
-    fn is_brief(&self, product: &Product) -> bool {
-        let cost = (product.c.dtype.scalar().bytes() / 4).pow(2);
-        let sizes = [product.c.rows, product.c.cols, product.a.cols, product.count];
-        sizes.into_iter().fold(cost, usize::saturating_mul) <= BRIEF_WORK * self.gpu.multiprocessors as usize
-    }
-
-    /// `product.c` runs down its columns.
-    fn best_thin(&self, product: &Product) -> Thin {
-        let ([m, n, k], dtype) = ([product.c.rows, product.c.cols, product.a.cols], product.c.dtype);
-        // Four rows of f64 keep up with the memory unless each element is used many times.
-        let gains = dtype == DType::F32 || (m.min(n).min(k) > 8 && m.max(n).max(k) > 32);
-        let wastes_little = m.next_multiple_of(8) <= m.next_multiple_of(4) + m / 8;
-        let tall = Thin { dtype, rows: 8 };
-        if tall.exists() && gains && wastes_little && !self.is_brief(product) && (k > 16 || m.min(n) <= 32) {
-            tall
-        } else {
-            Thin { dtype, rows: 4 }
-        }
+        let share = kernel.share().iter().product::<u32>();
+        let warps = (tile[0] * tile[1] / share * slices * members).div_ceil(32);
+        let working = BLOCK
+            + (warps * share) as f32 * depth / slices as f32 * cost::multiply_adds(c.dtype) * MULTIPLY_ADD
+            + (single_inputs + singles(c, outputs)) * SINGLE
+            + outputs * (slices as usize * c.dtype.scalar().bytes()) as f32 * SUM_BYTE;
+        let load = self.load(blocks, kernel.resident_blocks());
+        // A triangle takes the second launch even in one part.
+        let adding =
+            cost::adding_time((parts as usize).max(2 * usize::from(!c.is_general())), cost::sum_bytes(product));
+        LAUNCH + cost::overlapped([load.waves * waiting, load.blocks * working, cost::memory_time(product)]) + adding
     }
 
     fn thin_tiling(&self, kernel: Thin, product: &Product) -> Tiling {
@@ -160,6 +149,17 @@ impl Planner<'_> {
     }
 }
 
+/// For a product of which a multiprocessor gets `work` multiply-adds of `f32`.
+fn best_kernel(product: &Product, work: f32) -> Thin {
+    let ([m, n, k], dtype) = ([product.c.rows, product.c.cols, product.a.cols], product.c.dtype);
+    // Four rows of f64 keep up with the memory unless each element is used many times.
+    let gains = dtype == DType::F32 || (m.min(n).min(k) > 8 && m.max(n).max(k) > 32);
+    let wastes_little = m.next_multiple_of(8) <= m.next_multiple_of(4) + m / 8;
+    let tall = Thin { dtype, rows: 8 };
+    let is_better = gains && wastes_little && work > BRIEF_WORK && (k > 16 || m.min(n) <= 32);
+    if tall.exists() && is_better { tall } else { Thin { dtype, rows: 4 } }
+}
+
 /// All of c's short side if it is small, and as much of the long one as there are threads and room for.
 fn largest_tile(kernel: Thin, product: &Product) -> [u32; 2] {
     let (sizes, share, k) = ([product.c.rows, product.c.cols], kernel.share(), product.a.cols);
@@ -197,8 +197,8 @@ mod tests {
         for dtype in [DType::F32, DType::F64, DType::C32, DType::C64] {
             for sizes in [[3, 3, 3, 1 << 20], [1 << 22, 7, 20, 1], [5, 7, 1 << 24, 1], [9000, 8, 7000, 1]] {
                 let op = Op::Product(product(dtype, sizes));
-                let planned =
-                    |scratch_limit| plan(&op, H100, Resources { scratch_limit, ..Resources::default() }).unwrap();
+                let resources = Resources { forced: Some("gemm_thin"), ..Resources::default() };
+                let planned = |scratch_limit| plan(&op, H100, Resources { scratch_limit, ..resources }).unwrap();
                 let (ample, first) = (planned(1 << 30), planned(0).steps.remove(0));
                 assert!(first.variant.name().starts_with("gemm_thin") && first.launch.blocks >= 132, "{sizes:?}");
                 assert!(ample.steps[0] == first && ample.scratch_bytes <= 32 << 20, "{sizes:?}");

@@ -3,6 +3,7 @@
 use warpblas_core::{Coefficient, DType, Error, ErrorKind, Op, Product, Result, Triangle, Triangular};
 
 use super::Planner;
+use super::cost::Offer;
 use super::gemm::Freedom;
 use super::shapes::{per_grid, ranges};
 use crate::solve::{Chain, Direct, Panel, Solver};
@@ -18,13 +19,13 @@ const PANEL_COLUMNS: usize = 256;
 impl Planner<'_> {
     /// Multiplies a copy of `b` back into it, as much at a time as the scratch holds.
     pub(super) fn triangular_product(&mut self, whole: Triangular) -> Result<()> {
-        if let Some(planned) = self.triangular_on_tensor_cores(whole) {
+        let (b, all) = (whole.b, whole.product_through(0).1);
+        // The order of the sums is settled for the whole, so that panels cannot change it.
+        let Offer { way: method, time } = self.gemm_method(&all, Freedom::OnePart);
+        if let Some(planned) = self.triangular_on_tensor_cores(whole, time) {
             return planned;
         }
-        let b = whole.b;
-        // The order of the sums is settled for the whole, so that panels cannot change it.
-        let division = (b.cols == 1).then(|| self.divide_matvec(&whole.product_through(0).1));
-        let method = self.gemm_method(&whole.product_through(0).1, Freedom::OnePart);
+        let division = (b.cols == 1).then(|| self.divide_matvec(&all));
         let column_bytes = b.rows * b.dtype.bytes();
         let partial_bytes = division.map_or(0, |division| division.scratch_bytes(&b));
         // Each of the two is rounded up to 256 bytes.

@@ -41,11 +41,6 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
-    /// Whether TMA can read `count` inputs as they are, one way or the other.
-    pub fn is_direct(matrix: &Operand, count: usize) -> bool {
-        has_aligned_rows(matrix, count) || has_aligned_lines(matrix, [1, 0], count)
-    }
-
     /// A batch of `count` inputs as it is, if TMA can read that.
     pub fn direct(matrix: Operand, count: usize) -> Option<Self> {
         let major = if has_aligned_rows(&matrix, count) {

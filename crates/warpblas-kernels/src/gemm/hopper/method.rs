@@ -7,7 +7,7 @@ use super::input::LINE_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Method {
-    /// The elements of a and b themselves. `f32` is rounded to TF32 on its way in.
+    /// The elements of a and b themselves. `f32`, complex or not, is rounded to TF32 on its way in.
     Whole([DType; 2]),
     /// [Pieces](super::pieces) of `f32` or complex `f32`, 16 bits each.
     Split(DType),
@@ -16,13 +16,14 @@ pub(crate) enum Method {
 impl Method {
     pub fn all() -> impl Iterator<Item = Self> {
         use DType::*;
-        let same = [F16, BF16, F32, I8, E4M3, E5M2].map(|dtype| [dtype; 2]);
+        let same = [F16, BF16, F32, C32, I8, E4M3, E5M2].map(|dtype| [dtype; 2]);
         same.into_iter().chain([[E4M3, E5M2], [E5M2, E4M3]]).map(Self::Whole).chain([F32, C32].map(Self::Split))
     }
 
     pub(super) fn name(self) -> String {
         match self {
             Self::Whole([DType::F32, _]) => "tf32".into(),
+            Self::Whole([DType::C32, _]) => "complex_tf32".into(),
             Self::Whole([a, b]) if a != b => format!("{a}_{b}"),
             Self::Whole([dtype, _]) | Self::Split(dtype) => dtype.to_string(),
         }
@@ -44,7 +45,7 @@ impl Method {
     /// The size of what wgmma reads. Only with 2 may an input run along m or n.
     pub fn element_bytes(self) -> u32 {
         match self {
-            Self::Whole([dtype, _]) => dtype.bytes() as u32,
+            Self::Whole([dtype, _]) => dtype.bytes() as u32 / self.parts(),
             Self::Split(_) => 2,
         }
     }
@@ -61,7 +62,13 @@ impl Method {
 
     /// The real numbers in an element.
     pub fn parts(self) -> u32 {
-        if self == Self::Split(DType::C32) { 2 } else { 1 }
+        if matches!(self, Self::Split(DType::C32) | Self::Whole([DType::C32, _])) { 2 } else { 1 }
+    }
+
+    /// Whether wgmma gets one number for each element. Only then can it read an input where it lies, and only those
+    /// kernels apply scales, a bias and an activation.
+    pub fn is_one_to_one(self) -> bool {
+        !self.is_split() && self.parts() == 1
     }
 
     /// The type of the sums, and of alpha and beta.
@@ -76,7 +83,7 @@ impl Method {
             Self::Whole([DType::BF16, _]) => &[DType::BF16, DType::F32],
             Self::Whole([DType::I8, _]) => &[DType::I32],
             Self::Whole([DType::E4M3 | DType::E5M2, _]) => &[DType::F16, DType::BF16, DType::F32],
-            Self::Split(DType::C32) => &[DType::C32],
+            Self::Split(DType::C32) | Self::Whole([DType::C32, _]) => &[DType::C32],
             _ => &[DType::F32],
         }
     }

@@ -36,7 +36,7 @@ pub(crate) use self::input::{Feed, Major};
 pub(crate) use self::method::Method;
 pub(crate) use self::planes::Planes;
 pub(crate) use self::repack::Repack;
-use self::scatter::has_wide_rows;
+pub(crate) use self::scatter::has_wide_rows;
 pub(crate) use self::schedule::Grid;
 use self::schedule::ScheduleArg;
 pub(crate) use self::survey::Surveyor;
@@ -156,11 +156,10 @@ impl Hopper {
     /// With the `fastest` epilogue that could write c, or the next best that is built for the tile.
     pub fn new(method: Method, tile: Tile, majors: [Major; 2], fastest: Epilogue) -> Self {
         let epilogue = match (fastest, tile) {
-            (Epilogue::Direct, Tile::LARGE) if !method.is_half() => fastest,
+            (Epilogue::Direct, Tile::LARGE) if !method.is_half() && method.is_one_to_one() => fastest,
             _ if !method.is_half() || fastest == Epilogue::Direct => Epilogue::Scatter,
             (_, Tile::LARGE) => fastest,
             (Epilogue::Fused, _) | (_, Tile::ABREAST) => Epilogue::Scatter,
-            (Epilogue::Update, Tile::SMALL) => Epilogue::Scatter,
             (Epilogue::Store, Tile::WIDE | Tile::MEDIUM | Tile::FLAT) => Epilogue::Update,
             _ => fastest,
         };
@@ -184,7 +183,7 @@ impl Hopper {
 
     /// The lines of a in a stage, for a launch with `rows` rows. TMA is slow to fill lines beyond the edge, so where it
     /// can it leaves them out, and b moves up. wgmma then takes some of b for rows of a, whose sums are not used.
-    fn lines_of_a(self, rows: usize) -> u32 {
+    pub fn lines_of_a(self, rows: usize) -> u32 {
         let Tile { rows: all, cols, .. } = self.tile;
         if self.may_shorten_a() { (rows as u32).next_multiple_of(8).clamp(all.saturating_sub(cols), all) } else { all }
     }

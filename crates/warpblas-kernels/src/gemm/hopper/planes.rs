@@ -80,7 +80,11 @@ impl Planes {
     /// The planes, for the product's kernel.
     pub fn feed(&self) -> Feed {
         let ([lines, length, pitch], major) = (self.shape(), self.major);
-        let dtype = if self.method.is_split() { DType::BF16 } else { self.input.dtype };
+        let dtype = match self.input.dtype {
+            _ if self.method.is_split() => DType::BF16,
+            DType::C32 => DType::F32,
+            dtype => dtype,
+        };
         let plane = Operand::strided(self.address, dtype, [lines, length], [pitch as isize, 1]);
         let plane = Operand { batch: Batch::Strided((lines * pitch) as isize), ..plane };
         Feed { matrix: if major == Major::K { plane } else { plane.t() }, planes: self.count_planes(), major }

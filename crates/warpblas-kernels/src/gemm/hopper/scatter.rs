@@ -17,7 +17,7 @@ use crate::parts::{Matrix, Number};
 const WIDE: u32 = 4;
 
 /// Whether the rows of a batch can be read and written in wide accesses.
-pub(super) fn has_wide_rows(matrix: &Operand) -> bool {
+pub(crate) fn has_wide_rows(matrix: &Operand) -> bool {
     let elements = WIDE as isize >> u8::from(matrix.dtype.is_complex());
     matrix.col_stride == 1
         && matrix.row_stride % elements == 0
@@ -124,8 +124,8 @@ impl Output<'_> {
             };
             let wide = || {
                 let (own, first, step) = (lane % (CHUNK / WIDE) * WIDE, lane / (CHUNK / WIDE), 32 * WIDE / CHUNK);
-                let row =
-                    |row: Val<u32>| Row { stored: row.lt(height), real: val(false), values: read(row, own, WIDE) };
+                let end = col(own).lt(c.cols).select(height, 0);
+                let row = |row: Val<u32>| Row { stored: row.lt(end), real: val(false), values: read(row, own, WIDE) };
                 let rows = (0..WARP_ROWS).step_by(step as usize).map(|down| row(first + down)).collect();
                 self.write(&c, &Patch { col: col(own), top: top + first.cast::<i64>(), step, rows }, place);
             };
@@ -142,8 +142,9 @@ impl Output<'_> {
                 self.write(&c, &Patch { col, top, step: 1, rows: (0..WARP_ROWS).map(row).collect() }, place);
             };
             let (left, right) = (col(val(0)), col(val(CHUNK)));
-            let off_diagonal = (top + i64::from(WARP_ROWS) - left).le(c.below) & (right - top).le(c.above);
-            let is_wide = self.details().get(|details| &details.wide).ne(0) & right.le(c.cols) & off_diagonal;
+            let off_diagonal = (top + i64::from(WARP_ROWS) - left).le(c.below) & (right.min(c.cols) - top).le(c.above);
+            let has_whole_accesses = right.le(c.cols) | (c.cols.cast::<u32>() * parts % WIDE).eq(0);
+            let is_wide = self.details().get(|details| &details.wide).ne(0) & has_whole_accesses & off_diagonal;
             branch(is_wide, wide, || for_range(lane * parts, val(CHUNK), 32 * parts, narrow));
         });
     }
@@ -158,11 +159,12 @@ impl Output<'_> {
             let new = old.into_iter().enumerate().flat_map(|(index, old)| new(index, old).real_if(row.real).parts());
             row.values.iter().zip(new).for_each(|(value, new)| value.set(new));
         };
-        let fuses = if method.is_split() { val(false) } else { self.details().get(|details| &details.fuses).ne(0) };
+        let fuses =
+            if method.is_one_to_one() { self.details().get(|details| &details.fuses).ne(0) } else { val(false) };
         let scales = [0, 1].map(|side| Broadcasted::new(fusion.part(|fusion| &fusion.scales[side])));
         let is_scaled = self.has_product & (scales[0].is_present | scales[1].is_present);
         branch(
-            if method.is_split() || method.scalar().is_integer() { val(false) } else { is_scaled },
+            if method.is_one_to_one() && !method.scalar().is_integer() { is_scaled } else { val(false) },
             || patch.scale(self.alpha.re, scales),
             || patch.rows.iter().for_each(|row| update(row, &|_, sum| self.times(self.alpha, sum))),
         );

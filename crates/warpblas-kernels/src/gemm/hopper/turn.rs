@@ -7,8 +7,9 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
+use super::Method;
 use super::planes::{Planes, PlanesArg};
-use crate::parts::Matrix;
+use crate::parts::{CoefficientArg, Matrix};
 use crate::variant::Family;
 
 /// A block's rows, and the sectors of each. A thread gathers one sector.
@@ -20,28 +21,29 @@ const PITCH: u32 = SECTORS * SECTOR_BYTES + 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Turn {
-    /// The size of an element, whose bits are copied.
-    pub bytes: u32,
+    /// The size of an element of a plane, whose bits are copied.
+    bytes: u32,
+    is_complex: bool,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
-    set: PlanesArg,
-    /// Zero, or the address of an alpha of 32 bits.
-    alpha: u64,
-    /// The bits of which one is set in an alpha that is not zero.
-    alpha_mask: u32,
+    sets: [PlanesArg; 2],
+    alpha: CoefficientArg,
+    /// The blocks for each set.
+    blocks: [u32; 2],
+    has_integers: u32,
     padding: u32,
 }
 
 impl Family for Turn {
     fn all() -> Vec<Self> {
-        [1, 2, 4].map(|bytes| Self { bytes }).into()
+        [(1, false), (2, false), (4, false), (4, true)].map(|(bytes, is_complex)| Self { bytes, is_complex }).into()
     }
 
     fn name(self) -> String {
-        format!("turn_{}_bits", 8 * self.bytes)
+        format!("turn_{}_bits{}", 8 * self.bytes, if self.is_complex { "_complex" } else { "" })
     }
 
     fn build(self) -> Kernel {
@@ -49,52 +51,82 @@ impl Family for Turn {
         kernel(header, |args: Param<Args>| {
             await_previous_grid();
             release_next_grid();
-            let (address, alpha) = (args.get(|args| &args.alpha), Var::<u32>::new(1));
-            when(address.ne(0), || alpha.set(Global::at(address).load::<u32>() & args.get(|args| &args.alpha_mask)));
-            when(alpha.get().ne(0), || self.fill(args.part(|args| &args.set)));
+            let shared = Shared::allocate(ROWS * PITCH, 16);
+            when(self.is_wanted(args), || {
+                let (block, first) = (block_index(), args.get(|args| &args.blocks[0]));
+                let fill = |set: usize, block| self.fill(args.part(|args| &args.sets[set]), block, shared);
+                branch(block.lt(first), || fill(0, block), || fill(1, block - first));
+            });
         })
     }
 }
 
 impl Turn {
-    pub fn launch(self, planes: &Planes, alpha: Coefficient) -> Launch {
-        let set = planes.arg();
-        let alpha = if let Coefficient::Device { address, .. } = alpha { address } else { 0 };
-        let alpha_mask = if planes.input.dtype.is_integer() { !0 } else { !0 >> 1 };
-        let blocks = set.lines.div_ceil(ROWS) * set.length.div_ceil(self.block_depth()) * planes.matrices() as u32;
-        Launch::new(blocks, &Args { set, alpha, alpha_mask, padding: 0 })
+    pub fn new(method: Method) -> Self {
+        Self { bytes: method.element_bytes(), is_complex: method.parts() == 2 }
+    }
+
+    /// One launch for one or two sets of planes.
+    pub fn launch(self, sets: &[Planes], alpha: Coefficient) -> Launch {
+        let mut args = Args { alpha: alpha.into(), ..Args::zeroed() };
+        for (index, planes) in sets.iter().enumerate() {
+            let set = planes.arg();
+            args.sets[index] = set;
+            args.blocks[index] =
+                set.lines.div_ceil(ROWS) * set.length.div_ceil(self.block_depth()) * planes.matrices() as u32;
+            args.has_integers = planes.input.dtype.is_integer().into();
+        }
+        Launch::new(args.blocks[0] + args.blocks[1], &args)
+    }
+
+    /// The type of alpha, unless the inputs are integers.
+    fn scalar(self) -> DType {
+        if self.is_complex { DType::C32 } else { DType::F32 }
+    }
+
+    /// Whether alpha is not zero.
+    fn is_wanted(self, args: Param<Args>) -> Val<bool> {
+        let alpha = args.part(|args| &args.alpha);
+        let is_zero = CoefficientArg::read::<f32>(alpha, self.scalar()).is_zero();
+        match self.bytes {
+            1 => args.get(|args| &args.has_integers).ne(0).select(CoefficientArg::read_integer(alpha).ne(0), !is_zero),
+            _ => !is_zero,
+        }
     }
 
     fn block_depth(self) -> u32 {
         SECTORS * SECTOR_BYTES / self.bytes
     }
 
-    fn fill(self, set: Param<PlanesArg>) {
+    fn fill(self, set: Param<PlanesArg>, block: Val<u32>, shared: Shared) {
         let (lines, length) = (set.get(|set| &set.lines), set.get(|set| &set.length));
         let (down, across) = (lines.div_ceil(ROWS), length.div_ceil(self.block_depth()));
-        let (strip, thread, runs_down) = (block_index() / down, thread_index(), set.get(|set| &set.runs_down).ne(0));
-        let (top, left) = ((block_index() - strip * down) * ROWS, strip % across * self.block_depth());
+        let (strip, thread, runs_down) = (block / down, thread_index(), set.get(|set| &set.runs_down).ne(0));
+        let (top, left) = ((block - strip * down) * ROWS, strip % across * self.block_depth());
         let (matrix, per_sector) = ((strip / across).cast::<i64>(), SECTOR_BYTES / self.bytes);
-        let shared = Shared::allocate(ROWS * PITCH, 16);
 
         // Neighbouring lanes read neighbours in the input.
         let (row, sector) =
             (runs_down.select(thread % ROWS, thread / SECTORS), runs_down.select(thread / ROWS, thread % SECTORS));
         let (line, k) = (top + row, left + sector * per_sector);
         when(line.lt(lines) & k.lt(length), || {
-            let input = Matrix::in_batch(set.part(|set| &set.input), DType::F32, matrix);
-            let corner = [(0, line), (1, k)].map(|(axis, own)| set.get(|set| &set.corner[axis]) + own.cast::<i64>());
-            let (first, last) = (input.at(corner[0], corner[1]), length - k - 1);
-            // What stands beyond a line's end is never used, so it may be the last element again.
-            let load = |index: u32| {
-                let at = first.offset(last.min(index).cast::<i64>() * input.col_stride);
-                match self.bytes {
+            let input = Matrix::in_batch(set.part(|set| &set.input), self.scalar(), matrix);
+            let elements = if self.is_complex {
+                embedded(set, &input, [line, k])
+            } else {
+                let corner =
+                    [(0, line), (1, k)].map(|(axis, own)| set.get(|set| &set.corner[axis]) + own.cast::<i64>());
+                let (first, last) = (input.at(corner[0], corner[1]), length - k - 1);
+                // What stands beyond a line's end is never used, so it may be the last element again.
+                let load = |at: Global| match self.bytes {
                     1 => at.load_byte(),
                     2 => at.load::<u16>().cast(),
                     _ => at.load(),
-                }
+                };
+                (0..per_sector)
+                    .map(|index| load(first.offset(last.min(index).cast::<i64>() * input.col_stride)))
+                    .collect()
             };
-            let elements: Vec<Val<u32>> = (0..per_sector).map(load).collect();
             let join = |word: &[Val<u32>]| {
                 (1..).zip(&word[1..]).fold(word[0], |all, (i, &one)| all | (one << (8 * self.bytes * i)))
             };
@@ -115,4 +147,19 @@ impl Turn {
             });
         }
     }
+}
+
+/// The sector that starts at `k` in a line of the real matrix that stands for a complex `input`.
+fn embedded(set: Param<PlanesArg>, input: &Matrix, [line, k]: [Val<u32>; 2]) -> Vec<Val<u32>> {
+    let (row_shift, last) = (set.get(|set| &set.row_shift), (set.get(|set| &set.length) - k) / 2 - 1);
+    let corner = [(0, line >> row_shift), (1, k / 2)];
+    let [row, col] = corner.map(|(axis, own)| set.get(|set| &set.corner[axis]) + own.cast::<i64>());
+    let (first, is_odd) = (input.at(row, col), (line & row_shift).ne(0));
+    let sign = (input.conjugate ^ (row_shift.ne(0) & !is_odd)).select(val(1u32 << 31), 0);
+    let pair = |index: u32| {
+        let at = first.offset(last.min(index).cast::<i64>() * input.col_stride);
+        let (re, im) = (at.load::<u32>(), at.offset(4).load::<u32>() ^ sign);
+        [is_odd.select(im, re), is_odd.select(re, im)]
+    };
+    (0..SECTOR_BYTES / 8).flat_map(pair).collect()
 }

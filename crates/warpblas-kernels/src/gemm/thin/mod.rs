@@ -97,8 +97,7 @@ impl Thin {
 
     /// The most members whose tiles fit in one stage, which has all the shared memory only if `depth` is all of k.
     pub fn room(self, product: &Product, tile: [u32; 2], depth: u32) -> u32 {
-        let [a, b] =
-            [(product.a, tile[0]), (product.b.t(), tile[1])].map(|(input, rows)| input::bytes(&input, rows, depth));
+        let (a, b) = (input::bytes(&product.a, tile[0], depth), input::bytes(&product.b.t(), tile[1], depth));
         let stage = self.shared_bytes() / if depth as usize >= product.a.cols { 1 } else { 2 };
         stage.checked_sub(a[0] + b[0]).map_or(0, |left| left.checked_div(a[1] + b[1]).unwrap_or(u32::MAX))
     }

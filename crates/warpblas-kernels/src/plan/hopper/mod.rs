@@ -1,85 +1,120 @@
 //! When a product goes to Hopper's wgmma kernels.
 
+mod choice;
 mod cost;
 mod panels;
 
-use warpblas_core::{
-    Activation, Batch, Coefficient, DType, Grouped, MathMode, Matmul, Op, Operand, Product, Result, Triangular,
-};
+use std::ops::Range;
 
-use self::cost::Choice;
+use warpblas_core::{Batch, Coefficient, DType, Grouped, MathMode, Matmul, Op, Operand, Product, Result, Triangular};
+
+use self::choice::{Choice, Scope};
 use super::Planner;
+use super::cost::{Offer, adding_time, sum_bytes};
 use super::shapes::ranges;
-use crate::gemm::hopper::{Epilogue, Feed, Groups, Hopper, Job, Major, Method, Surveyor};
+use crate::gemm::hopper::{Feed, Grid, Groups, Hopper, Job, Major, Method, Tile};
 use crate::gemm::partial::PartialSums;
 
 /// Split `f32` errs by about 40 roundings at worst and 3 in norm whatever k is, which the contract allows from here on.
 const SHALLOWEST_SPLIT: usize = 128;
+/// The least of k that repays a split product of its own.
+const LEAST_SPLIT_PART: usize = 512;
+/// Complex TF32 copies all of k at once, and with more the scratch would hold too few rows and columns.
+const DEEPEST_COMPLEX_TF32: usize = 1 << 15;
 
-/// A product, and all that has been settled about it. None of that depends on the scratch that is left.
+/// How a plain product goes to the tensor cores.
+#[derive(Clone, Copy)]
+pub(super) struct Way(Shape);
+
+#[derive(Clone, Copy)]
+enum Shape {
+    Whole(Choice),
+    /// Each of so many parts of k becomes a product of its own, and so has its own way out for what pieces cannot carry.
+    Batch(usize),
+}
+
+/// A product, and the [`Choice`] for it.
 #[derive(Clone, Copy)]
 struct Assignment<'a> {
     matmul: &'a Matmul,
     /// The address of the rows at which its groups end, if it has groups.
     ends: Option<u64>,
     kernel: Hopper,
-    /// Those of k.
     parts: usize,
-    /// The inputs that are read where they lie.
     direct: [Option<Feed>; 2],
-    /// Whether a survey chooses the pieces.
     surveyed: bool,
 }
 
+impl<'a> Assignment<'a> {
+    fn new(matmul: &'a Matmul, ends: Option<u64>, Choice { kernel, parts, direct, surveyed }: Choice) -> Self {
+        let Product { a, b, count, .. } = &matmul.product;
+        let direct = [(*a, direct[0]), (b.t(), direct[1])]
+            .map(|(input, is_direct)| is_direct.then(|| Feed::direct(input, *count))?);
+        Self { matmul, ends, kernel, parts, direct, surveyed }
+    }
+}
+
 impl Planner<'_> {
-    /// Plans a product with no banded or packed operand, unless another kernel should have it.
-    pub(super) fn on_tensor_cores(&mut self, product: Product) -> Option<Result<()>> {
-        let matmul = Matmul::from(if product.c.runs_down_columns() { product.t() } else { product });
-        match self.parts_to_split(&matmul) {
-            Some(parts) => Some(self.as_batch_of_parts(&matmul.product, parts)),
-            None => self.assign(&matmul, None).map(|assignment| self.carry_out(&assignment)),
+    /// For a product with no banded or packed operand. It makes no offer if it could not beat a `rival`.
+    pub(super) fn wgmma_offer(&self, product: &Product, rival: f32) -> Option<Offer<Way>> {
+        let matmul = along_rows(*product);
+        if cost::least(method_for(&matmul, false)?) >= rival && self.resources.forced.is_none() {
+            return None;
+        }
+        let whole = self.choice(&matmul, Scope::Whole)?;
+        let as_batch = self.batch_offer(&matmul.product, whole.way.kernel.method).map(|offer| offer.map(Shape::Batch));
+        Some(as_batch.into_iter().fold(whole.map(Shape::Whole), Offer::or).map(Way))
+    }
+
+    pub(super) fn wgmma(&mut self, Way(shape): Way, product: Product) -> Result<()> {
+        let matmul = along_rows(product);
+        match shape {
+            Shape::Whole(choice) => self.carry_out(&Assignment::new(&matmul, None, choice)),
+            Shape::Batch(parts) => self.as_batch_of_parts(&matmul.product, parts),
         }
     }
 
     /// The parts of k for a split product whose output is too small for the GPU.
-    fn parts_to_split(&self, matmul: &Matmul) -> Option<usize> {
-        let (product, method) = (&matmul.product, method_for(matmul, false).filter(|method| method.is_split())?);
+    fn batch_offer(&self, product: &Product, method: Method) -> Option<Offer<usize>> {
+        let Product { alpha, a, b, c, count, .. } = product;
         // The parts are computed without alpha, so it must be known not to be zero.
-        let can = self.allows_tensor_cores(product.math)
-            && Hopper::can_cover(product, false)
-            && product.count == 1
-            && [&product.a, &product.b].into_iter().all(is_sliceable)
-            && matches!(product.alpha, Coefficient::Host(_));
-        if !can || self.resources.forced.is_some() {
-            return (can && self.is_forced(PartialSums::new(product.c.dtype, true))).then_some(3);
+        if !(method.is_split()
+            && *count == 1
+            && is_sliceable(a)
+            && is_sliceable(b)
+            && matches!(alpha, Coefficient::Host(_)))
+        {
+            return None;
         }
-        let parts = cost::split_parts(product, method, self.gpu.multiprocessors);
-        (parts > 1 && cost::repays_repacking(product, method)).then_some(parts)
+        if self.resources.forced.is_some() {
+            return self.offer(PartialSums::new(c.dtype, true), 3, 0.0);
+        }
+        // Powers of two most often leave no rest.
+        let units = Grid::new(method, Tile::SPLIT_FLAT, [c.rows, c.cols], None).units();
+        let parts =
+            1 << ((self.gpu.multiprocessors / units) as usize).min(a.cols / LEAST_SPLIT_PART).checked_ilog2()?;
+        let batch = Product { count: parts, ..slice(product, 0..a.cols / parts, PartialSums::layout(c, 0)) };
+        let time = self.choice(&batch.into(), Scope::Whole).filter(|_| parts > 1)?.time;
+        Some(Offer { way: parts, time: time + adding_time(parts, sum_bytes(product)) })
     }
 
-    /// Each part of k becomes a product of its own, and so has its own way out for what pieces cannot carry.
     fn as_batch_of_parts(&mut self, whole: &Product, parts: usize) -> Result<()> {
         let (k, depth) = (whole.a.cols, whole.a.cols / parts);
         self.with_partial_sums(whole, parts, |planner, c| {
-            for (along, beta, count) in [(0..depth, Coefficient::ZERO, parts), (parts * depth..k, Coefficient::ONE, 1)]
-            {
-                let [a, b] = [whole.a, whole.b.t()].map(|input| Operand {
-                    batch: Batch::Strided(input.col_stride.wrapping_mul(depth as isize)),
-                    ..input.block(0..input.rows, along.clone())
-                });
-                planner.op(Op::Product(Product { alpha: Coefficient::ONE, a, b: b.t(), beta, c, count, ..*whole }))?;
-            }
-            Ok(())
+            planner.op(Op::Product(Product { count: parts, ..slice(whole, 0..depth, c) }))?;
+            planner.op(Op::Product(Product { beta: Coefficient::ONE, ..slice(whole, parts * depth..k, c) }))
         })
     }
 
+    /// Plans a matmul that is not plain, if wgmma can run it. The other kernels for what BLAS lacks are slower, and an
+    /// invariant product may not choose by its size.
     pub(super) fn matmul_on_tensor_cores(&mut self, matmul: &Matmul) -> Option<Result<()>> {
         let matmul = if matmul.product.c.runs_down_columns() { matmul.t() } else { *matmul };
         let Product { c, count, .. } = matmul.product;
         let sizes = [c.rows, c.cols, count];
         // Another kernel would give other bits, so an invariant product that is too large for one launch is halved.
         if matmul.invariant && !Hopper::can_cover(&matmul.product, false) {
-            self.assign(&matmul.part(0..1, 0..1, 0..1), None)?;
+            self.choice(&matmul.part(0..1, 0..1, 0..1), Scope::Whole)?;
             let longest = (0..3).max_by_key(|&axis| sizes[axis])?;
             return Some(ranges(sizes[longest], sizes[longest].div_ceil(2)).try_for_each(|half| {
                 let [rows, cols, batch] =
@@ -87,20 +122,23 @@ impl Planner<'_> {
                 self.matmul(matmul.part(rows, cols, batch))
             }));
         }
-        self.assign(&matmul, None).map(|assignment| self.carry_out(&assignment))
+        self.choice(&matmul, Scope::Whole).map(|offer| self.carry_out(&Assignment::new(&matmul, None, offer.way)))
     }
 
     pub(super) fn grouped_on_tensor_cores(&mut self, grouped: &Grouped) -> Option<Result<()>> {
         let matmul = Matmul::from(grouped.product);
-        self.assign(&matmul, Some(grouped.ends)).map(|assignment| self.carry_out(&assignment))
+        let choice = self.choice(&matmul, Scope::Groups)?.way;
+        Some(self.carry_out(&Assignment::new(&matmul, Some(grouped.ends), choice)))
     }
 
-    /// Multiplies a copy of b back into it, in panels that leave half of the scratch for the pieces.
-    pub(super) fn triangular_on_tensor_cores(&mut self, whole: Triangular) -> Option<Result<()>> {
+    /// Multiplies a copy of b back into it, in panels that leave half of the scratch for the pieces; unless a `rival`
+    /// would be quicker.
+    pub(super) fn triangular_on_tensor_cores(&mut self, whole: Triangular, rival: f32) -> Option<Result<()>> {
         let b = whole.b;
         let oriented = |product: Product| Matmul::from(if b.runs_down_columns() { product.t() } else { product });
         let all = oriented(whole.product_through(0).1);
-        let assignment = self.assign(&all, None).filter(|_| b.cols > 1)?;
+        let choice = self.choice(&all, Scope::Panels).filter(|offer| b.cols > 1 && offer.time < rival)?.way;
+        let assignment = Assignment::new(&all, None, choice);
         let columns = self.scratch_left() / 2 / (b.rows * b.dtype.bytes());
         let (cols, count) =
             ((columns / Hopper::PANEL).max(1) * Hopper::PANEL, (columns / b.cols).clamp(1, whole.count));
@@ -112,59 +150,20 @@ impl Planner<'_> {
                     planner.op(Op::Map(copy))?;
                     let matmul = oriented(product);
                     let majors = [matmul.product.a, matmul.product.b.t()].map(Major::of);
-                    // A survey of a panel would make the bits depend on the panels.
                     let kernel = Hopper { majors, ..assignment.kernel };
-                    planner.carry_out(&Assignment { matmul: &matmul, kernel, surveyed: false, ..assignment })?;
+                    planner.carry_out(&Assignment { matmul: &matmul, kernel, ..assignment })?;
                 }
             }
             Ok(())
         }))
     }
 
-    /// How the tensor cores would compute a product whose c runs along its rows, if they should.
-    fn assign<'a>(&self, matmul: &'a Matmul, ends: Option<u64>) -> Option<Assignment<'a>> {
-        let product = &matmul.product;
-        let method = method_for(matmul, ends.is_some())?;
-        if !(self.allows_tensor_cores(product.math) && Hopper::can_cover(product, ends.is_some()))
-            || self.forces_other_than_wgmma(product)
-        {
-            return None;
-        }
-        let inputs = [product.a, product.b.t()];
-        // A group may start on any row, and a box only on a multiple of 16 bytes along its lines.
-        let may_turn = |side: usize| method.element_bytes() == 2 && (side == 1 || ends.is_none());
-        let may_turn = |side: usize| may_turn(side) && !(method.is_half() && cost::repays_turning(product, side));
-        let feed = |side: usize| {
-            let feed = Feed::direct(inputs[side], product.count).filter(|_| !method.is_split());
-            feed.filter(|feed| feed.major == Major::K || may_turn(side))
-        };
-        let direct = [feed(0), feed(1)];
-        let majors = [0, 1].map(|side| match direct[side] {
-            Some(feed) => feed.major,
-            None if may_turn(side) => Major::of(inputs[side]),
-            None => Major::K,
-        });
-        // The parts' sums are added by a kernel that knows only alpha and beta.
-        let is_linear = matmul.bias.is_none() && matmul.activation == Activation::None;
-        let may_cut = is_linear
-            && (matmul.scales == [None; 2] || matches!(product.alpha, Coefficient::Host(_)))
-            && (product.beta == Coefficient::ZERO || matmul.addend == product.c)
-            && !(matmul.invariant || ends.is_some() || method.is_split() || product.c.dtype.is_integer());
-        let epilogue = if ends.is_some() { Epilogue::Scatter } else { Epilogue::of(matmul) };
-        let Choice { kernel, parts } = self.cheapest(product, method, majors, epilogue, may_cut, ends.is_some());
-
-        let surveyor = Surveyor { dtype: product.c.dtype };
-        let may_survey = method.is_split() && product.count == 1;
-        let is_forced = self.is_forced(kernel)
-            || (may_survey && self.is_forced(surveyor))
-            || (parts > 1 && self.is_forced(PartialSums::new(product.c.dtype, true)));
-        // The general kernels for what BLAS lacks are slow, and an invariant product may not choose by its size.
-        let is_due = direct.iter().all(Option::is_some)
-            || !matmul.is_plain()
-            || ends.is_some()
-            || cost::repays_repacking(product, method);
-        let surveyed = may_survey && (self.is_forced(surveyor) || cost::repays_survey(product));
-        (is_due || is_forced).then_some(Assignment { matmul, ends, kernel, parts, direct, surveyed })
+    /// How the tensor cores would compute a product whose c runs along its rows, if they can.
+    fn choice(&self, matmul: &Matmul, scope: Scope) -> Option<Offer<Choice>> {
+        let (product, grouped) = (&matmul.product, scope == Scope::Groups);
+        let method = method_for(matmul, grouped)?;
+        let can = self.allows_tensor_cores(product.math) && Hopper::can_cover(product, grouped);
+        (can && !self.forces_other_than_wgmma(product)).then(|| self.cheapest(matmul, method, scope))
     }
 
     fn carry_out(&mut self, assignment: &Assignment<'_>) -> Result<()> {
@@ -192,6 +191,24 @@ impl Planner<'_> {
     }
 }
 
+fn along_rows(product: Product) -> Matmul {
+    Matmul::from(if product.c.runs_down_columns() { product.t() } else { product })
+}
+
+/// Some of k, summed into `c` without alpha. In a batch, the slices follow one another.
+fn slice(whole: &Product, along: Range<usize>, c: Operand) -> Product {
+    let [a, b] = [whole.a, whole.b.t()].map(|input| Operand {
+        batch: Batch::Strided(input.col_stride.wrapping_mul(along.len() as isize)),
+        ..input.block(0..input.rows, along.clone())
+    });
+    Product { alpha: Coefficient::ONE, a, b: b.t(), beta: Coefficient::ZERO, c, ..*whole }
+}
+
+/// Whether one copy could serve as both inputs.
+fn are_twins(Product { a, b, .. }: &Product, kernel: Hopper) -> bool {
+    a.address == b.address && *a == b.t() && !a.dtype.is_complex() && kernel.majors[0] == kernel.majors[1]
+}
+
 fn is_sliceable(input: &Operand) -> bool {
     input.is_general() && matches!(input.batch, Batch::Strided(_))
 }
@@ -203,8 +220,9 @@ fn method_for(matmul: &Matmul, grouped: bool) -> Option<Method> {
         DType::F32 if *math == MathMode::Fast && a.is_general() && b.is_general() => {
             Some(Method::Whole([DType::F32; 2]))
         }
-        // Complex TF32 on the pipelined kernel is as fast as pieces, and needs no copies.
-        DType::C32 if *math == MathMode::Fast => None,
+        DType::C32 if *math == MathMode::Fast && a.is_general() && b.is_general() && a.cols <= DEEPEST_COMPLEX_TF32 => {
+            (matmul.is_plain() && !grouped).then_some(Method::Whole([DType::C32; 2]))
+        }
         // What pieces cannot carry is left to a kernel that knows only plain products, and takes its neighbours along.
         DType::F32 | DType::C32 => {
             (a.cols >= SHALLOWEST_SPLIT && matmul.is_plain() && !grouped).then_some(Method::Split(a.dtype))

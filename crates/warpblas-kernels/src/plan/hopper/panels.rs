@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use warpblas_core::{Coefficient, Matmul, Operand, Product, Result};
 
-use super::{Assignment, Planner};
+use super::{Assignment, Planner, are_twins};
 use crate::gemm::hopper::{Feed, Groups, Job, Planes, Repack, Surveyor, Turn};
 use crate::gemm::marks::Marks;
 use crate::plan::gemm::portable_kernels;
@@ -33,8 +33,8 @@ struct Sections<T> {
 impl Assignment<'_> {
     /// Whether the planes of a are those of b too, as in a syrk that is done at once.
     fn has_twins(&self, panels: Panels) -> bool {
-        let Product { a, b, c, .. } = self.matmul.product;
-        a == b.t() && !a.dtype.is_complex() && (panels.rows, panels.cols) == (c.rows, c.cols) && self.ends.is_none()
+        let product @ Product { c, .. } = &self.matmul.product;
+        are_twins(product, self.kernel) && (panels.rows, panels.cols) == (c.rows, c.cols) && self.ends.is_none()
     }
 
     /// Some rows of a (side 0) or of the transpose of b (side 1), and their planes at `address`.
@@ -169,9 +169,8 @@ impl Planner<'_> {
         if let Some(kernel) = kept.first().map(|planes| Repack { dtype: planes.input.dtype }) {
             self.push(kernel, kernel.launch(&kept, alpha, survey));
         }
-        for planes in turned {
-            let kernel = Turn { bytes: planes.method.element_bytes() };
-            self.push(kernel, kernel.launch(&planes, alpha));
+        if let Some(kernel) = turned.first().map(|planes| Turn::new(planes.method)) {
+            self.push(kernel, kernel.launch(&turned, alpha));
         }
     }
 }
