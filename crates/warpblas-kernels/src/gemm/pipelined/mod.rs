@@ -147,6 +147,8 @@ impl Pipelined {
     /// Groups get one tile: the largest that shares a multiprocessor, since some of their blocks find little or no work.
     pub fn for_groups(unit: Unit, dtype: DType, majors: [Major; 2]) -> Option<Self> {
         let tile = Self::tiles(unit, dtype).iter().find(|(tile, _)| tile.resident > 1 && !dtype.is_integer())?.0;
+        // Knowing its group takes registers, which a block would not have to spare among more.
+        let tile = Tile { resident: 2, ..tile };
         Some(Self { is_grouped: true, ..Self::new(unit, dtype, tile, majors) })
     }
 
