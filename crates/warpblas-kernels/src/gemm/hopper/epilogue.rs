@@ -220,6 +220,8 @@ impl<H: Half> Writer<'_, H> {
                         [0, 1].map(|half| new[half] + old[half].cast::<f32>() * output.beta.re),
                     );
                 }
+                // These were ordinary loads, which only the fence keeps ahead of TMA's next write.
+                fence_async_proxy();
                 sync_warp();
                 cursor.ring.release(stage.index);
             }

@@ -79,6 +79,10 @@ impl Ring {
 
     /// Tells the feeders that this warp has read the stage.
     pub fn release(self) {
+        if self.kernel.uses_tma {
+            // The arrival can overtake this warp's loads, and only the fence keeps TMA's next write behind them.
+            fence_async_proxy();
+        }
         sync_warp();
         when(lane_index().eq(0), || self.emptied().arrive());
     }
