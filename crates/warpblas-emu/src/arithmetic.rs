@@ -119,9 +119,7 @@ impl Registers {
             (UnaryOp::Exp2Approx, _) => self.apply(dst, a, |a: f32| flushed(f64::from(a).exp2() as f32)),
             (UnaryOp::RecipApprox, _) => self.apply(dst, a, |a: f32| flushed(flushed(a).recip())),
             (UnaryOp::TanhApprox, _) => self.apply(dst, a, |a: f32| f64::from(a).tanh() as f32),
-            (UnaryOp::RoundToTf32, _) => {
-                self.apply(dst, a, |a: f32| (a.to_bits() + if a.is_finite() { 0x1000 } else { 0 }) & !0x1FFF);
-            }
+            (UnaryOp::RoundToTf32, _) => self.apply(dst, a, rounded_to_tf32),
         }
     }
 
@@ -259,4 +257,10 @@ fn flushed(value: f32) -> f32 {
 
 fn round_to_half(to: Ty, value: f32) -> u32 {
     u32::from(if to == Ty::F16 { f16::from_f32(value).to_bits() } else { bf16::from_f32(value).to_bits() })
+}
+
+/// The nearest value with 10 fraction bits; ties go to the even one.
+#[inline(always)]
+pub(crate) fn rounded_to_tf32(bits: u32) -> u32 {
+    if f32::from_bits(bits).is_nan() { 0x7FFF_E000 } else { (bits + 0xFFF + (bits >> 13 & 1)) & !0x1FFF }
 }

@@ -103,6 +103,8 @@ pub(crate) struct Known {
     lanes: u32,
     /// A proxy fence has followed its writes up to this time.
     pub fenced: Time,
+    /// The whole warp has itself run one after its reads up to this time. Another's cannot wait for its loads.
+    pub drained: Time,
 }
 
 impl Known {
@@ -120,52 +122,85 @@ impl Known {
         self.lanes = still_needed(*self) | still_needed(other);
         self.some = self.some.max(other.some);
         self.fenced = self.fenced.max(other.fenced);
+        self.drained = self.drained.max(other.drained);
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Clock(Vec<Known>);
+pub(crate) struct Clock {
+    agents: Vec<Known>,
+    /// For each of the launch's counters in global memory, how many of its additions.
+    counters: Vec<u32>,
+}
 
 impl Clock {
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.agents.clear();
+        self.counters.clear();
     }
 
     #[inline(always)]
     pub fn of(&self, agent: Agent) -> Known {
-        self.0.get(agent.0 as usize).copied().unwrap_or_default()
+        self.agents.get(agent.0 as usize).copied().unwrap_or_default()
     }
 
     /// Learns what the lanes of `mask` in `agent` did up to `time`.
     pub fn learn(&mut self, agent: Agent, time: Time, mask: u32) {
         let all = if mask == ALL_LANES { time } else { 0 };
-        self.entry(agent).join(Known { all, some: time, lanes: mask, fenced: 0 });
+        entry(&mut self.agents, agent.0.into()).join(Known { all, some: time, lanes: mask, ..Known::default() });
     }
 
     pub fn join(&mut self, other: &Self) {
-        if self.0.len() < other.0.len() {
-            self.0.resize(other.0.len(), Known::default());
-        }
-        self.0.iter_mut().zip(&other.0).for_each(|(mine, theirs)| mine.join(*theirs));
+        join_each(&mut self.agents, &other.agents, Known::join);
+        self.join_counters(other);
+    }
+
+    /// All that passes between clusters, whose agents and times mean nothing to each other.
+    pub fn join_counters(&mut self, other: &Self) {
+        join_each(&mut self.counters, &other.counters, |mine, theirs| *mine = theirs.max(*mine));
+    }
+
+    pub fn additions_seen(&self, counter: usize) -> u32 {
+        self.counters.get(counter).copied().unwrap_or_default()
+    }
+
+    /// Gives the new count.
+    pub fn count_addition(&mut self, counter: usize) -> u32 {
+        let count = entry(&mut self.counters, counter);
+        *count += 1;
+        *count
     }
 
     pub fn copy_from(&mut self, other: &Self) {
-        self.0.clone_from(&other.0);
+        self.agents.clone_from(&other.agents);
+        self.counters.clone_from(&other.counters);
     }
 
-    /// A proxy fence by `agent` at `time`, which covers its own writes and all those ordered before it.
-    pub fn fence(&mut self, agent: Agent, time: Time) {
-        self.0.iter_mut().for_each(|known| known.fenced = known.fenced.max(known.all).max(known.some));
-        self.entry(agent).fenced = time;
-    }
-
-    fn entry(&mut self, agent: Agent) -> &mut Known {
-        let index = agent.0 as usize;
-        if self.0.len() <= index {
-            self.0.resize(index + 1, Known::default());
+    /// A proxy fence by the lanes of `mask` in `agent` at `time`. It covers their own writes and all those ordered
+    /// before them.
+    pub fn fence(&mut self, agent: Agent, time: Time, mask: u32) {
+        self.agents.iter_mut().for_each(|known| known.fenced = known.fenced.max(known.all).max(known.some));
+        let own = entry(&mut self.agents, agent.0.into());
+        own.fenced = time;
+        if mask == ALL_LANES {
+            own.drained = time;
         }
-        &mut self.0[index]
     }
+}
+
+fn entry<T: Copy + Default>(entries: &mut Vec<T>, index: usize) -> &mut T {
+    if entries.len() <= index {
+        entries.resize(index + 1, T::default());
+    }
+    &mut entries[index]
+}
+
+#[inline(always)]
+fn join_each<T: Copy + Default>(mine: &mut Vec<T>, theirs: &[T], join: impl Fn(&mut T, T)) {
+    if mine.len() < theirs.len() {
+        mine.resize(theirs.len(), T::default());
+    }
+    mine.iter_mut().zip(theirs).for_each(|(mine, theirs)| join(mine, *theirs));
 }
 
 /// A warp's place in the order. Lanes that wait alone know more than the rest until the warp next meets.

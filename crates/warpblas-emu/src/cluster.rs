@@ -9,6 +9,7 @@ use warpblas_ptx::ir::Instr;
 use crate::clock::{Agent, Stamp, Time, Timeline};
 use crate::execute::{Executor, Mbarrier, Rendezvous, deliver};
 use crate::fault::{Fault, FaultKind, Place};
+use crate::global::GlobalAccesses;
 use crate::gpu::RESERVED_SHARED_BYTES;
 use crate::memory::Memory;
 use crate::program::{Op, Program};
@@ -24,6 +25,7 @@ pub(crate) struct Grid<'a> {
     pub program: &'a Program,
     pub launch: &'a Launch,
     pub memory: &'a mut Memory,
+    pub global: GlobalAccesses,
 }
 
 impl Grid<'_> {
@@ -113,6 +115,7 @@ impl Cluster {
                 program,
                 launch: grid.launch,
                 memory: grid.memory,
+                global: &mut grid.global,
                 timeline: &mut self.timeline,
                 cluster_barrier: &mut self.barrier,
                 blocks: &mut self.blocks[..program.kernel.header.cluster as usize],
@@ -159,6 +162,13 @@ impl Cluster {
         if let Some(inbound) = block.inbound.iter().find(|inbound| !is_known(warps, inbound.agent, inbound.stamp)) {
             let detail = format!("block {} can end before this copy or arrival has reached it", block.index);
             return Err(grid.fault(FaultKind::EarlyExit, inbound.sender, &detail));
+        }
+        // A block's end releases the next grid too.
+        let is_wait = |op: &Op| matches!(op, Op::Effect(Instr::AwaitPreviousGrid));
+        if grid.program.kernel.starts_early && !is_known(warps, Agent::PREVIOUS_GRID, Stamp::new(1, 0)) {
+            let wait = grid.program.ops.iter().position(is_wait).expect("a kernel that starts early has a wait");
+            let detail = "the block ends without this wait for the previous grid";
+            return Err(grid.fault(FaultKind::EarlyRelease, (block.index, 0, wait), detail));
         }
         for group in warps.chunks(4) {
             let busiest = group.iter().max_by_key(|warp| warp.products_started.0).expect("chunks are not empty");

@@ -13,7 +13,7 @@ pub enum FaultKind {
     Misaligned,
     /// A read of memory that nothing wrote.
     Unwritten,
-    /// Two accesses to shared memory, one of them a write, with nothing to order them.
+    /// Two accesses to shared or global memory, one of them a write, with nothing to order them.
     Race,
     /// A use of what a copy or a wgmma reads or writes, before the wait for it.
     MissingWait,
@@ -23,6 +23,8 @@ pub enum FaultKind {
     Divergence,
     /// A kernel that starts early touched global memory before it waited for the kernel ahead.
     EarlyAccess,
+    /// A kernel let the next one start, or ended, before it waited for the kernel ahead.
+    EarlyRelease,
     /// A block ended while a copy or another block could still use its shared memory.
     EarlyExit,
     /// No warp can go on, or a loop does not end.

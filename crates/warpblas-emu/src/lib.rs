@@ -8,6 +8,7 @@ mod clock;
 mod cluster;
 mod execute;
 mod fault;
+mod global;
 mod gpu;
 mod machine;
 mod memory;

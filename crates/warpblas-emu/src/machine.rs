@@ -7,6 +7,7 @@ use warpblas_ptx::Launch;
 
 use crate::cluster::{Cluster, Grid};
 use crate::fault::Fault;
+use crate::global::GlobalAccesses;
 use crate::memory::Memory;
 use crate::program::Program;
 
@@ -29,7 +30,7 @@ impl Machine {
     /// Runs a launch to its end, or to its first fault.
     pub fn run(&mut self, program: &Program, launch: &Launch, memory: &mut Memory) -> Result<(), Fault> {
         program.check(launch)?;
-        let mut grid = Grid { program, launch, memory };
+        let mut grid = Grid { program, launch, memory, global: GlobalAccesses::default() };
         let mut unstarted: Vec<u32> = (0..launch.blocks / program.kernel.header.cluster).collect();
         unstarted.shuffle(&mut self.random);
         let room = program.gpu.resident_clusters(&program.kernel);

@@ -131,6 +131,12 @@ impl Memory {
         &self.allocations
     }
 
+    /// That of the allocation which holds `address`.
+    pub fn residence_at(&self, address: u64) -> Option<Residence> {
+        let allocation = &self.allocations[self.count_up_to(address).checked_sub(1)?];
+        allocation.range_of(address, 1).map(|_| allocation.residence)
+    }
+
     /// Bytes for the host, all of which must have been written.
     pub fn read(&mut self, address: u64, bytes: usize) -> Result<&[u8], Fault> {
         outside_kernels(self.load(address, bytes))

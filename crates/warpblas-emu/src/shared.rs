@@ -183,6 +183,37 @@ impl SharedMemory {
         }
     }
 
+    /// Checks that TMA may overwrite `bytes`, which it is ordered to do after their last use: what threads did to them
+    /// must also have passed a proxy fence.
+    pub fn check_fenced(&self, bytes: Range<usize>, by: Accessor<'_>) -> Checked {
+        let clock = by.knowledge.clock(1 << by.lane);
+        let unfenced = |cell: usize, what: &str| {
+            let offset = cell << self.cell_shift;
+            trap(FaultKind::MissingFence, format_args!("a tensor load to shared offset {offset}, with no {what}"))
+        };
+        for reads in &self.reads[..self.readers] {
+            let Role::Warp { warp } = by.timeline.role(reads.agent) else { continue };
+            let first_unfenced = self.start.max(clock.of(reads.agent).drained + 1);
+            let is_pending = |&cell: &usize| {
+                let read = reads.stamps[cell];
+                read.time() >= first_unfenced && by.knowledge.has_seen(by.lane, reads.agent, read)
+            };
+            if reads.latest >= first_unfenced
+                && let Some(cell) = self.cells(bytes.clone()).find(is_pending)
+            {
+                return unfenced(cell, &format!("proxy fence by warp {warp} since it read that"));
+            }
+        }
+        let is_pending = |&cell: &usize| {
+            let (write, writer) = (self.write_stamps[cell], self.writers[cell]);
+            matches!(by.timeline.role(writer), Role::Warp { .. } | Role::Copies { .. })
+                && write.time() > clock.of(writer).fenced
+                && by.knowledge.has_seen(by.lane, writer, write)
+        };
+        let mut written = self.cells(bytes).filter(|&cell| self.write_stamps[cell].time() >= self.start);
+        written.find(is_pending).map_or(Ok(()), |cell| unfenced(cell, "proxy fence since a thread wrote it"))
+    }
+
     /// Records bytes that a copy wrote as `writer`'s from now on.
     pub fn hand_over(&mut self, bytes: Range<usize>, (writer, stamp): (Agent, Stamp)) {
         let cells = self.cells(bytes);

@@ -172,7 +172,7 @@ pub enum UnaryOp {
     RecipApprox,
     /// The hyperbolic tangent, with a relative error of at most 2^-11.
     TanhApprox,
-    /// The nearest value with 10 fraction bits; ties go away from zero.
+    /// The nearest value with 10 fraction bits; ties go to the even one.
     RoundToTf32,
 }
 
@@ -367,7 +367,7 @@ pub enum Instr {
     /// Waits until `threads` threads, in whole warps, reach barrier `id` (under 16), and orders their accesses.
     Barrier { id: Operand, threads: u32 },
     /// The same for every thread of the cluster.
-    /// If `relaxed`, it orders only what [`Self::FenceBarrierInit`] publishes, though the emulator lets it order all.
+    /// If `relaxed`, it orders only what [`Self::FenceBarrierInit`] publishes.
     SyncCluster { relaxed: bool },
     /// Makes the 8 shared bytes at `barrier` an mbarrier whose phases end after `arrivals` arrivals.
     BarrierInit { barrier: Reg, arrivals: u32 },
@@ -395,7 +395,7 @@ pub enum Instr {
     TensorStoreWait { pending: u32, source_only: bool },
     /// Hints that a tensor map is about to be used.
     PrefetchTensorMap { map: u32 },
-    /// Lets TMA and wgmma see this thread's earlier stores to shared memory.
+    /// Orders this thread's earlier loads and stores of shared memory before later uses of it by TMA and wgmma.
     FenceAsyncProxy,
     /// `stmatrix.x4`: stores four 8x8 matrices of 16-bit elements. Lane `l` gives the address of row
     /// `l % 8` of matrix `l / 8`, and its `src[i]` holds row `l / 4`, columns `2 (l % 4)..`, of matrix `i`.
@@ -423,6 +423,6 @@ pub enum Instr {
     SetRegisterLimit { count: u32, increase: bool },
     /// Waits for the kernel ahead in the stream. A kernel that has one touches no global memory before it.
     AwaitPreviousGrid,
-    /// Lets the next kernel in the stream start, as far as its `AwaitPreviousGrid`.
+    /// Lets the next kernel in the stream start, as far as its `AwaitPreviousGrid`. It must follow this kernel's own.
     ReleaseNextGrid,
 }

@@ -202,8 +202,8 @@ fn tf32_conversion(sheet: &mut Sheet) {
     let bits = sheet.input("bits", &awkward_for_tf32);
     sheet.column("the bits rounded", bits.bitcast::<f32>().round_to_tf32(), &|thread| {
         let bits = awkward_for_tf32(thread);
-        let goes_up = f32::from_bits(bits).is_finite() && bits % 0x2000 >= 0x1000;
-        (bits / 0x2000 + u32::from(goes_up)) * 0x2000
+        let nearest = (f64::from(bits) / f64::from(0x2000)).round_ties_even() as u32;
+        if f32::from_bits(bits).is_nan() { 0x7FFF_E000 } else { nearest * 0x2000 }
     });
 }
 

@@ -1,10 +1,11 @@
-//! Threads' loads, stores and atomics.
+//! Threads' loads and stores.
 
-use warpblas_ptx::ir::{AtomicOp, Operand, Reg, Space, Width};
+use warpblas_ptx::ir::{Reg, Space, Width};
 
-use super::{Executor, Then};
-use crate::clock::{Agent, Stamp};
+use super::Executor;
+use crate::clock::{Agent, Stamp, Time};
 use crate::fault::{Checked, FaultKind, check_aligned, trap};
+use crate::global::{Mark, Path, Use, Visit};
 use crate::registers::{LANES, lanes, map, width_of};
 use crate::shared::Accessor;
 use crate::simd::vectorised;
@@ -105,12 +106,14 @@ impl Executor<'_> {
     fn gather<const BYTES: usize>(&mut self, space: Space, address: Reg, packets: &mut Packets) -> Checked {
         if space == Space::Global {
             self.check_previous_grid_awaited(self.warp.mask)?;
-            let addresses = self.warp.registers.get::<u64>(address);
+            let (mark, addresses) = (self.visit_global(Path::Plain, None), self.warp.registers.get::<u64>(address));
             for lane in lanes(self.warp.mask) {
                 check_aligned("the global address", addresses[lane], BYTES as u64)
                     .map_err(|trap| trap.in_lane(lane))?;
                 let data = self.memory.load(addresses[lane], BYTES).map_err(|trap| trap.in_lane(lane))?;
                 bytemuck::bytes_of_mut(&mut packets[lane])[..BYTES].copy_from_slice(data);
+                (self.global.touch(addresses[lane], BYTES, Use::Read, mark.in_lane(lane), &self.warp.knowledge))
+                    .map_err(|trap| trap.in_lane(lane))?;
             }
             return Ok(());
         }
@@ -130,12 +133,16 @@ impl Executor<'_> {
     fn scatter<const BYTES: usize>(&mut self, space: Space, address: Reg, packets: &Packets) -> Checked {
         if space == Space::Global {
             self.check_previous_grid_awaited(self.warp.mask)?;
-            let addresses = self.warp.registers.get::<u64>(address);
+            let (mark, addresses) = (self.visit_global(Path::Plain, None), self.warp.registers.get::<u64>(address));
             for lane in lanes(self.warp.mask) {
                 check_aligned("the global address", addresses[lane], BYTES as u64)
                     .map_err(|trap| trap.in_lane(lane))?;
                 let data = self.memory.store(addresses[lane], BYTES).map_err(|trap| trap.in_lane(lane))?;
-                data.copy_from_slice(&bytemuck::bytes_of(&packets[lane])[..BYTES]);
+                let new = &bytemuck::bytes_of(&packets[lane])[..BYTES];
+                let how = if data == new { Use::Rewrite } else { Use::Write };
+                data.copy_from_slice(new);
+                (self.global.touch(addresses[lane], BYTES, how, mark.in_lane(lane), &self.warp.knowledge))
+                    .map_err(|trap| trap.in_lane(lane))?;
             }
             return Ok(());
         }
@@ -152,56 +159,30 @@ impl Executor<'_> {
         Ok(())
     }
 
-    pub(super) fn atomic_add(&mut self, dst: Reg, address: Reg, value: Operand) -> Checked<Then> {
-        let values = self.warp.registers.read::<u32>(value);
-        self.each_lane(|this, lane| {
-            let (address, old) = this.counter(address, lane)?;
-            this.memory.store(address, 4)?.copy_from_slice(&old.wrapping_add(values[lane]).to_le_bytes());
-            this.warp.registers.get_mut(dst)[lane] = old;
-            Ok(())
-        })?;
-        Ok(Then::Yield)
-    }
-
-    pub(super) fn atomic(&mut self, op: AtomicOp, address: Reg, value: Operand) -> Checked {
-        let values = self.warp.registers.read::<u32>(value);
-        self.each_lane(|this, lane| {
-            let (address, old) = this.counter(address, lane)?;
-            let new = if op == AtomicOp::Max { old.max(values[lane]) } else { old | values[lane] };
-            this.memory.store(address, 4).map(|word| word.copy_from_slice(&new.to_le_bytes()))
-        })
-    }
-
-    pub(super) fn await_counter(&mut self, address: Reg, value: Operand) -> Checked<Then> {
-        let (values, mut then) = (self.warp.registers.read::<u32>(value), Then::Proceed);
-        self.each_lane(|this, lane| {
-            if this.counter(address, lane)?.1 < values[lane] {
-                then = Then::Retry;
-            }
-            Ok(())
-        })?;
-        Ok(then)
-    }
-
-    /// A lane's address of a counter, and its value.
-    fn counter(&mut self, address: Reg, lane: usize) -> Checked<(u64, u32)> {
-        self.check_previous_grid_awaited(1 << lane)?;
-        let address = self.warp.registers.get::<u64>(address)[lane];
-        check_aligned("the global address", address, 4)?;
-        Ok((address, bytemuck::pod_read_unaligned(self.memory.load(address, 4)?)))
+    /// Starts this instruction's accesses to global memory. They are the warp's own, unless `by` names another agent.
+    pub(super) fn visit_global(&mut self, path: Path, by: Option<(Agent, Time)>) -> Mark {
+        let (warp, block) = (&*self.warp, self.blocks[self.warp.rank].index);
+        let by = by.unwrap_or((warp.knowledge.agent, warp.knowledge.time));
+        self.global.visit(Visit { block, warp: warp.index, source: self.program.sources[warp.next], path, by })
     }
 
     pub(super) fn check_previous_grid_awaited(&self, mask: u32) -> Checked {
+        match self.program.kernel.starts_early {
+            true => self.require_previous_grid(mask, FaultKind::EarlyAccess, "touches global memory"),
+            false => Ok(()),
+        }
+    }
+
+    /// The lanes of `mask` must be ordered after the wait for the kernel ahead, for what the instruction `does`.
+    pub(super) fn require_previous_grid(&self, mask: u32, kind: FaultKind, does: &str) -> Checked {
         let knowledge = &self.warp.knowledge;
-        if !self.program.kernel.starts_early || knowledge.common.of(Agent::PREVIOUS_GRID).all > 0 {
+        if knowledge.common.of(Agent::PREVIOUS_GRID).all > 0 {
             return Ok(());
         }
         match lanes(mask).find(|lane| knowledge.clock(1 << lane).of(Agent::PREVIOUS_GRID).all == 0) {
             None => Ok(()),
-            Some(lane) => {
-                trap(FaultKind::EarlyAccess, "it touches global memory before the wait for the previous grid")
-                    .map_err(|trap| trap.in_lane(lane))
-            }
+            Some(lane) => trap(kind, format_args!("it {does} before the wait for the previous grid"))
+                .map_err(|trap| trap.in_lane(lane)),
         }
     }
 }

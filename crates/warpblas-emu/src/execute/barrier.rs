@@ -26,8 +26,8 @@ impl Rendezvous {
         self.gathering.clear();
     }
 
-    /// Arrives unless the warp already has, and says whether that ended the round.
-    fn arrive(&mut self, warp: &mut Warp, threads: u32, timeline: &mut Timeline) -> Checked<bool> {
+    /// Arrives unless the warp already has, and says whether that ended the round. If `relaxed`, it publishes nothing.
+    fn arrive(&mut self, warp: &mut Warp, threads: u32, relaxed: bool, timeline: &mut Timeline) -> Checked<bool> {
         if warp.arrived_in.is_some() {
             return Ok(false);
         }
@@ -35,7 +35,9 @@ impl Rendezvous {
             let detail = format_args!("it waits for {threads} threads where others wait for {}", self.expected);
             return trap(FaultKind::BarrierMisuse, detail);
         }
-        warp.knowledge.release(ALL_LANES, &mut self.gathering, timeline);
+        if !relaxed {
+            warp.knowledge.release(ALL_LANES, &mut self.gathering, timeline);
+        }
         warp.arrived_in = Some(self.round);
         (self.arrived, self.expected) = (self.arrived + 32, threads);
         if self.arrived < threads {
@@ -64,16 +66,21 @@ impl Executor<'_> {
         let Some(barrier) = block.barriers.get_mut(id as usize) else {
             return trap(FaultKind::BarrierMisuse, format_args!("there is no barrier {id}, only 0 to 15"));
         };
-        if barrier.arrive(self.warp, threads, self.timeline)? && threads == self.program.kernel.header.threads {
+        if barrier.arrive(self.warp, threads, false, self.timeline)? && threads == self.program.kernel.header.threads {
             block.shared.settled = self.timeline.tick();
         }
         Ok(barrier.leave(self.warp, self.timeline))
     }
 
-    pub(super) fn sync_cluster(&mut self) -> Checked<Then> {
+    pub(super) fn sync_cluster(&mut self, relaxed: bool) -> Checked<Then> {
         let header = &self.program.kernel.header;
-        if self.cluster_barrier.arrive(self.warp, header.threads * header.cluster, self.timeline)? {
-            self.blocks.iter_mut().for_each(|block| block.shared.settled = self.timeline.tick());
+        if self.cluster_barrier.arrive(self.warp, header.threads * header.cluster, relaxed, self.timeline)? {
+            for block in &mut *self.blocks {
+                block.mbarriers.iter_mut().for_each(|barrier| barrier.is_published = barrier.is_fenced);
+                if !relaxed {
+                    block.shared.settled = self.timeline.tick();
+                }
+            }
         }
         Ok(self.cluster_barrier.leave(self.warp, self.timeline))
     }

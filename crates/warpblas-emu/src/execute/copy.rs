@@ -8,6 +8,7 @@ use warpblas_ptx::ir::{Operand, Reg};
 use super::Executor;
 use crate::clock::Stamp;
 use crate::fault::{Checked, FaultKind, check_aligned, trap};
+use crate::global::{Path, Use};
 use crate::registers::ALL_LANES;
 use crate::shared::Accessor;
 use crate::warp::UnfinishedCopy;
@@ -18,6 +19,7 @@ impl Executor<'_> {
         let counts = self.warp.registers.read::<u32>(src_bytes.unwrap_or(Operand::Imm(bytes.into())));
         let (groups, bytes) = (self.warp.copies(self.timeline), bytes as usize);
         let (agent, group) = (groups.agent, groups.open);
+        let mark = self.visit_global(Path::Plain, Some((agent, group)));
         self.blocks[self.warp.rank].shared.prepare_writes(&self.warp.knowledge, self.warp.mask);
         self.each_lane(|this, lane| {
             let (warp, count, mut data) = (&mut *this.warp, counts[lane] as usize, [0; 16]);
@@ -28,6 +30,7 @@ impl Executor<'_> {
                 let address = warp.registers.get::<u64>(src)[lane];
                 check_aligned("the global address", address, bytes as u64)?;
                 data[..count].copy_from_slice(this.memory.load(address, count)?);
+                this.global.touch(address, count, Use::Read, mark.in_lane(lane), &warp.knowledge)?;
             }
             let shared = &mut this.blocks[warp.rank].shared;
             let offset = shared.offset(warp.registers.get(dst)[lane], bytes, bytes)?;

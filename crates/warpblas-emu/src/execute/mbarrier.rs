@@ -18,6 +18,8 @@ pub(crate) struct Mbarrier {
     origin: (Agent, Stamp),
     /// Whether a fence has shown it to the copy engine.
     pub(super) is_fenced: bool,
+    /// Whether the cluster has met since that fence, which shows it to every thread even if nothing else is ordered.
+    pub(super) is_published: bool,
     arrivals: u32,
     missing_arrivals: u32,
     /// Below zero when bytes come before they are expected.
@@ -75,6 +77,7 @@ impl Executor<'_> {
             offset,
             origin: (knowledge.agent, stamp),
             is_fenced: false,
+            is_published: false,
             arrivals,
             missing_arrivals: arrivals,
             missing_bytes: 0,
@@ -103,7 +106,8 @@ impl Executor<'_> {
             return trap(FaultKind::EarlyExit, format_args!("block {} has already ended", block.index));
         }
         let is_ready = |barrier: &Mbarrier| {
-            barrier.offset == offset && self.warp.knowledge.has_seen(lane, barrier.origin.0, barrier.origin.1)
+            let (agent, stamp) = barrier.origin;
+            barrier.offset == offset && (barrier.is_published || self.warp.knowledge.has_seen(lane, agent, stamp))
         };
         block.mbarriers.iter().position(is_ready).map(Ok).unwrap_or_else(|| {
             let detail = format_args!(

@@ -3,6 +3,7 @@
 mod access;
 mod barrier;
 mod copy;
+mod counter;
 mod mbarrier;
 mod mma;
 mod panel;
@@ -20,6 +21,7 @@ pub(crate) use self::tma::deliver;
 use crate::clock::{Agent, Timeline};
 use crate::cluster::Block;
 use crate::fault::{Checked, FaultKind, trap};
+use crate::global::GlobalAccesses;
 use crate::memory::Memory;
 use crate::program::{Op, Program};
 use crate::registers::{ALL_LANES, LANES, lanes, map, width_of};
@@ -41,6 +43,7 @@ pub(crate) struct Executor<'a> {
     pub program: &'a Program,
     pub launch: &'a Launch,
     pub memory: &'a mut Memory,
+    pub global: &'a mut GlobalAccesses,
     pub timeline: &'a mut Timeline,
     pub cluster_barrier: &'a mut Rendezvous,
     pub blocks: &'a mut [Block],
@@ -102,7 +105,7 @@ impl Executor<'_> {
             Instr::Elect { dst } => *self.warp.registers.get_mut(dst) = map(&LANE_INDICES, |lane| u32::from(lane == 0)),
             Instr::SyncWarp => self.warp.knowledge.meet(self.timeline),
             Instr::Barrier { id, threads } => return self.sync_threads(id, threads),
-            Instr::SyncCluster { .. } => return self.sync_cluster(),
+            Instr::SyncCluster { relaxed } => return self.sync_cluster(relaxed),
             Instr::SetRegisterLimit { count, increase } => return self.set_register_limit(count, increase),
             Instr::BarrierInit { barrier, arrivals } => {
                 self.each_lane(|this, lane| this.init_mbarrier(lane, barrier, arrivals))?;
@@ -125,7 +128,7 @@ impl Executor<'_> {
             Instr::FenceAsyncProxy => {
                 let knowledge = &mut self.warp.knowledge;
                 let (agent, time) = (knowledge.agent, std::mem::replace(&mut knowledge.time, self.timeline.tick()));
-                knowledge.update(mask, |clock| clock.fence(agent, time));
+                knowledge.update(mask, |clock| clock.fence(agent, time, mask));
                 self.fence_mbarrier_inits();
             }
             Instr::WgmmaFence => self.warp.wgmma_fences += 1,
@@ -135,8 +138,10 @@ impl Executor<'_> {
             Instr::AwaitPreviousGrid => {
                 self.warp.knowledge.update(mask, |clock| clock.learn(Agent::PREVIOUS_GRID, 1, ALL_LANES));
             }
-            // Launches run one after another, which neither of these can change.
-            Instr::PrefetchTensorMap { .. } | Instr::ReleaseNextGrid => {}
+            Instr::ReleaseNextGrid => {
+                self.require_previous_grid(mask, FaultKind::EarlyRelease, "releases the next grid")?;
+            }
+            Instr::PrefetchTensorMap { .. } => {}
             _ => unreachable!("{instr:?} is arithmetic"),
         }
         Ok(Then::Proceed)

@@ -9,12 +9,14 @@ use warpblas_ptx::ir::Reg;
 use warpblas_ptx::{Swizzle, TensorMap};
 
 use super::Executor;
+use crate::arithmetic::rounded_to_tf32;
 use crate::clock::{Stamp, Time};
 use crate::fault::{Checked, FaultKind, check_aligned, trap};
+use crate::global::{Path, Use};
 use crate::memory::Memory;
 use crate::registers::{ALL_LANES, lanes};
 use crate::shared::{Accessor, CHUNK, swizzled};
-use crate::warp::{Delivery, TensorStores};
+use crate::warp::{Delivery, Groups, TensorStores};
 
 /// What a box's shared address must be a multiple of.
 const BOX_ALIGNMENT: usize = 128;
@@ -61,11 +63,6 @@ impl TensorBox {
     }
 }
 
-/// The nearest value with 10 fraction bits; ties go to the even one.
-fn loaded_as_tf32(bits: u32) -> u32 {
-    if f32::from_bits(bits).is_nan() { 0x7FFF_E000 } else { (bits + 0xFFF + (bits >> 13 & 1)) & !0x1FFF }
-}
-
 /// Writes to global memory the stores of the groups up to `last`.
 pub(crate) fn deliver(stores: &mut TensorStores, last: Time, memory: &mut Memory) -> Checked {
     while let Some(Delivery { addresses, data, .. }) = stores.undelivered.pop_front_if(|next| next.group <= last) {
@@ -102,7 +99,7 @@ impl Executor<'_> {
         }
         if tensor_box.map.rounds_to_tf32 {
             for word in packed.as_chunks_mut().0 {
-                *word = loaded_as_tf32(u32::from_le_bytes(*word)).to_le_bytes();
+                *word = rounded_to_tf32(u32::from_le_bytes(*word)).to_le_bytes();
             }
         }
         for rank in lanes(multicast.map_or(1 << self.warp.rank, u32::from)) {
@@ -116,19 +113,20 @@ impl Executor<'_> {
                 );
             }
             let (agent, stamp) = (barrier.copies.0, Stamp(Stamp::new(barrier.copies.1, 0).0 | Stamp::ASYNCHRONOUS));
+            let by = Accessor { knowledge, lane, timeline: self.timeline };
+            block.shared.check_fenced(start..start + packed.len(), by)?;
             block.shared.prepare_writes(knowledge, 1 << lane);
             for (chunk, data) in packed.as_chunks::<CHUNK>().0.iter().enumerate() {
                 // Shared memory starts at a multiple of 1024, so an offset swizzles as its address does.
                 let offset = tensor_box.chunk_address(start as u32, chunk) as usize;
-                block.shared.write(
-                    offset,
-                    data,
-                    (agent, stamp),
-                    Accessor { knowledge, lane, timeline: self.timeline },
-                )?;
+                block.shared.write(offset, data, (agent, stamp), by)?;
             }
             barrier.count(0, -(packed.len() as i64), self.timeline)?;
             self.send(lane, rank, agent, stamp);
+            let mark = self.visit_global(Path::Tma, Some((agent, stamp.time()))).in_lane(lane);
+            for (address, bytes) in tensor_box.runs() {
+                self.global.touch(address, bytes.len(), Use::Read, mark, &self.warp.knowledge)?;
+            }
         }
         Ok(())
     }
@@ -146,14 +144,16 @@ impl Executor<'_> {
             return trap(FaultKind::OutOfBounds, detail);
         }
         let (src, op) = (self.warp.registers.get::<u32>(src)[lane], self.warp.next);
+        let Groups { agent, open: group, .. } = self.warp.tensor_stores(lane, self.timeline).groups;
+        let mark = self.visit_global(Path::Tma, Some((agent, group))).in_lane(lane);
         let shared = &mut self.blocks[self.warp.rank].shared;
         shared.offset(src, tensor_box.bytes(), BOX_ALIGNMENT)?;
-        let groups = &self.warp.tensor_stores(lane, self.timeline).groups;
-        let (group, reader) = (groups.open, shared.reader(groups.agent, groups.open, true));
+        let reader = shared.reader(agent, group, true);
         let by = Accessor { knowledge: &self.warp.knowledge, lane, timeline: self.timeline };
         let mut delivery = Delivery { group, addresses: Vec::new(), data: Vec::new() };
         for (address, bytes) in tensor_box.runs() {
             self.memory.reach(address, bytes.len())?;
+            self.global.touch(address, bytes.len(), Use::Write, mark, by.knowledge)?;
             delivery.addresses.push(address);
             for start in bytes.step_by(CHUNK) {
                 let chunk =

@@ -55,6 +55,7 @@ fn idle_lanes_may_hold_anything() {
         when(lane.eq(3), || unset_elsewhere = Some(word(lane - 3).load::<u32>() + quotient));
         let chosen = lane.eq(3).select(unset_elsewhere.unwrap(), 0);
         let from_three = chosen.shuffle(3);
+        sync_warp();
         when(lane.eq(0), || word(lane * 1_000_000).store(from_three));
     });
     let mut bench = Bench::new(0);

@@ -91,9 +91,60 @@ fn a_tile_is_loaded_again_while_threads_read_it() {
     assert_caught(Race, [1, 32], |kit| {
         let loaded = load_tile(kit);
         kit.tile.offset(lane_index() * 4).load::<u32>();
+        fence_async_proxy();
         kit.mend(sync_warp);
         start_load(kit, loaded);
         loaded.wait(1);
+    });
+}
+
+#[test]
+fn a_stage_that_threads_have_read_is_refilled_with_no_fence() {
+    let refill = |kit: &Kit, read: &dyn Fn(), by_producer: &dyn Fn()| {
+        let (emptied, loaded) = (ready_barrier(1), load_tile(kit));
+        when(thread_index().ge(32), || {
+            read();
+            kit.mend(fence_async_proxy);
+            sync_warp();
+            in_thread(32, || emptied.arrive());
+        });
+        emptied.wait(0);
+        by_producer();
+        // Nobody may still be waiting for the first phase when the second ends.
+        sync_block();
+        start_load(kit, loaded);
+        loaded.wait(1);
+    };
+    assert_caught(MissingFence, [1, 64], |kit| refill(kit, &|| _ = kit.tile.offset(8188).load::<u32>(), &|| ()));
+    assert_caught(MissingFence, [1, 64], |kit| refill(kit, &|| _ = load_matrices(kit.tile, false), &|| ()));
+    // The producer's own fence does not wait for another warp's loads.
+    assert_caught(MissingFence, [1, 64], |kit| {
+        refill(kit, &|| _ = kit.tile.load::<u32>(), &|| when(thread_index().lt(32), fence_async_proxy));
+    });
+    // A store that is still on its way could land on top of the new tile.
+    assert_caught(MissingFence, [1, 64], |kit| refill(kit, &|| kit.tile.store(val(1u32)), &|| ()));
+}
+
+#[test]
+fn tma_reads_global_memory_that_its_own_grid_wrote() {
+    assert_caught(MissingFence, [1, 32], |kit| {
+        kit.either(kit.fresh, kit.zeros).store(val(0u32));
+        load_tile(kit);
+    });
+}
+
+#[test]
+fn a_relaxed_cluster_barrier_orders_no_access() {
+    assert_caught(Race, [1, 64], |kit| {
+        in_thread(0, || kit.tile.store(val(1u32)));
+        kit.either(sync_cluster as fn(), meet_cluster)();
+        blame(kit.tile.load::<u32>());
+    });
+    assert_caught(EarlyExit, [2, 32], |kit| {
+        let barrier = ready_barrier(1);
+        in_thread(0, || blame(barrier.arrive_in(cluster_rank() ^ 1)));
+        kit.mend(|| barrier.wait(0));
+        meet_cluster();
     });
 }
 

@@ -6,6 +6,7 @@ mod async_faults;
 mod bench;
 mod control;
 mod copy_faults;
+mod grid_faults;
 mod planted;
 mod products;
 mod refusals;

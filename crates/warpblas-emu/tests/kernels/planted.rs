@@ -53,6 +53,12 @@ impl Kit {
 /// Runs one cluster in several orders. Each must catch the fault at a blamed line, and pass the mended kernel.
 #[track_caller]
 pub fn assert_caught(kind: FaultKind, [cluster, threads]: [u32; 2], body: impl Fn(&Kit)) -> Fault {
+    assert_caught_in_grid(kind, [cluster, cluster, threads], body)
+}
+
+/// The same for a grid of any size.
+#[track_caller]
+pub fn assert_caught_in_grid(kind: FaultKind, [blocks, cluster, threads]: [u32; 3], body: impl Fn(&Kit)) -> Fault {
     let run = |bench: &mut Bench, mended| {
         let header = Header { cluster, ..Header::new("planted", Target::Sm90a, threads) };
         let kernel = kernel(header, |args: Param<[u64; 2]>| {
@@ -61,7 +67,7 @@ pub fn assert_caught(kind: FaultKind, [cluster, threads]: [u32; 2], body: impl F
             body(&Kit { mended, zeros, fresh, zeros_tensor, fresh_tensor, tile: Shared::allocate(8192, 1024) });
         });
         let buffers = [bench.upload(&[0u8; 8192]), bench.unwritten(8192)];
-        let mut launch = Launch::new(cluster, &buffers);
+        let mut launch = Launch::new(blocks, &buffers);
         launch.tensor_maps.extend(buffers.map(|address| matrix_map(address, [64, 64], 64)));
         bench.run(kernel, &launch)
     };

@@ -40,6 +40,7 @@ fn misaligned_accesses() {
 fn reads_of_what_nothing_wrote() {
     assert_caught(Unwritten, [1, 32], |kit| {
         kit.fresh.store_vector(&vec![val(1u16); kit.either(2, 1)]);
+        sync_warp();
         blame(kit.fresh.load::<u32>());
     });
     let fault = assert_caught(Unwritten, [1, 64], |kit| {
@@ -130,15 +131,6 @@ fn warp_wide_instructions_in_part_of_a_warp() {
     for instruction in instructions {
         assert_caught(Divergence, [1, 64], |kit| when(thread_index().lt(kit.either(32, 31)), instruction));
     }
-}
-
-#[test]
-fn global_memory_before_the_previous_grid_is_awaited() {
-    assert_caught(EarlyAccess, [1, 64], |kit| {
-        in_thread(0, await_previous_grid);
-        kit.mend(sync_block);
-        blame(kit.zeros.load::<u32>());
-    });
 }
 
 #[test]

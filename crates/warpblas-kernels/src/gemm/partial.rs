@@ -57,8 +57,8 @@ impl Family for PartialSums {
         let target = if self.starts_early { Target::Sm90a } else { Target::Sm75 };
         kernel(Header::new(self.name(), target, THREADS), |args| {
             if self.starts_early {
-                release_next_grid();
                 await_previous_grid();
+                release_next_grid();
             }
             if self.dtype.real() == DType::F64 { self.body::<f64>(args) } else { self.body::<f32>(args) }
         })

@@ -49,7 +49,8 @@ pub fn await_previous_grid() {
     emit(Instr::AwaitPreviousGrid);
 }
 
-/// Lets the next kernel in the stream run as far as its [`await_previous_grid`].
+/// Lets the next kernel in the stream run as far as its [`await_previous_grid`]. It must follow this kernel's own, as
+/// the next one may take all that came before this kernel to have ended.
 #[track_caller]
 pub fn release_next_grid() {
     emit(Instr::ReleaseNextGrid);
@@ -172,7 +173,7 @@ pub fn wait_tensor_stores(pending: u32) {
     emit(Instr::TensorStoreWait { pending, source_only: false });
 }
 
-/// Lets TMA and wgmma see this thread's earlier stores to shared memory.
+/// Orders this thread's earlier loads and stores of shared memory before later uses of it by TMA and wgmma.
 #[track_caller]
 pub fn fence_async_proxy() {
     emit(Instr::FenceAsyncProxy);

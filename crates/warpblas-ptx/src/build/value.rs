@@ -322,7 +322,7 @@ impl Val<f32> {
         self.unary(UnaryOp::TanhApprox)
     }
 
-    /// The bits of the nearest value with 10 fraction bits; ties go away from zero. Needs sm_80.
+    /// The bits of the nearest value with 10 fraction bits; ties go to the even one. Needs sm_80.
     #[track_caller]
     pub fn round_to_tf32(self) -> Val<u32> {
         self.unary(UnaryOp::RoundToTf32).bitcast()

@@ -22,6 +22,14 @@ impl Printer<'_> {
         let bits = |reg: &Reg| untyped(self.width(*reg));
         match instr {
             Instr::Move { dst, src } => format!("mov.{} {}, {}", bits(dst), r(dst), raw(src)),
+            // Before Hopper, the conversion can only round ties away from zero.
+            Instr::Unary { op: UnaryOp::RoundToTf32, dst, a, .. } if !self.is_for_hopper() => format!(
+                "mov.b32 %scratch, {a};\nsetp.nan.f32 %done, %scratch, %scratch;\nbfe.u32 %scratch, %scratch, 13, 1;\n\
+                 add.u32 %scratch, %scratch, {a};\nadd.u32 %scratch, %scratch, 0xFFF;\n\
+                 selp.b32 %scratch, 0x7FFFFFFF, %scratch, %done;\nand.b32 {}, %scratch, 0xFFFFE000",
+                r(dst),
+                a = raw(a)
+            ),
             Instr::Unary { op, ty, dst, a } => format!("{} {}, {}", unary(*op, *ty), r(dst), typed(a, ty)),
             Instr::Binary { op, ty, dst, a, b } => {
                 let b_ty = if matches!(op, BinaryOp::Shl | BinaryOp::Shr) { &Ty::U32 } else { ty };
@@ -168,6 +176,10 @@ impl Printer<'_> {
         }
     }
 
+    fn is_for_hopper(&self) -> bool {
+        self.adds_wait || self.kernel.header.target == Target::Sm90a
+    }
+
     fn access(&self, space: Space, registers: &[Reg]) -> String {
         let space = space_name(space);
         let vector = if registers.len() > 1 { format!(".v{}", registers.len()) } else { String::new() };
@@ -234,7 +246,7 @@ fn unary(op: UnaryOp, ty: Ty) -> String {
         UnaryOp::Exp2Approx => "ex2.approx.ftz.f32".into(),
         UnaryOp::RecipApprox => "rcp.approx.ftz.f32".into(),
         UnaryOp::TanhApprox => "tanh.approx.f32".into(),
-        UnaryOp::RoundToTf32 => "cvt.rna.tf32.f32".into(),
+        UnaryOp::RoundToTf32 => "cvt.rn.tf32.f32".into(),
     }
 }
 

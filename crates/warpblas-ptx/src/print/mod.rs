@@ -8,21 +8,23 @@ use crate::ir::{Kernel, Operand, Reg, Stmt, StmtKind, Target, Ty, Width};
 
 /// The kernel as a PTX module with one entry, which takes the tensor maps and then the parameter struct.
 pub fn print(kernel: &Kernel) -> String {
-    Printer::new(kernel).finish(false)
+    Printer::new(kernel, false).finish()
 }
 
 /// As [`print()`], for compute capability 9.0 alone, where any kernel can then start before the one ahead of it ends.
 /// One that does not wait for that kernel itself does so before anything else.
 pub fn print_for_early_start(kernel: &Kernel) -> String {
-    Printer::new(kernel).finish(!kernel.starts_early)
+    Printer::new(kernel, !kernel.starts_early).finish()
 }
 
-/// A grid of so few blocks lets the next one start at once. Beside a larger one, the next grid's blocks would crowd
+/// A grid of so few blocks lets the next one start as soon as it has started itself. Beside a larger one, the next grid's blocks would crowd
 /// onto the multiprocessors that it leaves free.
 const FEW_BLOCKS: u32 = 32;
 
 struct Printer<'a> {
     kernel: &'a Kernel,
+    /// Whether it starts with a wait for the kernel ahead, which needs compute capability 9.0.
+    adds_wait: bool,
     /// Each register's number among those of its width.
     numbers: Vec<u32>,
     counts: [u32; 4],
@@ -31,25 +33,25 @@ struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    fn new(kernel: &'a Kernel) -> Self {
+    fn new(kernel: &'a Kernel, adds_wait: bool) -> Self {
         let mut counts = [0; 4];
         let number = |&width: &Width| {
             counts[width as usize] += 1;
             counts[width as usize] - 1
         };
         let numbers = kernel.registers.iter().map(number).collect();
-        Self { kernel, numbers, counts, labels: 0, text: String::new() }
+        Self { kernel, adds_wait, numbers, counts, labels: 0, text: String::new() }
     }
 
-    fn finish(mut self, adds_wait: bool) -> String {
-        self.module(adds_wait).expect("writing to a string cannot fail");
+    fn finish(mut self) -> String {
+        self.module().expect("writing to a string cannot fail");
         self.text
     }
 
-    fn module(&mut self, adds_wait: bool) -> fmt::Result {
+    fn module(&mut self) -> fmt::Result {
         let (kernel, header) = (self.kernel, &self.kernel.header);
         let target = match header.target {
-            Target::Sm75 | Target::Sm80 if adds_wait => "sm_90",
+            Target::Sm75 | Target::Sm80 if self.adds_wait => "sm_90",
             Target::Sm75 => "sm_75",
             Target::Sm80 => "sm_80",
             Target::Sm90a => "sm_90a",
@@ -74,9 +76,9 @@ impl<'a> Printer<'a> {
             writeln!(self.text, ".reg .b64 %map{map};\nmov.u64 %map{map}, map{map};")?;
             writeln!(self.text, "cvta.param.u64 %map{map}, %map{map};")?;
         }
-        if adds_wait {
+        if self.adds_wait {
             writeln!(self.text, "mov.u32 %scratch, %nctaid.x;\nsetp.le.u32 %done, %scratch, {FEW_BLOCKS};")?;
-            writeln!(self.text, "@%done griddepcontrol.launch_dependents;\ngriddepcontrol.wait;")?;
+            writeln!(self.text, "griddepcontrol.wait;\n@%done griddepcontrol.launch_dependents;")?;
         }
         self.block(&kernel.body)?;
         writeln!(self.text, "ret;\n}}")

@@ -46,8 +46,8 @@ impl Hopper {
             inputs.iter().map(|input| &input.map).chain(&c_maps).for_each(|map| map.prefetch())
         });
         ring.open();
-        release_next_grid();
         await_previous_grid();
+        release_next_grid();
 
         let output = Output::new(self, args, details, &c_maps);
         let (arg, c) = (args.part(|args| &args.schedule), details.map(|details| details.part(|details| &details.c)));
@@ -78,7 +78,6 @@ impl Hopper {
             }
         };
         branch(index.lt(warps), consume, produce);
-        ring.close();
     }
 
     /// Whether the sums need more than a third of the registers, so that the producer must be a whole warpgroup
@@ -116,6 +115,7 @@ impl Block<'_> {
             });
             self.output.fetch(&mut cursor, place);
         });
+        cursor.drain();
     }
 
     /// Starts one step's product of the a in one stage and the b in another, or the same.

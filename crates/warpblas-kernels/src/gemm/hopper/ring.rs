@@ -52,13 +52,6 @@ impl Ring {
         if self.cluster > 1 { meet_cluster() } else { sync_block() }
     }
 
-    /// Keeps the block alive for its neighbours' last arrivals. Every thread calls it.
-    pub fn close(&self) {
-        if self.cluster > 1 {
-            meet_cluster();
-        }
-    }
-
     pub fn cursor(&self) -> Cursor {
         Cursor { ring: *self, index: Var::new(0), lap: Var::new(0) }
     }
@@ -82,6 +75,16 @@ impl Cursor {
         let filled = self.ring.filled(stage.index);
         filled.arrive_expecting(bytes);
         load(stage.data, filled);
+    }
+
+    /// Keeps the producer, and so its block, alive until its neighbours' last releases have landed.
+    pub fn drain(&mut self) {
+        if self.ring.cluster > 1 {
+            for_range(0, val(self.ring.stages), 1, |_| {
+                let (stage, lap) = self.advance();
+                self.ring.emptied(stage.index).wait(lap ^ 1);
+            });
+        }
     }
 
     /// Waits for the next stage's data. The warp must [release](Ring::release) it.
