@@ -16,7 +16,7 @@ pub struct Options {
     #[arg(long)]
     device: Option<String>,
     /// The most memory to use on each device, such as 4GiB; the matrices may be larger
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = warpblas_core::parse_size)]
     memory: Option<usize>,
     /// auto, native or cublas
     #[arg(long, default_value_t)]
@@ -100,32 +100,5 @@ impl Options {
                 counts.peak_bytes,
             ))
         })
-    }
-}
-
-/// Bytes, or a number with a unit: `4GiB`, `4G` and `4096MiB` are the same, and `4GB` is 4000000000.
-fn size(text: &str) -> Result<usize, String> {
-    let (number, unit) =
-        text.split_at(text.find(|letter: char| !letter.is_ascii_digit() && letter != '.').unwrap_or(text.len()));
-    let unit = unit.trim().to_ascii_lowercase();
-    let scale = match unit.as_bytes() {
-        [] | b"b" => Some(1.0),
-        [prefix, rest @ ..] => b"kmgt".iter().position(|own| own == prefix).and_then(|index| match rest {
-            [] | b"ib" => Some(1024f64.powi(index as i32 + 1)),
-            b"b" => Some(1000f64.powi(index as i32 + 1)),
-            _ => None,
-        }),
-    };
-    let bytes = number.parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
-    bytes.map(|bytes| bytes as usize).ok_or_else(|| "a size is a number and a unit, such as 512MiB or 4GiB".into())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn sizes_have_binary_and_decimal_units() {
-        let sizes = ["4GiB", "4g", "4096 MiB", "1.5kB", "77", "77B"].map(|text| super::size(text).ok());
-        assert_eq!(sizes, [4 << 30, 4 << 30, 4 << 30, 1500, 77, 77].map(Some));
-        assert!(["", "GiB", "-1", "4X", "4Gb/s", "1.2.3", "nan"].into_iter().all(|text| super::size(text).is_err()));
     }
 }

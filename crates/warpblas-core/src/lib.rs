@@ -11,6 +11,7 @@ mod lower;
 mod matmul;
 mod op;
 mod operand;
+mod size;
 mod structure;
 
 pub use cholesky::Cholesky;
@@ -23,4 +24,5 @@ pub use op::{
     Triangular,
 };
 pub use operand::{Batch, Operand};
+pub use size::parse_size;
 pub use structure::{Mirror, Structure, Triangle};

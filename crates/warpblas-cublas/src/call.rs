@@ -11,6 +11,7 @@ use warpblas_core::DType;
 use crate::Word;
 use crate::site::Site;
 use crate::status::require;
+use crate::workspace::{NO_OFFER, Offer};
 
 /// A routine, given its arguments after any handle.
 pub type Body = unsafe fn(&Call<'_>, &[Word]) -> Outcome;
@@ -32,6 +33,7 @@ pub struct Call<'a> {
     context: Context<'a>,
     pub site: &'static Site,
     pub stream: Word,
+    pub offer: Offer,
     pub width: Width,
     /// The pointer mode, which holds for results too.
     pub scalars_on_device: bool,
@@ -49,7 +51,7 @@ impl<'a> Call<'a> {
     /// A call on the default stream with its scalars on the host.
     pub fn new(site: &'static Site, blas: &'a Handle, memory: &'a dyn Memory, width: Width) -> Self {
         let context = Context { blas, memory, order: Order::ColumnMajor };
-        Self { context, site, stream: 0, width, scalars_on_device: false }
+        Self { context, site, stream: 0, offer: NO_OFFER, width, scalars_on_device: false }
     }
 
     /// The place on the device for a result.
@@ -61,8 +63,10 @@ impl<'a> Call<'a> {
 
     /// Runs `body` with 16 bytes on the device for the work that it queues.
     pub fn with_temporary(&self, mut body: impl FnMut(Word) -> Outcome) -> Outcome {
-        // SAFETY: the stream is live during the call.
-        unsafe { self.site.with_temporary(self.stream, &mut body) }
+        let mut on_host = [0u64; 2];
+        let Some(gpu) = &self.site.gpu else { return body(&raw mut on_host as Word) };
+        // SAFETY: the stream is live during the call, and the offer is that of its handle.
+        unsafe { gpu.lender(self.stream, self.offer) }.with_temporary(body)
     }
 }
 

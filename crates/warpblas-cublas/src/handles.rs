@@ -16,6 +16,7 @@ use crate::dispatch::{Symbol, symbol};
 use crate::nvidia::Nvidia;
 use crate::site::Site;
 use crate::status::{self, Status, require};
+use crate::workspace::Offer;
 use crate::{Word, variable};
 
 /// The settings that are an `int`. The last three only permit or advise what warpblas never does.
@@ -96,14 +97,16 @@ pub unsafe fn routine(symbol: &Symbol, width: Width, body: Body, words: &[Word])
         symbol.serve(words, nvidia, &|| {
             let state = ours.or_else(|| state_in(nvidia?, handle)).ok_or_else(status::unknown_handle)?;
             let site = Site::current(state.home)?;
-            let blas = site.handle_on(state.stream, (|handle| WORKSPACES.read().get(&handle).copied(), handle));
+            let offer: Offer = (|handle| WORKSPACES.read().get(&handle).copied().filter(|offer| offer.0 != 0), handle);
+            let blas = site.handle_on(state.stream, offer);
             let blas = blas.with_math_mode(match state.settings[Setting::MathMode as usize] & METHOD {
                 1 | 3 => fast_math(),
                 2 => MathMode::Pedantic,
                 _ => MathMode::Default,
             });
             let mut call = Call::new(site, &blas, site.device(), width);
-            (call.stream, call.scalars_on_device) = (state.stream, state.settings[Setting::PointerMode as usize] == 1);
+            (call.stream, call.offer) = (state.stream, offer);
+            call.scalars_on_device = state.settings[Setting::PointerMode as usize] == 1;
             body(&call, arguments)
         })
     }
@@ -138,17 +141,22 @@ pub unsafe fn create(symbol: &Symbol, words @ [place]: [Word; 1]) -> Status {
     }
 }
 
+/// It waits for the GPU, as cuBLAS's does: clients free what the handle's work uses as soon as it returns.
 pub unsafe fn destroy(symbol: &Symbol, words @ [handle]: [Word; 1]) -> Status {
     WORKSPACES.write().remove(&handle);
+    // SAFETY: the caller's promise. A handle leaves the table once.
+    let status = unsafe {
+        symbol.manage(&words, maker_of(handle), &|| {
+            let state = OURS.write().remove(&handle).ok_or_else(status::unknown_handle)?;
+            free_address(handle);
+            state.home.into_iter().for_each(Site::finish);
+            Ok(())
+        })
+    };
     if let Some(gpu) = Site::known().and_then(|site| site.gpu.as_ref()) {
         gpu.trim();
     }
-    // SAFETY: the caller's promise. A handle leaves the table once.
-    unsafe {
-        symbol.manage(&words, maker_of(handle), &|| {
-            OURS.write().remove(&handle).map(|_| free_address(handle)).ok_or_else(status::unknown_handle)
-        })
-    }
+    status
 }
 
 /// It takes the workspace away, which was for the old stream's work.

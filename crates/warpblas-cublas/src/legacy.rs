@@ -86,6 +86,7 @@ pub fn init(symbol: &Symbol, []: [Word; 0]) -> Status {
 }
 
 pub fn shutdown(symbol: &Symbol, []: [Word; 0]) -> Status {
+    Site::known().into_iter().for_each(Site::finish);
     set_stream(symbol, [0])
 }
 

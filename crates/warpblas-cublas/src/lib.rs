@@ -13,6 +13,7 @@
 
 mod call;
 mod dispatch;
+mod graphs;
 mod handles;
 mod legacy;
 mod nvidia;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::RwLock;
-use warpblas::internal::driver::cuda::{Context, Whereabouts};
+use warpblas::internal::driver::cuda::{Context, Cuda, Whereabouts};
 use warpblas::{Device, Engine, Error, ErrorKind, Handle, Result, Stream, internal};
 
 use crate::workspace::{Gpu, Offer};
@@ -69,7 +69,12 @@ impl Site {
         if let Some(&(_, site)) = sites.iter().find(|site| site.0 == id) {
             return Ok(site);
         }
-        let site = &*Box::leak(Box::new(Self::new(&open()?)?));
+        // A setting that means nothing is no fault of this call's arguments.
+        let device = open().map_err(|error| match error.kind() {
+            ErrorKind::InvalidArgument => Error::new(ErrorKind::Unavailable, error),
+            _ => error,
+        })?;
+        let site = &*Box::leak(Box::new(Self::new(&device)?));
         sites.push((id, site));
         Ok(site)
     }
@@ -115,21 +120,12 @@ impl Site {
         self.gpu.as_ref().map_or(Ok(()), |gpu| unsafe { gpu.driver.synchronize(gpu.stream(stream)) })
     }
 
-    /// Runs `body`, which queues work on the live `stream`, with 16 bytes of the device's memory for that work.
-    pub unsafe fn with_temporary<E: From<Error>>(
-        &self,
-        stream: Word,
-        body: &mut dyn FnMut(Word) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut on_host = [0u64; 2];
-        let Some(gpu) = &self.gpu else { return body(&raw mut on_host as Word) };
-        let stream = gpu.stream(stream);
-        // SAFETY: the caller's promise.
-        unsafe {
-            let address = gpu.take(stream, size_of_val(&on_host))?;
-            let outcome = body(address);
-            gpu.give_back(stream, address)?;
-            outcome
+    /// Waits for all work on the GPU, unless the context has gone. A failure of that work has been another call's to report.
+    pub fn finish(&self) {
+        // SAFETY: the driver refuses a context that has been destroyed, and one that was reset has another id.
+        let is_live = |cuda: &Cuda| unsafe { Context::from_raw(cuda.context().raw) }.ok() == Some(cuda.context());
+        if let Some(gpu) = self.gpu.as_ref().filter(|gpu| gpu.cuda().is_none_or(is_live)) {
+            gpu.driver.synchronize_all().ok();
         }
     }
 

@@ -4,21 +4,22 @@
 //! |---|---|
 //! | that needs little | its stream's own block |
 //! | that needs more | memory from the driver's stream-ordered pool, for that call alone |
-//! | in a capture | the client's workspace if that will do, and otherwise memory that belongs to the graph |
+//! | in a capture | the client's workspace if that will do, and otherwise [memory that the graph holds](crate::graphs) |
 //!
-//! So nothing here waits, nothing touches a stream after the call that named it, and we keep nothing for a graph.
+//! So nothing here waits, and nothing touches a stream after the call that named it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use warpblas::internal::driver::cuda::{Cuda, OrderedPool};
 use warpblas::internal::driver::{Driver, StreamId};
 use warpblas::internal::kernels::COUNTER_BYTES;
-use warpblas::internal::{ForeignStream, Workspace};
+use warpblas::internal::{ForeignStream, Need, Workspace};
 use warpblas::{Error, ErrorKind, MemoryKind, Result, Stream};
 
 use crate::Word;
+use crate::graphs::GraphMemory;
 
 /// The scratch in a stream's own block, after its counters.
 const OWN_SCRATCH_BYTES: usize = (1 << 20) - COUNTER_BYTES;
@@ -26,6 +27,8 @@ const OWN_SCRATCH_BYTES: usize = (1 << 20) - COUNTER_BYTES;
 const MOST_BLOCKS: usize = 128;
 /// The most free memory that the pool keeps: the workspace of the largest product, on two streams.
 const KEPT_BYTES: usize = 2 << 30;
+/// The room for a call's temporary scalars. In a capture it comes before the rest of the workspace.
+pub const TEMPORARY_BYTES: usize = 256;
 
 /// Finds the address and size of the client's workspace. Only a call in a capture asks.
 pub type Offer = (fn(Word) -> Option<(Word, usize)>, Word);
@@ -43,14 +46,17 @@ pub struct Gpu {
     pool: Option<OrderedPool>,
     /// Each is locked while a call is queued, as threads may share a stream.
     blocks: Mutex<BTreeMap<u64, Arc<Mutex<u64>>>>,
+    graphs: GraphMemory,
 }
 
 impl Gpu {
     /// An emulated GPU has no default stream, and `own` stands in for it.
     pub fn new(driver: Arc<dyn Driver>, own: &Stream) -> Self {
-        let kept_bytes = KEPT_BYTES.min(driver.properties().memory_bytes / 16);
+        let kept_bytes = KEPT_BYTES
+            .min(driver.properties().memory_bytes / 16)
+            .min(warpblas::internal::workspace_limit(own.device()));
         let default_stream = StreamId(own.as_raw().unwrap_or_default() as u64);
-        let gpu = Self { driver, default_stream, pool: None, blocks: Mutex::default() };
+        let gpu = Self { driver, default_stream, pool: None, blocks: Mutex::default(), graphs: GraphMemory::default() };
         let Some(cuda) = gpu.cuda() else { return gpu };
         let pool = *POOLS.lock().entry(cuda.ordinal()).or_insert_with(|| cuda.create_ordered_pool(kept_bytes).ok());
         Self { default_stream: StreamId(0), pool, ..gpu }
@@ -68,7 +74,7 @@ impl Gpu {
     /// # Safety
     ///
     /// The stream is live for as long as the result is used, and the offer's memory is the stream's to use.
-    pub unsafe fn lender(&'static self, stream: Word, offer: Offer) -> impl ForeignStream {
+    pub unsafe fn lender(&'static self, stream: Word, offer: Offer) -> Lender {
         Lender { gpu: self, stream: self.stream(stream), offer }
     }
 
@@ -77,31 +83,28 @@ impl Gpu {
         self.cuda().zip(self.pool).map(|(cuda, pool)| cuda.trim_ordered_pool(pool).ok());
     }
 
-    /// Memory for the later work on a live stream.
-    pub unsafe fn take(&self, stream: StreamId, bytes: usize) -> Result<u64> {
-        // SAFETY: the caller's promise.
+    /// Runs `work` with the address of `bytes` for what it queues on a live stream that is not being captured.
+    unsafe fn with_memory<E: From<Error>>(
+        &self,
+        stream: StreamId,
+        bytes: usize,
+        work: impl FnOnce(u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let pool = self.cuda().zip(self.pool);
+        // SAFETY: the caller's promise, and the memory is freed after that work.
         unsafe {
-            match self.cuda().zip(self.pool) {
+            let address = match pool {
                 Some((cuda, pool)) => cuda.allocate_in_order(pool, stream, bytes),
-                None if self.driver.is_capturing(stream)? => {
-                    Err(Error::new(ErrorKind::OutOfMemory, "a graph on this GPU has only the client's workspace"))
-                }
                 None => self.driver.allocate(MemoryKind::Device, bytes),
-            }
-        }
-    }
-
-    /// Ends the use of what [`Self::take`] gave for this stream.
-    pub unsafe fn give_back(&self, stream: StreamId, address: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let outcome = unsafe {
-            match self.cuda().zip(self.pool) {
+            }?;
+            let outcome = work(address);
+            let freed = match pool {
                 Some((cuda, _)) => cuda.free_in_order(stream, address),
                 None => self.driver.synchronize(stream).and_then(|()| self.driver.free(MemoryKind::Device, address)),
-            }
-        };
-        // Work has been queued by now, so this is never a reason to try the call again.
-        outcome.map_err(|error| Error::new(ErrorKind::Device, error))
+            };
+            // Work has been queued by now, so this is never a reason to try the call again.
+            outcome.and(freed.map_err(|error| Error::new(ErrorKind::Device, error).into()))
+        }
     }
 
     /// The block of a live stream that is not being captured, with its counters zero.
@@ -121,10 +124,46 @@ impl Gpu {
     }
 }
 
-struct Lender {
+/// Workspace for one call's stream.
+#[derive(Clone, Copy)]
+pub struct Lender {
     gpu: &'static Gpu,
     stream: StreamId,
     offer: Offer,
+}
+
+impl Lender {
+    /// Runs `work` with the address of [`TEMPORARY_BYTES`] for what it queues, apart from that work's own workspace.
+    pub fn with_temporary<E: From<Error>>(&self, work: impl FnOnce(u64) -> Result<(), E>) -> Result<(), E> {
+        // SAFETY: the stream is live.
+        unsafe {
+            match self.gpu.driver.is_capturing(self.stream)? {
+                true => self.in_capture(TEMPORARY_BYTES, work),
+                false => self.gpu.with_memory(self.stream, TEMPORARY_BYTES, work),
+            }
+        }
+    }
+
+    /// Runs `work` with the address of `bytes` that last as long as the graph. Other calls get the same ones.
+    fn in_capture<E: From<Error>>(&self, bytes: usize, work: impl FnOnce(u64) -> Result<(), E>) -> Result<(), E> {
+        // Threads that share a capturing stream must not interleave their launches on the same memory.
+        static CAPTURING: ReentrantMutex<()> = ReentrantMutex::new(());
+        let (_one_at_a_time, Self { gpu, stream, offer: (find_offer, handle) }) = (CAPTURING.lock(), *self);
+        work(match (find_offer(handle), gpu.cuda()) {
+            (Some((address, size)), _) if size >= bytes => address,
+            (offer, Some(cuda)) => {
+                // SAFETY: the stream is live, and its owner is in a call on it.
+                let reserve = || unsafe { gpu.graphs.reserve(cuda, stream, offer.map(|offer| offer.0), bytes) };
+                reserve().or_else(|_| {
+                    gpu.trim();
+                    reserve()
+                })?
+            }
+            (_, None) => {
+                Err(Error::new(ErrorKind::OutOfMemory, "a graph on this GPU has only the client's workspace"))?
+            }
+        })
+    }
 }
 
 // SAFETY: `Gpu::lender`'s caller keeps the stream alive. Each kind of memory is used in the order of that one stream,
@@ -134,17 +173,16 @@ unsafe impl ForeignStream for Lender {
         self.stream
     }
 
-    fn lend(&self, scratch_bytes: usize, counters: bool, work: &mut dyn FnMut(Workspace) -> Result<()>) -> Result<()> {
-        let Self { gpu, stream, offer: (find_offer, handle) } = *self;
+    fn lend(&self, need: Need, work: &mut dyn FnMut(Workspace) -> Result<()>) -> Result<()> {
+        let Self { gpu, stream, .. } = *self;
         // SAFETY: the stream is live, and each address has the bytes that are used of it.
         unsafe {
-            let is_captured = gpu.driver.is_capturing(stream)?;
-            let block = if is_captured { None } else { gpu.block_of(stream)? };
+            let block = if need.is_captured { None } else { gpu.block_of(stream)? };
             let block = block.as_ref().map(|block| block.lock());
-            if let Some(&block) = block.as_deref().filter(|_| scratch_bytes <= OWN_SCRATCH_BYTES) {
+            if let Some(&block) = block.as_deref().filter(|_| need.scratch_bytes <= OWN_SCRATCH_BYTES) {
                 return work(Workspace { scratch: block + COUNTER_BYTES as u64, counters: block });
             }
-            let counter_bytes = if counters && block.is_none() { COUNTER_BYTES } else { 0 };
+            let counter_bytes = if need.counters && block.is_none() { COUNTER_BYTES } else { 0 };
             let mut work_at = |address: u64| {
                 if counter_bytes > 0 {
                     gpu.driver.zero(stream, address, counter_bytes)?;
@@ -152,18 +190,11 @@ unsafe impl ForeignStream for Lender {
                 let counters = block.as_deref().map_or(address, |&block| block);
                 work(Workspace { scratch: address + counter_bytes as u64, counters })
             };
-            let bytes = scratch_bytes.saturating_add(counter_bytes);
-            if let Some((address, _)) =
-                is_captured.then(|| find_offer(handle)).flatten().filter(|offer| offer.1 >= bytes)
-            {
-                // Threads that share a capturing stream must not interleave their launches on the same memory.
-                static OFFERED: Mutex<()> = Mutex::new(());
-                let _one_at_a_time = OFFERED.lock();
-                return work_at(address);
+            let bytes = need.scratch_bytes.saturating_add(counter_bytes);
+            if !need.is_captured {
+                return gpu.with_memory(stream, bytes, work_at);
             }
-            let address = gpu.take(stream, bytes)?;
-            let outcome = work_at(address);
-            outcome.and(gpu.give_back(stream, address))
+            self.in_capture(bytes.saturating_add(TEMPORARY_BYTES), |address| work_at(address + TEMPORARY_BYTES as u64))
         }
     }
 }

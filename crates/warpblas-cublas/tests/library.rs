@@ -30,6 +30,7 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         ("cases.c", "on_nvidia", &["libcublas.so.13"]),
         ("cases.c", "on_ours", &[&ours]),
         ("devices.c", "devices", &[&ours]),
+        ("guest.c", "guest", &[&ours]),
         ("routines.c", "routines", &[&ours]),
     ] {
         let mut compiler = Command::new("cc");
@@ -107,18 +108,18 @@ fn beside_nvidias_library_it_forwards_the_rest() {
     let ours = library();
     for (program, case) in [("on_nvidia", "mixture"), ("on_ours", "loaded_locally")] {
         let [printed, log] = run(program, case, &[SUMMARY, ("LD_PRELOAD", ours.to_str().unwrap())]);
-        let getrf = "getrf 4 5 6 in mode 3\nscal 9\n0\n";
+        let getrf = "getrf 4 5 6 in mode 3\nscaled to 9\n0\n";
         assert_eq!(
             printed,
             format!("create\n{getrf}{getrf}strided 28 1099511627776 2 68 -1\n13\ngemm\n7\nversion 139900\ndestroy\n")
         );
         let expected = [
-            "2 served, 6 forwarded, 0 refused",
+            "4 served, 4 forwarded, 0 refused",
             "GemmStridedBatchedEx: 0 served, 1 forwarded, 0 refused",
             "Sdot_v2: 1 served, 0 forwarded, 0 refused",
             "Sgemm_v2: 0 served, 1 forwarded, 0 refused",
             "SgetrfBatched: 0 served, 2 forwarded, 0 refused",
-            "Sscal_v2: 1 served, 2 forwarded, 0 refused",
+            "Sscal_v2: 3 served, 0 forwarded, 0 refused",
         ];
         assert_eq!((summary(&log), log.lines().count()), (expected.to_vec(), expected.len()));
     }
@@ -169,6 +170,16 @@ fn contexts_may_be_reset_and_destroyed() {
 }
 
 #[test]
+#[ignore = "needs a GPU of compute capability 9.0"]
+fn it_keeps_to_what_programs_expect_of_graphs_memory_and_order() {
+    let _gpu = whole_gpu();
+    for case in include_str!("c/guest.c").lines().filter_map(|line| line.strip_prefix("    CASE(")?.strip_suffix(')')) {
+        let limit = if case == "workspace_keeps_to_its_limit" { "64MiB" } else { "" };
+        run("guest", case, &[("WARPBLAS_DEVICE", ""), ("WARPBLAS_WORKSPACE", limit)]);
+    }
+}
+
+#[test]
 fn batch_invariance_is_a_setting() {
     for (value, bits) in [("0", "different\n"), ("1", "same\n")] {
         assert_eq!(run("on_ours", "one_column", &[("WARPBLAS_BATCH_INVARIANT", value)]), [bits, ""]);
@@ -181,6 +192,15 @@ fn a_setting_that_means_nothing_is_named() {
         let [printed, log] = run("on_ours", "create", &[(name, "abacus")]);
         assert_eq!((printed.as_str(), log.lines().count()), (status, 1), "{log}");
         assert!(log.contains(name), "{log}");
+    }
+}
+
+#[test]
+#[cfg(feature = "emulator")]
+fn a_workspace_limit_that_is_no_size_is_named() {
+    for (size, status, complaints) in [("256 MiB", "0\n", 0), ("plenty", "1\n", 1)] {
+        let [printed, log] = run("on_ours", "create", &[("WARPBLAS_DEVICE", "emu:sm90"), ("WARPBLAS_WORKSPACE", size)]);
+        assert_eq!((printed.as_str(), log.matches("WARPBLAS_WORKSPACE=plenty").count()), (status, complaints), "{log}");
     }
 }
 

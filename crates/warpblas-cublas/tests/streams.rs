@@ -10,11 +10,25 @@ use std::time::Duration;
 use tracing::{Event, Metadata, Subscriber, span};
 use warpblas::internal::driver::emulated::{Emulated, Operation};
 use warpblas::internal::driver::{Driver, StreamId};
-use warpblas::{Device, MemoryKind, Result, internal};
+use warpblas::{Device, MemoryKind, Result, f16, internal};
 use warpblas_cublas as _;
 
 unsafe extern "C" {
     fn cublasCreate_v2(handle: *mut u64) -> c_int;
+    fn cublasDestroy_v2(handle: u64) -> c_int;
+    fn cublasDotEx(
+        handle: u64,
+        n: c_int,
+        x: u64,
+        x_type: c_int,
+        incx: c_int,
+        y: u64,
+        y_type: c_int,
+        incy: c_int,
+        result: u64,
+        result_type: c_int,
+        sum_type: c_int,
+    ) -> c_int;
     fn cublasSetStream_v2(handle: u64, stream: u64) -> c_int;
     fn cublasSetWorkspace_v2(handle: u64, address: u64, bytes: usize) -> c_int;
     fn cublasSetPointerMode_v2(handle: u64, mode: c_int) -> c_int;
@@ -118,6 +132,38 @@ impl Client<'_> {
         Ok(())
     }
 
+    /// Its sum is an `f32` on the device first, beside the scratch and the counters of the kernel that makes it.
+    fn a_half_result_is_captured_in_the_clients_workspace(&self) -> Result<()> {
+        let (stream, workspace) = (self.new_stream()?, self.gpu.allocate(MemoryKind::Device, WORKSPACE_BYTES)?);
+        let (x, result, len) = (self.memory, self.memory + 4 * LEN as u64, 2 * LEN);
+        unsafe {
+            std::slice::from_raw_parts_mut(x as *mut f16, len).fill(f16::from_f32(0.5));
+            assert_eq!(cublasSetWorkspace_v2(self.handle, workspace, WORKSPACE_BYTES), 0);
+            self.gpu.begin_capture(stream)?;
+            assert_eq!(cublasDotEx(self.handle, len as c_int, x, 2, 1, x, 2, 1, result, 2, 0), 0);
+            self.gpu.launch_graph(stream, self.gpu.end_capture(stream)?)?;
+            self.gpu.synchronize(stream)?;
+            assert_eq!(*(result as *const f16), f16::from_f32(len as f32 / 4.0));
+        }
+        Ok(())
+    }
+
+    fn destroying_a_handle_waits_for_its_work(&self) -> Result<()> {
+        let mut other = Client { handle: 0, ..*self };
+        assert_eq!(
+            unsafe { [cublasCreate_v2(&raw mut other.handle), cublasSetPointerMode_v2(other.handle, 1)] },
+            [0; 2]
+        );
+        other.new_stream()?;
+        other.fill(6.0);
+        // The work is on a stream that the handle no longer has.
+        assert_eq!(other.sum(), 0);
+        let idle = other.new_stream()?;
+        assert_eq!(unsafe { cublasDestroy_v2(other.handle) }, 0);
+        assert_eq!(unsafe { *(self.memory as *const f32).add(LEN) }, 6.0 * LEN as f32);
+        unsafe { self.gpu.destroy_stream(idle) }
+    }
+
     fn a_call_waits_for_nothing_and_a_failed_one_says_so(&self) -> Result<()> {
         let stream = self.new_stream()?;
         self.fill(3.0);
@@ -189,6 +235,8 @@ fn calls_keep_to_the_clients_stream() -> Result<()> {
     // SAFETY: there is a place for the handle.
     assert_eq!(unsafe { [cublasCreate_v2(&raw mut client.handle), cublasSetPointerMode_v2(client.handle, 1)] }, [0; 2]);
     client.the_first_call_is_captured_with_the_clients_workspace()?;
+    client.a_half_result_is_captured_in_the_clients_workspace()?;
+    client.destroying_a_handle_waits_for_its_work()?;
     client.a_call_waits_for_nothing_and_a_failed_one_says_so()?;
     client.memory_that_runs_out_after_the_first_launch_is_a_failed_call()?;
     client.threads_take_turns_on_the_workspace_of_a_capture()?;

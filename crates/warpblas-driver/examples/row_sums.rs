@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::Result;
 use warpblas_driver::emulated::{Architecture, Config, Emulated};
-use warpblas_driver::{CopyRegion, Direction, Driver, MemoryKind};
+use warpblas_driver::{CopyRegion, Direction, Driver, MemoryKind, Start};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
@@ -48,7 +48,7 @@ fn main() -> Result<()> {
             stream,
             &CopyRegion::contiguous(Direction::HostToDevice, rows.as_ptr() as u64, args.matrix, in_bytes),
         )?;
-        gpu.launch(stream, function, &Launch::new(3, &args))?;
+        gpu.launch(stream, function, &Launch::new(3, &args), Start::Early)?;
         gpu.copy(
             stream,
             &CopyRegion::contiguous(Direction::DeviceToHost, args.sums, sums.as_mut_ptr() as u64, out_bytes),

@@ -52,6 +52,15 @@ pub struct Properties {
     pub concurrent_unified: bool,
 }
 
+/// When a kernel may start, on a GPU that can start one before the kernel ahead of it has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// Early, where that is quicker. It touches no memory until the kernel ahead has ended.
+    Early,
+    /// After the work ahead of it. Another library's graph gets only such edges, as its code may know no others.
+    InTurn,
+}
+
 /// Which ends of a copy are ordinary host memory. Memory of any [`MemoryKind`] counts as the device's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
@@ -61,7 +70,8 @@ pub enum Direction {
     DeviceToDevice,
 }
 
-/// `runs` runs of `run_bytes` bytes. With more than one run, each pitch is from `run_bytes` to `i32::MAX`.
+/// `runs` runs of `run_bytes` bytes. With more than one run, each pitch is from `run_bytes` to `i32::MAX`;
+/// see also [`Self::suits_one_gpu`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct CopyRegion {
@@ -79,6 +89,11 @@ impl CopyRegion {
     pub fn contiguous(direction: Direction, source: u64, destination: u64, bytes: usize) -> Self {
         let (source_pitch, destination_pitch) = (bytes, bytes);
         Self { direction, source, source_pitch, destination, destination_pitch, run_bytes: bytes, runs: 1 }
+    }
+
+    /// Whether both ends may be a GPU's own memory. CUDA may refuse such a copy at other pitches than `cuMemAllocPitch` gives.
+    pub fn suits_one_gpu(&self) -> bool {
+        self.runs == 1 || (self.source_pitch | self.destination_pitch).is_multiple_of(512)
     }
 }
 
@@ -113,6 +128,8 @@ pub trait Driver: Any + Send + Sync {
     unsafe fn destroy_stream(&self, stream: StreamId) -> Result<()>;
     /// Waits for all that the stream holds.
     unsafe fn synchronize(&self, stream: StreamId) -> Result<()>;
+    /// Waits for the work of every stream, other libraries' included. Captures in progress are not disturbed.
+    fn synchronize_all(&self) -> Result<()>;
     /// Whether the stream has run all that it was given.
     unsafe fn is_idle(&self, stream: StreamId) -> Result<bool>;
 
@@ -137,7 +154,7 @@ pub trait Driver: Any + Send + Sync {
     /// Compiles a kernel. It is allowed during a capture.
     fn load(&self, kernel: Kernel) -> Result<FunctionId>;
     /// Queues a kernel.
-    unsafe fn launch(&self, stream: StreamId, function: FunctionId, launch: &Launch) -> Result<()>;
+    unsafe fn launch(&self, stream: StreamId, function: FunctionId, launch: &Launch, start: Start) -> Result<()>;
 
     /// From now on, records the copies, clearings and launches given to the stream and does not run them.
     /// Other streams and threads are not restricted.

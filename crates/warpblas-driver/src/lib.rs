@@ -11,4 +11,6 @@ pub mod library;
 #[cfg(feature = "emulator")]
 pub mod probes;
 
-pub use interface::{CopyRegion, Direction, Driver, EventId, FunctionId, GraphId, MemoryKind, Properties, StreamId};
+pub use interface::{
+    CopyRegion, Direction, Driver, EventId, FunctionId, GraphId, MemoryKind, Properties, Start, StreamId,
+};

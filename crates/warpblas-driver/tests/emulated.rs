@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use warpblas_core::{ErrorKind, Result};
 use warpblas_driver::emulated::{Architecture, Config, Emulated, Live, Operation};
-use warpblas_driver::{CopyRegion, Direction, Driver, EventId, FunctionId, MemoryKind, StreamId};
+use warpblas_driver::{CopyRegion, Direction, Driver, EventId, FunctionId, MemoryKind, Start, StreamId};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
@@ -40,7 +40,7 @@ impl Rig {
     }
 
     fn add(&self, stream: StreamId, address: u64) -> Result<()> {
-        unsafe { self.gpu.launch(stream, self.function, &Launch::new(1, &address)) }
+        unsafe { self.gpu.launch(stream, self.function, &Launch::new(1, &address), Start::Early) }
     }
 
     fn read(&self, stream: StreamId, address: u64) -> Result<u32> {
@@ -252,7 +252,7 @@ fn refusals_come_at_once_and_do_not_stick() {
     let rig = Rig::new(0);
     assert_fails(rig.gpu.load(increment(Target::Sm90a)), ErrorKind::Device, "does not run on sm_80");
     // SAFETY: the ids are live.
-    let empty = unsafe { rig.gpu.launch(rig.stream, rig.function, &Launch::new(0, &rig.counter)) };
+    let empty = unsafe { rig.gpu.launch(rig.stream, rig.function, &Launch::new(0, &rig.counter), Start::Early) };
     assert_fails(empty, ErrorKind::Device, "0 blocks");
     assert_eq!(rig.count(), 0);
 }

@@ -7,7 +7,7 @@ use half::bf16;
 use num_complex::{Complex32, Complex64};
 use warpblas_core::{DType, Element, Map, Op, Operand, Reduce, Reduction};
 use warpblas_driver::emulated::{Architecture, Config, Emulated};
-use warpblas_driver::{Driver, FunctionId, MemoryKind};
+use warpblas_driver::{Driver, FunctionId, MemoryKind, Start};
 use warpblas_kernels::{COUNTER_BYTES, Gpu, Resources, Variant, plan};
 
 /// An emulated GPU whose memory the host can read.
@@ -41,7 +41,7 @@ impl Bench {
         let function = self.functions.entry(step.variant).or_insert_with(|| driver.load(step.variant.build()).unwrap());
         // SAFETY: the ids are this driver's, its memory is never freed, and no kernel runs once the stream is idle.
         unsafe {
-            driver.launch(stream, *function, &step.launch).unwrap();
+            driver.launch(stream, *function, &step.launch, Start::Early).unwrap();
             driver.synchronize(stream).unwrap();
             std::slice::from_raw_parts(result as *const T, len).to_vec()
         }

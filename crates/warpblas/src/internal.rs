@@ -8,7 +8,7 @@ use std::sync::Arc;
 use warpblas_driver::emulated::{Config, Emulated};
 pub use {warpblas_driver as driver, warpblas_kernels as kernels};
 
-pub use crate::handle::{ForeignStream, Workspace};
+pub use crate::handle::{ForeignStream, Need, Workspace};
 pub use crate::tiles::offload::{Offload, Rule, Workload};
 use crate::{Device, Element, Handle, Result, ScalarMut, VectorRef};
 
@@ -74,6 +74,11 @@ pub fn forcing(mut handle: Handle, part: &'static str) -> Handle {
 pub fn limiting_scratch(mut handle: Handle, bytes: usize) -> Handle {
     handle.resources.scratch_limit = bytes;
     handle
+}
+
+/// What [`Device::set_workspace_limit`] or the environment has set, or else the largest number.
+pub fn workspace_limit(device: &Device) -> usize {
+    device.pool().workspace_limit()
 }
 
 /// A tile runtime whose choices of worker, order and eviction are all drawn from `seed`.

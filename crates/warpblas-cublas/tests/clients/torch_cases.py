@@ -1,6 +1,5 @@
 """Ordinary PyTorch on a GPU, against PyTorch in double precision on the CPU."""
 
-import ctypes
 import threading
 import unittest
 from functools import partial
@@ -46,13 +45,6 @@ def with_gradients(function, arguments):
 
 def widened(tensor):
     return tensor.detach().cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
-
-
-def memory_of_graphs():
-    """The bytes that the driver holds for the allocations in this process's graphs."""
-    reserved_now, value = 2, ctypes.c_uint64()
-    assert ctypes.CDLL("libcuda.so.1").cuDeviceGetGraphMemAttribute(0, reserved_now, ctypes.byref(value)) == 0
-    return value.value
 
 
 class Cases(unittest.TestCase):
@@ -120,14 +112,38 @@ class Cases(unittest.TestCase):
 
         self.each_case(behind_other_work)
 
-    def test_graphs_hold_a_large_workspace_and_give_it_back(self):
-        arguments, held = random([(2048, 2048)] * 2, torch.float32), []
-        for _ in range(8):
-            results = self.replayed(torch.mm, arguments)
-            held.append(memory_of_graphs())
-        self.assert_right(results, torch.mm, arguments)
-        self.assertGreater(held[0], 32 << 20)
-        self.assertLessEqual(held[-1], held[1])
+    def test_graphs_that_share_a_large_workspace(self):
+        a, b = torch.randn(2, 4096, 4096, device="cuda")
+        graphs, c = [torch.cuda.CUDAGraph() for _ in range(4)], torch.empty_like(a)
+        for graph in graphs:
+            with torch.cuda.graph(graph, stream=self.capturing_stream):
+                torch.mm(a, b, out=c)
+        for graph in graphs:
+            c.zero_()
+            graph.replay()
+            self.assert_close(c[:64], widened(a[:64]) @ widened(b))
+
+    def test_exact_beside_another_stream(self):
+        noise, other = torch.randn(4096, 4096, device="cuda"), torch.cuda.Stream()
+        for dtype in [torch.float16, *FIELDS]:
+            with self.subTest(dtype=dtype):
+                a, b, c = torch.randint(-1, 2, (3, 1024, 1024), device="cuda").to(dtype)
+                exact, results = (widened(c) + widened(a) @ widened(b)).to("cuda", dtype), []
+                for _ in range(50):
+                    with torch.cuda.stream(other):
+                        noise.t().contiguous()
+                    results.append(torch.addmm(c, a, b))
+                self.assertEqual(sum(not torch.equal(result, exact) for result in results), 0)
+
+    def test_batched_lu_solves(self):
+        """NVIDIA's getrsBatched calls trsmBatched, and the summary must show those calls as served."""
+        for dtype in FIELDS:
+            for order, adjoint in [(12, False), (40, True), (100, False)]:
+                with self.subTest(dtype=dtype, order=order):
+                    a, b = torch.randn(2, 6, order, order, dtype=dtype, device="cuda")
+                    a += order * torch.eye(order, device="cuda")
+                    x = torch.linalg.lu_solve(*torch.linalg.lu_factor(a), b[..., :3], adjoint=adjoint)
+                    self.assert_close(b[..., :3], widened(a.mH if adjoint else a) @ widened(x))
 
     def test_threads(self):
         ones, wrong = torch.ones(1024, 1024, device="cuda"), []

@@ -12,7 +12,7 @@ use warpblas_ptx::ir::Kernel;
 
 use super::Cuda;
 use super::api::{self, Copy2d, CopyEnd};
-use crate::{CopyRegion, Direction, Driver, EventId, FunctionId, GraphId, MemoryKind, Properties, StreamId};
+use crate::{CopyRegion, Direction, Driver, EventId, FunctionId, GraphId, MemoryKind, Properties, Start, StreamId};
 
 impl Cuda {
     /// A call that queues work or handles an id.
@@ -74,6 +74,14 @@ impl Driver for Cuda {
 
     unsafe fn synchronize(&self, stream: StreamId) -> Result<()> {
         self.blocking_call("waiting for a stream", || unsafe { (self.api.cuStreamSynchronize)(stream.0) })
+    }
+
+    fn synchronize_all(&self) -> Result<()> {
+        // Freeing waits for the whole context too, and unlike a plain wait does not spoil another thread's capture.
+        match self.allocate(MemoryKind::Device, 1) {
+            Ok(address) => unsafe { self.free(MemoryKind::Device, address) },
+            Err(_) => self.blocking_call("waiting for the GPU", || unsafe { (self.api.cuCtxSynchronize)() }),
+        }
     }
 
     unsafe fn is_idle(&self, stream: StreamId) -> Result<bool> {
@@ -144,10 +152,10 @@ impl Driver for Cuda {
         Ok(FunctionId(functions.len() as u64 - 1))
     }
 
-    unsafe fn launch(&self, stream: StreamId, function: FunctionId, launch: &Launch) -> Result<()> {
+    unsafe fn launch(&self, stream: StreamId, function: FunctionId, launch: &Launch, start: Start) -> Result<()> {
         let function = self.functions.read()[function.0 as usize];
         let _bound = self.bind()?;
-        unsafe { self.start(stream, function, launch) }
+        unsafe { self.start(stream, function, launch, start) }
     }
 
     unsafe fn begin_capture(&self, stream: StreamId) -> Result<()> {

@@ -9,8 +9,6 @@ use super::Cuda;
 use super::api::{self, Opaque};
 use crate::{StreamId, library, symbol_table};
 
-const ALLOCATION_PINNED: c_int = 1;
-const LOCATION_DEVICE: c_int = 1;
 const POOL_RELEASE_THRESHOLD: c_int = 4;
 const POINTER_MEMORY_TYPE: c_int = 2;
 const POINTER_BUFFER_ID: c_int = 7;
@@ -46,8 +44,7 @@ impl Api {
     }
 }
 
-/// One of the driver's own pools, which lasts as long as the process. It allocates and frees in stream order,
-/// and in a capture makes the memory a part of the graph.
+/// One of the driver's own pools, which lasts as long as the process. It allocates and frees in stream order.
 #[derive(Clone, Copy, Debug)]
 pub struct OrderedPool(Opaque);
 
@@ -101,8 +98,9 @@ impl Cuda {
     /// A pool that keeps up to `kept_bytes` of free memory across waits. Some virtual GPUs have none.
     pub fn create_ordered_pool(&self, kept_bytes: usize) -> Result<OrderedPool> {
         const ACTIVITY: &str = "creating a memory pool";
-        let (foreign, location) = (Api::get()?, [LOCATION_DEVICE, self.ordinal as c_int]);
-        let properties = PoolProperties { allocation_type: ALLOCATION_PINNED, handle_types: 0, location, rest: [0; 9] };
+        let (foreign, location) = (Api::get()?, [api::LOCATION_DEVICE, self.ordinal as c_int]);
+        let properties =
+            PoolProperties { allocation_type: api::ALLOCATION_PINNED, handle_types: 0, location, rest: [0; 9] };
         // SAFETY: the pointers are to locals of the types that `cuda.h` names.
         self.unrestricted(|| unsafe {
             let pool = self.api.output(ACTIVITY, |out| (foreign.cuMemPoolCreate)(out, &properties))?;

@@ -10,7 +10,7 @@ use warpblas_ptx::{Launch, Swizzle, TensorMap};
 
 use super::Cuda;
 use super::api::{self, EncodedTensorMap, LaunchAttribute, LaunchConfig, Opaque};
-use crate::StreamId;
+use crate::{FunctionId, Start, StreamId};
 
 const MOST_TENSOR_MAPS: usize = 4;
 
@@ -68,6 +68,14 @@ impl Cuda {
         }
     }
 
+    /// Asks that a kernel's multiprocessors give shared memory all the room that they can, whatever it needs itself.
+    pub fn prefer_shared_memory(&self, function: FunctionId) -> Result<()> {
+        let (function, _bound) = (self.functions.read()[function.0 as usize], self.bind()?);
+        // SAFETY: the function lasts as long as this driver. The value is a percentage.
+        let status = unsafe { (self.api.cuFuncSetAttribute)(function.raw, api::FUNCTION_SHARED_CARVEOUT, 100) };
+        self.api.check("setting a kernel's share of the L1 cache", status)
+    }
+
     /// Blocks that start early go wherever there is room, and so may crowd onto a few multiprocessors. That slows a
     /// kernel that is bound by arithmetic, as those with tiles in shared memory are, unless it was made for it.
     fn most_early_blocks(&self, kernel: &Kernel) -> u32 {
@@ -77,7 +85,13 @@ impl Cuda {
     /// # Safety
     ///
     /// That of `Driver::launch`, with the context current.
-    pub(super) unsafe fn start(&self, stream: StreamId, function: Function, launch: &Launch) -> Result<()> {
+    pub(super) unsafe fn start(
+        &self,
+        stream: StreamId,
+        function: Function,
+        launch: &Launch,
+        start: Start,
+    ) -> Result<()> {
         let mut maps = [const { MaybeUninit::<EncodedTensorMap>::uninit() }; MOST_TENSOR_MAPS];
         let mut arguments = [std::ptr::null::<c_void>(); MOST_TENSOR_MAPS + 1];
         for (position, ((map, encoded), argument)) in
@@ -94,7 +108,7 @@ impl Cuda {
             shared_bytes: function.shared_bytes,
             stream: stream.0,
             attributes: &raw const early,
-            attribute_count: (launch.blocks <= function.most_early_blocks).into(),
+            attribute_count: (start == Start::Early && launch.blocks <= function.most_early_blocks).into(),
         };
         // SAFETY: the driver copies the arguments before it returns; the caller vouches for what they point to.
         let status =

@@ -4,6 +4,7 @@ mod api;
 mod calls;
 mod foreign;
 mod kernel;
+mod reservation;
 
 use std::any::Any;
 use std::ffi::{CStr, c_int};
@@ -12,6 +13,7 @@ use warpblas_core::{Error, ErrorKind, Result};
 
 use self::api::{Api, Opaque};
 pub use self::foreign::{OrderedPool, Whereabouts};
+pub use self::reservation::{Capture, Reservation};
 use crate::Properties;
 
 /// The newest CUDA version that the driver supports, major and minor.

@@ -12,7 +12,7 @@ use warpblas_ptx::ir::Kernel;
 use super::state::{State, Work};
 use super::streams::{Entry, Event};
 use super::{Emulated, Operation};
-use crate::{CopyRegion, Driver, EventId, FunctionId, GraphId, MemoryKind, Properties, StreamId};
+use crate::{CopyRegion, Driver, EventId, FunctionId, GraphId, MemoryKind, Properties, Start, StreamId};
 
 fn residence(kind: MemoryKind) -> Residence {
     match kind {
@@ -93,6 +93,11 @@ impl Driver for Emulated {
         state.run_to(end)
     }
 
+    fn synchronize_all(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        state.streams.ends().into_iter().try_for_each(|end| state.run_to(end))
+    }
+
     unsafe fn is_idle(&self, stream: StreamId) -> Result<bool> {
         let mut state = self.state.lock();
         state.check_not_capturing(stream, "querying a stream")?;
@@ -152,6 +157,10 @@ impl Driver for Emulated {
         if region.runs > 1 && !(pitches.contains(&region.source_pitch) && pitches.contains(&region.destination_pitch)) {
             return Err(Error::new(ErrorKind::Device, format_args!("a pitch is out of range in {region:?}")));
         }
+        let is_on_gpu = |address| state.memory.residence_at(address) == Some(Residence::Device);
+        if !region.suits_one_gpu() && is_on_gpu(region.source) && is_on_gpu(region.destination) {
+            return Err(Error::new(ErrorKind::Device, format_args!("a GPU may refuse the pitches of {region:?}")));
+        }
         state.submit(stream, Work::Copy(*region))
     }
 
@@ -170,7 +179,7 @@ impl Driver for Emulated {
         Ok(FunctionId(id))
     }
 
-    unsafe fn launch(&self, stream: StreamId, function: FunctionId, launch: &Launch) -> Result<()> {
+    unsafe fn launch(&self, stream: StreamId, function: FunctionId, launch: &Launch, _: Start) -> Result<()> {
         let mut state = self.state.lock();
         state.count(Operation::Launch)?;
         let program = state.programs.get(&function.0).cloned().ok_or_else(|| state.unknown("kernel", function.0))?;

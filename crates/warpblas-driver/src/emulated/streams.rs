@@ -77,6 +77,10 @@ impl Streams {
         Point { stream: stream.0, ticket: self.tickets }
     }
 
+    pub fn ends(&self) -> Vec<Point> {
+        self.all.keys().map(|&stream| self.end_of(StreamId(stream))).collect()
+    }
+
     pub fn has_reached(&self, point: Point) -> bool {
         self.all.get(&point.stream).and_then(|stream| stream.queue.front()).is_none_or(|next| next.0 >= point.ticket)
     }

@@ -81,7 +81,7 @@ impl Case {
         // SAFETY: the caller vouches for the memory, and every probe stays within its input and output.
         unsafe {
             driver.copy(stream, &CopyRegion::contiguous(Direction::HostToDevice, host, device, bytes))?;
-            driver.launch(stream, function, &launch)?;
+            driver.launch(stream, function, &launch, crate::Start::Early)?;
             driver.copy(stream, &CopyRegion::contiguous(Direction::DeviceToHost, device, host, bytes))
         }
     }

@@ -1,5 +1,6 @@
 //! What the conformance suite cannot place or cannot see in the kernels of level 3.
 
+mod fences;
 mod pipelined;
 mod rig;
 mod triangular;

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use bytemuck::Pod;
-use warpblas_core::Op;
+use warpblas_core::{Op, Result};
 use warpblas_driver::emulated::{Architecture, Config, Emulated};
-use warpblas_driver::{Driver, MemoryKind};
+use warpblas_driver::{Driver, MemoryKind, Start};
 use warpblas_kernels::{COUNTER_BYTES, Gpu, Plan, Resources, plan};
+use warpblas_ptx::ir::Kernel;
 
 pub struct Rig(Emulated);
 
@@ -25,6 +26,13 @@ impl Rig {
 
     /// Runs `op`, and gives the plan and what has become of the `output` that was [placed](Self::place) at an address.
     pub fn run<T: Pod>(&self, op: &Op, resources: Resources<'_>, (address, output): (u64, &[T])) -> (Plan, Vec<T>) {
+        let plan = self.run_altered(op, resources, |_| ()).unwrap();
+        // SAFETY: pinned memory is the host's, which no kernel touches once the stream is idle.
+        (plan, unsafe { std::slice::from_raw_parts(address as *const T, output.len()) }.to_vec())
+    }
+
+    /// Runs `op` to its end or its first fault, on kernels that `alter` has changed.
+    pub fn run_altered(&self, op: &Op, resources: Resources<'_>, alter: impl Fn(&mut Kernel)) -> Result<Plan> {
         let driver = &self.0;
         let gpu = Gpu { capability: driver.properties().capability, multiprocessors: 4 };
         let scratch = driver.allocate(MemoryKind::Device, plan(op, gpu, resources).unwrap().scratch_bytes.max(1));
@@ -32,14 +40,15 @@ impl Rig {
         let plan = plan(op, gpu, Resources { scratch: scratch.unwrap(), counters, ..resources }).unwrap();
         let (stream, mut functions) = (driver.create_stream().unwrap(), HashMap::new());
         for step in &plan.steps {
-            let function = functions.entry(step.variant).or_insert_with(|| driver.load(step.variant.build()).unwrap());
+            let function = functions.entry(step.variant).or_insert_with(|| {
+                let mut kernel = step.variant.build();
+                alter(&mut kernel);
+                driver.load(kernel).unwrap()
+            });
             // SAFETY: the ids are this driver's, and its memory is never freed.
-            unsafe { driver.launch(stream, *function, &step.launch) }.unwrap();
+            unsafe { driver.launch(stream, *function, &step.launch, Start::Early) }.unwrap();
         }
-        // SAFETY: as above; and pinned memory is the host's, which no kernel touches once the stream is idle.
-        unsafe {
-            driver.synchronize(stream).unwrap();
-            (plan, std::slice::from_raw_parts(address as *const T, output.len()).to_vec())
-        }
+        // SAFETY: as above.
+        unsafe { driver.synchronize(stream) }.map(|()| plan)
     }
 }

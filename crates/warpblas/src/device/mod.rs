@@ -92,6 +92,24 @@ impl Device {
         self.pool().set_cache_limit(bytes);
     }
 
+    /// Caps the workspace that a call on a GPU takes, and all that is kept of it between calls. `None` restores the
+    /// defaults: a call takes up to 1 GiB, and the [cache](Self::set_cache_limit) keeps that as it does any buffer.
+    ///
+    /// A GPU starts with the size in the variable `WARPBLAS_WORKSPACE`, such as `256MiB`, if that is set.
+    ///
+    /// Large products then work in smaller panels, which changes no bit of a result. A call that cannot do with so
+    /// little takes the least that it can, and waits for its work to give that back. Setting the cap [trims](Self::trim).
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// let device = Device::best()?;
+    /// device.set_workspace_limit(Some(256 << 20));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn set_workspace_limit(&self, bytes: Option<usize>) {
+        self.pool().set_workspace_limit(bytes.unwrap_or(usize::MAX));
+    }
+
     /// Waits for the work on dropped buffers, and gives their memory back to the driver.
     pub fn trim(&self) {
         self.pool().trim();

@@ -72,7 +72,9 @@ impl Device {
             ("emu:sm80" | "emu:sm90", _) => named(name, || {
                 let architecture = if name == "emu:sm80" { Architecture::Sm80 } else { Architecture::Sm90 };
                 // So few multiprocessors that small problems reach the loops of persistent kernels.
-                Ok(Self::emulated(Config { architecture, multiprocessors: 4, memory_bytes: 2 << 30, seed: 0 }).0)
+                Self::emulated(Config { architecture, multiprocessors: 4, memory_bytes: 2 << 30, seed: 0 })
+                    .0
+                    .configured()
             }),
             #[cfg(not(feature = "emulator"))]
             ("emu:sm80" | "emu:sm90", _) => {
@@ -132,10 +134,21 @@ impl Device {
             let text = format!("{name} has compute capability {major}.{minor}; 7.5 or more is needed");
             return Err(Error::new(ErrorKind::Unavailable, text));
         }
-        let device = Self::new(name, Some(Gpu::new(Arc::new(driver))));
+        let device = Self::new(name, Some(Gpu::new(Arc::new(driver)))).configured()?;
         known.retain(|(_, device)| device.strong_count() > 0);
         known.push((context.id, Arc::downgrade(&device.0)));
         Ok(device)
+    }
+
+    /// A new GPU with the settings of the environment.
+    fn configured(self) -> Result<Self> {
+        if let Some(text) = std::env::var_os("WARPBLAS_WORKSPACE").filter(|text| !text.is_empty()) {
+            let text = text.to_string_lossy();
+            let refusal =
+                |rule| Error::new(ErrorKind::InvalidArgument, format_args!("WARPBLAS_WORKSPACE={text}: {rule}"));
+            self.set_workspace_limit(Some(warpblas_core::parse_size(&text).map_err(refusal)?));
+        }
+        Ok(self)
     }
 
     #[cfg(feature = "emulator")]

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use smallvec::SmallVec;
 use warpblas_core::Op;
-use warpblas_driver::{FunctionId, StreamId};
+use warpblas_driver::{FunctionId, Start, StreamId};
 use warpblas_kernels::{Plan, Resources};
 
 use crate::device::Gpu;
@@ -90,7 +90,7 @@ pub(crate) trait Program: Sized {
     ///
     /// The stream is live, the functions are those that `prepare` gave, and the operands and resources are the
     /// work's alone until it has finished.
-    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, functions: &[FunctionId]) -> Result<()>;
+    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, start: Start, functions: &[FunctionId]) -> Result<()>;
 }
 
 impl Program for Plan {
@@ -118,9 +118,9 @@ impl Program for Plan {
         Ok(functions)
     }
 
-    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, functions: &[FunctionId]) -> Result<()> {
+    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, start: Start, functions: &[FunctionId]) -> Result<()> {
         let mut launches = self.steps.iter().zip(functions);
         // SAFETY: the planner's launches touch only what the caller vouches for.
-        launches.try_for_each(|(step, &function)| unsafe { gpu.driver.launch(stream, function, &step.launch) })
+        launches.try_for_each(|(step, &function)| unsafe { gpu.driver.launch(stream, function, &step.launch, start) })
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use warpblas_core::{Grouped, Map, Matmul, Op, Operand, Reduce, Rotate};
-use warpblas_kernels::{COUNTER_BYTES, Plan};
+use warpblas_driver::Start;
+use warpblas_kernels::{COUNTER_BYTES, Plan, Resources};
 
 use super::call::{Access, Accesses};
 use super::{Handle, Mode};
@@ -80,7 +81,7 @@ impl Handle {
         gpu: &Gpu,
         accesses: &[Access<'_>],
     ) -> Result<()> {
-        let mut resources = self.resources;
+        let mut resources = self.resources();
         let mut program = P::plan(op, gpu, resources)?;
         if let Mode::Plan(dry_run) = &self.mode {
             dry_run.note(program.names())?;
@@ -115,6 +116,12 @@ impl Handle {
         self.queue(routine, op, gpu, &program, &accesses)
     }
 
+    /// What a plan starts from.
+    pub(super) fn resources(&self) -> Resources<'static> {
+        let scratch_limit = self.resources.scratch_limit.min(self.device().pool().workspace_limit());
+        Resources { scratch_limit, ..self.resources }
+    }
+
     /// Queues a program whose workspace is among `accesses`.
     fn queue<P: Program>(
         &self,
@@ -126,8 +133,10 @@ impl Handle {
     ) -> Result<()> {
         let functions = program.prepare(gpu)?;
         trace(routine, op, self, || program.names());
+        let start =
+            if matches!(&self.mode, Mode::Record(recorder) if recorder.joined) { Start::InTurn } else { Start::Early };
         // SAFETY: `submit` orders the work against every other use of its memory.
-        self.submit(accesses, |stream| unsafe { program.enqueue(gpu, stream, &functions) })
+        self.submit(accesses, |stream| unsafe { program.enqueue(gpu, stream, start, &functions) })
     }
 
     /// A buffer with no defined contents, to be written first by this handle.
@@ -138,13 +147,14 @@ impl Handle {
     fn request(&self, kind: MemoryKind, bytes: usize) -> Request<'_> {
         // A graph may run on any stream, or under someone else's control, so it gets memory that is at rest.
         let timeline = self.stream.timeline().filter(|_| !matches!(self.mode, Mode::Record(_)));
-        Request { kind, bytes, timeline, insistent: true }
+        Request { timeline, ..Request::new(kind, bytes) }
     }
 
     pub(crate) fn scratch(&self, bytes: usize, insistent: bool) -> Result<Arc<Buffer>> {
-        let bytes = if insistent { bytes.max(self.least_scratch) } else { bytes };
-        let allocate =
-            || Buffer::allocate(self.device(), Request { insistent, ..self.request(MemoryKind::Device, bytes) });
+        let bytes =
+            if insistent { bytes.max(self.least_scratch.min(self.device().pool().workspace_limit())) } else { bytes };
+        let request = Request { insistent, is_workspace: true, ..self.request(MemoryKind::Device, bytes) };
+        let allocate = || Buffer::allocate(self.device(), request);
         match &self.mode {
             Mode::Record(recorder) => recorder.scratch(bytes, allocate),
             _ => allocate(),

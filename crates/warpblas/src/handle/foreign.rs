@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 use warpblas_core::Op;
-use warpblas_driver::StreamId;
+use warpblas_driver::{Start, StreamId};
 use warpblas_kernels::{Plan, Resources};
 
 use super::Handle;
@@ -24,6 +24,17 @@ pub struct Workspace {
     pub counters: u64,
 }
 
+/// What a call wants of a [`Workspace`].
+#[derive(Clone, Copy, Debug)]
+pub struct Need {
+    /// The size of its scratch.
+    pub scratch_bytes: usize,
+    /// Whether it uses counters.
+    pub counters: bool,
+    /// Whether the stream is being captured.
+    pub is_captured: bool,
+}
+
 /// Someone else's stream, and memory for the work on it.
 ///
 /// # Safety
@@ -35,7 +46,7 @@ pub unsafe trait ForeignStream: Send + Sync {
     fn id(&self) -> StreamId;
 
     /// Calls `work` once, unless the memory cannot be had.
-    fn lend(&self, scratch_bytes: usize, counters: bool, work: &mut dyn FnMut(Workspace) -> Result<()>) -> Result<()>;
+    fn lend(&self, need: Need, work: &mut dyn FnMut(Workspace) -> Result<()>) -> Result<()>;
 }
 
 impl Handle {
@@ -47,25 +58,33 @@ impl Handle {
         gpu: &Gpu,
         accesses: &[Access<'_>],
     ) -> Result<()> {
+        // SAFETY: the stream is live.
+        let is_captured = unsafe { gpu.driver.is_capturing(stream.id()) }?;
         let mut buffers =
             accesses.iter().filter_map(|access| Some((access.source.buffer()?, access.writes))).peekable();
         if buffers.peek().is_none() {
-            return self.queue_foreign(stream, routine, op, gpu);
+            return self.queue_foreign(stream, is_captured, routine, op, gpu);
         }
         // A buffer of ours, such as the place for a result, cannot note this use. So the host waits before and after.
-        // SAFETY: the stream is live.
-        if unsafe { gpu.driver.is_capturing(stream.id()) }? {
+        if is_captured {
             return Err(Error::new(ErrorKind::Capture, "a call that waits cannot be part of a graph"));
         }
         let claims = buffers.map(|(buffer, writes)| buffer.claim(Claimant::Borrower, writes));
         let _claims: SmallVec<[Claim<'_>; 4]> = claims.collect::<Result<_>>()?;
-        let outcome = self.queue_foreign(stream, routine, op, gpu);
+        let outcome = self.queue_foreign(stream, is_captured, routine, op, gpu);
         // SAFETY: the stream is live.
         outcome.and(unsafe { gpu.driver.synchronize(stream.id()) })
     }
 
-    fn queue_foreign(&self, stream: &dyn ForeignStream, routine: &'static str, op: &Op, gpu: &Gpu) -> Result<()> {
-        let mut resources = self.resources;
+    fn queue_foreign(
+        &self,
+        stream: &dyn ForeignStream,
+        is_captured: bool,
+        routine: &'static str,
+        op: &Op,
+        gpu: &Gpu,
+    ) -> Result<()> {
+        let (mut resources, start) = (self.resources(), if is_captured { Start::InTurn } else { Start::Early });
         let mut plan = Plan::plan(op, gpu, resources)?;
         loop {
             let functions = plan.prepare(gpu)?;
@@ -73,13 +92,14 @@ impl Handle {
                 trace(routine, op, self, || plan.names());
                 // SAFETY: the operands are raw memory, whose maker orders its uses, or are claimed. Addresses decide
                 // nothing, so the functions are this plan's too.
-                unsafe { plan.enqueue(gpu, stream.id(), &functions) }
+                unsafe { plan.enqueue(gpu, stream.id(), start, &functions) }
             };
             let (wanted, mut is_lent) = (plan.scratch_bytes, false);
             if wanted == 0 && !plan.uses_counters {
                 return queue(&plan).map_err(|error| Error::new(ErrorKind::Device, error));
             }
-            let outcome = stream.lend(wanted, plan.uses_counters, &mut |Workspace { scratch, counters }| {
+            let need = Need { scratch_bytes: wanted, counters: plan.uses_counters, is_captured };
+            let outcome = stream.lend(need, &mut |Workspace { scratch, counters }| {
                 is_lent = true;
                 queue(&Plan::plan(op, gpu, Resources { scratch, counters, ..resources })?)
             });

@@ -51,7 +51,7 @@ pub(super) struct Recorder {
     /// The stream under capture; `None` on the CPU.
     stream: Option<StreamId>,
     /// Whether the caller has taken over the care of memory that is not ours.
-    joined: bool,
+    pub joined: bool,
     /// `None` once the capture is over.
     recording: Mutex<Option<Recording>>,
 }

@@ -18,7 +18,7 @@ use warpblas_kernels::Resources;
 pub(crate) use self::call::{Access, Call};
 pub use self::defaults::{default_math_mode, set_default_math_mode};
 use self::dry_run::DryRun;
-pub use self::foreign::{ForeignStream, Workspace};
+pub use self::foreign::{ForeignStream, Need, Workspace};
 use self::graph::Recorder;
 pub use self::graph::{Graph, Retained};
 pub(crate) use self::transfer::{has_runs, region};

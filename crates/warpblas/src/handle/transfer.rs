@@ -17,6 +17,8 @@ use crate::{Device, Error, ErrorKind, MatrixMut, MatrixRef, MemoryKind, Result, 
 
 /// The most that a copy with awkward strides repacks at a time.
 const PANEL_BYTES: usize = 64 << 20;
+/// The least that a limit on workspace makes of that, as each panel is waited for.
+const LEAST_PANEL_BYTES: usize = 1 << 20;
 
 impl Handle {
     /// Copies a matrix or vector on the CPU to one of the same shape on this handle's device. Both may
@@ -116,7 +118,8 @@ impl Handle {
         }
 
         let size = host.dtype.bytes();
-        let mut elements = (PANEL_BYTES / size).min(host.rows * host.cols);
+        let panel_bytes = self.device().pool().workspace_limit().clamp(LEAST_PANEL_BYTES, PANEL_BYTES);
+        let mut elements = (panel_bytes / size).min(host.rows * host.cols);
         let mut insistent = true;
         let scratch = loop {
             match (!has_runs(&device.operand)).then(|| self.scratch(elements * size, insistent)).transpose() {
@@ -243,7 +246,7 @@ impl Handle {
     }
 
     fn pinned_copy(&self, bytes: &[u8]) -> Result<Arc<Buffer>> {
-        let request = Request { kind: MemoryKind::Pinned, bytes: bytes.len(), timeline: None, insistent: true };
+        let request = Request::new(MemoryKind::Pinned, bytes.len());
         let pinned = Buffer::allocate(self.device(), request)?;
         // SAFETY: the buffer is new, and has that size.
         unsafe { pinned.write_on_host(bytes.len()) }?.copy_from_slice(bytes);
@@ -253,7 +256,7 @@ impl Handle {
 
 /// Zeros in host memory. Unlike a `Vec`, too many of them are an error.
 pub(super) fn host_buffer(bytes: usize) -> Result<Arc<Buffer>> {
-    Buffer::allocate(Device::host(), Request { kind: MemoryKind::Device, bytes, timeline: None, insistent: true })
+    Buffer::allocate(Device::host(), Request::new(MemoryKind::Device, bytes))
 }
 
 /// Whether the copy engine can take the columns as they are.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::history::History;
-use super::pool::{Block, Request};
+use super::pool::{Block, Class, Request};
 use crate::{Device, Error, ErrorKind, MemoryKind, Result};
 
 /// Memory from a device's pool, or a stand-in that orders the uses of someone else's.
@@ -14,10 +14,9 @@ use crate::{Device, Error, ErrorKind, MemoryKind, Result};
 /// along with the memory, and orders whoever gets it next.
 pub(crate) struct Buffer {
     device: Device,
-    kind: MemoryKind,
     address: u64,
     /// What the pool gave, if the memory is its own.
-    capacity: Option<usize>,
+    class: Option<Class>,
     state: Mutex<State>,
 }
 
@@ -37,25 +36,23 @@ pub(crate) enum Claimant {
 
 impl Buffer {
     pub fn allocate(device: &Device, request: Request<'_>) -> Result<Arc<Self>> {
-        let Block { kind, address, bytes, history } =
-            device.pool().take(request).map_err(|error| error.during(device))?;
+        let Block { class, address, history } = device.pool().take(request).map_err(|error| error.during(device))?;
         let state = Mutex::new(State { history, ..State::default() });
-        Ok(Arc::new(Self { device: device.clone(), kind, address, capacity: Some(bytes), state }))
+        Ok(Arc::new(Self { device: device.clone(), address, class: Some(class), state }))
     }
 
     /// A stand-in for device memory that another library or the tile runtime owns.
     pub fn foreign(device: &Device) -> Arc<Self> {
-        let (kind, state) = (MemoryKind::Device, Mutex::default());
-        Arc::new(Self { device: device.clone(), kind, address: 0, capacity: None, state })
+        Arc::new(Self { device: device.clone(), address: 0, class: None, state: Mutex::default() })
     }
 
     /// Drops it, and does not let the pool keep the memory if no work is using that.
     pub fn release(self: Arc<Self>) {
         if let Some(mut buffer) = Arc::into_inner(self)
             && buffer.state.get_mut().history.is_free_for(None)
-            && let Some(bytes) = buffer.capacity.take()
+            && let Some(class) = buffer.class.take()
         {
-            let block = Block { kind: buffer.kind, address: buffer.address, bytes, history: History::default() };
+            let block = Block { class, address: buffer.address, history: History::default() };
             buffer.device.pool().discard(&block);
         }
     }
@@ -65,7 +62,7 @@ impl Buffer {
     }
 
     pub fn kind(&self) -> MemoryKind {
-        self.kind
+        self.class.map_or(MemoryKind::Device, |class| class.kind)
     }
 
     pub fn address(&self) -> u64 {
@@ -74,7 +71,7 @@ impl Buffer {
 
     /// Its size, which may be more than was asked for; `None` if the memory is not ours.
     pub fn capacity(&self) -> Option<usize> {
-        self.capacity
+        self.class.map(|class| class.bytes)
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -109,9 +106,9 @@ impl State {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Some(bytes) = self.capacity {
+        if let Some(class) = self.class {
             let history = std::mem::take(&mut self.state.get_mut().history);
-            self.device.pool().give_back(Block { kind: self.kind, address: self.address, bytes, history });
+            self.device.pool().give_back(Block { class, address: self.address, history });
         }
     }
 }

@@ -4,6 +4,7 @@
 use std::alloc::Layout;
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -37,14 +38,30 @@ pub(crate) struct Request<'a> {
     pub timeline: Option<&'a Arc<Timeline>>,
     /// Whether running out is worth calling the user's hook.
     pub insistent: bool,
+    pub is_workspace: bool,
+}
+
+impl Request<'_> {
+    /// For a buffer that no queued work still uses.
+    pub fn new(kind: MemoryKind, bytes: usize) -> Self {
+        Self { kind, bytes, timeline: None, insistent: true, is_workspace: false }
+    }
 }
 
 /// One allocation of the driver's.
 pub(crate) struct Block {
-    pub kind: MemoryKind,
+    pub class: Class,
     pub address: u64,
-    pub bytes: usize,
     pub history: History,
+}
+
+/// Blocks that can stand in for one another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Class {
+    pub kind: MemoryKind,
+    pub bytes: usize,
+    /// Whether it is workspace under a limit. Without one, workspace is like any other buffer.
+    pub is_capped: bool,
 }
 
 type Hook = Arc<dyn Fn(usize) + Send + Sync>;
@@ -56,11 +73,13 @@ pub(crate) struct Pool {
     /// Shared by those who allocate or free. A thread that has run out takes it alone, so that no memory is
     /// about to be freed, and no other thread takes what it frees.
     traffic: RwLock<()>,
+    /// Every call reads it, so it is outside the lock.
+    workspace_limit: AtomicUsize,
 }
 
 struct State {
     /// Oldest first.
-    cache: FxHashMap<(MemoryKind, usize), Vec<Block>>,
+    cache: FxHashMap<Class, Vec<Block>>,
     usage: MemoryUsage,
     limit: usize,
     cache_limit: usize,
@@ -77,7 +96,12 @@ impl Pool {
             cache_limit,
             hook: None,
         };
-        Self { driver, state: Mutex::new(state), traffic: RwLock::new(()) }
+        Self {
+            driver,
+            state: Mutex::new(state),
+            traffic: RwLock::new(()),
+            workspace_limit: AtomicUsize::new(usize::MAX),
+        }
     }
 
     pub fn usage(&self) -> MemoryUsage {
@@ -100,6 +124,16 @@ impl Pool {
         self.shrink();
     }
 
+    pub fn workspace_limit(&self) -> usize {
+        self.workspace_limit.load(Ordering::Relaxed)
+    }
+
+    pub fn set_workspace_limit(&self, bytes: usize) {
+        self.workspace_limit.store(bytes, Ordering::Relaxed);
+        // What was cached with no limit cannot be told from other buffers.
+        self.trim();
+    }
+
     pub fn set_hook(&self, hook: Hook) {
         // The old hook may own buffers, so it is dropped after the lock.
         let _old = self.state.lock().hook.replace(hook);
@@ -120,7 +154,12 @@ impl Pool {
         let exact = bytes.max(1);
         let mut state = self.state.lock();
         let size = if size_class(exact) <= state.cache_limit { size_class(exact) } else { exact };
-        let reused = state.reuse(kind, size, request.timeline);
+        let cap = Some(self.workspace_limit()).filter(|&limit| request.is_workspace && limit != usize::MAX);
+        let class = Class { kind, bytes: cap.map_or(size, |cap| size.min(cap).max(exact)), is_capped: cap.is_some() };
+        let reused = match cap.zip(request.timeline) {
+            Some((cap, timeline)) => state.reuse_workspace(exact, cap.saturating_sub(class.bytes), timeline),
+            None => state.reuse(class, request.timeline),
+        };
         drop(state);
         match reused {
             Some(block) if request.timeline.is_some() || block.history.wait(true).is_ok() => return Ok(block),
@@ -132,11 +171,11 @@ impl Pool {
         let after_release = |wait| {
             let _alone = self.traffic.write();
             self.release(|_| true, wait);
-            self.allocate(kind, exact)
+            self.allocate(Class { bytes: exact, ..class })
         };
         let mut block = {
             let _shared = self.traffic.read();
-            self.allocate(kind, size)
+            self.allocate(class)
         };
         for wait in [false, true] {
             if is_out(&block) {
@@ -152,14 +191,18 @@ impl Pool {
 
     pub fn give_back(&self, block: Block) {
         let mut state = self.state.lock();
-        state.usage.in_use -= block.bytes;
+        state.usage.in_use -= block.class.bytes;
         if self.driver.is_none() {
             drop(state);
             return self.free(&block);
         }
+        let is_capped = block.class.is_capped;
         state.store(block);
         let overfull = state.is_overfull();
         drop(state);
+        if is_capped {
+            self.shrink_workspace();
+        }
         if overfull {
             self.shrink();
         }
@@ -169,7 +212,7 @@ impl Pool {
     pub fn discard(&self, block: &Block) {
         let _shared = self.traffic.read();
         self.free(block);
-        self.state.lock().usage.in_use -= block.bytes;
+        self.state.lock().usage.in_use -= block.class.bytes;
     }
 
     /// Frees the whole cache, waiting for its work.
@@ -192,16 +235,31 @@ impl Pool {
         self.release(|state| state.usage.cached > state.cache_limit.saturating_mul(2).max(FAR_OVER), true);
     }
 
+    /// Keeps the largest workspace that is within the limit, since that serves any call. The rest is waited for.
+    fn shrink_workspace(&self) {
+        let (_shared, mut room, mut released) = (self.traffic.read(), self.workspace_limit(), Vec::new());
+        let mut state = self.state.lock();
+        for class in state.workspace_classes().into_iter().rev() {
+            let blocks = state.cache.entry(class).or_default();
+            released.extend(blocks.drain(..blocks.len().saturating_sub(room / class.bytes)));
+            room -= blocks.len() * class.bytes;
+        }
+        state.cache.retain(|class, blocks| !(class.is_capped && blocks.is_empty()));
+        state.usage.cached -= released.iter().map(|block| block.class.bytes).sum::<usize>();
+        drop(state);
+        self.free_when_idle(released);
+    }
+
     /// Frees cached blocks, the largest first, for as long as `wanted` holds.
     fn release(&self, wanted: impl Fn(&State) -> bool, wait: bool) {
         let mut state = self.state.lock();
         let mut released = Vec::new();
         let mut classes: Vec<_> = if wanted(&state) { state.cache.keys().copied().collect() } else { return };
-        classes.sort_unstable_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
+        classes.sort_unstable_by_key(|class| std::cmp::Reverse(class.bytes));
         for class in classes {
             for block in state.cache.remove(&class).unwrap_or_default() {
                 if wanted(&state) && (wait || block.history.is_free_for(None)) {
-                    state.usage.cached -= block.bytes;
+                    state.usage.cached -= block.class.bytes;
                     released.push(block);
                 } else {
                     state.cache.entry(class).or_default().push(block);
@@ -209,7 +267,11 @@ impl Pool {
             }
         }
         drop(state);
-        for block in released {
+        self.free_when_idle(released);
+    }
+
+    fn free_when_idle(&self, blocks: Vec<Block>) {
+        for block in blocks {
             match block.history.wait(true) {
                 // Its stream cannot be waited for now. Any other failure has stopped the work.
                 Err(error) if error.kind() == ErrorKind::Capture => self.state.lock().store(block),
@@ -218,7 +280,7 @@ impl Pool {
         }
     }
 
-    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Block> {
+    fn allocate(&self, class @ Class { kind, bytes, .. }: Class) -> Result<Block> {
         let out_of_memory = || Error::new(ErrorKind::OutOfMemory, "out of memory");
         let mut state = self.state.lock();
         if (state.usage.in_use + state.usage.cached).saturating_add(bytes) > state.limit {
@@ -236,7 +298,7 @@ impl Pool {
             },
         };
         let address = address.inspect_err(|_| self.state.lock().usage.in_use -= bytes)?;
-        Ok(Block { kind, address, bytes, history: History::default() })
+        Ok(Block { class, address, history: History::default() })
     }
 
     fn free(&self, block: &Block) {
@@ -244,8 +306,8 @@ impl Pool {
         unsafe {
             match &self.driver {
                 // It fails only in a dead context, whose memory is gone anyway.
-                Some(driver) => drop(driver.free(block.kind, block.address)),
-                None => std::alloc::dealloc(block.address as *mut u8, host_layout(block.bytes)),
+                Some(driver) => drop(driver.free(block.class.kind, block.address)),
+                None => std::alloc::dealloc(block.address as *mut u8, host_layout(block.class.bytes)),
             }
         }
     }
@@ -288,20 +350,43 @@ impl State {
     }
 
     fn store(&mut self, block: Block) {
-        self.usage.cached += block.bytes;
-        self.cache.entry((block.kind, block.bytes)).or_default().push(block);
+        self.usage.cached += block.class.bytes;
+        self.cache.entry(block.class).or_default().push(block);
     }
 
-    fn reuse(&mut self, kind: MemoryKind, bytes: usize, timeline: Option<&Arc<Timeline>>) -> Option<Block> {
-        // A block that was busy when the limit was lowered is still here.
-        let allowed = self.cache_limit > 0 && self.usage.in_use + bytes <= self.limit;
-        let blocks = self.cache.get_mut(&(kind, bytes)).filter(|_| allowed)?;
+    fn reuse(&mut self, class: Class, timeline: Option<&Arc<Timeline>>) -> Option<Block> {
+        let blocks = self.cache.get(&class)?;
         let candidates = (0..blocks.len()).rev().take(BACKLOG).chain((blocks.len() > BACKLOG).then_some(0));
         let ready = candidates.into_iter().find(|&index| blocks[index].history.is_free_for(timeline));
         let backlog = if timeline.is_some() { BACKLOG } else { HOST_BACKLOG };
-        let block = blocks.remove(ready.or((blocks.len() >= backlog).then_some(0))?);
-        self.usage.cached -= bytes;
-        self.usage.in_use += bytes;
+        self.withdraw(class, ready.or((blocks.len() >= backlog).then_some(0))?)
+    }
+
+    /// The smallest capped workspace of at least `bytes`. If more than `room` is cached, a new block could not be kept
+    /// beside it, so streams then take turns on the ones that there are.
+    fn reuse_workspace(&mut self, bytes: usize, room: usize, timeline: &Arc<Timeline>) -> Option<Block> {
+        let classes = self.workspace_classes();
+        let blocks = classes.iter().flat_map(|class| self.cache[class].iter().enumerate());
+        let is_full = blocks.clone().map(|(_, block)| block.class.bytes).sum::<usize>() > room;
+        let mut fitting = blocks.filter(|(_, block)| block.class.bytes >= bytes);
+        let ready = fitting.clone().find(|(_, block)| block.history.is_free_for(Some(timeline)));
+        let (index, block) = ready.or_else(|| fitting.next().filter(|_| is_full))?;
+        self.withdraw(block.class, index)
+    }
+
+    /// The smallest first.
+    fn workspace_classes(&self) -> Vec<Class> {
+        let mut classes: Vec<_> = self.cache.keys().copied().filter(|class| class.is_capped).collect();
+        classes.sort_unstable_by_key(|class| class.bytes);
+        classes
+    }
+
+    fn withdraw(&mut self, class: Class, index: usize) -> Option<Block> {
+        // A block that was busy when the limit was lowered is still here.
+        let allowed = self.cache_limit > 0 && self.usage.in_use + class.bytes <= self.limit;
+        let block = self.cache.get_mut(&class).filter(|_| allowed)?.remove(index);
+        self.usage.cached -= class.bytes;
+        self.usage.in_use += class.bytes;
         Some(block)
     }
 }

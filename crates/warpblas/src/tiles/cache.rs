@@ -163,7 +163,7 @@ impl Cache {
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Result<Slot> {
-        let request = Request { kind: MemoryKind::Device, bytes, timeline: None, insistent: false };
+        let request = Request { insistent: false, ..Request::new(MemoryKind::Device, bytes) };
         let buffer = Buffer::allocate(&self.device, request)?;
         self.held += bytes;
         self.peak = self.peak.max(self.held);

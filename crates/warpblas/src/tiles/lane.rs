@@ -143,14 +143,14 @@ impl Lane {
     /// The address of `bytes` of `device`'s pinned memory, which are this lane's until it asks again.
     pub fn staging(&mut self, device: &Device, bytes: usize) -> Result<u64> {
         let kept = self.staging.take().filter(|buffer| buffer.device() == device && buffer.capacity() >= Some(bytes));
-        let request = Request { kind: MemoryKind::Pinned, bytes, timeline: None, insistent: true };
+        let request = Request::new(MemoryKind::Pinned, bytes);
         Ok(self.staging.insert(kept.map_or_else(|| Buffer::allocate(device, request), Ok)?).address())
     }
 
     /// The address of the lane's own device memory for a stack of tiles, unless the device is too full for that.
     pub fn landing(&mut self) -> Option<u64> {
         let Settings { device, budget, .. } = &self.settings;
-        let request = Request { kind: MemoryKind::Device, bytes: budget.landing, timeline: None, insistent: false };
+        let request = Request { insistent: false, ..Request::new(MemoryKind::Device, budget.landing) };
         self.landing = self.landing.take().or_else(|| Buffer::allocate(device, request).ok());
         self.landing.as_ref().map(|buffer| buffer.address())
     }

@@ -173,13 +173,16 @@ impl Transfer {
     }
 }
 
+/// It leaves the multiprocessors free, unless the copy engine might refuse the pitches.
+///
 /// # Safety
 ///
 /// Both are general and have runs, and stay valid and free of races until `blas` has been waited for.
 unsafe fn copy_by_engine(blas: &Handle, direction: Direction, [from, to]: [Operand; 2]) -> Result<()> {
-    match blas.device().gpu() {
+    let region = region(direction, &from, &to);
+    match blas.device().gpu().filter(|_| direction != Direction::DeviceToDevice || region.suits_one_gpu()) {
         // SAFETY: the caller's promise.
-        Some(gpu) => blas.submit(&[], |stream| unsafe { gpu.driver.copy(stream, &region(direction, &from, &to)) }),
+        Some(gpu) => blas.submit(&[], |stream| unsafe { gpu.driver.copy(stream, &region) }),
         None => Call::new(blas, "copying a tile").run(Op::Map(Map::copy(from, to, 1))),
     }
 }

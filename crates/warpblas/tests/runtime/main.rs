@@ -14,3 +14,4 @@ mod surface;
 mod tiles;
 mod transfers;
 mod views;
+mod workspace;

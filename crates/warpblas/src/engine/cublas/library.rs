@@ -38,7 +38,10 @@ impl Library {
     }
 
     fn load() -> Result<Self> {
-        let mut names = ["libcublas.so.13", "libcublas.so.12"];
+        let mut names = match cfg!(windows) {
+            true => ["cublas64_13.dll", "cublas64_12.dll"],
+            false => ["libcublas.so.13", "libcublas.so.12"],
+        };
         // cuBLAS 13 loads beside an older driver, but cannot run on it.
         if cuda::version().is_ok_and(|(major, _)| major < 13) {
             names.reverse();

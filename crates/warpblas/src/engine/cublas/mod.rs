@@ -8,7 +8,7 @@ mod routines;
 
 use smallvec::SmallVec;
 use warpblas_core::Op;
-use warpblas_driver::{FunctionId, StreamId};
+use warpblas_driver::{FunctionId, Start, StreamId};
 use warpblas_kernels::{Plan, Resources};
 
 use self::library::Library;
@@ -89,7 +89,7 @@ impl Program for CublasProgram {
         Ok(functions)
     }
 
-    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, mut functions: &[FunctionId]) -> Result<()> {
+    unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, start: Start, mut functions: &[FunctionId]) -> Result<()> {
         // SAFETY: the steps touch only what the caller vouches for, and the scratch starts with the workspace.
         self.steps.iter().try_for_each(|step| unsafe {
             match step {
@@ -97,7 +97,7 @@ impl Program for CublasProgram {
                 Step::Native(plan) => {
                     let own;
                     (own, functions) = functions.split_at(plan.steps.len());
-                    plan.enqueue(gpu, stream, own)
+                    plan.enqueue(gpu, stream, start, own)
                 }
             }
         })
