@@ -1,12 +1,14 @@
 //! What a case is, what it is given, and how it fails.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use warpblas::internal::driver::emulated::Emulated;
 use warpblas::{Device, Engine, Handle};
+
+use crate::busy::Neighbours;
 
 /// What a running case has to itself.
 pub struct Context {
@@ -19,13 +21,15 @@ pub struct Context {
     /// The controls of the device, if it is emulated.
     pub emulator: Option<Arc<Emulated>>,
     pub(crate) notes: Mutex<Vec<String>>,
-    /// The kernels of the calls that have been judged.
-    pub(crate) kernels: Mutex<BTreeSet<String>>,
+    /// The kernels of the calls that have been judged, each with the bytes of its largest call's operands.
+    pub(crate) kernels: Mutex<BTreeMap<String, usize>>,
+    /// With them, trials are compared on a busy GPU and not judged by their oracles.
+    pub(crate) neighbours: Option<Arc<Neighbours>>,
 }
 
 impl Context {
     pub(crate) fn new(handle: Handle, seed: u64, quick: bool, emulator: Option<Arc<Emulated>>) -> Self {
-        Self { handle, seed, quick, emulator, notes: Mutex::default(), kernels: Mutex::default() }
+        Self { handle, seed, quick, emulator, notes: Mutex::default(), kernels: Mutex::default(), neighbours: None }
     }
 
     /// Records something that a verbose run shows.
@@ -47,6 +51,8 @@ pub enum Need {
     Ampere,
     /// Our own kernels, on a GPU of compute capability 9.0.
     Hopper,
+    /// Our own kernels on a real GPU, beside hostile work. Such cases run together, and with no others.
+    Neighbours,
     /// No other case running meanwhile. Such cases come last.
     Solitude,
 }
@@ -67,6 +73,7 @@ impl Need {
                 device.compute_capability() == Some((9, 0)) && engine == Engine::Native,
                 "needs the native engine on a Hopper GPU",
             ),
+            Self::Neighbours => (is_real && engine == Engine::Native, "needs the native engine on a real GPU"),
             Self::Solitude => return None,
         };
         (!met).then_some(reason)
@@ -77,21 +84,33 @@ type Body = dyn Fn(&Context) -> Result<(), Failure> + Send + Sync;
 
 /// One named test.
 pub struct Case {
-    name: String,
+    pub(crate) name: String,
     pub(crate) needs: Vec<Need>,
-    pub(crate) body: Box<Body>,
+    /// Whether all its calls are trials, which can be made beside neighbours too.
+    pub(crate) is_trials: bool,
+    pub(crate) body: Arc<Body>,
 }
 
 impl Case {
     /// A case that runs on every device. A panic in `run` is a failure.
     pub fn new(name: impl Into<String>, run: impl Fn(&Context) -> Result<(), Failure> + Send + Sync + 'static) -> Self {
-        Self { name: name.into(), needs: Vec::new(), body: Box::new(run) }
+        Self { name: name.into(), needs: Vec::new(), is_trials: false, body: Arc::new(run) }
     }
 
     /// The same case, skipped wherever this is missing.
     pub fn needs(mut self, need: Need) -> Self {
         self.needs.push(need);
         self
+    }
+
+    /// The same sweep, which makes its calls in a way of its own.
+    pub(crate) fn without_twin(self) -> Self {
+        Self { is_trials: false, ..self }
+    }
+
+    /// Whether it runs beside hostile neighbours.
+    pub fn is_busy(&self) -> bool {
+        self.needs.contains(&Need::Neighbours)
     }
 
     /// Its name.

@@ -14,7 +14,7 @@ pub fn sweep(
     trials: usize,
     trial: impl Fn(&Context, &mut Dice) -> Result<(), Failure> + Send + Sync + 'static,
 ) -> Case {
-    Case::new(name, move |context| repeat(context, trials, &trial))
+    Case { is_trials: true, ..Case::new(name, move |context| repeat(context, trials, &trial)) }
 }
 
 fn repeat(

@@ -3,6 +3,7 @@
 //! [`cases`] lists it and [`run`] runs it on any device. Most cases are seeded sweeps: each draws the
 //! operands of many calls, surrounds them with NaN, and judges every element of each result.
 
+mod busy;
 mod case;
 mod dice;
 mod expect;
@@ -20,12 +21,13 @@ mod tiles;
 mod trial;
 
 pub use crate::case::{Case, Context, Failure, Need};
-pub use crate::runner::{Options, Outcome, Report, Verdict, run};
+pub use crate::runner::{Options, Outcome, Report, Verdict, run, soak};
 
 /// Every case. A name is a path, such as `gemm/f32`, and no two are the same.
 pub fn cases() -> Vec<Case> {
     let mut cases = pitfalls::cases();
     cases.extend(routines::cases());
+    cases.extend(busy::twins(&cases));
     cases.extend(refusals::cases());
     cases.extend(runtime::cases());
     cases.extend(tiles::cases());

@@ -113,3 +113,14 @@ fn a_solution_with_a_large_residual_is_caught() {
     assert!(residual(1.0 + f64::EPSILON).is_ok());
     assert!(residual(1.0 + 16.0 * f64::EPSILON).is_err());
 }
+
+#[test]
+fn an_infinity_is_admitted_only_where_the_bound_reaches_it() {
+    let admits = |size: f64, actual: f64| {
+        let expected = Sum::of((-143_810.0).into()).with_size(size);
+        Bound::new(DType::F16, 8).check("c", expected, actual.into()).is_ok()
+    };
+    // The bound is 2^-20 of the size.
+    assert!(admits(1e14, f64::INFINITY) && admits(1e14, f64::NEG_INFINITY) && admits(1e11, f64::NEG_INFINITY));
+    assert!(!admits(1e11, f64::INFINITY) && !admits(1e14, f64::NAN));
+}

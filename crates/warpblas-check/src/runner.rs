@@ -4,14 +4,19 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
 use warpblas::internal::driver::emulated::{Architecture, Config};
 use warpblas::internal::emulated_device;
 use warpblas::internal::kernels::Variant;
 use warpblas::{Device, Engine, Handle, MathMode, Stream, Vector};
 
+use crate::busy::Neighbours;
 use crate::{Case, Context, Failure, Need};
 
 /// How to run the suite.
@@ -45,6 +50,8 @@ pub enum Verdict {
 pub struct Outcome {
     /// The case's name.
     pub name: String,
+    /// Whether it is one that runs beside hostile neighbours.
+    pub is_busy: bool,
     /// How it ended.
     pub verdict: Verdict,
     /// How long it took.
@@ -69,6 +76,12 @@ impl Report {
             Verdict::Failed(text) => Some((outcome.name.as_str(), text.as_str())),
             _ => None,
         })
+    }
+
+    /// The kernels that ran beside hostile neighbours, or else in the other cases.
+    pub fn kernels(&self, busy: bool) -> BTreeSet<&str> {
+        let outcomes = self.outcomes.iter().filter(|outcome| outcome.is_busy == busy);
+        outcomes.flat_map(|outcome| &outcome.kernels).map(String::as_str).collect()
     }
 
     /// The kernels that the planner can choose on some GPU, and that no case ran.
@@ -97,39 +110,92 @@ pub fn run(
     options: Options,
     observe: &(dyn Fn(&Outcome) + Sync),
 ) -> warpblas::Result<Report> {
-    let engine = Handle::on_stream(Stream::new(device)?, options.engine)?.engine();
-    if options.exact_memory {
-        device.set_cache_limit(0);
+    let runner = Runner::new(device, options, observe)?;
+    let (alone, together): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.needs.contains(&Need::Solitude));
+    let (busy, quiet): (Vec<_>, Vec<_>) = together.into_iter().partition(|case| case.is_busy());
+    for (cases, threads) in [(quiet, runner.threads()), (busy, runner.threads()), (alone, 1)] {
+        runner.run_all(cases.into_iter().map(|case| (case, options.seed)), threads);
     }
-    let runner = Runner { device, options: Options { engine, ..options }, lost: AtomicBool::new(false) };
-    let threads = options.threads.or_else(|| std::thread::available_parallelism().ok().map(usize::from));
-    let outcomes = Mutex::new(Vec::new());
-    for (alone, threads) in [(false, threads.unwrap_or(1).max(1)), (true, 1)] {
-        let queue = Mutex::new(cases.iter().filter(|case| case.needs.contains(&Need::Solitude) == alone));
-        let work = || {
-            for outcome in std::iter::from_fn(|| queue.lock().next()).map(|case| runner.run(case)) {
-                observe(&outcome);
-                outcomes.lock().push(outcome);
-            }
-        };
-        std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    Ok(Report { outcomes: runner.outcomes.into_inner() })
+}
+
+/// Runs the busy ones among `cases` again and again, each round in another order and on the next seed, and starts none
+/// after `time`.
+///
+/// # Errors
+///
+/// There must be such a case, and the device must be able to run it.
+pub fn soak(
+    device: &Device,
+    cases: &[Case],
+    options: Options,
+    time: Duration,
+    observe: &(dyn Fn(&Outcome) + Sync),
+) -> Result<Report, Failure> {
+    let (runner, start) = (Runner::new(device, options, observe)?, Instant::now());
+    let unmet = |case: &Case| case.needs.iter().find_map(|need| need.unmet(device, runner.options.engine));
+    let busy: Vec<_> = cases.iter().filter(|case| case.is_busy() && unmet(case).is_none()).collect();
+    if busy.is_empty() {
+        let reason = cases.iter().filter(|case| case.is_busy()).find_map(unmet);
+        return Err(format!("a soak {}", reason.unwrap_or("needs a case whose name starts with busy/")).into());
     }
-    Ok(Report { outcomes: outcomes.into_inner() })
+    let round = |number: u64| {
+        let (seed, mut cases) = (options.seed.wrapping_add(number), busy.clone());
+        cases.shuffle(&mut SmallRng::seed_from_u64(seed));
+        cases.into_iter().map(move |case| (case, seed))
+    };
+    let goes_on = |_: &_| start.elapsed() < time && !runner.lost.load(Ordering::Relaxed);
+    runner.run_all((0..).flat_map(round).take_while(goes_on), options.threads.unwrap_or(runner.threads().max(4)));
+    Ok(Report { outcomes: runner.outcomes.into_inner() })
 }
 
 struct Runner<'a> {
     device: &'a Device,
     options: Options,
+    observe: &'a (dyn Fn(&Outcome) + Sync),
+    outcomes: Mutex<Vec<Outcome>>,
+    neighbours: OnceLock<warpblas::Result<Arc<Neighbours>>>,
     /// Whether a fault has left the device unable to do anything more.
     lost: AtomicBool,
 }
 
 const LOST: &str = "the device has a sticky fault";
 
-impl Runner<'_> {
-    fn run(&self, case: &Case) -> Outcome {
+impl<'a> Runner<'a> {
+    fn new(device: &'a Device, options: Options, observe: &'a (dyn Fn(&Outcome) + Sync)) -> warpblas::Result<Self> {
+        let options = Options { engine: Handle::on_stream(Stream::new(device)?, options.engine)?.engine(), ..options };
+        if options.exact_memory {
+            device.set_cache_limit(0);
+        }
+        Ok(Self {
+            device,
+            options,
+            observe,
+            outcomes: Mutex::default(),
+            neighbours: OnceLock::new(),
+            lost: false.into(),
+        })
+    }
+
+    fn threads(&self) -> usize {
+        self.options.threads.or_else(|| std::thread::available_parallelism().ok().map(usize::from)).unwrap_or(1)
+    }
+
+    /// Runs each case on its seed.
+    fn run_all<'c>(&self, cases: impl Iterator<Item = (&'c Case, u64)> + Send, threads: usize) {
+        let queue = Mutex::new(cases);
+        let work = || {
+            for outcome in std::iter::from_fn(|| queue.lock().next()).map(|(case, seed)| self.run(case, seed)) {
+                (self.observe)(&outcome);
+                self.outcomes.lock().push(outcome);
+            }
+        };
+        std::thread::scope(|scope| (0..threads.max(1)).for_each(|_| drop(scope.spawn(work))));
+    }
+
+    fn run(&self, case: &Case, seed: u64) -> Outcome {
         let (start, mut notes, mut kernels) = (Instant::now(), Vec::new(), BTreeSet::new());
-        let result = self.context(case).and_then(|context| {
+        let result = self.context(case, seed).and_then(|context| {
             let result = catch_unwind(AssertUnwindSafe(|| (case.body)(&context))).unwrap_or_else(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
                 Err(format!("panicked: {}", text.unwrap_or("no message")).into())
@@ -137,18 +203,18 @@ impl Runner<'_> {
             // Work that nobody waited for may still fail.
             let finished = context.handle.synchronize();
             notes = context.notes.into_inner();
-            kernels = context.kernels.into_inner();
+            kernels = context.kernels.into_inner().into_keys().collect();
             if let Some(emulator) = context.emulator {
                 kernels = emulator.executed_kernels().into_iter().collect();
             }
             result.and(finished.map_err(Failure::from))
         });
-        let verdict = result.map_or_else(|failure| self.verdict(&failure), |()| Verdict::Passed);
-        Outcome { name: case.name().into(), verdict, time: start.elapsed(), notes, kernels }
+        let verdict = result.map_or_else(|failure| self.verdict(&failure, seed), |()| Verdict::Passed);
+        Outcome { name: case.name().into(), is_busy: case.is_busy(), verdict, time: start.elapsed(), notes, kernels }
     }
 
-    fn context(&self, case: &Case) -> Result<Context, Failure> {
-        let Options { engine, seed, quick, .. } = self.options;
+    fn context(&self, case: &Case, seed: u64) -> Result<Context, Failure> {
+        let Options { engine, quick, .. } = self.options;
         let unmet = case.needs.iter().find_map(|need| need.unmet(self.device, engine));
         if let Some(reason) = unmet.or(self.lost.load(Ordering::Relaxed).then_some(LOST)) {
             return Err(Failure::skip(reason));
@@ -162,7 +228,11 @@ impl Runner<'_> {
             (device, Some(emulator))
         });
         let handle = Handle::on_stream(Stream::new(&device)?, engine)?.with_math_mode(MathMode::Default);
-        Ok(Context::new(handle, seed, quick, emulator))
+        let neighbours = || self.neighbours.get_or_init(|| Neighbours::new(&device).map(Arc::new)).clone();
+        Ok(Context {
+            neighbours: case.is_busy().then(neighbours).transpose()?,
+            ..Context::new(handle, seed, quick, emulator)
+        })
     }
 
     /// The device's description, if it is emulated.
@@ -177,11 +247,11 @@ impl Runner<'_> {
         })
     }
 
-    fn verdict(&self, failure: &Failure) -> Verdict {
+    fn verdict(&self, failure: &Failure, seed: u64) -> Verdict {
         if failure.is_skip {
             return Verdict::Skipped(failure.to_string());
         }
-        let text = format!("{failure}\nseed: {}", self.options.seed);
+        let text = format!("{failure}\nseed: {seed}");
         let works = Handle::new(self.device).and_then(|blas| Vector::from_slice(&blas, &[0f32])?.to_vec(&blas)).is_ok();
         match works {
             true => Verdict::Failed(text),

@@ -4,6 +4,7 @@ use warpblas::internal::kernels::FORCEABLE;
 use warpblas::internal::{forcing, limiting_scratch};
 use warpblas::{Handle, MathMode, Result};
 
+use crate::busy::{Neighbours, Rehearsal};
 use crate::dice::Dice;
 use crate::operand::{Operand, Placed};
 use crate::{Context, Failure};
@@ -12,6 +13,10 @@ use crate::{Context, Failure};
 const QUICK_ODDS: usize = 16;
 /// An emulator repeats one call in so many; other devices repeat all.
 const EMULATED_REPEAT_ODDS: usize = 4;
+
+/// Beside neighbours, a kernel runs again when a call has so many times the bytes of any before: a race needs blocks
+/// that overlap and pipelines that go round.
+const BUSY_GROWTH: usize = 8;
 
 /// Makes the call with the operands, in their order.
 pub type Invoke<'a> = &'a dyn Fn(&Handle, &mut [Placed<'_>]) -> Result<()>;
@@ -52,27 +57,65 @@ impl Trial {
         if let Some(part) = self.every_plan_with.filter(|part| !is_reached(part)) {
             return Err(self.describe(dice, plans.first(), &format!("no {part} kernel takes this call").into()));
         }
+        if let Some(neighbours) = &context.neighbours {
+            return self.run_beside(neighbours, context, dice, &plans, invoke);
+        }
         let drawn = if dice.one_in(2) { 0 } else { dice.below(plans.len()) };
         let repeats = context.emulator.is_none() || dice.one_in(EMULATED_REPEAT_ODDS);
         let is_due = !context.quick || dice.one_in(QUICK_ODDS);
         for (index, plan) in plans.iter().enumerate() {
-            let is_new = plan.kernels.iter().any(|kernel| !context.kernels.lock().contains(kernel));
+            let is_new = plan.kernels.iter().any(|kernel| !context.kernels.lock().contains_key(kernel));
             if self
                 .every_plan_with
                 .map_or(is_new || (is_due && index == drawn), |part| plan.has(part) && (is_new || is_due))
             {
                 let outcome = self.attempt(&plan.blas, repeats && !context.quick, invoke, judge);
                 outcome.map_err(|failure| self.describe(dice, Some(plan), &failure))?;
-                context.kernels.lock().extend(plan.kernels.iter().cloned());
+                self.record(context, plan);
             }
         }
         Ok(())
     }
 
+    fn run_beside(
+        &self,
+        neighbours: &Neighbours,
+        context: &Context,
+        dice: &Dice,
+        plans: &[Plan],
+        invoke: Invoke<'_>,
+    ) -> Result<(), Failure> {
+        let mut rehearsal = None;
+        for plan in plans.iter().filter(|plan| self.every_plan_with.is_none_or(|part| plan.has(part))) {
+            let is_outgrown = |&bytes: &usize| !context.quick && self.bytes() > BUSY_GROWTH * bytes;
+            if plan.kernels.iter().any(|kernel| context.kernels.lock().get(kernel).is_none_or(is_outgrown)) {
+                let rehearsal = match &mut rehearsal {
+                    Some(rehearsal) => rehearsal,
+                    none => none.insert(Rehearsal::new(neighbours, &context.handle, &self.operands)?),
+                };
+                rehearsal.run(&plan.blas, invoke).map_err(|failure| self.describe(dice, Some(plan), &failure))?;
+                self.record(context, plan);
+            }
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        self.operands.iter().map(|operand| operand.memory.len()).sum()
+    }
+
+    fn record(&self, context: &Context, plan: &Plan) {
+        let mut kernels = context.kernels.lock();
+        for kernel in &plan.kernels {
+            let bytes = kernels.entry(kernel.clone()).or_default();
+            *bytes = self.bytes().max(*bytes);
+        }
+    }
+
     /// Whether some way to run the call has a kernel that is new to the case. The operands need no values for this.
     pub fn reaches_new_kernel(&self, context: &Context, invoke: Invoke<'_>) -> Result<bool> {
         let plans = self.plans(context, invoke)?;
-        Ok(plans.iter().flat_map(|plan| &plan.kernels).any(|kernel| !context.kernels.lock().contains(kernel)))
+        Ok(plans.iter().flat_map(|plan| &plan.kernels).any(|kernel| !context.kernels.lock().contains_key(kernel)))
     }
 
     /// A handle for each way to run the call, the planner's own first, or for each that `every_plan_with` names.

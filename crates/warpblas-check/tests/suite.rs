@@ -69,6 +69,8 @@ fn no_two_cases_have_the_same_name() {
 #[ignore = "needs a GPU"]
 fn passes_on_a_gpu_with_both_engines() {
     for engine in [Engine::Native, Engine::Cublas] {
-        assert_passed(&suite("cuda", Options { engine, ..Options::default() }));
+        let report = suite("cuda", Options { engine, ..Options::default() });
+        assert_passed(&report);
+        assert!(engine == Engine::Cublas || report.kernels(true).is_superset(&report.kernels(false)));
     }
 }

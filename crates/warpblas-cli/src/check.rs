@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use warpblas::{Engine, Handle};
@@ -32,6 +33,9 @@ pub struct Args {
     /// Cases at a time [default: one for each core]
     #[arg(long, value_name = "N", value_parser = crate::count::<usize>)]
     threads: Option<usize>,
+    /// For so long, only keep drawing calls and comparing their bits on a busy GPU with those on a quiet one
+    #[arg(long, value_name = "SECONDS", value_parser = crate::count::<u64>, conflicts_with = "list")]
+    soak: Option<u64>,
     /// Print the names of the cases, and run none
     #[arg(long)]
     list: bool,
@@ -54,24 +58,35 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let device = crate::open_device(args.device.as_deref())?;
     let engine = Handle::new(&device)?.with_engine(args.engine)?.engine();
     let Args { seed, quick, exact_memory, verbose, .. } = args;
-    say(format_args!("{} cases on {device} ({}), {engine} engine, seed {seed}", cases.len(), device.model()))?;
+    let work = args.soak.map_or(format!("{} cases", cases.len()), |seconds| format!("a soak of {seconds} s"));
+    say(format_args!("{work} on {device} ({}), {engine} engine, seed {seed}", device.model()))?;
 
     let style = ProgressStyle::with_template("{bar:40} {pos}/{len} {elapsed} {wide_msg}")?;
-    let bar = ProgressBar::new(cases.len() as u64).with_style(style);
+    let bar = ProgressBar::new(args.soak.unwrap_or(cases.len() as u64)).with_style(style);
     let options = Options { engine, seed, quick, exact_memory, threads: args.threads };
-    let report = warpblas_check::run(&device, &cases, options, &|outcome| {
+    let observe = |outcome: &Outcome| {
         if verbose || matches!(outcome.verdict, Verdict::Failed(_)) {
             // If the output has closed, the summary reports it.
             bar.suspend(|| say(describe(outcome))).ok();
         }
         bar.set_message(outcome.name.clone());
-        bar.inc(1);
-    })?;
+        if args.soak.is_some() { bar.set_position(bar.elapsed().as_secs()) } else { bar.inc(1) }
+    };
+    let report = match args.soak.map(Duration::from_secs) {
+        Some(time) => warpblas_check::soak(&device, &cases, options, time, &observe).map_err(|why| why.to_string())?,
+        None => warpblas_check::run(&device, &cases, options, &observe)?,
+    };
     bar.finish_and_clear();
 
     if verbose && !device.is_cpu() && engine == Engine::Native && filter.is_empty() {
         let missed = report.kernels_not_run();
         say(format_args!("{} kernels never ran {missed:?}", missed.len()))?;
+    }
+    let [busy, quiet] = [true, false].map(|busy| report.kernels(busy));
+    if !busy.is_empty() {
+        let missed = Vec::from_iter(quiet.difference(&busy));
+        let rest = if missed.is_empty() { String::new() } else { format!(", but not {missed:?}") };
+        say(format_args!("{} kernels ran beside hostile neighbours{rest}", busy.len()))?;
     }
     for (reason, count) in skips(&report) {
         say(format_args!("{count} skipped: {reason}"))?;

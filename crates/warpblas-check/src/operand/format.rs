@@ -106,11 +106,16 @@ pub fn write(dtype: DType, value: Complex64, bytes: &mut [u8]) {
 
 /// A [`Vector`] of some type.
 pub trait Buffer: Any {
+    fn address(&self) -> u64;
     fn download(&self, blas: &Handle) -> Result<Vec<u8>>;
     fn refill(&mut self, blas: &Handle, bytes: &[u8]) -> Result<()>;
 }
 
 impl<T: Storable> Buffer for Vector<T> {
+    fn address(&self) -> u64 {
+        self.view().as_ptr() as u64
+    }
+
     fn download(&self, blas: &Handle) -> Result<Vec<u8>> {
         Ok(bytemuck::cast_slice(&self.to_vec(blas)?).to_vec())
     }

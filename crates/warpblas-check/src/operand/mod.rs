@@ -15,7 +15,7 @@ use num_complex::Complex64;
 use warpblas::Triangle;
 use warpblas_core::{DType, Mirror};
 
-pub use self::format::{Format, power_of_two};
+pub use self::format::{Buffer, Format, power_of_two};
 pub use self::placed::Placed;
 pub use self::placement::{Habit, Placement, Spacing};
 pub use self::shape::{At, STORAGES, Shape, Storage};

@@ -63,6 +63,11 @@ impl<'a> Placed<'a> {
         Ok(())
     }
 
+    /// That of its buffer on the device.
+    pub fn address(&self) -> Option<u64> {
+        self.buffer.as_ref().map(|buffer| buffer.address())
+    }
+
     pub fn shape(&self) -> Shape {
         self.operand.shape
     }

@@ -77,8 +77,9 @@ impl Bound {
             return if is_complex { !actual.is_finite() } else { is_same(value.re, actual.re) }.then_some(0.0);
         }
         let (error, allowed) = (expected.distance(actual), self.allowed(expected));
+        // The bound can be wider than the type's range, and then it reaches the other infinity too.
         let may_overflow =
-            !is_complex && Format::of(self.dtype).round(value.re + allowed.copysign(value.re)) == actual.re;
+            !is_complex && Format::of(self.dtype).round(value.re + allowed.copysign(actual.re)) == actual.re;
         (error <= allowed || (actual.is_infinite() && may_overflow)).then_some(error)
     }
 

@@ -4,11 +4,12 @@ use num_complex::Complex32;
 use warpblas::internal::forcing;
 use warpblas::internal::kernels::FORCEABLE;
 use warpblas::{
-    BatchRef, DeviceScalar, Element, Engine, Field, Handle, Layout, MatrixRef, Result, Scalar, Side, Vector, bf16,
+    BatchRef, DeviceScalar, Element, Engine, Field, Handle, Layout, MathMode, MatrixRef, Result, Scalar, Side, Vector,
+    bf16,
 };
 
 use crate::expect::{elements, equal, vector};
-use crate::{Case, Context, Failure};
+use crate::{Case, Context, Failure, Need};
 
 pub fn cases() -> Vec<Case> {
     let bodies: [(&str, super::Body); 3] = [
@@ -17,7 +18,13 @@ pub fn cases() -> Vec<Case> {
         ("first_nan_or_first_extreme", first_nan_or_first_extreme),
     ];
     let cases = bodies.map(|(name, body)| Case::new(format!("pitfall/{name}"), move |context| body(&context.handle)));
-    cases.into_iter().chain([Case::new("pitfall/zero_alpha_reads_nothing", zero_alpha_reads_nothing)]).collect()
+    cases
+        .into_iter()
+        .chain([
+            Case::new("pitfall/zero_alpha_reads_nothing", zero_alpha_reads_nothing),
+            Case::new("pitfall/tf32_ties_go_to_even", tf32_ties_go_to_even).needs(Need::Ampere),
+        ])
+        .collect()
 }
 
 fn scal_by_zero_multiplies(blas: &Handle) -> Result<(), Failure> {
@@ -27,6 +34,36 @@ fn scal_by_zero_multiplies(blas: &Handle) -> Result<(), Failure> {
         blas.scal(zero, &mut x)?;
         let x = x.to_vec(blas)?;
         equal("whether NaN and Inf became NaN, and 3", (x[0].is_nan(), x[1].is_nan(), x[2]), (true, true, 0.0))
+    })
+}
+
+/// 2049 and 2051 lie halfway between TF32's numbers. Whichever kernel rounds them must give 2048 and 2052.
+fn tf32_ties_go_to_even(context: &Context) -> Result<(), Failure> {
+    fn of_type<T: Field>(blas: &Handle, order: usize) -> Result<usize, Failure> {
+        let tie = |index: usize| [2049.0, -2049.0, 2051.0][index % order % 3];
+        let layout = Layout::col_major(order, order);
+        let (ties, mut c) = (vector::<T>(blas, order * order, &tie)?, Vector::<T>::zeros(blas, order * order)?);
+        let identity = vector::<T>(blas, order * order, &|index| f64::from(index % (order + 1) == 0))?;
+        let mut rounding_kernels = 0;
+        for part in FORCEABLE {
+            let blas = forcing(blas.with_math_mode(MathMode::Fast), part);
+            let mut multiply = |blas: &Handle| {
+                let (a, c) = (ties.view().as_matrix(layout)?, c.view_mut().as_matrix(layout)?);
+                blas.gemm(T::from_c64(1.0.into()), a, identity.view().as_matrix(layout)?, T::default(), c)
+            };
+            let kernels = blas.explain(&mut multiply)?.join(", ");
+            if kernels.contains("tf32") {
+                multiply(&blas)?;
+                elements(&blas, &kernels, &c, &|index| (tie(index) / 2.0).round_ties_even() * 2.0)?;
+                rounding_kernels += 1;
+            }
+        }
+        Ok(rounding_kernels)
+    }
+    // TMA reads the first where it lies, and the second is repacked.
+    [64, 65].into_iter().try_for_each(|order| {
+        let counts = [of_type::<f32>(&context.handle, order)?, of_type::<Complex32>(&context.handle, order)?];
+        equal("whether a type has no TF32 kernel", counts.contains(&0), false)
     })
 }
 

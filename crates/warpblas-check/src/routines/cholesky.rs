@@ -12,6 +12,7 @@ use crate::dice::{Dice, sweep};
 use crate::expect::equal;
 use crate::operand::{At, Operand, Placed, Role, Shape, Values};
 use crate::oracle::{Bound, Lines, Sum};
+use crate::trial::Trial;
 use crate::{Case, Context, Failure, Need};
 
 /// Factors the first operand, and solves for the second. With a runtime, that does both in one scope.
@@ -44,7 +45,8 @@ pub fn cases<T: Field>() -> Vec<Case> {
         sweep(name("/indefinite"), 12, move |context, dice| {
             let (order, tile) = draw_order(context, dice);
             System::new(dtype, order.max(1), dice).refuse(context, call, tile, dice)
-        }),
+        })
+        .without_twin(),
     ]
 }
 
@@ -95,7 +97,8 @@ impl System {
         let mut placed = [Placed::upload(blas, &self.a)?, Placed::upload(blas, &self.b)?];
         let outcome = call(blas, runtime.as_ref(), &mut placed);
         if tile.is_none() {
-            context.kernels.lock().extend(blas.explain(|blas| call(blas, None, &mut placed))?);
+            let kernels = blas.explain(|blas| call(blas, None, &mut placed))?;
+            context.kernels.lock().extend(kernels.into_iter().map(|kernel| (kernel, 0)));
         }
         let after = [placed[0].download(blas)?, placed[1].download(blas)?];
         self.a.require_rest_untouched(&after[0])?;
@@ -104,6 +107,10 @@ impl System {
     }
 
     fn solve(&self, context: &Context, call: Call, tile: Option<usize>, dice: &mut Dice) -> Result<(), Failure> {
+        if context.neighbours.is_some() {
+            let trial = Trial::new("cholesky", vec![self.a.clone(), self.b.clone()]);
+            return trial.run(context, dice, &|blas, placed| call(blas, None, super::all(placed)), &|_| Ok(()));
+        }
         let (outcome, after) = self.run(context, call, tile, dice)?;
         let (order, dtype) = (self.a.shape.rows, self.a.shape.dtype);
         let describe = |text: String| format!("{text}\nin tiles of {tile:?}\n  {}\n  {}", self.a, self.b);

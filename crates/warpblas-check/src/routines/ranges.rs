@@ -112,7 +112,9 @@ fn typed<T: Field>() -> [Case; 5] {
     };
     [
         sweep(name("ranges"), 1, ranges),
-        sweep(name("ranges/replayed"), 1, move |context, dice| gemm.replay(context, dice)).needs(Need::Gpu),
+        sweep(name("ranges/replayed"), 1, move |context, dice| gemm.replay(context, dice))
+            .needs(Need::Gpu)
+            .without_twin(),
         sweep(name("fast"), 1, fast).needs(Need::Gpu),
         Case::new(name("fast/effect"), move |context| gemm.fast_has_an_effect(context)).needs(Need::Gpu),
         Case::new(name("positive/large"), long_positive_sums::<T>).needs(Need::RealGpu).needs(Need::Hopper),

@@ -107,3 +107,83 @@ pub fn save<T: Element>(destination: Destination, shape: &[usize], elements: &[T
     let header = [MAGIC, &[1, 0], &u16::try_from(len)?.to_le_bytes(), text.as_bytes()].concat();
     destination.write(&[&header, bytemuck::cast_slice(elements)])
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// What a header means: its format, byte order, element order and shape.
+    type Meaning = (Format, bool, bool, Vec<usize>);
+
+    fn meaning(file: &[u8]) -> Option<(Meaning, usize)> {
+        let Header { format, big_endian, column_major, shape, offset } = read_header(file).ok()?;
+        Some(((format, big_endian, column_major, shape), offset))
+    }
+
+    prop_compose! {
+        /// In any of the ways that NumPy's versions and other writers spell one.
+        fn headers()(
+            (code, format) in select(vec![
+                ("b1", Format::Bool),
+                ("i2", Format::Signed(2)),
+                ("u8", Format::Unsigned(8)),
+                ("f2", Format::Float(Dtype::F16)),
+                ("f8", Format::Float(Dtype::F64)),
+                ("c8", Format::Float(Dtype::C32)),
+            ]),
+            [big_endian, column_major, is_python_2] in any::<[bool; 3]>(),
+            shape in proptest::collection::vec(prop_oneof![0..9usize, any::<usize>()], 0..4),
+            keys in Just(vec![0, 1, 2]).prop_shuffle(),
+            (quote, gap, last) in (select(vec!["'", "\""]), select(vec!["", " ", "\t"]), select(vec!["", ","])),
+            (version, padding) in (1..=3u8, 0..70usize),
+        ) -> (Vec<u8>, Meaning) {
+            let sizes: String = shape.iter().map(|size| format!("{size}{},{gap}", if is_python_2 { "L" } else { "" })).collect();
+            let entries = [
+                format!("'descr':{gap}'{}{code}'", if big_endian { '>' } else { '<' }),
+                format!("'fortran_order':{gap}{}", if column_major { "True" } else { "False" }),
+                format!("'shape':{gap}({sizes})"),
+            ];
+            let entries = Vec::from_iter(keys.into_iter().map(|key| entries[key].replace('\'', quote)));
+            let text = format!("{{{}{last}{gap}}}{:padding$}\n", entries.join(&format!(",{gap}")), "");
+            let len = &(text.len() as u32).to_le_bytes()[..if version == 1 { 2 } else { 4 }];
+            ([MAGIC, &[version, 0], len, text.as_bytes()].concat(), (format, big_endian, column_major, shape))
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn every_spelling_means_the_same((file, expected) in headers()) {
+            prop_assert_eq!(meaning(&file), Some((expected, file.len())));
+        }
+
+        #[test]
+        fn a_header_that_is_cut_short_says_so((file, _) in headers(), cut in any::<Index>()) {
+            let error = read_header(&file[..cut.index(file.len())]).err().map(|error| error.to_string());
+            prop_assert_eq!(error.as_deref(), Some(CUT_SHORT));
+        }
+
+        #[test]
+        fn a_damaged_header_is_refused_or_ends_within_its_file(
+            (mut file, _) in headers(),
+            damage in proptest::collection::vec((any::<Index>(), any::<u8>()), 1..4),
+        ) {
+            damage.into_iter().for_each(|(at, byte)| *at.get_mut(&mut file) = byte);
+            prop_assert!(meaning(&file).is_none_or(|(_, offset)| offset <= file.len()));
+        }
+
+        #[test]
+        fn what_is_saved_is_read_back_aligned(shape in proptest::collection::vec(0..4usize, 0..24)) {
+            let (folder, shape) = (tempfile::tempdir().unwrap(), [&shape[..], &[0]].concat());
+            let path = folder.path().join("c.npy");
+            save::<f64>(Destination::new(&path).unwrap(), &shape, &[]).unwrap();
+            let (read, offset) = meaning(&std::fs::read(path).unwrap()).unwrap();
+            prop_assert_eq!((read, offset % ALIGNMENT), ((Format::Float(Dtype::F64), cfg!(target_endian = "big"), false, shape), 0));
+        }
+    }
+}

@@ -41,7 +41,7 @@ pub fn cases() -> Vec<Case> {
             cases.push(case("/direct", 1, direct).needs(Need::Hopper));
         }
         if is_typical {
-            cases.push(case("/invariant", 2, invariance::parts_of_a_product));
+            cases.push(case("/invariant", 2, invariance::parts_of_a_product).without_twin());
             cases.push(case("/deep", 2, deep));
         }
         if is_typical && !c.is_complex() {
