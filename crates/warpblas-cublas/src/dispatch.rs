@@ -47,14 +47,17 @@ impl Symbol {
     pub unsafe fn serve(&self, words: &[Word], nvidia: Option<Nvidia>, ours: &dyn Fn() -> Outcome) -> Status {
         // SAFETY: the caller's promise.
         let forward = || unsafe { nvidia?.call(self, words) }.map(|status| (Fate::Forwarded, status as Status));
-        let (fate, status) = match catch_unwind(AssertUnwindSafe(ours)) {
-            Ok(Ok(())) => (Fate::Served, status::SUCCESS),
-            Ok(Err(failure)) => {
-                // After any other failure, the output is as it was.
-                let has_begun = matches!(&failure, Failure::Error(error) if error.kind() == ErrorKind::Device);
-                (!has_begun).then(forward).flatten().unwrap_or_else(|| (Fate::Refused, self.refuse(&failure)))
-            }
-            Err(_) => (Fate::Refused, self.panicked()),
+        let (fate, status) = match Nvidia::is_calling().then(forward).flatten() {
+            Some(forwarded) => forwarded,
+            None => match catch_unwind(AssertUnwindSafe(ours)) {
+                Ok(Ok(())) => (Fate::Served, status::SUCCESS),
+                Ok(Err(failure)) => {
+                    // After any other failure, the output is as it was.
+                    let has_begun = matches!(&failure, Failure::Error(error) if error.kind() == ErrorKind::Device);
+                    (!has_begun).then(forward).flatten().unwrap_or_else(|| (Fate::Refused, self.refuse(&failure)))
+                }
+                Err(_) => (Fate::Refused, self.panicked()),
+            },
         };
         summary::count(self.name(), fate);
         status

@@ -1,5 +1,6 @@
 //! NVIDIA's cuBLAS, if the program has loaded it. We never load it ourselves.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
@@ -9,6 +10,10 @@ use crate::dispatch::Symbol;
 
 /// As many as `cublasGemmStridedBatchedEx` has.
 const MOST_ARGUMENTS: usize = 23;
+
+thread_local! {
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
 
 static FOUND: OnceLock<Nvidia> = OnceLock::new();
 
@@ -43,6 +48,11 @@ impl Nvidia {
         }
     }
 
+    /// Whether this thread is in a call that was forwarded. What that calls in turn belongs to NVIDIA's library too.
+    pub fn is_calling() -> bool {
+        IS_INSIDE.get()
+    }
+
     /// Its definition of a symbol. Older versions lack some.
     pub fn function(self, symbol: &Symbol) -> Option<*mut c_void> {
         let mut function = symbol.nvidias.load(Ordering::Relaxed);
@@ -60,6 +70,7 @@ impl Nvidia {
         let mut all = [0; MOST_ARGUMENTS];
         all[..words.len()].copy_from_slice(words);
         let function = self.function(symbol)?;
+        let was_inside = IS_INSIDE.replace(true);
         macro_rules! call_with {
             ($($word:ident)*) => {{
                 let [$($word),*] = all;
@@ -67,7 +78,9 @@ impl Nvidia {
             }};
         }
         // SAFETY: the caller's promise. A function does not see the words after its own arguments.
-        Some(unsafe { call_with!(a b c d e f g h i j k l m n o p q r s t u v w) })
+        let result = unsafe { call_with!(a b c d e f g h i j k l m n o p q r s t u v w) };
+        IS_INSIDE.set(was_inside);
+        Some(result)
     }
 }
 

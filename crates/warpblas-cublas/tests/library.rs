@@ -108,18 +108,18 @@ fn beside_nvidias_library_it_forwards_the_rest() {
     let ours = library();
     for (program, case) in [("on_nvidia", "mixture"), ("on_ours", "loaded_locally")] {
         let [printed, log] = run(program, case, &[SUMMARY, ("LD_PRELOAD", ours.to_str().unwrap())]);
-        let getrf = "getrf 4 5 6 in mode 3\nscaled to 9\n0\n";
+        let getrf = "getrf 4 5 6 in mode 3\nscal 9\n0\n";
         assert_eq!(
             printed,
             format!("create\n{getrf}{getrf}strided 28 1099511627776 2 68 -1\n13\ngemm\n7\nversion 139900\ndestroy\n")
         );
         let expected = [
-            "4 served, 4 forwarded, 0 refused",
+            "2 served, 6 forwarded, 0 refused",
             "GemmStridedBatchedEx: 0 served, 1 forwarded, 0 refused",
             "Sdot_v2: 1 served, 0 forwarded, 0 refused",
             "Sgemm_v2: 0 served, 1 forwarded, 0 refused",
             "SgetrfBatched: 0 served, 2 forwarded, 0 refused",
-            "Sscal_v2: 3 served, 0 forwarded, 0 refused",
+            "Sscal_v2: 1 served, 2 forwarded, 0 refused",
         ];
         assert_eq!((summary(&log), log.lines().count()), (expected.to_vec(), expected.len()));
     }
@@ -137,6 +137,10 @@ fn the_summary_is_printed_when_it_is_asked_for_even_of_no_calls() {
 fn null_pointers_and_dead_handles_are_statuses() {
     run("on_ours", "null_pointers", &[]);
     run("devices", "null_in_a_group", &[]);
+    run("devices", "null_tables", &[]);
+    if cfg!(feature = "emulator") {
+        run("devices", "null_tables", &[("WARPBLAS_DEVICE", "emu:sm90")]);
+    }
 }
 
 #[test]

@@ -88,7 +88,7 @@ impl<'a> Rehearsal<'a> {
                 neighbours.rouse(neighbour)?;
                 if self.call(blas, invoke)? != returned {
                     blas.synchronize()?;
-                    return Err(format!("the call returned other bits beside {neighbour} than on a quiet GPU").into());
+                    return Err(format!("the call returned other bits than on a quiet GPU, beside {neighbour}").into());
                 }
                 for Output { operand, address, quiet, .. } in &self.outputs {
                     let buffers = [*address, quiet.address()];
@@ -98,11 +98,11 @@ impl<'a> Rehearsal<'a> {
             }
             neighbours.pester(neighbour, self.stream())?;
         }
-        let mut differences = Neighbour::ALL.into_iter().zip(flags.to_vec(blas)?).filter(|&(_, flag)| flag != 0);
-        let Some((first, flag)) = differences.next() else { return Ok(()) };
-        let name = self.placed[flag.trailing_zeros() as usize].operand.name;
-        let others: String = differences.map(|(neighbour, _)| format!(", and beside {neighbour},")).collect();
-        Err(format!("the call left other bits in {name} beside {first}{others} than on a quiet GPU").into())
+        let flags = Neighbour::ALL.into_iter().zip(flags.to_vec(blas)?).filter(|&(_, flag)| flag != 0);
+        let (culprits, flags): (Vec<_>, Vec<_>) = flags.map(|(neighbour, flag)| (neighbour.to_string(), flag)).unzip();
+        let Some(flag) = flags.first() else { return Ok(()) };
+        let (name, culprits) = (self.placed[flag.trailing_zeros() as usize].operand.name, culprits.join("; "));
+        Err(format!("the call left other bits in {name} than on a quiet GPU, beside {culprits}").into())
     }
 
     /// Queues the call on the outputs as they first were, and gives the bits of what it returns.
@@ -180,7 +180,7 @@ mod tests {
         assert_eq!(executed.iter().filter(|name| name.starts_with("neighbour_")).count(), 3, "{executed:?}");
         for (wrong, at) in [(2, 0), (1 + FEWEST_REPEATS as usize * Neighbour::ALL.len(), 20)] {
             let complaint = complaint(&context(), wrong, at).expect("the fault went unnoticed");
-            assert!(complaint.starts_with("the call left other bits in x beside"), "{complaint}");
+            assert!(complaint.starts_with("the call left other bits in x than on a quiet GPU"), "{complaint}");
         }
     }
 }

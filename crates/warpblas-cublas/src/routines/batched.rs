@@ -1,5 +1,6 @@
 //! Batches, at a stride or in a list on the device, and the product of any types that gemm and gemv come down to.
 
+use warpblas::internal::is_host_zero;
 use warpblas::structure::Structure;
 use warpblas::{BatchMut, BatchRef, Complex, Factor, Field, Layout, MathMode, Scalar, Storable, bf16, f16};
 use warpblas_classic::arguments::{flag, increment, size};
@@ -47,6 +48,16 @@ impl Operand {
         Self { places, layout, trans: Transpose::No }
     }
 
+    fn is_empty(&self) -> bool {
+        self.layout.rows() == 0 || self.layout.cols() == 0
+    }
+
+    /// The same, with no need of a table if its matrices are empty or `are_unused`. PyTorch then passes a null one.
+    fn unlisted(self, are_unused: bool) -> Self {
+        let is_needless = matches!(self.places, Places::Listed(0)) && (are_unused || self.is_empty());
+        if is_needless { Self { places: Places::one(0), ..self } } else { self }
+    }
+
     /// The matrices as they are stored.
     unsafe fn stored<T: Storable>(&self, call: &Call, count: usize) -> Outcome<BatchRef<'static, T>> {
         let device = call.site.device();
@@ -70,11 +81,11 @@ impl Operand {
     }
 
     unsafe fn output<T: Storable>(&self, call: &Call, count: usize) -> Outcome<BatchMut<'static, T>> {
-        let (device, is_empty) = (call.site.device(), [self.layout.rows(), self.layout.cols(), count].contains(&0));
-        require(is_empty || !matches!(self.places, Places::Strided(0, _)))?;
+        let device = call.site.device();
+        require(self.is_empty() || count == 0 || !matches!(self.places, Places::Strided(0, _)))?;
         // SAFETY: the caller's promise.
         Ok(unsafe {
-            match self.places {
+            match self.unlisted(false).places {
                 Places::Strided(at, stride) => {
                     BatchMut::from_raw_parts(device, at as _, self.layout, count, stride.0 as _)
                 }
@@ -151,6 +162,7 @@ impl Product {
         // SAFETY: the caller's promise.
         unsafe {
             let [alpha, beta] = [Scalar::<T::Sum>::decode(call, *alpha)?, Scalar::<T::Sum>::decode(call, *beta)?];
+            let [a, b] = [a, b].map(|input| input.unlisted(c.is_empty() || is_host_zero(&alpha)));
             let (a, b) = (a.transposed(a.stored(call, *count)?), b.transposed(b.stored(call, *count)?));
             let product = own.as_ref().unwrap_or(call.blas).matmul::<T, T, U>(a, b);
             Ok(product.alpha(alpha).accumulate(beta, c.output(call, *count)?)?)
@@ -240,6 +252,7 @@ pub unsafe fn trsm<'a, T: Field>(
     let (shape, count) = ([size(m, 5)?, size(n, 6)?], size(count, 12)?);
     let a = Operand::matrices(call, Places::Listed(a), trans, level3::square_beside(side, shape), lda)?;
     let b = Operand::matrices(call, Places::Listed(b), Some(Transpose::No), shape, ldb)?;
+    let a = a.unlisted(b.is_empty() || is_host_zero(&alpha));
     // SAFETY: the caller's promise.
     let (stored, b) = unsafe { (a.stored::<T>(call, count)?.triangle(triangle), b.output(call, count)?) };
     let stored = if diag == Diagonal::Unit { stored.unit_diagonal() } else { stored };

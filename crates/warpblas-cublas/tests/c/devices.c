@@ -36,6 +36,28 @@ static int has_rows(int order, float *on_device, float first, float step) {
     return free(on_host), holds;
 }
 
+/* PyTorch has no table for a batch of empty matrices. A table is needed only if its matrices are used. */
+static void null_tables(void) {
+    float zero = 0, one = 1, *c = uploaded(1, 5), **table, **none = NULL;
+    assert(STATUS(cublasAlloc, 1, 8, &table) == 0 && STATUS(cublasSetVector, 1, 8, &c, 1, table, 1) == 0);
+    assert(STATUS(cublasCreate_v2, &handle) == 0);
+    for (int m = 0; m < 2; m++) {
+        assert(STATUS(cublasStrsmBatched, handle, 0, 0, 0, 0, m, 1 - m, &one, none, 1, none, 1, 3) == 0);
+        assert(STATUS(cublasSgemmBatched, handle, 0, 0, m, 1 - m, 1, &one, none, 1, none, 1, &one, none, 1, 3) == 0);
+        assert(STATUS(cublasSgemvBatched, handle, 0, m, 1 - m, &one, none, 1, none, 1, &one, none, 1, 3) == 0);
+    }
+    assert(STATUS(cublasStrsmBatched, handle, 0, 0, 0, 0, 1, 1, &one, none, 1, table, 1, 1) == 7);
+    assert(STATUS(cublasStrsmBatched, handle, 0, 0, 0, 0, 1, 1, &zero, none, 1, none, 1, 1) == 7);
+    assert(STATUS(cublasSgemmBatched, handle, 0, 0, 1, 1, 1, &one, none, 1, none, 1, &one, table, 1, 1) == 7);
+    for (int k = 0; k < 2; k++) {
+        float two = 2, *alpha = k ? &zero : &one;
+        assert(STATUS(cublasSgemmBatched, handle, 0, 0, 1, 1, k, alpha, none, 1, none, 1, &two, table, 1, 1) == 0);
+    }
+    assert(has_rows(1, c, 20, 0));
+    assert(STATUS(cublasStrsmBatched, handle, 0, 0, 0, 0, 1, 1, &zero, none, 1, table, 1, 1) == 0);
+    assert(has_rows(1, c, 0, 0));
+}
+
 /* trmm into another matrix, with alpha on either side. With a zero there, its inputs may be nowhere. */
 static void trmm_of_order(int n) {
     float *ones = uploaded(n * n, 1), *c = uploaded(n * n, 7), *nowhere = (float *)4096;
@@ -107,6 +129,6 @@ static void contexts(void) {
 
 int main(int count, char **words) {
 #define CASE(name) if (strcmp(words[1], #name) == 0) return name(), 0;
-    CASE(null_in_a_group) CASE(trmm) CASE(xt_without_inputs) CASE(fault) CASE(resets) CASE(contexts)
+    CASE(null_in_a_group) CASE(null_tables) CASE(trmm) CASE(xt_without_inputs) CASE(fault) CASE(resets) CASE(contexts)
     return 2;
 }

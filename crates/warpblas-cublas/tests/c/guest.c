@@ -114,6 +114,7 @@ static void replay_sgemm(void *executable, int n) {
 static long free_after_warming_up(void) {
     cublasHandle_t other;
     sgemm(ORDER), sgemm(ORDER / 2);
+    DRIVER(cuCtxSynchronize);
     BLAS(cublasCreate_v2, &other);
     BLAS(cublasDestroy_v2, other);
     return free_mebibytes();

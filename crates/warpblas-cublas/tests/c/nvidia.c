@@ -19,11 +19,10 @@ int cublasSdot_v2() { return puts("dot"), 0; }
 int cublasHgemm() { return puts("hgemm"), 0; }
 int cublasSgemm_v2() { return puts("gemm"), 7; }
 
-/* It calls the library by name, as NVIDIA's getrsBatched calls its trsmBatched. */
+/* It calls the library by name, as cuBLASLt might. */
 int cublasSgetrfBatched(Handle *handle, int n, void *a, int lda, void *pivots, void *info, int count) {
-    float three = 3, x = 3;
-    int status = cublasSscal_v2(handle, 1, &three, &x, 1);
-    return printf("getrf %d %d %d in mode %d\nscaled to %g\n", n, lda, count, handle->math_mode, x), status;
+    printf("getrf %d %d %d in mode %d\n", n, lda, count, handle->math_mode);
+    return cublasSscal_v2(handle, 9, NULL, NULL, 1);
 }
 
 int cublasGemmStridedBatchedEx(Handle *handle, int transa, int transb, int m, int n, int k, void *alpha, void *a,

@@ -135,15 +135,13 @@ class Cases(unittest.TestCase):
                     results.append(torch.addmm(c, a, b))
                 self.assertEqual(sum(not torch.equal(result, exact) for result in results), 0)
 
-    def test_batched_lu_solves(self):
-        """NVIDIA's getrsBatched calls trsmBatched, and the summary must show those calls as served."""
+    def test_batches_of_empty_systems(self):
+        """PyTorch passes null tables for these, and the summary must still show them as served."""
         for dtype in FIELDS:
-            for order, adjoint in [(12, False), (40, True), (100, False)]:
-                with self.subTest(dtype=dtype, order=order):
-                    a, b = torch.randn(2, 6, order, order, dtype=dtype, device="cuda")
-                    a += order * torch.eye(order, device="cuda")
-                    x = torch.linalg.lu_solve(*torch.linalg.lu_factor(a), b[..., :3], adjoint=adjoint)
-                    self.assert_close(b[..., :3], widened(a.mH if adjoint else a) @ widened(x))
+            for order, columns in [(0, 0), (0, 3), (5, 0)]:
+                a = torch.eye(order, dtype=dtype, device="cuda").repeat(12, 1, 1)
+                b = torch.ones(12, order, columns, dtype=dtype, device="cuda")
+                self.assertEqual(torch.linalg.solve_triangular(a, b, upper=True).shape, b.shape)
 
     def test_threads(self):
         ones, wrong = torch.ones(1024, 1024, device="cuda"), []
