@@ -12,14 +12,10 @@ pub fn print(kernel: &Kernel) -> String {
 }
 
 /// As [`print()`], for compute capability 9.0 alone, where any kernel can then start before the one ahead of it ends.
-/// One that does not wait for that kernel itself does so before anything else.
+/// One that does not wait for that kernel itself does so before anything else, and releases the next only by ending.
 pub fn print_for_early_start(kernel: &Kernel) -> String {
     Printer::new(kernel, !kernel.starts_early).finish()
 }
-
-/// A grid of so few blocks lets the next one start as soon as it has started itself. Beside a larger one, the next grid's blocks would crowd
-/// onto the multiprocessors that it leaves free.
-const FEW_BLOCKS: u32 = 32;
 
 struct Printer<'a> {
     kernel: &'a Kernel,
@@ -77,8 +73,7 @@ impl<'a> Printer<'a> {
             writeln!(self.text, "cvta.param.u64 %map{map}, %map{map};")?;
         }
         if self.adds_wait {
-            writeln!(self.text, "mov.u32 %scratch, %nctaid.x;\nsetp.le.u32 %done, %scratch, {FEW_BLOCKS};")?;
-            writeln!(self.text, "griddepcontrol.wait;\n@%done griddepcontrol.launch_dependents;")?;
+            writeln!(self.text, "griddepcontrol.wait;")?;
         }
         self.block(&kernel.body)?;
         writeln!(self.text, "ret;\n}}")
