@@ -5,6 +5,13 @@
 tools="${CARGO_TARGET_DIR:-$PWD/target}/tools"
 export PTXAS="${PTXAS:-$tools/nvidia/cu13/bin/ptxas}"
 export OLDEST_PTXAS="${OLDEST_PTXAS:-$tools/oldest/nvidia/cuda_nvcc/bin/ptxas}"
+SEMVER_CHECKS="${SEMVER_CHECKS:-$tools/bin/cargo-semver-checks}"
+
+# Optimising it takes far longer than all that it then does.
+install_semver_checks() {
+    [[ -x "$SEMVER_CHECKS" ]] || env -u CARGO_TARGET_DIR cargo install --quiet --locked --debug --root "$tools" \
+        --config 'profile.dev.package."*".opt-level=0' --config profile.dev.debug=false cargo-semver-checks@0.51.0
+}
 
 install_ptxas() {
     [[ -x "$PTXAS" ]] || install_wheel "$tools" nvidia-cuda-nvcc==13.0.88

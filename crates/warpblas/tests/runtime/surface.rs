@@ -38,6 +38,31 @@ const _: () = {
     printed::<Scope<'_>>();
 };
 
+/// What is re-exported from the internal crates, which cargo-semver-checks does not follow.
+fn _reexports_keep_their_shape<T: Element, R: Real, F: Field, A: Factor<B, C>, B, C>(element: T, real: R) {
+    use ErrorKind::*;
+    let _ = [ShapeMismatch, OutOfBounds, Overlap, TooLarge, InvalidArgument, DeviceMismatch, Unavailable, Unsupported];
+    let _ = [OutOfMemory, Capture, Busy, Device, NotPositiveDefinite { column: 0usize }];
+    let _: Result<ErrorKind> = Ok(Error::new(Busy, "text").kind());
+    let _ = [Activation::default(), Activation::None, Activation::Relu, Activation::Gelu, Activation::Silu];
+    let _ = [MathMode::default(), MathMode::Default, MathMode::Pedantic, MathMode::Fast];
+    let _ = [MemoryKind::default(), MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Unified];
+    let (Triangle::Lower | Triangle::Upper) = Triangle::Lower;
+
+    let _: (&str, (f64, f64), T, f64) = (T::NAME, element.to_re_im(), T::from_re_im(0.0, 0.0), real.into());
+    let _: (T::Scalar, T::Real, A::Sum, F) =
+        (Default::default(), Default::default(), Default::default(), F::Scalar::default());
+    fn sums<S: Accumulator>() {}
+    let _ = (sums::<i32>, sums::<F>, sums::<A::Sum>, real < R::default(), element.to_string());
+    macro_rules! fp8 {
+        ($($name:ident),*) => {$(
+            const _: (u8, f32) = ($name::MAX.to_bits(), $name::from_bits(0).to_f32());
+            let _: (f32, bool, String) = ($name::from_f32(0.0).into(), $name::default() < $name::MAX, $name::MAX.to_string());
+        )*};
+    }
+    fp8!(e4m3, e5m2);
+}
+
 /// A view may stand in for one that ends sooner.
 fn _views_are_covariant<'long: 'short, 'short>(
     views: (MatrixRef<'long, f32>, MatrixMut<'long, f32>, BatchRef<'long, f32>, Scalar<'long, f32>, Groups<'long>),
