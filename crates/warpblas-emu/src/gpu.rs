@@ -1,6 +1,6 @@
 //! The GPU that is imitated, and what its driver refuses.
 
-use warpblas_ptx::ir::{Header, Instr, Kernel, Special, Target, Ty, UnaryOp};
+use warpblas_ptx::ir::{Capability, Header, Instr, Kernel, Special, Ty, UnaryOp};
 use warpblas_ptx::{Launch, Swizzle, TensorMap};
 
 use crate::fault::{Checked, FaultKind, trap};
@@ -53,7 +53,7 @@ impl Gpu {
             format_args!("a block has {threads} threads, not a multiple of 32 up to 1024"),
         )?;
         require(resident_blocks >= 1, format_args!("at least one block must be resident"))?;
-        let most = if target == Target::Sm90a { 8 } else { 1 };
+        let most = if target.has(Capability::Clusters) { 8 } else { 1 };
         require((1..=most).contains(&cluster), format_args!("{target:?} has no clusters of {cluster} blocks"))?;
         require(
             kernel.shared_bytes <= self.shared_bytes,
@@ -77,22 +77,23 @@ pub(crate) fn initial_registers(header: &Header) -> u32 {
     (REGISTERS_PER_MULTIPROCESSOR / header.threads / header.resident_blocks).min(255) / 8 * 8
 }
 
-fn oldest_target(instr: &Instr) -> Target {
-    match instr {
-        Instr::Special { which: Special::ClusterRank, .. } => Target::Sm90a,
-        Instr::MmaF64 { c, .. } if c.len() > 2 => Target::Sm90a,
+/// What a target must have for `instr`.
+fn needed_for(instr: &Instr) -> Option<Capability> {
+    Some(match instr {
+        Instr::Special { which: Special::ClusterRank, .. } => Capability::Clusters,
+        Instr::MmaF64 { c, .. } if c.len() > 2 => Capability::LargeF64Mma,
         Instr::ConvertPair { .. }
         | Instr::Convert { to: Ty::BF16, .. }
         | Instr::Unary { op: UnaryOp::RoundToTf32, .. }
-        | Instr::CopyAsync { .. }
+        | Instr::Mma { .. }
+        | Instr::MmaF64 { .. } => Capability::Mma,
+        Instr::CopyAsync { .. }
         | Instr::CopyCommit
         | Instr::CopyWait { .. }
-        | Instr::Mma { .. }
-        | Instr::MmaF64 { .. }
         | Instr::BarrierInit { .. }
         | Instr::BarrierArrive { rank: None, .. }
         | Instr::BarrierArriveAfterCopies { .. }
-        | Instr::BarrierWait { .. } => Target::Sm80,
+        | Instr::BarrierWait { .. } => Capability::AsyncCopies,
         Instr::Special { .. }
         | Instr::LoadParam { .. }
         | Instr::Load { .. }
@@ -105,16 +106,26 @@ fn oldest_target(instr: &Instr) -> Target {
         | Instr::AwaitCounter { .. }
         | Instr::Shuffle { .. }
         | Instr::SyncWarp
-        | Instr::Barrier { .. } => Target::Sm75,
-        _ if crate::arithmetic::is_arithmetic(instr) => Target::Sm75,
-        _ => Target::Sm90a,
-    }
+        | Instr::Barrier { .. } => return None,
+        _ if crate::arithmetic::is_arithmetic(instr) => return None,
+        Instr::WgmmaFence
+        | Instr::Wgmma(_)
+        | Instr::WgmmaCommit
+        | Instr::WgmmaWait { .. }
+        | Instr::SetRegisterLimit { .. } => Capability::Wgmma,
+        Instr::SyncCluster { .. } => Capability::Clusters,
+        Instr::AwaitPreviousGrid | Instr::ReleaseNextGrid => Capability::EarlyStart,
+        _ => Capability::Tma,
+    })
 }
 
 /// What the assembler would say of one instruction.
 pub(crate) fn check_instruction(kernel: &Kernel, instr: &Instr) -> Checked {
     let Header { target, threads, cluster, .. } = kernel.header;
-    require(target >= oldest_target(instr), format_args!("{target:?} has no such instruction"))?;
+    require(
+        needed_for(instr).is_none_or(|needed| target.has(needed)),
+        format_args!("{target:?} has no such instruction"),
+    )?;
     match *instr {
         Instr::Barrier { threads: count, .. } => require(
             count.is_multiple_of(32) && (32..=threads).contains(&count),

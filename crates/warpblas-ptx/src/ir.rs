@@ -6,6 +6,8 @@
 
 use std::panic::Location;
 
+pub use crate::target::{Capability, Target};
+
 /// A whole kernel.
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -44,28 +46,6 @@ impl Header {
     /// A kernel with no clusters and the fewest limits on registers.
     pub fn new(name: impl Into<String>, target: Target, threads: u32) -> Self {
         Self { name: name.into(), target, threads, cluster: 1, resident_blocks: 1 }
-    }
-}
-
-/// An instruction set. Each has all the instructions of those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Target {
-    /// Turing and everything after it.
-    Sm75,
-    /// Ampere and everything after it.
-    Sm80,
-    /// Compute capability 9.0 alone: later architectures lack wgmma.
-    Sm90a,
-}
-
-impl Target {
-    /// Whether a GPU of compute capability `major.minor` runs this instruction set.
-    pub fn runs_on(self, major: u32, minor: u32) -> bool {
-        match self {
-            Self::Sm75 => (major, minor) >= (7, 5),
-            Self::Sm80 => major >= 8,
-            Self::Sm90a => (major, minor) == (9, 0),
-        }
     }
 }
 

@@ -25,6 +25,7 @@ pub mod build;
 pub mod ir;
 mod launch;
 mod print;
+mod target;
 
 pub use launch::{Launch, Swizzle, TensorMap};
 pub use print::{print, print_for_early_start};

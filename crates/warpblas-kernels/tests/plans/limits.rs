@@ -90,7 +90,7 @@ fn every_launch_keeps_to_its_gpu_and_its_math_mode() {
         let is_exact = matches!(op, Op::Matmul(matmul) if matmul.product.c.dtype == I32);
         for step in &plan.steps {
             let (kernel, name) = (&KERNELS[&step.variant], std::fmt::from_fn(|f| f.write_str(&step.variant.name())));
-            let runs = kernel.target < Target::Sm80
+            let runs = kernel.target == Target::Sm75
                 || capability == (9, 0)
                 || (kernel.target == Target::Sm80 && capability >= (8, 0));
             assert!(runs && kernel.shared_bytes <= kibibytes << 10, "{name} cannot run, for {call}");

@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 
 use super::{Printer, untyped};
 use crate::ir::{
-    AtomicOp, BinaryOp, Comparison, Instr, Operand, Reg, ShuffleMode, Space, Special, Target, TensorInput, Ty, UnaryOp,
-    Wgmma,
+    AtomicOp, BinaryOp, Capability, Comparison, Instr, Operand, Reg, ShuffleMode, Space, Special, TensorInput, Ty,
+    UnaryOp, Wgmma,
 };
 
 impl Printer<'_> {
@@ -125,7 +125,7 @@ impl Printer<'_> {
             }
             Instr::BarrierWait { barrier, parity } => format!(
                 "wait{label}:\nmbarrier.{}.parity.shared::cta.b64 %done, [{}], {};\n@!%done bra wait{label}",
-                if self.kernel.header.target == Target::Sm90a { "try_wait" } else { "test_wait" },
+                if self.kernel.header.target.has(Capability::Tma) { "try_wait" } else { "test_wait" },
                 r(barrier),
                 raw(parity)
             ),
