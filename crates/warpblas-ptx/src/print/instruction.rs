@@ -177,7 +177,7 @@ impl Printer<'_> {
     }
 
     fn is_for_hopper(&self) -> bool {
-        self.adds_wait || self.kernel.header.target == Target::Sm90a
+        self.adds_wait || self.kernel.header.target == crate::ir::Target::Sm90a
     }
 
     fn access(&self, space: Space, registers: &[Reg]) -> String {
