@@ -13,6 +13,7 @@ mod plan;
 mod reduce;
 mod small;
 mod solve;
+mod tile;
 mod variant;
 
 pub use plan::{COUNTER_BYTES, Gpu, Plan, Resources, Step, plan};

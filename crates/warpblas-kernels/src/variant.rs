@@ -3,14 +3,13 @@
 use warpblas_ptx::ir::Kernel;
 
 use crate::cholesky::Factoriser;
-use crate::gemm::general::General;
 use crate::gemm::hopper::{Hopper, Repack, Surveyor, Turn};
 use crate::gemm::partial::PartialSums;
 use crate::gemm::pipelined::Pipelined;
+use crate::gemm::portable::Portable;
 use crate::gemm::ragged::Ragged;
 use crate::gemm::shallow::Shallow;
 use crate::gemm::thin::Thin;
-use crate::gemm::tiled::Tiled;
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
@@ -112,14 +111,13 @@ families! {
     Elementwise,
     Reducer,
     RotationSetup,
-    Tiled,
+    Portable,
     Pipelined,
     Hopper,
     Repack,
     Turn,
     Surveyor,
     PartialSums,
-    General,
     Thin,
     Ragged,
     Shallow,

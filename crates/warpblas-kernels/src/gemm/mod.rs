@@ -1,11 +1,10 @@
 //! Matrix products.
 
-pub(crate) mod general;
 pub(crate) mod hopper;
 pub(crate) mod marks;
 pub(crate) mod partial;
 pub(crate) mod pipelined;
+pub(crate) mod portable;
 pub(crate) mod ragged;
 pub(crate) mod shallow;
 pub(crate) mod thin;
-pub(crate) mod tiled;

@@ -7,6 +7,7 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Precision, load_or_zero};
+use crate::tile::epilogue::{Access, Epilogue, Site, for_type};
 use crate::variant::Family;
 
 const THREADS: u32 = 256;
@@ -30,8 +31,7 @@ pub(crate) struct PartialSums {
 struct Args {
     /// It runs down its columns, as the sums do.
     c: MatrixArg,
-    alpha: CoefficientArg,
-    beta: CoefficientArg,
+    coefficients: [CoefficientArg; 2],
     sums: u64,
     /// Elements from one column of the sums to the next, and in a whole part.
     pitch: u32,
@@ -54,8 +54,7 @@ impl Family for PartialSums {
     }
 
     fn build(self) -> Kernel {
-        let target = if self.starts_early { Target::Sm90a } else { Target::Sm75 };
-        kernel(Header::new(self.name(), target, THREADS), |args| {
+        kernel(Header::new(self.name(), self.target(), THREADS), |args| {
             if self.starts_early {
                 await_previous_grid();
                 release_next_grid();
@@ -97,8 +96,7 @@ impl PartialSums {
         let (width, part_elements) = (THREADS / sharers as u32, Self::part_elements(&product.c) as u32);
         let args = Args {
             c: c.into(),
-            alpha: product.alpha.into(),
-            beta: product.beta.into(),
+            coefficients: [product.alpha.into(), product.beta.into()],
             sums: address,
             pitch: c.rows.next_multiple_of(4) as u32,
             part_elements,
@@ -108,6 +106,10 @@ impl PartialSums {
             c_type: c.dtype as u32,
         };
         Launch::new(args.blocks_per_matrix * product.count as u32, &args)
+    }
+
+    fn target(self) -> Target {
+        if self.starts_early { Target::Sm90a } else { Target::Sm75 }
     }
 
     /// The neighbours in a column that one thread finishes.
@@ -127,7 +129,8 @@ impl PartialSums {
         let rows = (0..self.run()).map(|below| top + i64::from(below));
         let rows: Vec<_> = rows.map(|row| (row, c.contains(row, col) & c.in_band(row, col))).collect();
         let any_stored = rows.iter().fold(val(false), |any, &(_, stored)| any | stored);
-        let alpha = CoefficientArg::read::<F>(args.part(|args| &args.alpha), dtype);
+        let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
+        let epilogue = Epilogue::<F>::new(self.target(), dtype, coefficients);
 
         let (parts, sharers) = (args.get(|args| &args.parts), val(THREADS) >> shift);
         let part_bytes = args.get(|args| &args.part_elements).cast::<i64>() * dtype.bytes() as i64;
@@ -157,7 +160,7 @@ impl PartialSums {
             };
             (0i64..).zip(&rows).flat_map(load).collect()
         };
-        when(any_stored & !alpha.is_zero(), || {
+        when(any_stored & epilogue.has_product, || {
             let all_stored = rows[0].1 & rows[rows.len() - 1].1;
             branch(all_stored, || add_parts(&|at| at.load_vector(reals)), || add_parts(&stored_only));
         });
@@ -169,23 +172,12 @@ impl PartialSums {
             for_range(thread_index() + width, val(THREADS), width, |other| {
                 add(shared.offset(other * RUN_BYTES).load_vector(reals));
             });
-            let beta = CoefficientArg::read::<F>(args.part(|args| &args.beta), dtype);
-            let (sums, reads) = (values(&totals), !beta.is_zero());
-            let terms: Vec<_> =
-                sums.chunks(reals / rows.len()).map(|sum| alpha.scale(Number::from_parts(sum))).collect();
-            for c_type in [DType::F16, DType::BF16, dtype].into_iter().filter(|c_type| c_type.scalar() == dtype) {
-                when(args.get(|args| &args.c_type).eq(c_type as u32), || {
-                    let old: Vec<_> = rows
-                        .iter()
-                        .map(|&(row, stored)| load_or_zero(stored & reads, c_type, c.at(row, col)))
-                        .collect();
-                    for ((&(row, stored), &term), old) in rows.iter().zip(&terms).zip(old) {
-                        let real = c.hermitian & row.eq(col);
-                        let value = Number::select(reads, term + beta.scale(old.real_if(real)), term);
-                        when(stored, || value.real_if(real).store(c_type, c.at(row, col)));
-                    }
-                });
-            }
+            let site = |(&(row, stored), sum): (&(_, _), &[Val<F>])| {
+                (Site { at: c.at(row, col), stored, real: c.hermitian & row.eq(col) }, vec![Number::from_parts(sum)])
+            };
+            let sites = Vec::from_iter(rows.iter().zip(values(&totals).chunks(reals / rows.len())).map(site));
+            let c_types = Vec::from_iter(DType::ALL.into_iter().filter(|c_type| c_type.scalar() == dtype));
+            for_type(&c_types, args.get(|args| &args.c_type), |c_type| epilogue.update(Access::single(c_type), &sites));
         });
     }
 }

@@ -32,6 +32,9 @@ impl From<Coefficient> for CoefficientArg {
 impl CoefficientArg {
     /// Its value, in a kernel whose output has type `dtype`.
     pub fn read<F: Precision>(arg: Param<Self>, dtype: DType) -> Number<F> {
+        if dtype.is_integer() {
+            return Number::from_integer(Self::read_integer(arg));
+        }
         let im = dtype.is_complex().then(|| arg.get(|arg| &arg.im).cast());
         let value = NumberVar::new(Number { re: arg.get(|arg| &arg.re).cast(), im });
         let address = arg.get(|arg| &arg.address);
@@ -47,8 +50,15 @@ impl CoefficientArg {
         value.get()
     }
 
-    /// Its value, in a kernel whose output is `i32`.
-    pub fn read_integer(arg: Param<Self>) -> Val<i32> {
+    /// Whether it is zero, in such a kernel.
+    pub fn is_zero(arg: Param<Self>, dtype: DType) -> Val<bool> {
+        match dtype.real() {
+            DType::F64 => Self::read::<f64>(arg, dtype).is_zero(),
+            _ => Self::read::<f32>(arg, dtype).is_zero_as(dtype),
+        }
+    }
+
+    fn read_integer(arg: Param<Self>) -> Val<i32> {
         // Adding 1.5 * 2^52 leaves an integer in the low word, in two's complement.
         let value = Var::new((arg.get(|arg| &arg.re) + (3u64 << 51) as f64).split::<i32>()[0]);
         let address = arg.get(|arg| &arg.address);

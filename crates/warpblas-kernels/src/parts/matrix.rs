@@ -136,6 +136,12 @@ impl Matrix {
         (row - col).le(self.below) & (col - row).le(self.above)
     }
 
+    /// Whether any stored diagonal passes through the tile of this size at `corner`.
+    pub fn meets(&self, corner: [Val<i64>; 2], [rows, cols]: [u32; 2]) -> Val<bool> {
+        let lag = corner[0] - corner[1];
+        (lag - i64::from(cols)).lt(self.below) & (-lag - i64::from(rows)).lt(self.above)
+    }
+
     /// The value of an element of a matrix that is not packed, whatever its structure; zero outside it.
     pub fn element<F: Precision>(&self, row: Val<i64>, col: Val<i64>) -> Number<F> {
         let reflected = self.mirrored & !self.in_band(row, col);

@@ -2,7 +2,6 @@
 
 pub(crate) mod activation;
 mod coefficient;
-pub(crate) mod fusion;
 mod matrix;
 mod number;
 mod pack;
@@ -11,7 +10,6 @@ mod staged;
 mod walk;
 
 pub(crate) use coefficient::CoefficientArg;
-pub(crate) use fusion::{Fusion, FusionArg, Site};
 pub(crate) use matrix::{Matrix, MatrixArg};
 pub(crate) use number::{Number, NumberVar, Precision};
 pub(crate) use pack::{Pack, PackVar, WIDE_BYTES, from_words, to_words};

@@ -97,6 +97,20 @@ impl<F: Precision> Number<F> {
         self.im.map_or(self.re.eq(zero), |im| self.re.eq(zero) & im.eq(zero))
     }
 
+    /// The same for a number of `dtype`, which may be an integer.
+    pub fn is_zero_as(self, dtype: DType) -> Val<bool> {
+        if dtype.is_integer() { self.integer().eq(0) } else { self.is_zero() }
+    }
+
+    /// An integer in the bits of an `f32`, which is how kernels for several types carry one.
+    pub fn from_integer(value: Val<i32>) -> Self {
+        Self { re: value.bitcast(), im: None }
+    }
+
+    pub fn integer(self) -> Val<i32> {
+        self.re.bitcast()
+    }
+
     /// `self * b + c`, in fused multiply-adds.
     pub fn mul_add(self, b: Self, c: Self) -> Self {
         let re = self.re.mul_add(b.re, c.re);

@@ -69,17 +69,18 @@ impl Pack {
         Self { dtype, len: elements.len(), words: if dtype.is_half() { pair_up(&words) } else { words } }
     }
 
-    /// The values of the elements. `F` is at least as precise as they are.
+    /// The values of the elements. `F` is at least as precise as they are, and carries the bits of integers.
     pub fn numbers<F: Precision>(&self) -> Vec<Number<F>> {
         let halves = || self.words.iter().flat_map(|word| word.split::<u16>()).take(self.len);
         let byte = |index: usize| (self.words[index / 4] >> (index % 4 * 8) as u32) & 0xff;
         let parts: Vec<Val<F>> = match self.dtype {
             DType::E4M3 | DType::E5M2 => (0..self.len).map(|index| widen_fp8(self.dtype, byte(index)).cast()).collect(),
+            DType::I8 => (0..self.len).map(|index| ((byte(index).cast::<i32>() << 24) >> 24).bitcast()).collect(),
+            DType::I32 => from_words(&self.words),
             DType::F16 => halves().map(|bits| bits.bitcast::<f16>().cast::<f32>().cast()).collect(),
             DType::BF16 => halves().map(|bits| bits.bitcast::<bf16>().cast::<f32>().cast()).collect(),
             DType::F32 | DType::C32 => from_words::<f32>(&self.words).into_iter().map(Val::cast).collect(),
             DType::F64 | DType::C64 => from_words::<f64>(&self.words).into_iter().map(Val::cast).collect(),
-            other => unreachable!("{other} is not an element type"),
         };
         parts.chunks(parts.len() / self.len).map(Number::from_parts).collect()
     }
@@ -94,7 +95,7 @@ impl Pack {
         let words = match dtype {
             DType::F16 => halves(|part| part.cast::<f16>().bitcast()),
             DType::BF16 => halves(|part| round_to_bf16(part).bitcast()),
-            DType::F32 | DType::C32 => to_words(&parts.map(Val::cast::<f32>).collect::<Vec<_>>()),
+            DType::F32 | DType::C32 | DType::I32 => to_words(&parts.map(Val::cast::<f32>).collect::<Vec<_>>()),
             DType::F64 | DType::C64 => to_words(&parts.map(Val::cast::<f64>).collect::<Vec<_>>()),
             other => unreachable!("{other} is not an element type"),
         };

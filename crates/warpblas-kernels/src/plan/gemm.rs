@@ -9,7 +9,7 @@ use super::cost::{self, Offer};
 use super::pipelined::Cut;
 use super::shapes::{part_of_batch, per_grid, ranges};
 use crate::gemm::pipelined::Pipelined;
-use crate::gemm::tiled::Tiled;
+use crate::gemm::portable::Portable;
 
 /// The least [time](cost) of any of them, for the launch and for a multiprocessor's multiply-add.
 const LEAST_LAUNCH: f32 = 2600.0;
@@ -41,7 +41,7 @@ pub(super) struct Method {
 
 #[derive(Clone, Copy)]
 enum Kernel {
-    Portable(Tiled),
+    Portable(Portable),
     Pipelined(Cut),
 }
 
@@ -71,14 +71,14 @@ impl Planner<'_> {
         (least <= rival || self.resources.forced.is_some()).then(|| self.gemm_method(product, Freedom::Any))
     }
 
-    fn portable_offer(&self, product: &Product) -> Offer<Tiled> {
+    pub(super) fn portable_offer(&self, product: &Product) -> Offer<Portable> {
         let kernels @ [small, large] = portable_kernels(product);
         let fills_tile = product.c.rows.min(product.c.cols) > large.tile() as usize / 2;
         let fills_gpu = blocks(large, product) >= self.gpu.multiprocessors as usize / 2;
         let kernel = self.choose(if fills_tile && fills_gpu { large } else { small }, kernels);
 
         let (depth, load) = (product.a.cols as f32, self.load(blocks(kernel, product), 1));
-        let each_k = kernel.tile().pow(2) as f32 * cost::multiply_adds(kernel.dtype) * PORTABLE_MULTIPLY_ADD;
+        let each_k = kernel.tile().pow(2) as f32 * cost::multiply_adds(kernel.inputs[0]) * PORTABLE_MULTIPLY_ADD;
         let bounds =
             [depth * PORTABLE_LONE_K, load.blocks * (depth + PORTABLE_ENDS) * each_k, cost::memory_time(product)];
         Offer { way: kernel, time: PORTABLE_LAUNCH + cost::overlapped(bounds) }
@@ -122,22 +122,21 @@ impl Planner<'_> {
     }
 
     /// `depth` of a product: all of its c, or only the parts under `marks`.
-    pub(super) fn tiled(&mut self, kernel: Tiled, product: Product, depth: Range<usize>, marks: u64) -> Result<()> {
+    pub(super) fn tiled(&mut self, kernel: Portable, product: Product, depth: Range<usize>, marks: u64) -> Result<()> {
         let each = blocks(kernel, &Product { count: 1, ..product });
         for batch in ranges(product.count, per_grid(each)?) {
             let part = part_of_batch(product, batch);
-            self.push(kernel, kernel.launch(&part, (each * part.count) as u32, depth.clone(), marks));
+            self.push(kernel, kernel.launch(&part.into(), None, depth.clone(), marks));
         }
         Ok(())
     }
 }
 
 /// The small tile and the large one.
-pub(super) fn portable_kernels(product: &Product) -> [Tiled; 2] {
-    let structured = !product.a.is_general() || !product.b.is_general();
-    [false, true].map(|large| Tiled { dtype: product.c.dtype, large, structured })
+pub(super) fn portable_kernels(product: &Product) -> [Portable; 2] {
+    Portable::for_product(product)
 }
 
-fn blocks(kernel: Tiled, product: &Product) -> usize {
+fn blocks(kernel: Portable, product: &Product) -> usize {
     kernel.tiles(product).into_iter().fold(product.count, usize::saturating_mul)
 }

@@ -1,10 +1,9 @@
 //! Products with mixed types, epilogues, invariant bits or groups.
 
-use warpblas_core::{Grouped, Matmul, Result};
+use warpblas_core::{Grouped, Matmul, Product, Result};
 
 use super::Planner;
 use super::shapes::{per_grid, ranges};
-use crate::gemm::general::General;
 
 impl Planner<'_> {
     /// Whether a kernel takes an invariant product must not depend on the size or the layout of c, or on the batch.
@@ -33,14 +32,16 @@ impl Planner<'_> {
 
     /// A batch, or with `ends` groups, on the kernel that takes everything.
     fn general(&mut self, matmul: &Matmul, ends: Option<u64>) -> Result<()> {
-        let (c, count, [down, across]) = (&matmul.product.c, matmul.product.count, General::tiles(matmul, ends));
-        let (kernel, at_once) = (General { dtype: c.dtype.scalar() }, per_grid(down.saturating_mul(across))?);
+        let product @ Product { a, c, count, .. } = matmul.product;
+        let rows = if ends.is_some() { c.rows.div_ceil(count) } else { c.rows };
+        let kernel = self.portable_offer(&Product { c: c.block(0..rows, 0..c.cols), ..product }).way;
+        let at_once = per_grid(kernel.grid(&product, ends.is_some()).tiles())?;
         if ends.is_some() || count <= at_once {
-            self.push(kernel, kernel.launch(matmul, ends));
+            self.push(kernel, kernel.launch(matmul, ends, 0..a.cols, 0));
             return Ok(());
         }
         for batch in ranges(count, at_once) {
-            self.push(kernel, kernel.launch(&matmul.part(0..c.rows, 0..c.cols, batch), None));
+            self.push(kernel, kernel.launch(&matmul.part(0..c.rows, 0..c.cols, batch), None, 0..a.cols, 0));
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::gemm::pipelined::{Groups, Major, Pipelined, Times, Unit};
 const PANEL: usize = 256;
 /// The least of k that is worth a part of its own.
 const SHALLOWEST_PART: usize = 64;
-/// Groups whose matrices have no longer side than this are left to the general kernel's smaller tile.
+/// Groups whose matrices have no longer side than this are left to the portable kernel's smaller tile.
 const SMALLEST_FOR_GROUPS: usize = 32;
 /// What a tile's times hold of the launch, which no wait for memory can hide.
 const LAUNCH: f32 = 2000.0;

@@ -51,7 +51,7 @@ impl Hopper {
 
         let output = Output::new(self, args, details, &c_maps);
         let (arg, c) = (args.part(|args| &args.schedule), details.map(|details| details.part(|details| &details.c)));
-        let schedule = Schedule { kernel: self, arg, c, reads_inputs: output.has_product };
+        let schedule = Schedule { kernel: self, arg, c, reads_inputs: output.epilogue.has_product };
         let a_lines = if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) };
         let bytes = [a_lines * LINE_BYTES, val(tile.cols * LINE_BYTES)];
         let block = Block { kernel: self, inputs, bytes, ring, schedule, output };

@@ -8,28 +8,32 @@ use super::epilogue::{Output, WARP_ROWS};
 use super::input::{LINE_BYTES, swizzled};
 use super::schedule::Place;
 use crate::parts::Number;
-use crate::parts::fusion::Broadcasted;
+use crate::tile::epilogue::{for_type, output_types};
+use crate::tile::fusion::Broadcasted;
 
 impl Output<'_> {
     /// Alpha times the scales, each of which has one value for all of c. The order is that of the other epilogues.
     pub fn direct_factor(&self) -> Val<f32> {
         if !self.kernel.method.is_fp8() {
-            return self.alpha.re;
+            return self.epilogue.alpha.re;
         }
         let product = Var::<f32>::new(1.0);
         for side in 0..2 {
             let scale = Broadcasted::new(self.details().part(|details| &details.fusion.scales[side]));
-            when(self.has_product & scale.is_present, || product.set(product.get() * scale.origin.load::<f32>()));
+            when(self.epilogue.has_product & scale.is_present, || {
+                product.set(product.get() * scale.origin.load::<f32>())
+            });
         }
-        self.alpha.re * product.get()
+        self.epilogue.alpha.re * product.get()
     }
 
     /// Stores the 16 rows at `place`, of which this thread has sum number `i` as `sum(i)`. The warp fills one half of
     /// its buffer while TMA reads the other.
     pub fn store_directly(&self, sum: &dyn Fn(u32) -> Val<f32>, factor: Val<f32>, buffer: Shared, place: Place) {
         let (lane, real) = (lane_index(), |re| Number { re, im: None });
-        let pair = |pair: u32| [0, 1].map(|half| self.times(real(factor), real(sum(2 * pair + half))).re);
-        self.for_c_type(&|dtype| {
+        let pair = |pair: u32| [0, 1].map(|half| self.epilogue.times(real(factor), real(sum(2 * pair + half))).re);
+        let c_type = self.details().get(|details| &details.fusion.c_type);
+        for_type(output_types(self.kernel.method.input_type()), c_type, |dtype| {
             let width = LINE_BYTES / dtype.bytes() as u32;
             let boxes = self.kernel.tile.cols / width;
             assert!(boxes.is_multiple_of(2), "each tile starts in the first half of the buffer");

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use warpblas_core::{Activation, Batch, Broadcast, Coefficient, Matmul, Operand, Product};
 use warpblas_ptx::build::*;
+use warpblas_ptx::ir::Target;
 
 use super::body::Warp;
 use super::fused::Bias;
@@ -12,7 +13,8 @@ use super::input::{CHUNK, LINE_BYTES, has_aligned_rows, swizzled};
 use super::ring::Cursor;
 use super::schedule::Place;
 use super::{Args, Details, Hopper, Tile};
-use crate::parts::{CoefficientArg, Matrix, Number};
+use crate::parts::Matrix;
+use crate::tile::epilogue;
 
 pub(super) const WARP_ROWS: u32 = 16;
 /// A warp's buffer: its rows of two chunks in 16 bits, or of one in `f32`.
@@ -79,7 +81,7 @@ impl Epilogue {
 }
 
 /// Whether there is a scale, a bias or an activation.
-pub(super) fn fuses(matmul: &Matmul) -> bool {
+fn fuses(matmul: &Matmul) -> bool {
     matmul.scales.iter().chain([&matmul.bias]).any(Option::is_some) || matmul.activation != Activation::None
 }
 
@@ -94,28 +96,14 @@ pub(super) struct Output<'a> {
     pub kernel: Hopper,
     details: Option<Param<Details>>,
     pub maps: &'a [Tensor],
-    /// With integer sums, the bits of integers.
-    pub alpha: Number<f32>,
-    pub beta: Number<f32>,
-    /// Whether alpha and beta are not zero.
-    pub has_product: Val<bool>,
-    pub reads_addend: Val<bool>,
+    pub epilogue: epilogue::Epilogue<f32>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(kernel: Hopper, args: Param<Args>, details: Option<Param<Details>>, maps: &'a [Tensor]) -> Self {
-        let scalar = kernel.method.scalar();
-        let [(alpha, has_product), (beta, reads_addend)] =
-            [args.part(|args| &args.alpha), args.part(|args| &args.beta)].map(|arg| {
-                if scalar.is_integer() {
-                    let value = CoefficientArg::read_integer(arg);
-                    return (Number { re: value.bitcast(), im: None }, value.ne(0));
-                }
-                let value = CoefficientArg::read::<f32>(arg, scalar);
-                (value, !value.is_zero())
-            });
-        let alpha = Number::select(args.get(|args| &args.partial).ne(0), Number::constant(scalar, 1.0), alpha);
-        Self { kernel, details, maps, alpha, beta, has_product, reads_addend }
+        let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
+        let epilogue = epilogue::Epilogue::new(Target::Sm90a, kernel.method.scalar(), coefficients);
+        Self { kernel, details, maps, epilogue: epilogue.without_alpha_if(args.get(|args| &args.partial).ne(0)) }
     }
 
     pub fn details(&self) -> Param<Details> {
@@ -138,7 +126,7 @@ impl<'a> Output<'a> {
     }
 
     fn reads_through_ring(&self) -> Val<bool> {
-        if self.kernel.epilogue == Epilogue::Update { self.reads_addend } else { val(false) }
+        if self.kernel.epilogue == Epilogue::Update { self.epilogue.reads_addend } else { val(false) }
     }
 
     /// The producer's part: the old tile follows the last step through the ring, so it arrives in time.
@@ -197,7 +185,7 @@ impl<H: Half> Writer<'_, H> {
         } else if output.kernel.epilogue == Epilogue::Scatter {
             return output.scatter(sum, self.buffer, place);
         }
-        let scaled = |pair: u32| [0, 1].map(|half| sum(2 * pair + half) * output.alpha.re);
+        let scaled = |pair: u32| [0, 1].map(|half| sum(2 * pair + half) * output.epilogue.alpha.re);
         let hold =
             |pair: u32, [low, high]: [Val<f32>; 2]| self.pairs[pair as usize].set(Val::round_pair::<H>(low, high));
         let add_old = || {
@@ -217,7 +205,7 @@ impl<H: Half> Writer<'_, H> {
                     let new = scaled(round * per_round + pair);
                     hold(
                         round * per_round + pair,
-                        [0, 1].map(|half| new[half] + old[half].cast::<f32>() * output.beta.re),
+                        [0, 1].map(|half| new[half] + old[half].cast::<f32>() * output.epilogue.beta.re),
                     );
                 }
                 // These were ordinary loads, which only the fence keeps ahead of TMA's next write.

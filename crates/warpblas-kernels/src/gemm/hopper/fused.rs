@@ -6,7 +6,7 @@ use warpblas_ptx::build::*;
 use super::epilogue::Output;
 use super::schedule::Place;
 use crate::parts::activation::{ACTIVATIONS, activate};
-use crate::parts::fusion::Broadcasted;
+use crate::tile::fusion::Broadcasted;
 
 /// The bias for a warp's rows of a tile. It is fetched before the tile is summed, and spread over the lanes since
 /// there are no registers for each thread's own. What is absent is -0, which changes no sum.

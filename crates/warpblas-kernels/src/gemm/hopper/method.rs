@@ -62,7 +62,7 @@ impl Method {
 
     /// The real numbers in an element.
     pub fn parts(self) -> u32 {
-        if matches!(self, Self::Split(DType::C32) | Self::Whole([DType::C32, _])) { 2 } else { 1 }
+        if self.input_type().is_complex() { 2 } else { 1 }
     }
 
     /// Whether wgmma gets one number for each element. Only then can it read an input where it lies, and only those
@@ -73,19 +73,13 @@ impl Method {
 
     /// The type of the sums, and of alpha and beta.
     pub(super) fn scalar(self) -> DType {
-        self.outputs()[0].scalar()
+        self.input_type().scalar()
     }
 
-    /// The types that c may have.
-    pub(super) fn outputs(self) -> &'static [DType] {
-        match self {
-            Self::Whole([DType::F16, _]) => &[DType::F16, DType::F32],
-            Self::Whole([DType::BF16, _]) => &[DType::BF16, DType::F32],
-            Self::Whole([DType::I8, _]) => &[DType::I32],
-            Self::Whole([DType::E4M3 | DType::E5M2, _]) => &[DType::F16, DType::BF16, DType::F32],
-            Self::Split(DType::C32) | Self::Whole([DType::C32, _]) => &[DType::C32],
-            _ => &[DType::F32],
-        }
+    /// That of a.
+    pub(super) fn input_type(self) -> DType {
+        let (Self::Whole([dtype, _]) | Self::Split(dtype)) = self;
+        dtype
     }
 }
 

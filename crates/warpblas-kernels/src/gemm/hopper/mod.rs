@@ -37,12 +37,13 @@ pub(crate) use self::method::Method;
 pub(crate) use self::planes::Planes;
 pub(crate) use self::repack::Repack;
 pub(crate) use self::scatter::has_wide_rows;
-pub(crate) use self::schedule::Grid;
 use self::schedule::ScheduleArg;
 pub(crate) use self::survey::Surveyor;
 pub(crate) use self::tile::Tile;
 pub(crate) use self::turn::Turn;
-use crate::parts::{CoefficientArg, FusionArg, MatrixArg};
+use crate::parts::{CoefficientArg, MatrixArg};
+use crate::tile::fusion::FusionArg;
+pub(crate) use crate::tile::schedule::Grid;
 use crate::variant::Family;
 
 const WARPGROUP: u32 = 128;
@@ -86,8 +87,7 @@ pub(crate) struct Groups {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
     schedule: ScheduleArg,
-    alpha: CoefficientArg,
-    beta: CoefficientArg,
+    coefficients: [CoefficientArg; 2],
     /// For a and b: the planes from one matrix of the batch to the next.
     batch_steps: [u32; 2],
     lines_of_a: u32,
@@ -102,8 +102,7 @@ struct Details {
     c: MatrixArg,
     /// Whether c and the addend have [wide rows](has_wide_rows).
     wide: u32,
-    /// Whether there is a scale, a bias or an activation.
-    fuses: u32,
+    padding: u32,
     marks: u64,
     survey: u64,
     fusion: FusionArg,
@@ -206,8 +205,7 @@ impl Hopper {
         let (Matmul { product, addend, .. }, tile, pieces) = (job.matmul, self.tile, self.method.pieces());
         let args = Args {
             schedule: ScheduleArg::new(self, job),
-            alpha: product.alpha.into(),
-            beta: product.beta.into(),
+            coefficients: [product.alpha.into(), product.beta.into()],
             batch_steps: job.feeds.each_ref().map(|feed| if feed.planes > pieces as usize { pieces } else { 0 }),
             lines_of_a: self.lines_of_a(job.rows.len()),
             partial: (job.parts > 1 && job.matmul.scales == [None; 2]).into(),
@@ -216,7 +214,7 @@ impl Hopper {
             args,
             c: product.c.into(),
             wide: (has_wide_rows(&product.c) && (product.beta == Coefficient::ZERO || has_wide_rows(addend))).into(),
-            fuses: epilogue::fuses(job.matmul).into(),
+            padding: 0,
             marks: job.marks,
             survey: job.survey,
             fusion: job.matmul.into(),

@@ -1,11 +1,6 @@
-//! Which tiles a persistent block computes, in an order that the L2 cache likes.
+//! Which tiles a persistent block computes, and which steps of k they need.
 //!
-//! A unit is the tiles of one cluster. Units are numbered down and then across a band of c, so those
-//! that run at the same time form a near square and share their inputs. Odd bands run backwards, and
-//! so start on the columns of b that the band before has just used.
-//!
-//! A triangle is folded into a rectangle, each long row of units continued by a short one, so that all
-//! blocks get equal shares of it.
+//! A unit is the tiles of one cluster. The clusters take the units in turn, in the [order](TileOrder) of all tiled kernels.
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Mirror, Operand, Triangle};
@@ -13,37 +8,24 @@ use warpblas_ptx::build::*;
 
 use super::{Epilogue, Hopper, Job, Method, Tile};
 use crate::parts::{Matrix, MatrixArg, Radix};
-
-/// Units down a band.
-const BAND: u32 = 8;
-
-/// The units of one matrix.
-#[derive(Clone, Copy)]
-pub(crate) struct Grid {
-    down: u32,
-    across: u32,
-    /// The triangle that has been folded, and its units down.
-    fold: Option<(Triangle, u32)>,
-}
+use crate::tile::groups::GroupWalk;
+use crate::tile::schedule::{Grid, TileOrder};
 
 impl Grid {
-    /// For `shape` rows and columns of c. With a `triangle`, they are a square on its diagonal.
-    pub fn new(method: Method, tile: Tile, [rows, cols]: [usize; 2], triangle: Option<Triangle>) -> Self {
-        let ([height, width], parts) = (tile.unit(), method.parts());
-        let (down, across) = ((rows as u32).div_ceil(height), (cols as u32 * parts).div_ceil(width));
-        match triangle.filter(|_| down > 1 && (height * parts).is_multiple_of(width)) {
-            Some(triangle) => Self {
-                down: down.div_ceil(2),
-                across: (down | 1) * height * parts / width,
-                fold: Some((triangle, down)),
-            },
-            None => Self { down, across, fold: None },
-        }
+    /// The units for `shape` rows and columns of c. With a `triangle`, they are a square on its diagonal.
+    pub fn new(method: Method, tile: Tile, shape: [usize; 2], triangle: Option<Triangle>) -> Self {
+        let unit = unit_in_c(method, tile);
+        Self::cover(shape, unit, triangle.filter(|_| shape[0] > unit[0] as usize))
     }
 
     pub fn units(self) -> u32 {
-        self.down * self.across
+        self.tiles() as u32
     }
+}
+
+/// The rows and columns of a unit, where a complex column counts as one.
+fn unit_in_c(method: Method, tile: Tile) -> [u32; 2] {
+    [tile.unit()[0], tile.unit()[1] / method.parts()]
 }
 
 #[repr(C)]
@@ -55,17 +37,9 @@ pub(super) struct ScheduleArg {
     groups: [u32; 2],
     /// With groups, no more than this.
     pub units: u32,
-    per_matrix: Radix,
-    per_band: Radix,
-    /// The units down the last band, if it is short.
-    last_band: Radix,
+    order: TileOrder,
     /// Those of k.
     parts: Radix,
-    down: u32,
-    across: u32,
-    /// Zero, or the units down the triangle that is folded.
-    folded: u32,
-    upper: u32,
     /// Where in c the first tile lies, and the row at which this launch's share of c ends.
     corner: [u32; 2],
     bottom: u32,
@@ -94,18 +68,12 @@ impl ScheduleArg {
             ends: job.groups.map_or(0, |groups| groups.ends),
             groups: job.groups.map_or([0; 2], |groups| [groups.first as u32, groups.first as u32 + count]),
             units: if job.groups.is_some() {
-                (grid.down + count - 1) * grid.across
+                (grid.down as u32 + count - 1) * grid.across as u32
             } else {
                 grid.units() * count * parts
             },
-            per_matrix: Radix::new(grid.units()),
-            per_band: Radix::new(grid.across * BAND),
-            last_band: Radix::new((grid.down % BAND).max(1)),
+            order: TileOrder::new(grid),
             parts: Radix::new(parts),
-            down: grid.down,
-            across: grid.across,
-            folded: grid.fold.map_or(0, |(_, down)| down),
-            upper: matches!(grid.fold, Some((Triangle::Upper, _))).into(),
             corner: [job.rows.start as u32, job.cols.start as u32 * method.parts()],
             bottom: job.rows.end as u32,
             steps,
@@ -145,17 +113,6 @@ impl Place {
     }
 }
 
-/// The matrix or the group that a block has come to.
-struct Sheet {
-    index: Var<u32>,
-    /// Its rows in c.
-    top: Var<u32>,
-    bottom: Var<u32>,
-    /// The numbers of its first unit, and of the next one's.
-    first_unit: Var<u32>,
-    end_unit: Var<u32>,
-}
-
 pub(super) struct Schedule {
     pub kernel: Hopper,
     pub arg: Param<ScheduleArg>,
@@ -171,19 +128,29 @@ impl Schedule {
         let corner = [0, 1].map(|axis| arg.get(|arg| &arg.corner[axis]));
         let grouped =
             if is_general && !self.kernel.method.is_split() { arg.get(|arg| &arg.ends).ne(0) } else { val(false) };
-        let sheet = Sheet {
-            index: Var::new(grouped.select(val(!0), 0)),
-            top: Var::new(corner[0]),
-            bottom: Var::new(grouped.select(corner[0], arg.get(|arg| &arg.bottom))),
-            first_unit: Var::new(0),
-            end_unit: Var::new(grouped.select(val(0), !0)),
-        };
+        let (order, bottom) = (arg.part(|arg| &arg.order), arg.get(|arg| &arg.bottom));
+        let [first_group, end_group] = [0, 1].map(|bound| arg.get(|arg| &arg.groups[bound]));
+        let group = GroupWalk::new(corner[0]);
         for_range(block_index() / tile.cluster(), arg.get(|arg| &arg.units), block_count() / tile.cluster(), |unit| {
-            let at = [(); 2].map(|()| Var::<u32>::new(0));
-            branch(grouped, || self.find_in_groups(unit, &sheet, at), || self.find_in_batch(unit, &sheet, at));
-            let [row, col] = if is_general { self.unfolded(at.map(Var::get)) } else { at.map(Var::get) };
-            let (c_row, col) = (sheet.top.get() + row * tile.unit()[0], col * tile.unit()[1]);
-            let c_batch = sheet.index.get() - grouped.select(arg.get(|arg| &arg.groups[0]), 0);
+            let (found, exists) = ([(); 3].map(|()| Var::<u32>::new(0)), Var::new(true));
+            let find = |(batch, [row, col]): (Val<u32>, [Val<u32>; 2])| {
+                found.iter().zip([batch, row, col]).for_each(|(to, at)| to.set(at))
+            };
+            let in_groups = || {
+                let down = || group.tiles_down(tile.unit()[0]);
+                let units = || group.index.get().ge(first_group).select(down() * order.get(|order| &order.length), 0);
+                exists.set(group.seek(arg.get(|arg| &arg.ends), [end_group, bottom], unit, units));
+                find((
+                    group.index.get() - first_group,
+                    TileOrder::place_in_group(order, unit - group.first_work.get(), down()),
+                ));
+            };
+            branch(grouped, in_groups, || match is_general {
+                true => find(TileOrder::place(order, unit, unit_in_c(self.kernel.method, tile))),
+                false => find(TileOrder::place_in_rectangle(order, unit)),
+            });
+            let [c_batch, row, col] = found.map(Var::get);
+            let (c_row, col) = (group.start.get() + row * tile.unit()[0], col * tile.unit()[1]);
             let place = self.with_steps(Place {
                 row: c_row - corner[0],
                 col,
@@ -191,12 +158,12 @@ impl Schedule {
                 c_row,
                 c_col: corner[1] + col,
                 c_batch,
-                bottom: sheet.bottom.get(),
+                bottom: grouped.select(group.end.get(), bottom),
                 first_step: val(0),
                 steps: arg.get(|arg| &arg.steps),
             });
             let place = Place { steps: self.reads_inputs.select(place.steps, 0), ..place };
-            let exists = if is_general { unit.lt(sheet.end_unit.get()) & self.stores_any(place) } else { val(true) };
+            let exists = if is_general { exists.get() & self.stores_any(place) } else { val(true) };
             when(exists, || {
                 body(match tile.sharers {
                     [1, 1] => place,
@@ -205,59 +172,6 @@ impl Schedule {
                 });
             });
         });
-    }
-
-    fn find_in_batch(&self, unit: Val<u32>, sheet: &Sheet, at: [Var<u32>; 2]) {
-        let (matrix, unit) = Radix::divide(self.arg.part(|arg| &arg.per_matrix), unit);
-        sheet.index.set(matrix);
-        let short = |unit| Radix::divide(self.arg.part(|arg| &arg.last_band), unit);
-        self.find_in_bands(unit, self.arg.get(|arg| &arg.down), short, at);
-    }
-
-    /// Moves on to the group that holds `unit`, or to the last. Whatever the ends are, groups stay within c.
-    fn find_in_groups(&self, unit: Val<u32>, sheet: &Sheet, at: [Var<u32>; 2]) {
-        let (arg, height) = (self.arg, self.kernel.tile.unit()[0]);
-        let [first, end] = [0, 1].map(|bound| arg.get(|arg| &arg.groups[bound]));
-        let down = || (sheet.bottom.get() - sheet.top.get()).div_ceil(height);
-        let next_group = || {
-            let (index, top) = (sheet.index.get() + 1, sheet.bottom.get());
-            let claimed = Global::at(arg.get(|arg| &arg.ends)).offset(index.cast::<i64>() * 4).load::<i32>();
-            sheet.index.set(index);
-            sheet.top.set(top);
-            sheet.bottom.set(claimed.max(top.cast::<i32>()).cast::<u32>().min(arg.get(|arg| &arg.bottom)));
-            sheet.first_unit.set(sheet.end_unit.get());
-            sheet.end_unit.set(sheet.end_unit.get() + index.ge(first).select(down() * arg.get(|arg| &arg.across), 0));
-        };
-        while_loop(|| unit.ge(sheet.end_unit.get()) & (sheet.index.get() + 1).lt(end), next_group);
-        let (down, height) = (down(), (down() % BAND).max(1));
-        self.find_in_bands(unit - sheet.first_unit.get(), down, |unit| (unit / height, unit % height), at);
-    }
-
-    /// `short` divides by the height of the last band.
-    fn find_in_bands(
-        &self,
-        unit: Val<u32>,
-        down: Val<u32>,
-        short: impl FnOnce(Val<u32>) -> (Val<u32>, Val<u32>),
-        [row, col]: [Var<u32>; 2],
-    ) {
-        let (band, unit) = Radix::divide(self.arg.part(|arg| &arg.per_band), unit);
-        let (is_full, (short_col, short_row)) = (band.lt(down / BAND), short(unit));
-        let along = is_full.select(unit / BAND, short_col);
-        row.set(band * BAND + is_full.select(unit % BAND, short_row));
-        col.set((band & 1).eq(0).select(along, self.arg.get(|arg| &arg.across) - 1 - along));
-    }
-
-    /// The unit of a triangle that stands at this place in its fold.
-    fn unfolded(&self, [row, col]: [Val<u32>; 2]) -> [Val<u32>; 2] {
-        let ([height, width], down) = (self.kernel.tile.unit(), self.arg.get(|arg| &arg.folded));
-        let ratio = height * self.kernel.method.parts() / width;
-        let long = (down - row) * ratio;
-        let is_long = col.lt(long);
-        let lower = [is_long.select(down - 1 - row, row - (down & 1)), is_long.select(col, col - long)];
-        let (upper, is_upper) =
-            ([down - 1 - lower[0], down * ratio - 1 - lower[1]], self.arg.get(|arg| &arg.upper).ne(0));
-        [0, 1].map(|axis| down.ne(0).select(is_upper.select(upper[axis], lower[axis]), [row, col][axis]))
     }
 
     /// Narrows a unit's steps to its part of k, or to where no triangular input is zero.
@@ -286,10 +200,8 @@ impl Schedule {
 
     fn stores_any(&self, unit: Place) -> Val<bool> {
         let Some(c) = self.c else { return val(true) };
-        let (c, parts, [height, width]) =
-            (Matrix::new(c, DType::F32), self.kernel.method.parts(), self.kernel.tile.unit());
-        let col = (unit.c_col / parts).cast::<i64>();
-        let lag = unit.c_row.cast::<i64>() - col;
-        col.lt(c.cols) & (lag - i64::from(width / parts)).lt(c.below) & (-lag - i64::from(height)).lt(c.above)
+        let (c, Hopper { method, tile, .. }) = (Matrix::new(c, DType::F32), self.kernel);
+        let corner = [unit.c_row, unit.c_col / method.parts()].map(Val::cast::<i64>);
+        corner[1].lt(c.cols) & c.meets(corner, unit_in_c(method, tile))
     }
 }

@@ -87,9 +87,11 @@ impl Turn {
     /// Whether alpha is not zero.
     fn is_wanted(self, args: Param<Args>) -> Val<bool> {
         let alpha = args.part(|args| &args.alpha);
-        let is_zero = CoefficientArg::read::<f32>(alpha, self.scalar()).is_zero();
+        let is_zero = CoefficientArg::is_zero(alpha, self.scalar());
         match self.bytes {
-            1 => args.get(|args| &args.has_integers).ne(0).select(CoefficientArg::read_integer(alpha).ne(0), !is_zero),
+            1 => {
+                args.get(|args| &args.has_integers).ne(0).select(!CoefficientArg::is_zero(alpha, DType::I32), !is_zero)
+            }
             _ => !is_zero,
         }
     }

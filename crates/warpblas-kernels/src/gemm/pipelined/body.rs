@@ -2,19 +2,20 @@
 
 use warpblas_ptx::build::*;
 
-use super::epilogue::Epilogue;
 use super::feed::Feed;
 use super::groups::GroupsArg;
+use super::output::Output;
 use super::ring::Ring;
-use super::schedule::ScheduleArg;
 use super::units::Multiplier;
 use super::warp::Warp;
 use super::{Args, Pipelined};
 use crate::parts::{CoefficientArg, Radix};
+use crate::tile::schedule::TileOrder;
 
 pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>) {
     let (Pipelined { dtype, tile, .. }, ring) = (kernel, Ring::new(kernel));
-    let (output, corner) = ScheduleArg::place(args.part(|args| &args.schedule), tile.size);
+    let (output, [row, col]) = TileOrder::place(args.part(|args| &args.order), block_index(), tile.size);
+    let corner = [row * tile.size[0], col * tile.size[1]];
     let (index, part) = Radix::divide(args.part(|args| &args.parts), output);
     if kernel.feeders() > 0 {
         // No block is released early: it would crowd onto whichever multiprocessors finish first.
@@ -25,11 +26,7 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
         group.map_or((index, corner, None), |(group, corner, window)| (group, corner, Some(window)));
     let corner = corner.map(Val::cast::<i32>);
     let feed = Feed::new(kernel, ring, args, [index, part], corner);
-    let gate = args.part(|args| &args.gate);
-    let is_void = match dtype.is_integer() {
-        true => CoefficientArg::read_integer(gate).eq(0),
-        false => CoefficientArg::read::<M::Part>(gate, dtype).is_zero(),
-    };
+    let is_void = CoefficientArg::is_zero(args.part(|args| &args.gate), dtype);
     let is_void = window.map_or(is_void, |window| is_void | window.is_empty());
     let has_work = feed.start.lt(feed.end) & !is_void;
 
@@ -39,7 +36,7 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
             0 => copy_and_sum(kernel, ring, &feed, &warp),
             _ => sum(kernel, ring.restarted(), &feed, &warp),
         });
-        Epilogue::new(kernel, args.part(|args| &args.output), output, corner, window, ring.memory).store(&warp.share());
+        Output::new(kernel, args.part(|args| &args.output), output, corner, window, ring.memory).store(&warp.share());
     };
     if kernel.feeders() == 0 {
         return sum_and_store();

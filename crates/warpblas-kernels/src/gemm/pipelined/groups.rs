@@ -1,4 +1,4 @@
-//! Which group a block works on, where the sizes of the groups are known only on the device.
+//! A block's tile of a group.
 //!
 //! Each group gets tiles of its own, and the schedule numbers them as if they made up one longer c. The first starts a
 //! little before its group, so that its inputs are as aligned as their matrix is. Only the stores know the group's edges.
@@ -6,6 +6,8 @@
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::Operand;
 use warpblas_ptx::build::*;
+
+use crate::tile::groups::GroupWalk;
 
 /// A group's tiles start on a multiple of this.
 const ALIGNMENT: u32 = 8;
@@ -60,27 +62,18 @@ impl GroupsArg {
             (arg.get(|arg| &arg.are_columns).ne(0), [0, 1].map(|i| arg.get(|arg| &arg.sizes[i])));
         let grouped = |pair: [Val<u32>; 2]| are_columns.select(pair[1], pair[0]);
         let (length, side) = (grouped(sizes), grouped(tile.map(val)));
-        // `span` is the length that the group's tiles cover, and `rest` the way from the first of them to this one.
-        let [passed, start, end, span] = [(); 4].map(|()| Var::<u32>::new(0));
-        let rest = Var::new(grouped(corner));
-        let next_group = || {
-            let given = Global::at(arg.get(|arg| &arg.ends)).offset(passed.get().cast::<i64>() * 4).load::<i32>();
-            rest.set(rest.get() - span.get());
-            passed.set(passed.get() + 1);
-            start.set(end.get());
-            end.set(given.max(0).cast::<u32>().min(length).max(start.get()));
-            let covered = (end.get() - start.get() / ALIGNMENT * ALIGNMENT + side - 1) & !(side - 1);
-            span.set(start.get().lt(end.get()).select(covered, 0));
-        };
-        while_loop(|| rest.get().ge(span.get()) & passed.get().lt(arg.get(|arg| &arg.count)), next_group);
+        let (group, position) = (GroupWalk::new(val(0)), grouped(corner));
+        let (start, end) = (group.start, group.end);
+        let first_row = || start.get() / ALIGNMENT * ALIGNMENT;
+        let covered = || start.get().lt(end.get()).select((end.get() - first_row() + side - 1) & !(side - 1), 0);
+        let exists = group.seek(arg.get(|arg| &arg.ends), [arg.get(|arg| &arg.count), length], position, covered);
 
-        let exists = rest.get().lt(span.get());
-        let own = exists.select(start.get() / ALIGNMENT * ALIGNMENT + rest.get(), 0);
+        let own = exists.select(first_row() + position - group.first_work.get(), 0);
         let replace = |pair: [Val<u32>; 2], new| [are_columns.select(pair[0], new), are_columns.select(new, pair[1])];
         let corner = replace(corner, own);
         // An edge that lies beyond the tile must not keep it from wide stores.
         let end = replace(sizes, exists.select(end.get().min(own + side), 0));
-        (passed.get() - 1, corner, Window { start: replace(corner, start.get().max(own)), end })
+        (group.index.get(), corner, Window { start: replace(corner, start.get().max(own)), end })
     }
 }
 

@@ -6,13 +6,12 @@
 
 mod body;
 mod boxes;
-mod epilogue;
 mod feed;
 mod groups;
 mod layout;
 mod loader;
+mod output;
 mod ring;
-mod schedule;
 mod tiles;
 mod units;
 mod warp;
@@ -24,16 +23,17 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::body::body;
-use self::epilogue::{OutputArg, Staging};
 pub(crate) use self::groups::Groups;
 use self::groups::GroupsArg;
 pub(crate) use self::layout::Major;
 use self::layout::{Arrangement, Layout};
 use self::loader::InputArg;
-use self::schedule::ScheduleArg;
+use self::output::Staging;
 pub(crate) use self::tiles::{Tile, Times};
 use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
 use crate::parts::{CoefficientArg, Radix};
+use crate::tile::fusion::OutputArg;
+use crate::tile::schedule::{Grid, TileOrder};
 use crate::variant::Family;
 
 /// What does the multiply-adds.
@@ -71,7 +71,7 @@ struct Args {
     output: OutputArg,
     /// If this is zero, the inputs are not read.
     gate: CoefficientArg,
-    schedule: ScheduleArg,
+    order: TileOrder,
     /// The k of one term, that at which a second starts, and that at which the last ends.
     depth: i32,
     seam: i32,
@@ -111,11 +111,10 @@ impl Family for Pipelined {
     }
 
     fn build(self) -> Kernel {
-        let has_large_mma = matches!(self.unit, Unit::Dmma | Unit::DmmaTma);
-        let target = if has_large_mma { Target::Sm90a } else { Target::Sm80 };
+        let has_large_mma = self.target() == Target::Sm90a;
         let header = Header {
             resident_blocks: self.tile.resident,
-            ..Header::new(self.name(), target, self.threads() + self.feeders())
+            ..Header::new(self.name(), self.target(), self.threads() + self.feeders())
         };
         kernel(header, |args| match self.dtype {
             DType::F64 => body(self, &Double { has_large_mma }, args),
@@ -174,7 +173,7 @@ impl Pipelined {
 
     /// The blocks that cover one matrix `c`.
     pub fn blocks(self, c: &Operand) -> usize {
-        schedule::blocks(c, self.tile.size)
+        Grid::of(c, self.tile.size).tiles()
     }
 
     /// The steps in which a tile meets the diagonal of a triangular input.
@@ -217,7 +216,7 @@ impl Pipelined {
     pub fn launch_groups(self, product: &Product, groups: Groups) -> Launch {
         let c = groups.spread(&product.c, self.tile.size);
         let args = Args {
-            schedule: ScheduleArg::new(&Product { c, ..*product }, self.tile.size),
+            order: TileOrder::new(Grid::of(&c, self.tile.size)),
             groups: GroupsArg::new(groups, &product.c),
             ..self.args(&(*product).into(), 1, product.alpha)
         };
@@ -230,7 +229,7 @@ impl Pipelined {
             inputs: [InputArg::new(product.a, self.layout(0)), InputArg::new(product.b.t(), self.layout(1))],
             output: matmul.into(),
             gate: gate.into(),
-            schedule: ScheduleArg::new(product, self.tile.size),
+            order: TileOrder::longest_first(Grid::of(&product.c, self.tile.size), product),
             depth: product.a.cols as i32,
             seam: if product.symmetrized { self.seam(product) as i32 } else { i32::MAX },
             end: self.depth(product) as i32,
@@ -247,6 +246,10 @@ impl Pipelined {
             launch.tensor_maps.extend([product.a, product.b.t()].map(map));
         }
         launch
+    }
+
+    fn target(self) -> Target {
+        if matches!(self.unit, Unit::Dmma | Unit::DmmaTma) { Target::Sm90a } else { Target::Sm80 }
     }
 
     /// Threads that multiply.

@@ -2,9 +2,9 @@
 
 use warpblas_ptx::build::*;
 
-use super::epilogue::Share;
 use super::layout::Cursor;
 use super::loader::Loader;
+use super::output::Share;
 use super::ring::Ring;
 use super::units::{Multiplier, Strip};
 use super::{Pipelined, Tile};

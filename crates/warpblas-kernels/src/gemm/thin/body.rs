@@ -7,16 +7,16 @@ use warpblas_ptx::build::*;
 use super::input::{self, Input, InputArg};
 use super::layout::{GROUP, Layout};
 use super::walk::{Area, Walk, Walks};
-use super::{BURST, THREADS, Thin, Tiling};
-use crate::parts::{CoefficientArg, Number, NumberVar, Pack, PackVar, Precision, Radix};
+use super::{BURST, TARGET, THREADS, Thin, Tiling};
+use crate::parts::{CoefficientArg, Number, NumberVar, Precision, Radix};
+use crate::tile::epilogue::{Access, Epilogue, Site};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Args {
     inputs: [InputArg; 2],
     c: Walks,
-    alpha: CoefficientArg,
-    beta: CoefficientArg,
+    coefficients: [CoefficientArg; 2],
     /// m, n and the products in the batch.
     sizes: [i64; 3],
     k: i64,
@@ -50,8 +50,7 @@ impl Args {
         Self {
             inputs: [0, 1].map(|side| InputArg::new(kernel, product, tiling, side, side as u32 * bytes[0])),
             c: Walks::new(kernel, &c, [rows, cols, members], (sums, kernel.dtype.scalar()), false),
-            alpha: product.alpha.into(),
-            beta: product.beta.into(),
+            coefficients: [product.alpha.into(), product.beta.into()],
             sizes: [c.rows, c.cols, product.count].map(|size| size as i64),
             k: product.a.cols as i64,
             k_step: tiling.k_step(),
@@ -113,11 +112,13 @@ impl Thin {
             Input::new(self, args.part(|args| &args.inputs[side]), [block.corner[side], first_k, block.corner[2]])
         });
         let share = Share::new(self, args, &block);
-        let alpha = || CoefficientArg::read::<F>(args.part(|args| &args.alpha), self.dtype);
+        let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
         let sums: Vec<_> = (0..self.rows * GROUP).map(|_| NumberVar::<F>::zero(self.dtype)).collect();
 
         // Each turn starts to fetch one chunk, and then sums the one before it, whose depth is `fetched`.
-        let left = Var::new(alpha().is_zero().select(val(0), args.get(|args| &args.k) - first_k));
+        let left = Var::new(
+            CoefficientArg::is_zero(coefficients[0], self.dtype).select(val(0), args.get(|args| &args.k) - first_k),
+        );
         let (stage, fetched) = (Var::<u32>::new(0), Var::<u32>::new(0));
         while_loop(
             || left.get().gt(0) | fetched.get().ne(0),
@@ -141,15 +142,14 @@ impl Thin {
         when(share.is_active, || self.publish(args, &share, shared, &sums));
         sync_block();
         let is_partial = args.get(|args| &args.is_partial).ne(0);
-        let alpha = Number::select(is_partial, Number::constant(self.dtype, 1.0), alpha());
-        let beta = CoefficientArg::read::<F>(args.part(|args| &args.beta), self.dtype);
+        let epilogue = Epilogue::<F>::new(TARGET, self.dtype, coefficients).without_alpha_if(is_partial);
         // A block that shares k with others has one member.
         let ([row, col, member], c) = (block.corner, args.part(|args| &args.c));
         let first_member = member * parts + block.part.cast::<i64>();
         let area = Area { origin: Walks::origin(c, [row, col, first_member]), first_member, extent: block.extent };
         let update = |dtype| {
             let kernel = Self { dtype, ..self };
-            Walks::each(c, kernel, area, (shared, dtype.scalar()), |walk| kernel.update(args, walk, [alpha, beta]));
+            Walks::each(c, kernel, area, (shared, dtype.scalar()), |walk| kernel.update(args, walk, &epilogue));
         };
         let is_wider = if self.dtype.is_half() { is_partial } else { val(false) };
         branch(is_wider, || update(self.dtype.scalar()), || update(self.dtype));
@@ -227,26 +227,17 @@ impl Thin {
     }
 
     /// Updates c along one walk.
-    fn update<F: Precision>(self, args: Param<Args>, walk: Walk, [alpha, beta]: [Number<F>; 2]) {
-        let (dtype, reads) = (self.dtype, !beta.is_zero());
-        let total = |at: Shared| self.add_slices::<F>(args, at, walk.len).into_iter().map(|sum| alpha.scale(sum));
-        let store = |at: Global, results: Vec<_>| Pack::rounded(dtype, &results).store(at, walk.alignment);
-        let overwrite = || walk.in_bursts(1, |places| store(places[0].global, total(places[0].shared).collect()));
-        let accumulate = || {
-            walk.in_bursts(if walk.len < self.run() as usize { 2 * BURST } else { BURST }, |places| {
-                let old: Vec<_> = places.iter().map(|_| PackVar::new(&Pack::zeros(dtype, walk.len))).collect();
-                for (place, old) in places.iter().zip(&old) {
-                    when(place.exists, || old.set(&Pack::load(dtype, walk.len, place.global, walk.alignment)));
-                }
-                for (place, old) in places.iter().zip(&old) {
-                    when(place.exists, || {
-                        let terms = total(place.shared).zip(old.get().numbers());
-                        store(place.global, terms.map(|(term, old)| term + beta.scale(old)).collect());
-                    });
-                }
+    fn update<F: Precision>(self, args: Param<Args>, walk: Walk, epilogue: &Epilogue<F>) {
+        let access = Access { dtype: self.dtype, len: walk.len, alignment: walk.alignment };
+        let in_bursts = |reads: bool, burst: u32| {
+            walk.in_bursts(burst, |places| {
+                let sites = Vec::from_iter(places.iter().map(|place| Site::new(place.global, place.exists)));
+                epilogue
+                    .update_knowing(reads, access, &sites, |own| self.add_slices(args, places[own].shared, walk.len));
             });
         };
-        branch(reads, accumulate, overwrite);
+        let burst = if walk.len < self.run() as usize { 2 * BURST } else { BURST };
+        branch(epilogue.reads_addend, || in_bursts(true, burst), || in_bursts(false, 1));
     }
 
     /// The `len` sums at `at`, over all slices.

@@ -19,6 +19,7 @@ use self::body::Args;
 use self::layout::{GROUP, run_length};
 use crate::variant::Family;
 
+const TARGET: Target = Target::Sm80;
 /// Threads in a block.
 pub(crate) const THREADS: u32 = 128;
 /// Loads that a thread has in flight where it has to wait for them.
@@ -56,8 +57,7 @@ impl Family for Thin {
     }
 
     fn build(self) -> Kernel {
-        let header =
-            Header { resident_blocks: self.resident_blocks(), ..Header::new(self.name(), Target::Sm80, THREADS) };
+        let header = Header { resident_blocks: self.resident_blocks(), ..Header::new(self.name(), TARGET, THREADS) };
         kernel(
             header,
             |args| if self.dtype.real() == DType::F64 { self.body::<f64>(args) } else { self.body::<f32>(args) },

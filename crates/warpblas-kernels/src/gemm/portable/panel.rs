@@ -1,13 +1,13 @@
-//! The inputs of the tiled product.
+//! The inputs of the portable product.
 
 use warpblas_ptx::build::*;
 
-use super::{DEPTH, Tiled};
-use crate::parts::{Matrix, Number, NumberVar, Precision};
+use super::Portable;
+use crate::parts::{Matrix, Number, Pack, PackVar, Precision};
 
 /// A tile's rows of one input, on their way from global memory through registers to shared memory.
-pub(super) struct Panel<F> {
-    shape: Tiled,
+pub(super) struct Panel {
+    kernel: Portable,
     matrix: Matrix,
     corner: Val<i64>,
     shared: Shared,
@@ -15,45 +15,46 @@ pub(super) struct Panel<F> {
     first: [Val<u32>; 2],
     /// From each of its elements to the next.
     stride: [Val<u32>; 2],
-    fetched: Vec<NumberVar<F>>,
+    /// The elements as they were stored. Widening them at once would wait for the loads.
+    fetched: Vec<PackVar>,
     /// Whether what was fetched has yet to be conjugated. Doing so at once would wait for the loads.
     conjugates: Var<bool>,
 }
 
-impl<F: Precision> Panel<F> {
-    pub fn new(shape: Tiled, matrix: Matrix, corner: Val<i64>, runs_down: Val<bool>) -> Self {
-        let (thread, threads, tile) = (thread_index(), shape.threads(), shape.tile());
+impl Panel {
+    pub fn new(kernel: Portable, matrix: Matrix, corner: Val<i64>, runs_down: Val<bool>) -> Self {
+        let (thread, threads, tile, depth) = (thread_index(), kernel.threads(), kernel.tile(), kernel.depth());
         Self {
-            shape,
+            kernel,
             matrix,
             corner,
-            shared: Shared::allocate(2 * DEPTH * shape.pitch(), 16),
-            first: [runs_down.select(thread % tile, thread / DEPTH), runs_down.select(thread / tile, thread % DEPTH)],
-            stride: [runs_down.select(val(0), threads / DEPTH), runs_down.select(val(threads / tile), 0)],
-            fetched: (0..tile * DEPTH / threads).map(|_| NumberVar::zero(shape.dtype)).collect(),
+            shared: Shared::allocate(2 * depth * kernel.pitch(), 16),
+            first: [runs_down.select(thread % tile, thread / depth), runs_down.select(thread / tile, thread % depth)],
+            stride: [runs_down.select(val(0), threads / depth), runs_down.select(val(threads / tile), 0)],
+            fetched: (0..tile * depth / threads).map(|_| PackVar::new(&Pack::zeros(matrix.dtype, 1))).collect(),
             conjugates: Var::new(false),
         }
     }
 
     fn half(&self, half: Val<u32>) -> Shared {
-        self.shared.offset(half * (DEPTH * self.shape.pitch()))
+        self.shared.offset(half * (self.kernel.depth() * self.kernel.pitch()))
     }
 
     /// The range of k outside which these rows are zero.
     pub fn depth_range(&self) -> (Val<i64>, Val<i64>) {
         let Matrix { cols, below, above, mirrored, .. } = self.matrix;
-        if !self.shape.structured {
+        if !self.kernel.structured {
             return (val(0), cols);
         }
-        let end = self.corner + i64::from(self.shape.tile()) + above;
+        let end = self.corner + i64::from(self.kernel.tile()) + above;
         (mirrored.select(val(0), (self.corner - below).max(0)), mirrored.select(cols, end.min(cols)))
     }
 
     /// Starts loading this thread's elements of the step at `k`.
-    pub fn fetch(&self, k: Val<i64>, end: Val<i64>) {
-        let (matrix, bottom) = (&self.matrix, self.corner + i64::from(self.shape.tile()));
-        let right = k + i64::from(DEPTH);
-        let (is_plain, reflected) = if self.shape.structured {
+    pub fn fetch<F: Precision>(&self, k: Val<i64>, end: Val<i64>) {
+        let (matrix, bottom) = (&self.matrix, self.corner + i64::from(self.kernel.tile()));
+        let right = k + i64::from(self.kernel.depth());
+        let (is_plain, reflected) = if self.kernel.structured {
             // A step that keeps clear of the diagonal is wholly stored, or wholly a mirror image.
             let [has_below, has_above] = [matrix.below, matrix.above].map(|diagonals| diagonals.ne(0));
             let (is_below, is_above) = (right.le(self.corner), bottom.le(k));
@@ -64,7 +65,7 @@ impl<F: Precision> Panel<F> {
             (val(true), val(false))
         };
         let whole = is_plain & bottom.le(matrix.rows) & right.le(end);
-        branch(whole, || self.fetch_unmasked(k, reflected), || self.fetch_masked(k, end));
+        branch(whole, || self.fetch_unmasked(k, reflected), || self.fetch_masked::<F>(k, end));
     }
 
     fn fetch_unmasked(&self, k: Val<i64>, reflected: Val<bool>) {
@@ -74,42 +75,53 @@ impl<F: Precision> Panel<F> {
         let mut at = self.matrix.origin.offset(self.corner * down + bytes(self.first)).offset(k * across);
         let step = bytes(self.stride);
         for slot in &self.fetched {
-            slot.set(Number::load(self.matrix.dtype, at));
+            slot.set(&self.load(at));
             at = at.offset(step);
         }
         self.conjugates.set(conjugate ^ (hermitian & reflected));
     }
 
-    fn fetch_masked(&self, k: Val<i64>, end: Val<i64>) {
+    fn fetch_masked<F: Precision>(&self, k: Val<i64>, end: Val<i64>) {
         let matrix = &self.matrix;
         let [row_step, col_step] = self.stride.map(Val::cast::<i64>);
         let (mut row, mut col) = (self.corner + self.first[0].cast::<i64>(), k + self.first[1].cast::<i64>());
         let (mut at, step) = (matrix.at(row, col), row_step * matrix.row_stride + col_step * matrix.col_stride);
         for slot in &self.fetched {
-            if self.shape.structured {
+            if self.kernel.structured {
                 // A row out of range reads as zero, and so keeps out what lies beyond the other input's end.
-                slot.set(matrix.element(col.lt(end).select(row, matrix.rows), col));
+                slot.set(&Pack::rounded(
+                    matrix.dtype,
+                    &[matrix.element::<F>(col.lt(end).select(row, matrix.rows), col)],
+                ));
             } else {
-                slot.set(Number::constant(matrix.dtype, 0.0));
-                when(matrix.contains(row, col), || slot.set(Number::load(matrix.dtype, at)));
+                slot.set(&Pack::zeros(matrix.dtype, 1));
+                when(matrix.contains(row, col), || slot.set(&self.load(at)));
             }
             (row, col, at) = (row + row_step, col + col_step, at.offset(step));
         }
-        self.conjugates.set(if self.shape.structured { val(false) } else { matrix.conjugate });
+        self.conjugates.set(if self.kernel.structured { val(false) } else { matrix.conjugate });
+    }
+
+    fn load(&self, at: Global) -> Pack {
+        Pack::load(self.matrix.dtype, 1, at, Pack::least_alignment(self.matrix.dtype))
     }
 
     /// Puts what was fetched into one half of the shared panel.
-    pub fn publish(&self, half: Val<u32>) {
-        let bytes = |[row, depth]: [Val<u32>; 2]| row * self.shape.number_bytes() + depth * self.shape.pitch();
+    pub fn publish<F: Precision>(&self, half: Val<u32>) {
+        let bytes = |[row, depth]: [Val<u32>; 2]| row * self.kernel.number_bytes() + depth * self.kernel.pitch();
         let (mut at, step) = (self.half(half).offset(bytes(self.first)), bytes(self.stride));
         for slot in &self.fetched {
-            at.store_vector(&slot.get().conj_if(self.conjugates.get()).parts());
+            at.store_vector(&slot.get().numbers::<F>()[0].conj_if(self.conjugates.get()).parts());
             at = at.offset(step);
         }
     }
 
-    /// Where one half holds depth `k` and those after it.
-    pub fn slice(&self, half: Val<u32>, k: u32) -> Shared {
-        self.half(half).offset(k * self.shape.pitch())
+    /// The rows of the thread at `place`, at depth `k` of one half.
+    pub fn read<F: Precision>(&self, half: Val<u32>, k: u32, place: Val<u32>) -> Vec<Number<F>> {
+        let kernel = self.kernel;
+        let first = self.half(half).offset(place * 16).offset(k * kernel.pitch());
+        let run = |run: u32| first.offset(run * 16 * kernel.side()).load_vector::<F>(16 / size_of::<F>());
+        let parts = Vec::from_iter((0..kernel.share() / kernel.run()).flat_map(run));
+        parts.chunks(kernel.number_bytes() as usize / size_of::<F>()).map(Number::from_parts).collect()
     }
 }

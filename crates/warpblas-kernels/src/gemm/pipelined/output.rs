@@ -3,39 +3,19 @@
 //! There the sums lose the unit's layout, so one short loop with coalesced accesses serves every unit. It is also
 //! where warps that shared k have their sums added, in the order of the warps.
 
-use bytemuck::{Pod, Zeroable};
-use warpblas_core::{DType, Matmul, Product};
+use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::Pipelined;
 use super::groups::Window;
-use crate::parts::{
-    CoefficientArg, Fusion, FusionArg, Matrix, MatrixArg, Number, Pack, PackVar, Precision, Site, spaced,
-};
+use crate::parts::{Matrix, Number, Precision, spaced};
+use crate::tile::epilogue::{Access, Epilogue, Site, for_type, output_types};
+use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 
 /// Loads of c that a thread has in flight.
 const BURST: u32 = 8;
 /// A fused epilogue is long, and is compiled once for each of them.
 const FUSED_BURST: u32 = 4;
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct OutputArg {
-    c: MatrixArg,
-    alpha: CoefficientArg,
-    beta: CoefficientArg,
-    fusion: FusionArg,
-    /// Whether `fusion` has anything to do.
-    is_fused: u32,
-    padding: u32,
-}
-
-impl From<&Matmul> for OutputArg {
-    fn from(matmul: &Matmul) -> Self {
-        let (Product { alpha, beta, c, .. }, is_fused) = (matmul.product, matmul.has_epilogue().into());
-        Self { c: c.into(), alpha: alpha.into(), beta: beta.into(), fusion: matmul.into(), is_fused, padding: 0 }
-    }
-}
 
 /// A thread's sums, which run down its columns.
 pub(super) struct Share<F> {
@@ -71,7 +51,7 @@ impl Staging {
     }
 }
 
-pub(super) struct Epilogue<F> {
+pub(super) struct Output<F> {
     kernel: Pipelined,
     arg: Param<OutputArg>,
     staging: Staging,
@@ -82,20 +62,17 @@ pub(super) struct Epilogue<F> {
     corner: [Val<i32>; 2],
     /// The first row and column of a group. `c` ends with it.
     group_start: Option<[Val<i32>; 2]>,
-    /// Alpha and beta. Integers are in the bits of an `f32`, as their sums are.
-    coefficients: [Number<F>; 2],
+    epilogue: Epilogue<F>,
 }
 
-/// Neighbouring elements in a column of c.
-struct Target<F> {
-    row: Val<i32>,
-    col: Val<i32>,
-    at: Global,
-    is_stored: Val<bool>,
-    sums: Vec<Number<F>>,
+/// Some runs of neighbours in the columns of c, `gap` columns apart, with their sums.
+struct Burst<F> {
+    corner: [Val<i32>; 2],
+    gap: u32,
+    sites: Vec<(Site, Vec<Number<F>>)>,
 }
 
-impl<F: Precision> Epilogue<F> {
+impl<F: Precision> Output<F> {
     /// For the tile at `corner` of matrix `index`. No copy may still be on its way to `memory`.
     pub fn new(
         kernel: Pipelined,
@@ -106,15 +83,12 @@ impl<F: Precision> Epilogue<F> {
         memory: Shared,
     ) -> Self {
         let (dtype, index) = (kernel.dtype.scalar(), index.cast());
-        let read = |coefficient| match dtype.is_integer() {
-            true => Number { re: CoefficientArg::read_integer(coefficient).bitcast(), im: None },
-            false => CoefficientArg::read(coefficient, dtype),
-        };
-        let coefficients = [arg.part(|arg| &arg.alpha), arg.part(|arg| &arg.beta)].map(read);
+        let epilogue =
+            Epilogue::new(kernel.target(), dtype, [0, 1].map(|which| arg.part(|arg| &arg.coefficients[which])));
         let c = Matrix::in_batch(arg.part(|arg| &arg.c), dtype, index);
         let c = window.map_or(c, |Window { end, .. }| Matrix { rows: end[0].cast(), cols: end[1].cast(), ..c });
         let group_start = window.map(|window| window.start.map(Val::cast));
-        Self { kernel, arg, staging: Staging::new(kernel), memory, index, c, corner, group_start, coefficients }
+        Self { kernel, arg, staging: Staging::new(kernel), memory, index, c, corner, group_start, epilogue }
     }
 
     fn sum_bytes(&self) -> u32 {
@@ -128,11 +102,9 @@ impl<F: Precision> Epilogue<F> {
             when((share.cols.0 - left).lt(at_once), || self.stage(share));
             sync_threads(1, self.kernel.threads());
             let left = self.corner[1] + left.cast::<i32>();
-            let keeps_sums = match self.kernel.dtype.is_half() {
-                true => self.arg.get(|arg| &arg.fusion.c_type).eq(DType::F32 as u32),
-                false => val(true),
-            };
-            branch(keeps_sums, || self.update(self.c.dtype, left), || self.update(self.kernel.dtype, left));
+            for_type(output_types(self.kernel.dtype), self.arg.get(|arg| &arg.fusion.c_type), |dtype| {
+                self.update(dtype, left)
+            });
         };
         if at_once == cols { pass(val(0)) } else { for_range(0, val(cols), at_once, pass) }
     }
@@ -163,21 +135,24 @@ impl<F: Precision> Epilogue<F> {
         let fuses = Pipelined::fuses(self.kernel.dtype);
         let is_plain = match dtype.is_integer() {
             true => val(false),
-            false => is_aligned & is_stored & if fuses { self.arg.get(|arg| &arg.is_fused).eq(0) } else { val(true) },
+            false => {
+                is_aligned & is_stored & if fuses { self.arg.get(|arg| &arg.fusion.is_fused).eq(0) } else { val(true) }
+            }
         };
-        let one_by_one = |targets: &[Target<F>]| match fuses {
-            true => self.fuse(dtype, targets),
-            false => self.accumulate(dtype, targets, Pack::least_alignment(dtype)),
-        };
+        let wide = |burst: Burst<F>| self.epilogue.update(Access::wide(dtype, len as usize), &burst.sites);
         branch(
             is_plain,
-            || self.for_each_burst(left, len, BURST, &|targets| self.accumulate(dtype, targets, bytes as usize)),
-            || self.for_each_burst(left, 1, if fuses { FUSED_BURST } else { BURST }, &one_by_one),
+            || self.for_each_burst(left, len, BURST, &wide),
+            || match fuses {
+                true => self.for_each_burst(left, 1, FUSED_BURST, &|burst| self.fuse(dtype, burst)),
+                false => self
+                    .for_each_burst(left, 1, BURST, &|burst| self.epilogue.update(Access::single(dtype), &burst.sites)),
+            },
         );
     }
 
     /// Each thread has `len` rows, and some of the columns, which it gives to `finish` a few at a time.
-    fn for_each_burst(&self, left: Val<i32>, len: u32, burst: u32, finish: &dyn Fn(&[Target<F>])) {
+    fn for_each_burst(&self, left: Val<i32>, len: u32, burst: u32, finish: &dyn Fn(Burst<F>)) {
         let (c, Staging { cols, pitch, layers }) = (&self.c, self.staging);
         let (down, threads) = (self.kernel.tile.size[0] / len, self.kernel.threads());
         assert!(down <= threads && cols * down >= threads, "each thread has one run of rows, and some columns");
@@ -197,54 +172,22 @@ impl<F: Precision> Epilogue<F> {
             let addresses =
                 spaced(line.offset(first.cast::<i64>() * c.col_stride), c.col_stride * i64::from(gap), burst);
             let staged = self.memory.offset(first.cast::<u32>() * pitch + own_row * self.sum_bytes());
-            let target = |(turn, at): (u32, Global)| {
+            let site = |(turn, at): (u32, Global)| {
                 let layer = |layer: u32| self.read(staged.offset((layer * cols + turn * gap) * pitch), len);
                 let add = |sums: Vec<Number<F>>, more| sums.into_iter().zip(more).map(|(a, b)| a + b).collect();
                 let (col, sums) = (first + (turn * gap) as i32, (1..layers).map(layer).fold(layer(0), add));
-                Target { row, col: left + col, at, is_stored: col.ge(start) & col.lt(end), sums }
+                (Site { at, stored: col.ge(start) & col.lt(end), real: c.hermitian & row.eq(left + col) }, sums)
             };
-            finish(&Vec::from_iter((0..).zip(addresses).map(target)));
+            finish(Burst { corner: [row, left + first], gap, sites: (0..).zip(addresses).map(site).collect() });
         });
     }
 
-    /// `c = alpha sums + beta c`. All loads start before the first store.
-    fn accumulate(&self, dtype: DType, targets: &[Target<F>], alignment: usize) {
-        let [alpha, beta] = self.coefficients;
-        let (reads, len) = (!beta.is_zero(), targets[0].sums.len());
-        let fetch = |target: &Target<F>| {
-            let old = PackVar::new(&Pack::zeros(dtype, len));
-            when(target.is_stored & reads, || old.set(&Pack::load(dtype, len, target.at, alignment)));
-            old
-        };
-        for (target, old) in targets.iter().zip(Vec::from_iter(targets.iter().map(fetch))) {
-            let real = self.c.hermitian & target.row.eq(target.col);
-            let update = |(&sum, old): (_, Number<F>)| {
-                let new = alpha.scale(sum);
-                Number::select(reads, new + beta.scale(old.real_if(real)), new).real_if(real)
-            };
-            let new =
-                Pack::rounded_in_pairs(dtype, &Vec::from_iter(target.sums.iter().zip(old.get().numbers()).map(update)));
-            when(target.is_stored, || new.store(target.at, alignment));
-        }
-    }
-
-    /// The whole of a [`Matmul`]'s epilogue, for single elements.
-    fn fuse(&self, dtype: DType, targets: &[Target<F>]) {
-        let fusion = Fusion::new(self.arg.part(|arg| &arg.fusion), dtype, self.index);
-        let site =
-            |target: &Target<F>| Site { row: target.row.cast(), col: target.col.cast(), exists: target.is_stored };
-        let sums = targets.iter().map(|target| (site(target), target.sums[0]));
-        let values: Vec<_> = if dtype.is_integer() {
-            let sums: Vec<_> = sums.map(|(site, sum)| (site, sum.re.bitcast())).collect();
-            let values = fusion.finish_integers(self.coefficients.map(|number| number.re.bitcast()), &sums);
-            values.into_iter().map(|value| Pack { dtype, len: 1, words: vec![value.bitcast()] }).collect()
-        } else {
-            let values = fusion.finish(self.coefficients, &Vec::from_iter(sums));
-            values.into_iter().map(|value| Pack::rounded_in_pairs(dtype, &[value])).collect()
-        };
-        for (target, value) in targets.iter().zip(values) {
-            when(target.is_stored, || value.store(target.at, dtype.bytes()));
-        }
+    /// The whole of a matmul's epilogue, for single elements.
+    fn fuse(&self, dtype: DType, Burst { corner, gap, sites }: Burst<F>) {
+        let (&Self { epilogue, c, index, .. }, arg) = (self, self.arg.part(|arg| &arg.fusion));
+        let runs = (0..).zip(sites).map(|(turn, (site, sums))| Run::new(turn * gap, [site.stored, site.real], sums));
+        let patch = Patch { corner: corner.map(Val::cast), axis: 1, is_wide: false, runs: runs.collect() };
+        Fusion { epilogue, arg, c, index, c_types: &[dtype], has_options: true }.write(&patch);
     }
 
     fn read(&self, at: Shared, len: u32) -> Vec<Number<F>> {

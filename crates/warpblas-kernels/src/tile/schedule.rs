@@ -1,0 +1,195 @@
+//! Which tile a block computes.
+//!
+//! Tiles are numbered down and then across a band of c, so those that run at the same time form a near square and
+//! share their inputs in the L2 cache. A triangular c has numbers for its own squares only, each of one tile or a few.
+//! With a triangular input the longest sums can come first, so that the short ones fill the gaps at the end.
+
+use bytemuck::{Pod, Zeroable};
+use warpblas_core::{Mirror, Operand, Product, Triangle};
+use warpblas_ptx::build::*;
+
+use crate::parts::Radix;
+
+/// Lines of tiles in a band.
+const BAND: u32 = 8;
+/// With more tiles than this, it matters little that the last to start may be a long one.
+const FEW_TILES: usize = 4096;
+
+/// The tiles of one matrix.
+#[derive(Clone, Copy)]
+pub(crate) struct Grid {
+    pub down: usize,
+    pub across: usize,
+    /// If there is one, each row has a whole number of squares.
+    pub triangle: Option<Triangle>,
+}
+
+impl Grid {
+    /// For a `shape` of rows and columns. With a `triangle`, that is a square on the diagonal of c.
+    pub fn cover(shape: [usize; 2], [rows, cols]: [u32; 2], triangle: Option<Triangle>) -> Self {
+        let down = shape[0].div_ceil(rows as usize);
+        match triangle.filter(|_| rows.is_multiple_of(cols)) {
+            None => Self { down, across: shape[1].div_ceil(cols as usize), triangle: None },
+            triangle => Self { down, across: down * (rows / cols) as usize, triangle },
+        }
+    }
+
+    pub fn of(c: &Operand, tile: [u32; 2]) -> Self {
+        Self::cover([c.rows, c.cols], tile, c.structure.triangle().filter(|_| c.rows == c.cols))
+    }
+
+    pub fn tiles(self) -> usize {
+        match self.triangle {
+            Some(_) => (self.down + 1).saturating_mul(self.across) / 2,
+            None => self.down.saturating_mul(self.across),
+        }
+    }
+}
+
+/// The order of the tiles of a batch, as a kernel parameter. There are under 2^31 of them.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct TileOrder {
+    /// Lines of tiles, and tiles along one.
+    lines: u32,
+    pub length: u32,
+    per_matrix: Radix,
+    /// Tiles in a whole band of a rectangle, lines in a whole band, and lines in the last.
+    band: Radix,
+    height: Radix,
+    last_height: Radix,
+    /// Whether the lines are columns of c.
+    by_columns: u32,
+    /// Whether the last line comes first.
+    backwards: u32,
+    /// Whether each line ends at the diagonal.
+    triangular: u32,
+}
+
+/// Takes a tile's number in a band apart, into its column and its row there.
+type Split<'a> = &'a dyn Fn(Val<u32>) -> (Val<u32>, Val<u32>);
+
+impl TileOrder {
+    /// In full bands, from the top.
+    pub fn new(grid: Grid) -> Self {
+        Self::arranged(grid, grid.triangle == Some(Triangle::Upper), false, |_| BAND)
+    }
+
+    /// The same, unless a triangular input gives the tiles of a rectangle sums of different lengths.
+    pub fn longest_first(grid: Grid, product: &Product) -> Self {
+        let zeros = |input: &Operand| input.structure.triangle().filter(|_| input.structure.mirror == Mirror::None);
+        let (by_columns, backwards) = match (grid.triangle, zeros(&product.a), zeros(&product.b)) {
+            (None, _, Some(triangle)) => (true, triangle == Triangle::Upper),
+            (None, Some(triangle), None) => (false, triangle == Triangle::Lower),
+            _ => return Self::new(grid),
+        };
+        // A band mixes the lengths of its lines, so it must be low for the longest sums to come first.
+        let height = |lines: u32| if grid.tiles() <= FEW_TILES { (lines / BAND).clamp(1, BAND) } else { BAND };
+        Self::arranged(grid, by_columns, backwards, height)
+    }
+
+    fn arranged(grid: Grid, by_columns: bool, backwards: bool, height: impl Fn(u32) -> u32) -> Self {
+        let [down, across] = [grid.down, if grid.triangle.is_some() { grid.down } else { grid.across }];
+        let [lines, length] = if by_columns { [across, down] } else { [down, across] }.map(|tiles| tiles as u32);
+        let height = height(lines);
+        Self {
+            lines,
+            length,
+            per_matrix: Radix::new(grid.tiles() as u32),
+            band: Radix::new(length * height.min(lines)),
+            height: Radix::new(height),
+            last_height: Radix::new((lines - 1) % height + 1),
+            by_columns: by_columns.into(),
+            backwards: backwards.into(),
+            triangular: grid.triangle.is_some().into(),
+        }
+    }
+
+    /// The matrix of the batch that has tile `number`, and the tile's row and column among those of this size.
+    pub fn place(arg: Param<Self>, number: Val<u32>, [rows, cols]: [u32; 2]) -> (Val<u32>, [Val<u32>; 2]) {
+        let (matrix, tile) = Radix::divide(arg.part(|arg| &arg.per_matrix), number);
+        let (lines, height) = (arg.get(|arg| &arg.lines), arg.get(|arg| &arg.height.value));
+        let whole = |tile| Radix::divide(arg.part(|arg| &arg.height), tile);
+        let last = |tile| Radix::divide(arg.part(|arg| &arg.last_height), tile);
+        let bands = Bands { arg, lines, height, splits: [&whole, &last] };
+        let is_triangular = if rows.is_multiple_of(cols) { arg.get(|arg| &arg.triangular).ne(0) } else { val(false) };
+        let (in_square, [line, along, left]) = ((rows / cols).max(1), [(); 3].map(|()| Var::<u32>::new(0)));
+        let in_triangle = || {
+            left.set(tile % in_square);
+            [line, along].into_iter().zip(bands.in_triangle(tile / in_square)).for_each(|(to, at)| to.set(at));
+        };
+        branch(is_triangular, in_triangle, || {
+            let [row, column] = bands.in_rectangle(tile);
+            line.set(arg.get(|arg| &arg.backwards).ne(0).select(lines - 1 - row, row));
+            along.set(column);
+        });
+        let by_columns = arg.get(|arg| &arg.by_columns).ne(0);
+        let (row, col) = (by_columns.select(along.get(), line.get()), by_columns.select(line.get(), along.get()));
+        (matrix, [row, is_triangular.select(col * in_square, col) + left.get()])
+    }
+
+    /// The same in fewer instructions, for the [plain](Self::new) order of a rectangle.
+    pub fn place_in_rectangle(arg: Param<Self>, number: Val<u32>) -> (Val<u32>, [Val<u32>; 2]) {
+        let (matrix, tile) = Radix::divide(arg.part(|arg| &arg.per_matrix), number);
+        let last = |tile| Radix::divide(arg.part(|arg| &arg.last_height), tile);
+        (matrix, Self::in_full_bands(arg, arg.get(|arg| &arg.lines), &last, tile))
+    }
+
+    /// The row and the column of tile `number` in a group that has only some `lines` of that rectangle.
+    pub fn place_in_group(arg: Param<Self>, number: Val<u32>, lines: Val<u32>) -> [Val<u32>; 2] {
+        let height = (lines % BAND).max(1);
+        Self::in_full_bands(arg, lines, &|tile| (tile / height, tile % height), number)
+    }
+
+    fn in_full_bands(arg: Param<Self>, lines: Val<u32>, last: Split<'_>, tile: Val<u32>) -> [Val<u32>; 2] {
+        Bands { arg, lines, height: val(BAND), splits: [&|tile| (tile / BAND, tile % BAND), last] }.in_rectangle(tile)
+    }
+}
+
+/// Finds a tile's line, and its place along that.
+struct Bands<'a> {
+    arg: Param<TileOrder>,
+    lines: Val<u32>,
+    height: Val<u32>,
+    /// For a whole band, and for the last.
+    splits: [Split<'a>; 2],
+}
+
+impl Bands<'_> {
+    /// The column and the row of a tile in the band that starts on line `top`.
+    fn in_band(&self, top: Val<u32>, tile: Val<u32>) -> (Val<u32>, Val<u32>) {
+        let ([whole, last], is_whole) = (self.splits.map(|split| split(tile)), (top + self.height).le(self.lines));
+        (is_whole.select(whole.0, last.0), is_whole.select(whole.1, last.1))
+    }
+
+    fn in_rectangle(&self, tile: Val<u32>) -> [Val<u32>; 2] {
+        let (band, rest) = Radix::divide(self.arg.part(|arg| &arg.band), tile);
+        let top = band * self.height;
+        let (column, row) = self.in_band(top, rest);
+        // Odd bands start on the input that the band before has just used.
+        [top + row, (band & 1).eq(0).select(column, self.arg.get(|arg| &arg.length) - 1 - column)]
+    }
+
+    /// A band is a rectangle, and then a small triangle.
+    fn in_triangle(&self, tile: Val<u32>) -> [Val<u32>; 2] {
+        let top = triangular_root(tile) / BAND * BAND;
+        let (rest, height) = (tile - triangle(top), (self.lines - top).min(BAND));
+        let (column, row) = self.in_band(top, rest);
+        let beyond = rest - (top * height).min(rest);
+        let corner_row = triangular_root(beyond);
+        let is_left = column.lt(top);
+        [top + is_left.select(row, corner_row), is_left.select(column, top + beyond - triangle(corner_row))]
+    }
+}
+
+/// The tiles in a triangle of `side`, of which there are under 2^31.
+fn triangle(side: Val<u32>) -> Val<u32> {
+    (side + 1) / 2 * (side | 1)
+}
+
+/// The largest side whose triangle has at most `count` tiles.
+fn triangular_root(count: Val<u32>) -> Val<u32> {
+    // The nearest integer to this is the side or one more. Adding 2^23 leaves that in the low bits.
+    let estimate = ((count.cast::<f32>() * 2.0 + 1.0).sqrt() - 0.25 + 8_388_608.0).bitcast::<u32>() & 0x7f_ffff;
+    triangle(estimate).gt(count).select(estimate - 1, estimate)
+}
