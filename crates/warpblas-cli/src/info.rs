@@ -18,10 +18,15 @@ pub fn run() -> Result<ExitCode> {
     say("\ndevices")?;
     line("cpu", describe(&Device::cpu()))?;
     for ordinal in 0..Device::cuda_count() {
-        line(&format!("cuda:{ordinal}"), or_why_not(Device::cuda(ordinal).map(|gpu| describe(&gpu))))?;
+        let gpu = Device::cuda(ordinal);
+        line(&format!("cuda:{ordinal}"), or_why_not(gpu.clone().map(|gpu| describe(&gpu))))?;
+        gpu.iter().filter_map(internal::costs_of).try_for_each(|costs| line("", format!("cost table: {costs}")))?;
     }
     for name in ["emu:sm80", "emu:sm90"] {
         line(name, "an emulated GPU that checks kernels as it runs them, slowly".into())?;
+        // It is seldom tuned, and so is shown only then.
+        let costs = internal::costs_of(&Device::open(name)?).filter(|costs| costs.saved.is_some());
+        costs.iter().try_for_each(|costs| line("", format!("cost table: {costs}")))?;
     }
 
     say("\nengines")?;

@@ -12,6 +12,7 @@ mod run;
 mod solve;
 mod tiled;
 mod trial;
+mod tune;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -45,6 +46,8 @@ enum Command {
     Check(check::Args),
     /// Time warpblas beside cuBLAS and OpenBLAS
     Bench(bench::Args),
+    /// Measure a GPU, so that products get the kernels that are quickest on it
+    Tune(tune::Args),
     /// The new process in which `bench` times a first product
     #[command(hide = true)]
     FirstResult(bench::first_result::Args),
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Command::Info => info::run(),
         Command::Check(args) => check::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Tune(args) => tune::run(args),
         Command::FirstResult(args) => bench::first_result::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -17,7 +17,7 @@ pub enum Batch {
 ///
 /// Element `(i, j)` lies `i row_stride + j col_stride + row_curve i (i + 1) / 2 + col_curve j (j + 1) / 2`
 /// elements from `address`. Band storage is strided; only packed storage is curved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Operand {
     /// Where element `(0, 0)` is.
     pub address: u64,

@@ -4,6 +4,7 @@
 //! [`Variant`], which builds its kernel on demand. No variant depends on the size of a problem.
 
 mod cholesky;
+pub mod cost;
 mod gemm;
 mod givens;
 mod map;
@@ -16,5 +17,5 @@ mod solve;
 mod tile;
 mod variant;
 
-pub use plan::{COUNTER_BYTES, Gpu, Plan, Resources, Step, plan};
+pub use plan::{COUNTER_BYTES, Candidate, Gpu, Plan, Resources, Step, candidates, plan};
 pub use variant::{FORCEABLE, Variant};

@@ -35,7 +35,7 @@ impl Bench {
     fn run<T: Pod>(&mut self, op: Op, blocks: u32, result: u64, len: usize) -> Vec<T> {
         let (scratch, counters) = (self.place(&[0xffu8; 256], 0), self.place(&vec![0u8; COUNTER_BYTES], 0));
         let resources = Resources { scratch, counters, ..Resources::default() };
-        let mut step = plan(&op, Gpu { capability: (8, 0), multiprocessors: 1 }, resources).unwrap().steps.remove(0);
+        let mut step = plan(&op, Gpu::new((8, 0), 1), resources).unwrap().steps.remove(0);
         step.launch.blocks = step.launch.blocks.min(blocks);
         let (driver, stream) = (&self.driver, self.driver.create_stream().unwrap());
         let function = self.functions.entry(step.variant).or_insert_with(|| driver.load(step.variant.build()).unwrap());

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use warpblas_driver::emulated::{Config, Emulated};
 pub use {warpblas_driver as driver, warpblas_kernels as kernels};
 
+pub use crate::device::Costs;
 pub use crate::handle::{ForeignStream, Need, Workspace};
 pub use crate::tiles::offload::{Offload, Rule, Workload};
 use crate::{Device, Element, Handle, Result, ScalarMut, VectorRef};
@@ -95,6 +96,11 @@ pub fn most_tasks_held(report: &crate::tiles::Report) -> usize {
 /// The driver behind a GPU.
 pub fn driver_of(device: &Device) -> Option<Arc<dyn driver::Driver>> {
     device.gpu().map(|gpu| Arc::clone(&gpu.driver))
+}
+
+/// The cost table that a GPU is planned with.
+pub fn costs_of(device: &Device) -> Option<Costs> {
+    device.gpu().map(|gpu| gpu.costs.clone())
 }
 
 /// How many kernels the device has compiled.

@@ -65,6 +65,15 @@ impl Family for PartialSums {
 }
 
 impl PartialSums {
+    /// What a block's threads read at once.
+    pub const BLOCK_BYTES: u32 = THREADS * RUN_BYTES;
+
+    /// The threads that share the parts of one run, and the trips to memory that each makes.
+    pub fn sharers_and_trips(parts: usize) -> [usize; 2] {
+        let sharers = parts.div_ceil(BURST as usize).next_power_of_two().min(MOST_SHARERS);
+        [sharers, parts.div_ceil(sharers * BURST as usize)]
+    }
+
     pub fn new(c_type: DType, on_hopper: bool) -> Self {
         Self { dtype: c_type.scalar(), starts_early: on_hopper && c_type.scalar() == DType::F32 }
     }
@@ -92,7 +101,7 @@ impl PartialSums {
     /// Only small outputs are worth cutting, so 32 bits count their elements.
     pub fn launch(self, product: &Product, parts: usize, address: u64) -> Launch {
         let c = if product.c.runs_down_columns() { product.c } else { product.c.t() };
-        let sharers = parts.div_ceil(BURST as usize).next_power_of_two().min(MOST_SHARERS);
+        let [sharers, _] = Self::sharers_and_trips(parts);
         let (width, part_elements) = (THREADS / sharers as u32, Self::part_elements(&product.c) as u32);
         let args = Args {
             c: c.into(),

@@ -15,7 +15,7 @@ use crate::variant::Family;
 
 /// The rows and columns of a warp's tile.
 pub(crate) const SIDE: u32 = 32;
-const WARPS: u32 = 4;
+pub(crate) const WARPS: u32 = 4;
 pub(crate) const RESIDENT_WARPS: u32 = 16;
 /// The k of an mma.
 pub(crate) const STEP: u32 = 16;

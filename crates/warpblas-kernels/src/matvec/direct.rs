@@ -8,8 +8,6 @@ use warpblas_ptx::build::*;
 use super::problem::{Problem, ProblemArg};
 use crate::parts::{Number, NumberVar, Precision, Walk, in_runs, spaced};
 
-pub(super) const THREADS: u32 = 64;
-
 /// Terms that a thread loads at once.
 const LOADS: u32 = 4;
 
@@ -25,18 +23,19 @@ pub(super) struct Args {
 }
 
 impl Direct {
+    pub const THREADS: u32 = 64;
     /// The longest side of a matrix, and the most outputs in a launch.
     pub const LIMIT: usize = i32::MAX as usize;
 
     pub fn launch(product: &Product) -> Launch {
         let outputs = (product.c.rows * product.count) as u32;
         let args = Args { problem: ProblemArg::new(product, product.a), outputs: outputs.into() };
-        Launch::new(outputs.div_ceil(THREADS), &args)
+        Launch::new(outputs.div_ceil(Self::THREADS), &args)
     }
 }
 
 pub(super) fn body<F: Precision>(dtype: DType, args: Param<Args>) {
-    let output = block_index() * THREADS + thread_index();
+    let output = block_index() * Direct::THREADS + thread_index();
     when(output.lt(args.get(|args| &args.outputs).cast::<u32>()), || {
         let arg = args.part(|args| &args.problem);
         let rows = Problem::<F>::outputs(arg, dtype).cast::<u32>();

@@ -37,7 +37,7 @@ impl Gather {
     pub fn new(outputs: usize, slots: usize, tiling: Option<Tiling>) -> Self {
         let width = slots.div_ceil(LOADS as usize).next_power_of_two().min(THREADS as usize);
         let height = (THREADS as usize / width).min(outputs.next_power_of_two());
-        let one_tile = Tiling { side_log: 63, tiles: slots as u32 - 1, reach: slots as u32, aligned: 0 };
+        let one_tile = Tiling { side_log: 63, tiles: (slots - 1) as u32, reach: slots as u32, aligned: 0 };
         let strips = u32::try_from(outputs.div_ceil(height)).unwrap_or(u32::MAX);
         Self { height_log: height.ilog2(), strips, tiling: tiling.unwrap_or(one_tile) }
     }

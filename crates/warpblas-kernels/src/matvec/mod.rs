@@ -98,7 +98,7 @@ impl Family for Matvec {
 impl Matvec {
     /// Patches keep 128 bytes in flight for each thread, so two blocks are enough to keep the memory
     /// busy. A third, where the registers allow it, covers for the start and end of short blocks.
-    fn resident_blocks(self) -> u32 {
+    pub fn resident_blocks(self) -> u32 {
         match (self.method, self.dtype) {
             (Method::Direct, _) => 8,
             (Method::Patches(_), DType::F16 | DType::BF16) => 2,
@@ -109,7 +109,7 @@ impl Matvec {
 
     fn build_in<F: Precision>(self) -> Kernel {
         let Self { dtype, method } = self;
-        let threads = if method == Method::Direct { direct::THREADS } else { THREADS };
+        let threads = if method == Method::Direct { Direct::THREADS } else { THREADS };
         let header =
             Header { resident_blocks: self.resident_blocks(), ..Header::new(self.name(), Target::Sm75, threads) };
         match method {

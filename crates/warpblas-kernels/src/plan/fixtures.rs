@@ -4,7 +4,9 @@ use warpblas_core::{Coefficient, DType, MathMode, Operand, Product};
 
 use crate::Gpu;
 
-pub const H100: Gpu = Gpu { capability: (9, 0), multiprocessors: 132 };
+pub fn h100() -> Gpu {
+    Gpu::new((9, 0), 132)
+}
 
 /// `c = a b`, on contiguous matrices.
 pub fn product(dtype: DType, [m, n, k, count]: [usize; 4]) -> Product {

@@ -267,7 +267,7 @@ mod tests {
 
     /// The name and the blocks of the one launch that `op` must be.
     fn planned(op: Op) -> (String, u32) {
-        let plan = plan(&op, Gpu { capability: (9, 0), multiprocessors: 132 }, Resources::default()).unwrap();
+        let plan = plan(&op, Gpu::new((9, 0), 132), Resources::default()).unwrap();
         let [step] = plan.steps.as_slice() else { panic!("{} launches", plan.steps.len()) };
         (step.variant.name(), step.launch.blocks)
     }

@@ -1,43 +1,51 @@
 //! From an operation to launches.
 
-mod cost;
 #[cfg(test)]
 mod fixtures;
-mod gemm;
-mod hopper;
 mod map;
-mod matmul;
-mod matvec;
-mod partial;
-mod pipelined;
-mod ragged;
+mod product;
 mod reduce;
-mod route;
-mod shallow;
 mod shapes;
-mod small;
-mod thin;
-mod triangular;
+mod solve;
 mod update;
 
-use warpblas_core::{Error, ErrorKind, MathMode, Op, Operand, Product, Result};
+use warpblas_core::{Error, ErrorKind, Op, Result};
 use warpblas_ptx::Launch;
-use warpblas_ptx::ir::Target;
+use warpblas_ptx::ir::{Capability, Target};
 
+pub use self::product::{Candidate, candidates};
 use crate::Variant;
 use crate::cholesky::Factoriser;
+use crate::cost::CostTable;
 use crate::givens::RotationSetup;
 
 /// The size of [`Resources::counters`].
 pub const COUNTER_BYTES: usize = 1 << 16;
 
 /// What the planner needs to know of a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Gpu {
     /// The compute capability, major and minor.
     pub capability: (u32, u32),
     /// Streaming multiprocessors.
     pub multiprocessors: u32,
+    /// What its kernels cost.
+    pub costs: &'static CostTable,
+}
+
+impl Gpu {
+    /// With the built-in costs.
+    pub fn new(capability: (u32, u32), multiprocessors: u32) -> Self {
+        Self { capability, multiprocessors, costs: CostTable::built_in() }
+    }
+
+    fn has(&self, capability: Capability) -> bool {
+        capability.is_on(self.capability.0, self.capability.1)
+    }
+
+    fn runs(&self, target: Target) -> bool {
+        target.runs_on(self.capability.0, self.capability.1)
+    }
 }
 
 /// What a plan may use besides its operands.
@@ -84,7 +92,7 @@ pub struct Plan {
 
 /// Plans `op`. It touches no memory, and the same arguments give the same plan.
 pub fn plan(op: &Op, gpu: Gpu, resources: Resources<'_>) -> Result<Plan> {
-    let mut planner = Planner { gpu, resources, scratch_held: 0, plan: Plan::default() };
+    let mut planner = Planner::new(gpu, resources);
     if op.is_simple_product() { planner.simple(op) } else { planner.op(*op) }?;
     Ok(planner.plan)
 }
@@ -97,7 +105,11 @@ struct Planner<'a> {
     plan: Plan,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(gpu: Gpu, resources: Resources<'a>) -> Self {
+        Self { gpu, resources, scratch_held: 0, plan: Plan::default() }
+    }
+
     /// Appends the steps of `op`, which may be a part of a larger one.
     fn op(&mut self, op: Op) -> Result<()> {
         op.simplified().map_or(Ok(()), |op| self.simple(&op))
@@ -105,10 +117,6 @@ impl Planner<'_> {
 
     /// Appends the steps of an op that has no quick return.
     fn simple(&mut self, op: &Op) -> Result<()> {
-        if let Some((kernel, launch)) = self.small(op) {
-            self.push(kernel, launch);
-            return Ok(());
-        }
         match *op {
             Op::Map(map) => self.map(map),
             Op::Rotate(rotate) => self.rotate(rotate),
@@ -120,35 +128,23 @@ impl Planner<'_> {
             Op::Givens(givens) => self.set_up_rotation(RotationSetup::plane(givens)),
             Op::ModifiedGivens(givens) => self.set_up_rotation(RotationSetup::modified(givens)),
             Op::Product(product) if update::is_update(&product) => self.update(product),
-            Op::Product(product) if !product.symmetrized => self.product(product),
-            Op::Product(product) => self.symmetrized(product),
-            Op::Matmul(matmul) => self.matmul(matmul),
-            Op::Grouped(grouped) => self.grouped(grouped),
-            Op::TriangularProduct(product) => self.triangular_product(product),
+            Op::Product(product) => self.product(&product.into()),
+            Op::Matmul(matmul) => self.product(&matmul.into()),
+            Op::Grouped(grouped) => self.product(&grouped.into()),
+            Op::TriangularProduct(triangular) => self.product(&triangular.into()),
             Op::Solve(system) => self.solve(system),
         }
-    }
-
-    fn product(&mut self, product: Product) -> Result<()> {
-        match matvec::as_matvec(product) {
-            Some(product) => self.matvec(product),
-            None if [product.a, product.b, product.c].iter().any(Operand::is_packed) => {
-                Err(Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices"))
-            }
-            None => self.gemm(product),
-        }
-    }
-
-    /// Whether Hopper's tensor cores may be used. `Pedantic` uses none.
-    fn allows_tensor_cores(&self, math: MathMode) -> bool {
-        let (major, minor) = self.gpu.capability;
-        Target::Sm90a.runs_on(major, minor) && math != MathMode::Pedantic
     }
 
     fn push(&mut self, variant: impl Into<Variant>, launch: Launch) {
         // Most plans have one step, and a `Vec` would start with room for four.
         self.plan.steps.reserve_exact(usize::from(self.plan.steps.capacity() == 0));
         self.plan.steps.push(Step { variant: variant.into(), launch });
+    }
+
+    /// Whether a kernel for small maps or solves is chosen. They stand aside when any other is forced.
+    fn takes(&self, kernel: impl Into<Variant>, should: bool) -> bool {
+        if self.resources.forced.is_some() { self.is_forced(kernel) } else { should }
     }
 
     /// The forced one of `best` and `others`, all of which can run the step, or else `best`.

@@ -37,7 +37,7 @@ mod tests {
         let x = Operand::contiguous(0, DType::F64, len, 1);
         let op = Op::Reduce(Reduce { x, reduction: Reduction::Norm, result: 0 });
         let resources = Resources { scratch_limit, ..Resources::default() };
-        let plan = plan(&op, Gpu { capability: (9, 0), multiprocessors }, resources).unwrap();
+        let plan = plan(&op, Gpu::new((9, 0), multiprocessors), resources).unwrap();
         assert_eq!(plan.steps.len(), 1);
         (plan.steps[0].launch.blocks, plan.scratch_bytes, plan.uses_counters)
     }

@@ -71,13 +71,16 @@ impl Small {
         }
     }
 
-    fn build_in<F: Precision>(self) -> Kernel {
-        let Self { method, dtype } = self;
-        let resident_blocks = match (method, dtype) {
+    pub fn resident_blocks(self) -> u32 {
+        match (self.method, self.dtype) {
             (Method::Tile(Share::Sixteen), _) | (Method::Tile(Share::Four), DType::C32) | (_, DType::C64) => 2,
             (Method::Tile(Share::Four), _) => 3,
             _ => 4,
-        };
+        }
+    }
+
+    fn build_in<F: Precision>(self) -> Kernel {
+        let (Self { method, dtype }, resident_blocks) = (self, self.resident_blocks());
         let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS) };
         match method {
             Method::Dots => kernel(header, |args| dots::body::<F>(dtype, args)),

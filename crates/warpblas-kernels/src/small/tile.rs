@@ -63,7 +63,7 @@ impl Share {
 pub(crate) struct Tile {
     share: Share,
     /// Its rows and columns: powers of two.
-    sides: [usize; 2],
+    pub sides: [usize; 2],
 }
 
 #[repr(C)]
@@ -97,7 +97,7 @@ impl Tile {
     }
 
     /// The most of k in a step.
-    fn deepest_step(self) -> usize {
+    pub fn deepest_step(self) -> usize {
         (THREADS * self.share.loads()) as usize / self.sides[0].max(self.sides[1])
     }
 

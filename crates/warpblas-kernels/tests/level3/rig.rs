@@ -34,7 +34,7 @@ impl Rig {
     /// Runs `op` to its end or its first fault, on kernels that `alter` has changed.
     pub fn run_altered(&self, op: &Op, resources: Resources<'_>, alter: impl Fn(&mut Kernel)) -> Result<Plan> {
         let driver = &self.0;
-        let gpu = Gpu { capability: driver.properties().capability, multiprocessors: 4 };
+        let gpu = Gpu::new(driver.properties().capability, 4);
         let scratch = driver.allocate(MemoryKind::Device, plan(op, gpu, resources).unwrap().scratch_bytes.max(1));
         let counters = self.place(&vec![0u8; COUNTER_BYTES]);
         let plan = plan(op, gpu, Resources { scratch: scratch.unwrap(), counters, ..resources }).unwrap();

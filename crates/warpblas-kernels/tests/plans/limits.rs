@@ -80,7 +80,7 @@ fn every_launch_keeps_to_its_gpu_and_its_math_mode() {
     for seed in 0..CALLS {
         let mut dice = Dice::new(seed);
         let (capability, kibibytes) = dice.pick(&ARCHITECTURES);
-        let gpu = Gpu { capability, multiprocessors: dice.pick(&MULTIPROCESSORS) };
+        let gpu = Gpu::new(capability, dice.pick(&MULTIPROCESSORS));
         let math = dice.pick(&[MathMode::Default, MathMode::Default, MathMode::Pedantic, MathMode::Fast]);
         let (op, resources) = (dice.op(math), Resources { scratch: 1 << 43, counters: 1 << 42, ..Default::default() });
         let call = std::fmt::from_fn(|f| write!(f, "seed {seed} on {gpu:?}: {op:#?}"));

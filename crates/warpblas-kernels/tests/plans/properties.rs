@@ -22,7 +22,7 @@ prop_compose! {
         capability in select(vec![(7, 5), (8, 0), (8, 9), (9, 0), (9, 0), (9, 0)]),
         multiprocessors in 1..200u32,
     ) -> (Op, Gpu) {
-        let (mut dice, gpu) = (Dice::new(seed), Gpu { capability, multiprocessors });
+        let (mut dice, gpu) = (Dice::new(seed), Gpu::new(capability, multiprocessors));
         let is_short = |op: &Op| planned(op, gpu, 1 << 30).scratch_bytes < 1 << 26;
         (std::iter::repeat_with(|| dice.op(math)).find(is_short).unwrap(), gpu)
     }

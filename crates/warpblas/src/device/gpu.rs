@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use warpblas_driver::cuda::Cuda;
-use warpblas_driver::{Driver, FunctionId};
+use warpblas_driver::{Driver, FunctionId, Properties};
 use warpblas_kernels::Variant;
 
+use super::Costs;
 use crate::engine::cublas::Cublas;
 use crate::{Error, ErrorKind, Result};
 
@@ -15,6 +16,7 @@ pub(crate) struct Gpu {
     // Declared first so that its contexts are destroyed while the driver's still exists.
     cublas: OnceLock<Result<Cublas>>,
     pub driver: Arc<dyn Driver>,
+    pub costs: Costs,
     functions: RwLock<FxHashMap<Variant, FunctionId>>,
     /// Held while compiling, so that a kernel is compiled once and launches of others go on meanwhile.
     compiling: Mutex<()>,
@@ -22,13 +24,14 @@ pub(crate) struct Gpu {
 
 impl Gpu {
     pub fn new(driver: Arc<dyn Driver>) -> Self {
-        Self { cublas: OnceLock::new(), driver, functions: Default::default(), compiling: Mutex::new(()) }
+        let costs = Costs::of(&driver.properties().name);
+        Self { cublas: OnceLock::new(), driver, costs, functions: Default::default(), compiling: Mutex::new(()) }
     }
 
     /// The GPU as the planner sees it.
     pub fn description(&self) -> warpblas_kernels::Gpu {
-        let properties = self.driver.properties();
-        warpblas_kernels::Gpu { capability: properties.capability, multiprocessors: properties.multiprocessors }
+        let Properties { capability, multiprocessors, .. } = *self.driver.properties();
+        warpblas_kernels::Gpu { capability, multiprocessors, costs: self.costs.table }
     }
 
     /// The driver, unless it is the emulator.

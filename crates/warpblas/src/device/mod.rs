@@ -1,11 +1,13 @@
 //! Devices, and what their handles share.
 
+mod costs;
 mod gpu;
 mod open;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::costs::Costs;
 pub(crate) use self::gpu::Gpu;
 use crate::memory::{MemoryUsage, Pool};
 use crate::{Error, ErrorKind, Result};

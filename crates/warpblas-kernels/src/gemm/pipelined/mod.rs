@@ -20,7 +20,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Coefficient, DType, Matmul, Operand, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Capability, Header, Kernel, Target};
 
 use self::body::body;
 pub(crate) use self::groups::Groups;
@@ -29,7 +29,7 @@ pub(crate) use self::layout::Major;
 use self::layout::{Arrangement, Layout};
 use self::loader::InputArg;
 use self::output::Staging;
-pub(crate) use self::tiles::{Tile, Times};
+pub(crate) use self::tiles::Tile;
 use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
 use crate::parts::{CoefficientArg, Radix};
 use crate::tile::fusion::OutputArg;
@@ -47,6 +47,10 @@ pub(crate) enum Unit {
     Dmma,
     /// The same, with inputs that come by TMA.
     DmmaTma,
+}
+
+impl Unit {
+    pub const ALL: [Self; 4] = [Self::DmmaTma, Self::Dmma, Self::Sm80, Self::Fma];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,9 +91,11 @@ impl Family for Pipelined {
         let ways = [Major::Rows, Major::Depth].map(|a| [Major::Rows, Major::Depth].map(|b| [a, b]));
         let mut all = Vec::new();
         for &(unit, dtype, tiles) in tiles::ALL {
-            all.extend(tiles.iter().flat_map(|&(tile, _)| {
-                ways.as_flattened().iter().map(move |&majors| Self::new(unit, dtype, tile, majors))
-            }));
+            all.extend(
+                tiles.iter().flat_map(|&tile| {
+                    ways.as_flattened().iter().map(move |&majors| Self::new(unit, dtype, tile, majors))
+                }),
+            );
             all.extend(ways.as_flattened().iter().filter_map(|&majors| Self::for_groups(unit, dtype, majors)));
         }
         all.dedup();
@@ -111,7 +117,7 @@ impl Family for Pipelined {
     }
 
     fn build(self) -> Kernel {
-        let has_large_mma = self.target() == Target::Sm90a;
+        let has_large_mma = self.target().has(Capability::LargeF64Mma);
         let header = Header {
             resident_blocks: self.tile.resident,
             ..Header::new(self.name(), self.target(), self.threads() + self.feeders())
@@ -145,7 +151,7 @@ impl Pipelined {
 
     /// Groups get one tile: the largest that shares a multiprocessor, since some of their blocks find little or no work.
     pub fn for_groups(unit: Unit, dtype: DType, majors: [Major; 2]) -> Option<Self> {
-        let tile = Self::tiles(unit, dtype).iter().find(|(tile, _)| tile.resident > 1 && !dtype.is_integer())?.0;
+        let tile = *Self::tiles(unit, dtype).iter().find(|tile| tile.resident > 1 && !dtype.is_integer())?;
         // Knowing its group takes registers, which a block would not have to spare among more.
         let tile = Tile { resident: 2, ..tile };
         Some(Self { is_grouped: true, ..Self::new(unit, dtype, tile, majors) })
@@ -156,13 +162,17 @@ impl Pipelined {
         if let [Arrangement::Swizzled(a), Arrangement::Swizzled(b)] = self.arrangements { Some([a, b]) } else { None }
     }
 
+    pub fn target(self) -> Target {
+        if matches!(self.unit, Unit::Dmma | Unit::DmmaTma) { Target::Sm90a } else { Target::Sm80 }
+    }
+
     /// Whether TMA can read both inputs.
     pub fn suits_tma(product: &Product) -> bool {
         [product.a, product.b.t()].iter().all(|input| boxes::tensor_map(input, product.count).is_some())
     }
 
-    /// The tiles that exist for a unit and a type, each with its times.
-    pub fn tiles(unit: Unit, dtype: DType) -> &'static [(Tile, Times)] {
+    /// The tiles that exist for a unit and a type.
+    pub fn tiles(unit: Unit, dtype: DType) -> &'static [Tile] {
         tiles::ALL.iter().find(|kind| (kind.0, kind.1) == (unit, dtype)).map_or(&[], |kind| kind.2)
     }
 
@@ -174,16 +184,6 @@ impl Pipelined {
     /// The blocks that cover one matrix `c`.
     pub fn blocks(self, c: &Operand) -> usize {
         Grid::of(c, self.tile.size).tiles()
-    }
-
-    /// The steps in which a tile meets the diagonal of a triangular input.
-    pub fn steps_on_diagonal(self) -> f32 {
-        self.tile.size[0] as f32 / self.tile.depth as f32
-    }
-
-    /// The size of a tile's sums.
-    pub fn sum_bytes(self) -> usize {
-        (self.tile.size[0] * self.tile.size[1]) as usize * self.dtype.scalar().bytes()
     }
 
     /// Whether it can sum both terms of a symmetrized product, if they have one alpha and their inputs are alike.
@@ -246,10 +246,6 @@ impl Pipelined {
             launch.tensor_maps.extend([product.a, product.b.t()].map(map));
         }
         launch
-    }
-
-    fn target(self) -> Target {
-        if matches!(self.unit, Unit::Dmma | Unit::DmmaTma) { Target::Sm90a } else { Target::Sm80 }
     }
 
     /// Threads that multiply.

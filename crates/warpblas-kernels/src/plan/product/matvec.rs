@@ -1,16 +1,16 @@
-//! Which kernel a matrix-vector product gets, and how it is divided to fill the GPU.
+//! Candidates for a matrix-vector product, and how it is divided to fill the GPU.
 
 use warpblas_core::{Batch, Operand, Product, Result};
 
-use super::Planner;
-use super::shapes::{has_aligned_columns, part_of_batch, per_grid, ranges};
+use super::candidate::{Arithmetic, Candidate, priced_as};
+use super::problem::{Problem, flag};
+use crate::cost::{Pass, Traffic, Work};
 use crate::matvec::{
     Band, Direct, Form, Gather, Matvec, Method, Partials, Split, THREADS, Tiling, patch_cols, patch_rows,
 };
+use crate::plan::shapes::{has_aligned_columns, part_of_batch, per_grid, ranges};
+use crate::plan::{Gpu, Planner};
 
-/// The longest side that gets a thread for each output, alone and in a batch that fills the GPU.
-const TINY: usize = 16;
-const TINY_IN_BATCH: usize = 64;
 /// Blocks for each multiprocessor that keep the memory busy.
 const ENOUGH_BLOCKS: usize = 2;
 /// Blocks for each multiprocessor at which the last ones to end matter little: of strips, and of the
@@ -27,7 +27,7 @@ const TEAM_HEIGHT: usize = 32;
 
 /// All that decides the order of a product's sums. It holds for any part of the batch that it was made for.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Division {
+enum Division {
     Direct,
     Band(Band),
     Split(Form, Split),
@@ -52,83 +52,119 @@ impl Division {
         }
     }
 
-    /// The scratch that one product with the output `y` needs.
-    pub fn scratch_bytes(self, y: &Operand) -> usize {
-        y.rows.saturating_mul(self.slots() * y.dtype.scalar().bytes())
-    }
-}
-
-/// `product` or its transpose, if either has a matrix times one plain column.
-pub(super) fn as_matvec(product: Product) -> Option<Product> {
-    let fits = |Product { b, c, .. }: &Product| c.cols == 1 && b.is_general() && (c.is_general() || c.rows == 1);
-    (product.c.rows == 1 || product.c.cols == 1).then(|| [product, product.t()].into_iter().find(fits))?
-}
-
-impl Planner<'_> {
-    /// A product that [`as_matvec`] gave.
-    pub(super) fn matvec(&mut self, product: Product) -> Result<()> {
-        self.divided_matvec(product, self.divide_matvec(&product))
-    }
-
-    pub(super) fn divide_matvec(&self, product: &Product) -> Division {
-        let (stored, form) = Form::of(product.a);
-        let (count, multiprocessors) = (product.count, self.gpu.multiprocessors as usize);
-        let outputs = product.c.rows.saturating_mul(count);
-        let side = stored.rows.max(stored.cols);
-        let kernel = |method| Matvec { dtype: stored.dtype, method };
-
-        let height = (outputs / (TILE_BLOCKS * multiprocessors)).max(THREADS as usize / 4);
-        let band = Band::new(stored, form, height);
-        let tiny = side <= TINY || (side <= TINY_IN_BATCH && outputs >= THREADS as usize * multiprocessors);
-        let able = [(side <= Direct::LIMIT).then_some(Method::Direct), band.map(|_| Method::Band)];
-        let best = if tiny { Method::Direct } else { able[1].unwrap_or(Method::Patches(form)) };
-        let others = able.into_iter().flatten().chain([Method::Patches(form)]).map(kernel);
-
-        let aligned = is_aligned(&stored, count) && (form != Form::Columns || is_aligned(&product.b, count));
-        let blocks = |each: usize| (each * multiprocessors).div_ceil(count);
-        match (self.choose(kernel(best), others).method, band) {
-            (Method::Direct, _) => Division::Direct,
-            (Method::Band, Some(band)) => Division::Band(band),
-            _ if form == Form::Mirrored => Division::Tiles(tiling(&stored, aligned, blocks(TILE_BLOCKS))),
-            _ => Division::Split(form, split(&stored, form, aligned, [ENOUGH_BLOCKS, STRIP_BLOCKS].map(blocks))),
+    /// Those of one product. The direct kernel's limit is on threads, of which it has one for each output.
+    fn blocks(self, y: &Operand) -> usize {
+        match self {
+            Self::Direct => y.rows,
+            Self::Band(band) => band.blocks(),
+            Self::Split(_, split) => split.strips as usize * split.chunks as usize,
+            Self::Tiles(tiling) => tiling.blocks(),
         }
     }
 
-    /// Runs as much of the batch at once as the grid and the scratch allow.
-    pub(super) fn divided_matvec(&mut self, product: Product, division: Division) -> Result<()> {
-        let (stored, slots) = (Form::of(product.a).0, division.slots());
-        let (blocks, tiling) = match division {
-            // Its limit is on threads, of which it has one for each output.
-            Division::Direct => (product.c.rows, None),
-            Division::Band(band) => (band.blocks(), None),
-            Division::Split(_, split) => (split.strips as usize * split.chunks as usize, None),
-            Division::Tiles(tiling) => (tiling.blocks(), Some(tiling)),
-        };
-        let in_grid = per_grid(blocks)?;
-        let gather = (slots > 0).then(|| Gather::new(product.c.rows, slots, tiling));
-        let bytes = division.scratch_bytes(&product.c);
-        let in_scratch = (self.scratch_left() / 256 * 256).checked_div(bytes).unwrap_or(usize::MAX).max(1);
-        let at_once = per_grid(gather.map_or(1, Gather::blocks))?.min(in_grid).min(in_scratch).min(product.count);
-        let kernel = |method| Matvec { dtype: stored.dtype, method };
-
-        self.with_scratch(bytes * at_once, |planner, address| {
-            let partials = Partials { address, slots: slots as u64 };
-            for batch in ranges(product.count, at_once) {
-                let (stored, part) = (stored.skip_batch(batch.start), part_of_batch(product, batch));
-                let launch = match division {
-                    Division::Direct => Direct::launch(&part),
-                    Division::Band(band) => band.launch(&part, stored),
-                    Division::Split(_, split) => split.launch(&part, stored, partials),
-                    Division::Tiles(tiling) => tiling.launch(&part, stored, partials),
-                };
-                planner.push(kernel(division.method()), launch);
-                if let Some(gather) = gather {
-                    planner.push(kernel(Method::Gather), gather.launch(&part, partials));
-                }
-            }
-            Ok(())
-        })
+    fn gather(self, y: &Operand) -> Option<Gather> {
+        let tiling = if let Self::Tiles(tiling) = self { Some(tiling) } else { None };
+        (self.slots() > 0).then(|| Gather::new(y.rows, self.slots(), tiling))
     }
+}
+
+/// Whether a problem or its transpose is a matrix times one plain column.
+pub(super) fn takes(problem: &Problem) -> bool {
+    let Product { a, b, c, .. } = problem.product();
+    let has_vector = (c.cols == 1 && b.is_general()) || (c.rows == 1 && a.is_general());
+    has_vector && c.is_general() && problem.matmul.is_plain() && problem.ends().is_none()
+}
+
+pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
+    let transposed = problem.product().c.cols > 1 || !problem.product().b.is_general();
+    let problem = &problem.transposed_if(transposed);
+    let (product, multiprocessors) = (problem.product(), gpu.multiprocessors as usize);
+    let ((stored, form), count) = (Form::of(product.a), product.count);
+    let height = (product.c.rows.saturating_mul(count) / (TILE_BLOCKS * multiprocessors)).max(THREADS as usize / 4);
+    let aligned = is_aligned(&stored, count) && (form != Form::Columns || is_aligned(&product.b, count));
+    let blocks = |each: usize| (each * multiprocessors).div_ceil(count);
+    let divisions = [
+        Some(match form {
+            Form::Mirrored => Division::Tiles(tiling(&stored, aligned, blocks(TILE_BLOCKS))),
+            _ => Division::Split(form, split(&stored, form, aligned, [ENOUGH_BLOCKS, STRIP_BLOCKS].map(blocks))),
+        }),
+        Band::new(stored, form, height).map(Division::Band),
+        (stored.rows.max(stored.cols) <= Direct::LIMIT).then_some(Division::Direct),
+    ];
+    for division in divisions.into_iter().flatten() {
+        let launcher =
+            move |planner: &mut Planner<'_>, problem: &Problem| launch(planner, *problem.product(), division);
+        all.push(Candidate {
+            transposed,
+            ..Candidate::new(Arithmetic::Fma, passes(division, aligned, problem, gpu), launcher)
+        });
+    }
+}
+
+fn passes(division: Division, aligned: bool, problem: &Problem, gpu: &Gpu) -> impl Iterator<Item = Pass> {
+    let Product { a, b, c, count, .. } = problem.product();
+    let pass = |method, blocks: f64, traffic, own: [f64; 8]| {
+        let kernel = Matvec { dtype: a.dtype, method };
+        let work = Work::new(gpu.multiprocessors, blocks, kernel.resident_blocks(), traffic, own);
+        Pass::new(kernel, Matvec { dtype: priced_as(a.dtype), method }, work)
+    };
+    let (whole, slots, (stored, form)) = (problem.traffic(), division.slots() as f64, Form::of(*a));
+    let sums = c.rows as f64 * *count as f64 * slots * c.dtype.scalar().bytes() as f64;
+    let traffic = if slots > 0.0 { Traffic { written: sums, reread: 0.0, ..whole } } else { whole };
+    let blocks = division.blocks(c) as f64 * *count as f64;
+    let terms = super::small::terms(a) as f64;
+    // A block's steps in turn, and what else makes them longer.
+    let (blocks, steps, detail) = match division {
+        Division::Direct => ((blocks / f64::from(Direct::THREADS)).ceil(), terms, terms * flag(form != Form::Rows)),
+        Division::Band(_) => (blocks, terms, c.rows as f64 / division.blocks(c) as f64),
+        Division::Split(_, split) => {
+            let height = 1 << split.height_log;
+            let step =
+                if form == Form::Rows { THREADS / height * patch_cols(a.dtype) } else { height * patch_rows(a.dtype) };
+            (blocks, (terms.min(split.chunk as f64) / f64::from(step)).ceil(), f64::from(split.height_log))
+        }
+        Division::Tiles(tiling) => {
+            let side = stored.rows.min(1 << tiling.side_log) as f64;
+            (blocks, side * side.min(terms), side)
+        }
+    };
+    let [unaligned, structured, strided] =
+        [!aligned, !a.is_general(), b.row_stride != 1].map(|is_so| steps * flag(is_so));
+    let (unaligned_bytes, reads) = (whole.inputs / blocks * flag(!aligned), problem.reads_c());
+    let own = [steps, detail, unaligned, structured, strided, unaligned_bytes, steps * flag(a.is_packed()), reads];
+    let gathering = division.gather(c).map(|gather| {
+        let own = [slots, slots.log2(), reads, 0.0, 0.0, 0.0, 0.0, 0.0];
+        pass(Method::Gather, gather.blocks() as f64 * *count as f64, Traffic { inputs: sums, ..whole }, own)
+    });
+    [pass(division.method(), blocks, traffic, own)].into_iter().chain(gathering)
+}
+
+/// Runs as much of the batch at once as the grid and the scratch allow.
+fn launch(planner: &mut Planner<'_>, product: Product, division: Division) -> Result<()> {
+    let (stored, slots, gather) = (Form::of(product.a).0, division.slots(), division.gather(&product.c));
+    let in_grid = per_grid(division.blocks(&product.c))?;
+    let bytes = product.c.rows.saturating_mul(slots * product.c.dtype.scalar().bytes());
+    let in_scratch = (planner.scratch_left() / 256 * 256).checked_div(bytes).unwrap_or(usize::MAX).max(1);
+    let at_once = per_grid(gather.map_or(1, Gather::blocks))?.min(in_grid).min(in_scratch).min(product.count);
+    let kernel = |method| Matvec { dtype: stored.dtype, method };
+
+    planner.with_scratch(bytes * at_once, |planner, address| {
+        let partials = Partials { address, slots: slots as u64 };
+        for batch in ranges(product.count, at_once) {
+            let (stored, part) = (stored.skip_batch(batch.start), part_of_batch(product, batch));
+            let launch = match division {
+                Division::Direct => Direct::launch(&part),
+                Division::Band(band) => band.launch(&part, stored),
+                Division::Split(_, split) => split.launch(&part, stored, partials),
+                Division::Tiles(tiling) => tiling.launch(&part, stored, partials),
+            };
+            planner.push(kernel(division.method()), launch);
+            if let Some(gather) = gather {
+                planner.push(kernel(Method::Gather), gather.launch(&part, partials));
+            }
+        }
+        Ok(())
+    })
 }
 
 /// These kernels look at no address of a list, and step down even a column of one.
@@ -210,15 +246,14 @@ mod tests {
     use warpblas_core::{Coefficient, DType, ErrorKind, MathMode, Mirror, Op, Structure, Triangle};
 
     use super::*;
-    use crate::{Gpu, Plan, Resources, plan};
-
-    const H100: Gpu = Gpu { capability: (9, 0), multiprocessors: 132 };
+    use crate::plan::fixtures::h100;
+    use crate::{Plan, Resources, plan};
 
     fn planned(a: Operand, count: usize, scratch_limit: usize) -> Result<Plan> {
         let [b, c] = [a.cols, a.rows].map(|len| Operand::contiguous(0, a.dtype, len, 1));
         let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
         let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
-        plan(&Op::Product(product), H100, Resources { scratch_limit, ..Resources::default() })
+        plan(&Op::Product(product), h100(), Resources { scratch_limit, ..Resources::default() })
     }
 
     fn band(dtype: DType, n: usize, below: usize, above: usize) -> Operand {

@@ -7,7 +7,7 @@ use warpblas_core::{Coefficient, Matmul, Operand, Product, Result};
 use super::{Assignment, Planner, are_twins};
 use crate::gemm::hopper::{Feed, Groups, Job, Planes, Repack, Surveyor, Turn};
 use crate::gemm::marks::Marks;
-use crate::plan::gemm::portable_kernels;
+use crate::gemm::portable::Portable;
 use crate::plan::shapes::ranges;
 
 /// The most of k that is split at a time. It is fixed because, unlike the other sides of a panel, it changes the bits.
@@ -51,7 +51,7 @@ impl Assignment<'_> {
             if is_there { 0 } else { self.planes(&part, side, [0..rows, 0..panels.depth], 0).bytes() }
         });
         let marks = match self.kernel.method.is_split() {
-            true => Marks::bytes(part.c.rows, portable_kernels(&part)[1].tiles(&part)[1], panels.count),
+            true => Marks::bytes(part.c.rows, Portable::for_product(&part)[1].tiles(&part)[1], panels.count),
             false => 0,
         };
         let survey = if self.surveyed { Surveyor::bytes(&part) } else { 0 };
@@ -159,7 +159,7 @@ impl Planner<'_> {
         }
         if kernel.method.is_split() {
             // No flag reaches the host: this always runs, and its blocks leave at once if nothing is marked.
-            self.tiled(portable_kernels(product)[1], product.t(), depth, marks)?;
+            self.portable(Portable::for_product(product)[1], &product.t().into(), depth, marks)?;
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
-//! Products and solves in place with a triangular matrix.
+//! Solves in place with a triangular matrix.
 
-use warpblas_core::{Coefficient, DType, Error, ErrorKind, Op, Product, Result, Triangle, Triangular};
+use warpblas_core::{Coefficient, DType, Error, ErrorKind, MathMode, Op, Product, Result, Triangle, Triangular};
+use warpblas_ptx::ir::Target;
 
 use super::Planner;
-use super::cost::Offer;
-use super::gemm::Freedom;
 use super::shapes::{per_grid, ranges};
+use crate::small::{Lanes, Method, Small, is_near};
 use crate::solve::{Chain, Direct, Panel, Solver};
 
 /// The largest triangle that gets a thread for each right-hand side even if there are few, and even
@@ -13,49 +13,19 @@ use crate::solve::{Chain, Direct, Panel, Solver};
 const TINY: [usize; 2] = [12, 4];
 /// The most right-hand sides that chains solve sooner than a recursion into products does.
 const FEW_COLUMNS: usize = 32;
-/// A panel of a product is a multiple of this many columns if it can be, which suits every tile.
-const PANEL_COLUMNS: usize = 256;
 
 impl Planner<'_> {
-    /// Multiplies a copy of `b` back into it, as much at a time as the scratch holds.
-    pub(super) fn triangular_product(&mut self, whole: Triangular) -> Result<()> {
-        let (b, all) = (whole.b, whole.product_through(0).1);
-        // The order of the sums is settled for the whole, so that panels cannot change it.
-        let Offer { way: method, time } = self.gemm_method(&all, Freedom::OnePart);
-        if let Some(planned) = self.triangular_on_tensor_cores(whole, time) {
-            return planned;
-        }
-        let division = (b.cols == 1).then(|| self.divide_matvec(&all));
-        let column_bytes = b.rows * b.dtype.bytes();
-        let partial_bytes = division.map_or(0, |division| division.scratch_bytes(&b));
-        // Each of the two is rounded up to 256 bytes.
-        let room = (self.scratch_left() / 256).saturating_sub(usize::from(partial_bytes > 0)) * 256;
-        let columns = (room / column_bytes.saturating_add(partial_bytes)).max(1);
-        let count = (columns / b.cols).clamp(1, whole.count);
-        let cols = match columns {
-            _ if columns >= b.cols => b.cols,
-            ..PANEL_COLUMNS => columns,
-            _ => columns - columns % PANEL_COLUMNS,
-        };
-
-        self.with_scratch(column_bytes * cols * count, |planner, scratch| {
-            for part in parts_of_batch(whole, count) {
-                for left in (0..b.cols).step_by(cols) {
-                    let b = part.b.block(0..b.rows, left..b.cols.min(left + cols));
-                    let (copy, product) = Triangular { b, ..part }.product_through(scratch);
-                    planner.op(Op::Map(copy))?;
-                    match division {
-                        Some(division) => planner.divided_matvec(product, division)?,
-                        None => planner.gemm_by(method, product)?,
-                    }
-                }
-            }
-            Ok(())
-        })
-    }
-
     pub(super) fn solve(&mut self, system: Triangular) -> Result<()> {
         let (dtype, order, cols) = (system.b.dtype, system.b.rows, system.b.cols);
+        let lanes = Small { method: Method::Solve, dtype };
+        if system.count == 1 && order <= Lanes::ORDER && is_near(&system.a, 1) && is_near(&system.b, 1) {
+            // A panel takes longer to start, and then fewer instructions for all but the least triangles.
+            let is_brief = Lanes::blocks(&system) <= 2 * self.gpu.multiprocessors as usize;
+            if self.takes(lanes, order <= 4 || (order <= 12 && is_brief)) {
+                self.push(lanes, Lanes::launch(&system));
+                return Ok(());
+            }
+        }
         if order > Chain::ORDER {
             let text = format_args!("a has order {order}; a GPU solves up to {}", Chain::ORDER);
             return Err(Error::new(ErrorKind::TooLarge, text));
@@ -147,7 +117,10 @@ impl Planner<'_> {
         let large = system.a.rows > small.order();
         Panel {
             large,
-            on_tensor_cores: large && small.dtype == DType::F64 && self.allows_tensor_cores(system.math),
+            on_tensor_cores: large
+                && small.dtype == DType::F64
+                && self.gpu.runs(Target::Sm90a)
+                && system.math != MathMode::Pedantic,
             ..small
         }
     }
@@ -163,7 +136,7 @@ fn parts_of_batch(whole: Triangular, at_once: usize) -> impl Iterator<Item = Tri
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::{MathMode, Operand, Structure};
+    use warpblas_core::{Operand, Structure};
 
     use super::*;
     use crate::{Gpu, Plan, Resources, plan};
@@ -173,7 +146,7 @@ mod tests {
         let a = Operand { structure, ..Operand::contiguous(0, DType::F64, order, order) };
         let b = Operand::contiguous(0, DType::F64, order, cols);
         let system = Triangular { alpha: Coefficient::ONE, a, b, count, math: MathMode::Default };
-        plan(&Op::Solve(system), Gpu { capability: (9, 0), multiprocessors: 132 }, Resources::default()).unwrap()
+        plan(&Op::Solve(system), Gpu::new((9, 0), 132), Resources::default()).unwrap()
     }
 
     #[test]

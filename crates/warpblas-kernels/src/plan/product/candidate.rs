@@ -1,0 +1,97 @@
+//! One way to run a product.
+
+use std::rc::Rc;
+
+use warpblas_core::{DType, Error, ErrorKind, Op, Result};
+
+use super::problem::Problem;
+use crate::cost::Pass;
+use crate::plan::{Gpu, Plan, Planner, Resources};
+
+/// How sums are made. Those of one kind that are [invariant](Candidate::is_invariant) give the same bits, and an
+/// invariant product gets the last kind that its GPU has for its types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Arithmetic {
+    /// Fused multiply-adds, in the portable kernel's order.
+    Portable,
+    /// The same in any other.
+    Fma,
+    Mma,
+    LargeMma,
+    MmaTf32,
+    Wgmma,
+    WgmmaTf32,
+    SplitF32,
+}
+
+/// It is given the problem anew, with its real addresses, and so holds decisions only.
+type Launcher = dyn Fn(&mut Planner<'_>, &Problem) -> Result<()>;
+
+/// A family's kernel, with all that is decided about its use. None of that depends on the scratch that is left.
+#[derive(Clone)]
+pub struct Candidate {
+    /// Its launches, whose times add up.
+    pub passes: Vec<Pass>,
+    /// Those of k.
+    pub parts: usize,
+    pub(super) arithmetic: Arithmetic,
+    /// Whether the bits of an element depend on nothing that m, n, the batch or the layout could change.
+    pub(super) is_invariant: bool,
+    /// Whether an epilogue is left to other launches.
+    pub(super) is_unfused: bool,
+    /// Whether it was made for the problem's transpose.
+    pub(super) transposed: bool,
+    pub(super) launcher: Rc<Launcher>,
+}
+
+impl Candidate {
+    pub(super) fn new(
+        arithmetic: Arithmetic,
+        passes: impl IntoIterator<Item = Pass>,
+        launcher: impl Fn(&mut Planner<'_>, &Problem) -> Result<()> + 'static,
+    ) -> Self {
+        let (passes, launcher) = (passes.into_iter().collect(), Rc::new(launcher));
+        Self { passes, parts: 1, arithmetic, is_invariant: false, is_unfused: false, transposed: false, launcher }
+    }
+
+    /// A candidate for a larger problem, of which this one runs a part. The `launcher` is given it.
+    pub(super) fn within(
+        self,
+        more: impl IntoIterator<Item = Pass>,
+        launcher: impl Fn(&mut Planner<'_>, &Problem, &Self) -> Result<()> + 'static,
+    ) -> Self {
+        let (passes, inner) = (self.passes.iter().copied().chain(more).collect(), self.clone());
+        let launcher = Rc::new(move |planner: &mut Planner<'_>, problem: &Problem| launcher(planner, problem, &inner));
+        Self { passes, transposed: false, launcher, ..self }
+    }
+
+    pub(super) fn launch(&self, planner: &mut Planner<'_>, problem: &Problem) -> Result<()> {
+        if self.transposed {
+            (self.launcher)(planner, &problem.transposed_if(true))
+        } else {
+            (self.launcher)(planner, problem)
+        }
+    }
+
+    /// What tells it from the others for its product, in a file of timings.
+    pub fn label(&self) -> String {
+        let entries = Vec::from_iter(self.passes.iter().map(|pass| pass.entry.to_string()));
+        format!("{} {}", entries.join(" "), self.parts)
+    }
+
+    /// Its launches, for the `op` that it was listed for or the same one at other addresses of like alignment.
+    pub fn plan(&self, op: &Op, gpu: Gpu, resources: Resources<'_>) -> Result<Plan> {
+        let problem = super::problem_of(op).ok_or_else(|| Error::new(ErrorKind::Unsupported, "it is no product"))?;
+        let mut planner = Planner::new(gpu, resources);
+        self.launch(&mut planner, &problem).map(|()| planner.plan)
+    }
+}
+
+/// The type whose rows of the cost table serve `dtype` too.
+pub(super) fn priced_as(dtype: DType) -> DType {
+    match dtype {
+        DType::F16 => DType::BF16,
+        DType::E5M2 => DType::E4M3,
+        _ => dtype,
+    }
+}

@@ -1,0 +1,216 @@
+//! Candidates of Hopper's wgmma kernel: what the tensor cores are given, the tile, the parts of k, and what is copied.
+
+mod panels;
+mod work;
+
+use std::ops::Range;
+
+use warpblas_core::{Batch, Coefficient, DType, Matmul, Op, Operand, Product, Result};
+use warpblas_ptx::ir::Capability;
+
+use super::candidate::{Arithmetic, Candidate};
+use super::problem::{Problem, Scope};
+use super::split_k;
+use crate::gemm::hopper::{Epilogue, Feed, Groups, Hopper, Job, Major, Method, Tile};
+use crate::gemm::partial::PartialSums;
+use crate::plan::{Gpu, Planner};
+
+/// Fewer steps do not repay a part of their own.
+const LEAST_PART_STEPS: usize = 4;
+/// The least of k that repays a split product of its own.
+const LEAST_SLICE: usize = 512;
+/// Complex TF32 copies all of k at once, and with more the scratch would hold too few rows and columns.
+const DEEPEST_COMPLEX_TF32: usize = 1 << 15;
+
+/// All that is decided about a product whose c runs along its rows.
+#[derive(Clone, Copy)]
+struct Choice {
+    method: Method,
+    tile: Tile,
+    /// Those of k.
+    parts: usize,
+    /// Whether a survey chooses the pieces.
+    surveyed: bool,
+    /// The input that is copied to run along k, although it could run across.
+    transposed_input: Option<usize>,
+}
+
+/// A product, and what its [`Choice`] comes to.
+#[derive(Clone, Copy)]
+struct Assignment<'a> {
+    matmul: &'a Matmul,
+    /// The address of the rows at which its groups end, if it has groups.
+    ends: Option<u64>,
+    kernel: Hopper,
+    parts: usize,
+    /// The inputs that are read where they lie.
+    direct: [Option<Feed>; 2],
+    surveyed: bool,
+}
+
+pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
+    let (product, grouped) = (problem.product(), problem.ends().is_some());
+    if !gpu.has(Capability::Wgmma) || product.symmetrized || !Hopper::can_cover(product, grouped) {
+        return;
+    }
+    let transposed = !grouped && product.c.runs_down_columns();
+    let (problem, start) = (&problem.transposed_if(transposed), all.len());
+    for method in methods(problem) {
+        all.extend(choices(problem, method, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)));
+        all.extend(in_slices(problem, method, gpu));
+    }
+    all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed);
+}
+
+fn methods(problem: &Problem) -> impl Iterator<Item = Method> {
+    let Product { a, b, c, .. } = problem.product();
+    // What pieces cannot carry is left to a kernel that knows only plain products, and takes its neighbours along.
+    let is_plain = problem.matmul.is_plain() && problem.ends().is_none();
+    let [whole, split] = match a.dtype {
+        _ if a.cols == 0 || c.is_packed() => [false; 2],
+        DType::F32 => [a.is_general() && b.is_general(), is_plain],
+        DType::C32 => [a.is_general() && b.is_general() && is_plain && a.cols <= DEEPEST_COMPLEX_TF32, is_plain],
+        DType::F64 | DType::C64 => [false; 2],
+        _ => [true, false],
+    };
+    [whole.then_some(Method::Whole([a.dtype, b.dtype])), split.then_some(Method::Split(a.dtype))].into_iter().flatten()
+}
+
+fn choices(problem: &Problem, method: Method, gpu: &Gpu) -> Vec<Choice> {
+    let (Product { a, b, c, count, .. }, mut all) = (problem.product(), Vec::new());
+    // A survey of a panel would make the bits depend on the panels.
+    let may_survey = method.is_split() && *count == 1 && problem.scope == Scope::Whole;
+    // TMA is slow over lines that end inside a box, so a short input may repay a copy that runs along k.
+    let (short, input) = if c.cols < c.rows { (1, b.t()) } else { (0, *a) };
+    let is_short = method.is_half() && input.is_general() && input.rows < 128;
+    for &tile in Hopper::tiles(method, problem.ends().is_some()) {
+        let whole = Choice { method, tile, parts: 1, surveyed: false, transposed_input: None };
+        let steps = if method.is_split() { 1 } else { work::steps(problem.product(), method) };
+        let filling = (gpu.multiprocessors / (work::units(problem, method, tile) * tile.cluster())) as usize;
+        let may_transpose = is_short && whole.assignment(problem).kernel.majors[short] == Major::MN;
+        for parts in split_k::parts(problem, steps, [filling.min(steps / LEAST_PART_STEPS)]) {
+            all.push(Choice { parts, ..whole });
+            all.extend(may_survey.then_some(Choice { parts, surveyed: true, ..whole }));
+            all.extend(may_transpose.then_some(Choice { parts, transposed_input: Some(short), ..whole }));
+        }
+    }
+    all
+}
+
+impl Choice {
+    fn assignment(self, problem: &Problem) -> Assignment<'_> {
+        let (Self { method, tile, parts, surveyed, .. }, ends) = (self, problem.ends());
+        let matmul @ Matmul { product, .. } = &problem.matmul;
+        let [(a, a_major), (b, b_major)] = [(0, product.a), (1, product.b.t())].map(|(side, input)| {
+            // A group may start on any row, and a box only on a multiple of 16 bytes along its lines.
+            let may_cross =
+                method.element_bytes() == 2 && (side == 1 || ends.is_none()) && self.transposed_input != Some(side);
+            let feed = Feed::direct(input, product.count);
+            let feed = feed.filter(|feed| method.is_one_to_one() && (feed.major == Major::K || may_cross));
+            (feed, feed.map_or(if may_cross { Major::of(input) } else { Major::K }, |feed| feed.major))
+        });
+        let epilogue = if ends.is_some() || parts > 1 { Epilogue::Scatter } else { Epilogue::of(matmul) };
+        let kernel = Hopper::new(method, tile, [a_major, b_major], epilogue);
+        Assignment { matmul, ends, kernel, parts, direct: [a, b], surveyed }
+    }
+
+    fn candidate(self, problem: &Problem, gpu: &Gpu) -> Candidate {
+        let arithmetic = match self.method {
+            Method::Split(_) => Arithmetic::SplitF32,
+            Method::Whole([DType::F32 | DType::C32, _]) => Arithmetic::WgmmaTf32,
+            Method::Whole(_) => Arithmetic::Wgmma,
+        };
+        let launcher = move |planner: &mut Planner<'_>, problem: &Problem| planner.carry_out(&self.assignment(problem));
+        let candidate = Candidate::new(arithmetic, work::passes(&self.assignment(problem), problem, gpu), launcher);
+        Candidate { parts: self.parts, is_invariant: self.parts == 1, ..candidate }
+    }
+}
+
+/// Split-K for split `f32`. Each slice of k becomes a product of its own in a batch, and so has its own way out for what
+/// pieces cannot carry.
+fn in_slices(problem: &Problem, method: Method, gpu: &Gpu) -> Vec<Candidate> {
+    let product @ Product { alpha, a, b, c, count, .. } = problem.product();
+    // The slices are computed without alpha, so it must be known not to be zero.
+    if !(method.is_split()
+        && *count == 1
+        && is_sliceable(a)
+        && is_sliceable(b)
+        && matches!(alpha, Coefficient::Host(_)))
+    {
+        return Vec::new();
+    }
+    // Powers of two most often leave no rest.
+    let filling =
+        ((gpu.multiprocessors / work::units(problem, method, Tile::SPLIT_FLAT)) as usize).min(a.cols / LEAST_SLICE);
+    let parts = split_k::parts(problem, a.cols, filling.checked_ilog2().map(|bits| 1 << bits));
+    let mut all = Vec::new();
+    for parts in parts.into_iter().filter(|&parts| parts > 1) {
+        let slices = move |whole: &Product, c| {
+            Problem::from(Product { count: parts, ..slice(whole, 0..whole.a.cols / parts, c) })
+        };
+        let launcher = move |planner: &mut Planner<'_>, problem: &Problem, inner: &Candidate| {
+            let whole @ Product { a, .. } = problem.product();
+            planner.with_partial_sums(whole, parts, |planner, c| {
+                inner.launch(planner, &slices(whole, c))?;
+                planner.op(Op::Product(Product {
+                    beta: Coefficient::ONE,
+                    ..slice(whole, a.cols - a.cols % parts..a.cols, c)
+                }))
+            })
+        };
+        let batch = slices(product, PartialSums::layout(c, 0));
+        let after = || {
+            (a.cols % parts > 0)
+                .then(|| work::rest(&batch, gpu))
+                .into_iter()
+                .chain([split_k::adding(problem, parts, gpu)])
+        };
+        let inner = choices(&batch, method, gpu).into_iter().map(|choice| choice.candidate(&batch, gpu));
+        all.extend(inner.map(|inner| Candidate { parts, ..inner.within(after(), launcher) }));
+    }
+    all
+}
+
+impl Planner<'_> {
+    fn carry_out(&mut self, assignment: &Assignment<'_>) -> Result<()> {
+        let Assignment { matmul, parts, .. } = *assignment;
+        if parts == 1 {
+            return self.multiply(assignment);
+        }
+        // Scales are applied to each part, and alpha must not be parted from them.
+        let alpha = if matmul.scales == [None; 2] { matmul.product.alpha } else { Coefficient::ONE };
+        self.with_partial_sums(&Product { alpha, ..matmul.product }, parts, |planner, c| {
+            let product = Product { c, beta: Coefficient::ZERO, ..matmul.product };
+            planner.multiply(&Assignment { matmul: &Matmul { product, addend: c, ..*matmul }, ..*assignment })
+        })
+    }
+
+    fn multiply(&mut self, assignment: &Assignment<'_>) -> Result<()> {
+        let Assignment { matmul, ends, kernel, parts, direct: [Some(a), Some(b)], .. } = *assignment else {
+            return self.in_panels(assignment);
+        };
+        let (product, groups) = (&matmul.product, ends.map(|ends| Groups { ends, first: 0 }));
+        let (rows, cols, depth) = (0..product.c.rows, 0..product.c.cols, 0..product.a.cols);
+        let job = Job { matmul, groups, rows, cols, depth, parts, feeds: [a, b], marks: 0, survey: 0 };
+        self.push(kernel, kernel.launch(&job, self.gpu.multiprocessors));
+        Ok(())
+    }
+}
+
+/// Some of k, summed into `c` without alpha. In a batch, the slices follow one another.
+fn slice(whole: &Product, along: Range<usize>, c: Operand) -> Product {
+    let [a, b] = [whole.a, whole.b.t()].map(|input| Operand {
+        batch: Batch::Strided(input.col_stride.wrapping_mul(along.len() as isize)),
+        ..input.block(0..input.rows, along.clone())
+    });
+    Product { alpha: Coefficient::ONE, a, b: b.t(), beta: Coefficient::ZERO, c, ..*whole }
+}
+
+/// Whether one copy could serve as both inputs.
+fn are_twins(Product { a, b, .. }: &Product, kernel: Hopper) -> bool {
+    a.address == b.address && *a == b.t() && !a.dtype.is_complex() && kernel.majors[0] == kernel.majors[1]
+}
+
+fn is_sliceable(input: &Operand) -> bool {
+    input.is_general() && matches!(input.batch, Batch::Strided(_))
+}

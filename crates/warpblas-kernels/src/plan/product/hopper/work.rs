@@ -1,0 +1,166 @@
+//! What the launches of a wgmma product do, for the cost table.
+
+use warpblas_core::{Activation, DType, Operand, Product};
+
+use super::{Assignment, are_twins};
+use crate::cost::{Pass, Traffic, Work};
+use crate::gemm::hopper::{Epilogue, Feed, Grid, Hopper, Major, Method, Repack, Surveyor, Tile, Turn, has_wide_rows};
+use crate::plan::Gpu;
+use crate::plan::product::candidate::priced_as;
+use crate::plan::product::problem::{Problem, bytes, filled, flag, matrices};
+use crate::plan::product::split_k;
+
+/// The side of the squares in which inputs are copied.
+const SQUARE: usize = 64;
+
+/// Those of a tile that has all of k.
+pub(super) fn steps(product: &Product, method: Method) -> usize {
+    (product.a.cols * method.parts() as usize).div_ceil(method.step_depth() as usize)
+}
+
+/// What the clusters have to compute.
+pub(super) fn units(problem: &Problem, method: Method, tile: Tile) -> u32 {
+    let Product { c, count, .. } = problem.product();
+    let units = |rows| Grid::new(method, tile, [rows, c.cols], c.structure.triangle()).units();
+    match problem.ends() {
+        // On average a group leaves half of its last unit empty.
+        Some(_) => units(c.rows + c.rows.min(*count).min(1 << 20) * tile.unit()[0] as usize / 2),
+        None => units(c.rows) * *count as u32,
+    }
+}
+
+pub(super) fn passes(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> impl Iterator<Item = Pass> + use<> {
+    let Assignment { kernel, parts, surveyed, .. } = *assignment;
+    let [repacking, transposing] = [false, true].map(|transposes| copying(assignment, transposes, gpu));
+    let passes = [
+        surveyed.then(|| surveying(problem, gpu)),
+        repacking,
+        transposing,
+        Some(multiplying(assignment, problem, gpu)),
+        kernel.method.is_split().then(|| over_tiles("marks", problem, Traffic::default(), gpu)),
+        (parts > 1).then(|| split_k::adding(problem, parts, gpu)),
+    ];
+    passes.into_iter().flatten()
+}
+
+/// The product for what slices of equal depth leave of k.
+pub(super) fn rest(slices: &Problem, gpu: &Gpu) -> Pass {
+    let (one, written) = (Product { count: 1, ..*slices.product() }, bytes(&slices.product().c, 1));
+    over_tiles("rest", &one.into(), Traffic { inputs: 0.0, written, reread: written }, gpu)
+}
+
+fn over_tiles(role: &'static str, problem: &Problem, traffic: Traffic, gpu: &Gpu) -> Pass {
+    let Product { c, count, .. } = problem.product();
+    let blocks = c.rows.div_ceil(128) * c.cols.div_ceil(128) * count;
+    Pass::named(role, Work::new(gpu.multiprocessors, blocks as f64, 2, traffic, []))
+}
+
+fn squares(input: &Operand, count: usize) -> f64 {
+    input.rows.div_ceil(SQUARE) as f64 * input.cols.div_ceil(SQUARE) as f64 * matrices(input, count)
+}
+
+fn is_unaligned(input: &Operand, count: usize) -> f64 {
+    flag(Feed::direct(*input, count).is_none())
+}
+
+fn surveying(problem: &Problem, gpu: &Gpu) -> Pass {
+    let Product { a, b, c, .. } = *problem.product();
+    let inputs = &[a, b.t()][..2 - usize::from(a == b.t())];
+    let sum = |of: &dyn Fn(&Operand) -> f64| inputs.iter().map(of).sum::<f64>();
+    let (blocks, traffic) =
+        (sum(&|input| squares(input, 1)), Traffic { inputs: sum(&|input| bytes(input, 1)), ..Traffic::default() });
+    let own = [
+        sum(&|input| bytes(input, 1) * is_unaligned(input, 1)),
+        sum(&|input| bytes(input, 1) * flag(input.runs_down_columns())),
+        sum(&|input| input.rows as f64) * f64::from(gpu.multiprocessors),
+    ];
+    let kernel = Surveyor { dtype: c.dtype };
+    Pass::new(kernel, kernel, Work::new(gpu.multiprocessors, blocks, 8, traffic, own.map(|all| all / blocks)))
+}
+
+/// The launch that copies the inputs which keep their direction, or the one that `transposes` the others.
+fn copying(assignment: &Assignment<'_>, transposes: bool, gpu: &Gpu) -> Option<Pass> {
+    let (Assignment { kernel, direct, surveyed, .. }, product) = (*assignment, &assignment.matmul.product);
+    let (method, count, mut traffic, mut blocks, mut own) =
+        (kernel.method, product.count, Traffic::default(), 0.0, [0.0; 4]);
+    let pieces = if surveyed { 2 } else { method.pieces() };
+    let sides = [product.a, product.b.t()].into_iter().enumerate().take(2 - usize::from(are_twins(product, kernel)));
+    for (side, input) in sides.filter(|&(side, _)| direct[side].is_none()) {
+        if transposes != (method.element_bytes() == 2 && Major::of(input) == kernel.majors[side]) {
+            let widening = method.parts().pow(side as u32 + 1) * method.element_bytes() * pieces;
+            let elements = input.rows as f64 * input.cols as f64 * matrices(&input, count);
+            traffic.inputs += bytes(&input, count);
+            traffic.written += elements * f64::from(widening);
+            blocks += squares(&input, count);
+            let line = if input.runs_down_columns() { input.rows } else { input.cols };
+            let shares = [
+                is_unaligned(&input, count),
+                flag(!input.is_general()),
+                flag(input.runs_down_columns()),
+                1.0 / line as f64,
+            ];
+            own.iter_mut().zip(shares).for_each(|(own, share)| *own += share * elements);
+        }
+    }
+    let work =
+        (blocks > 0.0).then(|| Work::new(gpu.multiprocessors, blocks, 8, traffic, own.map(|all| all / blocks)))?;
+    let pass = match transposes {
+        true => Pass::new(Turn::new(method), Turn::new(method), work),
+        false => Pass::new(Repack { dtype: product.a.dtype }, Repack { dtype: priced_as(product.a.dtype) }, work),
+    };
+    Some(pass.in_role(if surveyed { "surveyed" } else { "" }))
+}
+
+fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass {
+    let Assignment { matmul, kernel: kernel @ Hopper { method, tile, majors, epilogue }, parts, surveyed, .. } =
+        *assignment;
+    let product @ Product { a, c, count, .. } = &matmul.product;
+    let units = units(problem, method, tile) * parts as u32;
+    let rounds = f64::from(tile.rounds_and_blocks(units, gpu.multiprocessors).0);
+    let longest = steps(product, method).div_ceil(parts) as f64;
+    let steps = if method.is_split() && problem.has_zeros() { (longest + 1.0) / 2.0 } else { longest };
+
+    let (sizes, sides) = ([c.rows, c.cols * method.parts() as usize], [tile.rows, tile.cols]);
+    let rows = if problem.ends().is_some() { c.rows.div_ceil(*count) } else { c.rows };
+    let [height, width] = [
+        filled(rows, tile.unit()[0]) / f64::from(tile.sharers[1]),
+        filled(sizes[1], tile.unit()[1]) / f64::from(tile.sharers[0]),
+    ];
+    // TMA is slow over lines beyond the edge, and over those that end inside a sector when all blocks queue for them.
+    let beyond = (f64::from(kernel.lines_of_a(sizes[0])) - height).max(0.0) + f64::from(tile.cols) - width;
+    let line_bytes = a.cols * (method.parts() * method.element_bytes()) as usize;
+    let ragged = |side: usize| match majors[side] {
+        _ if *count > 1 || sizes[side] > sides[side] as usize => 0.0,
+        Major::K => flag(!line_bytes.is_multiple_of(32)) * sizes[side] as f64,
+        Major::MN => flag(!sizes[side].is_multiple_of(16)) * 64.0 * steps,
+    };
+    let cut_short = [0, 1].map(|side| flag(majors[side] == Major::MN && sizes[side] < sides[side] as usize));
+    let (chunks, is_wide) =
+        ((width / 64.0).ceil(), parts > 1 || (has_wide_rows(c) && (sizes[1] % 4 == 0 || sizes[1] > 64)));
+    let own = [
+        steps,
+        (longest - steps) / rounds,
+        steps * (height + width),
+        steps * beyond,
+        steps * (cut_short[0] + cut_short[1]),
+        ragged(0) + ragged(1),
+        chunks * height,
+        chunks * flag(!is_wide),
+        chunks * problem.reads_c() * flag(parts == 1),
+        chunks
+            * (flag(matmul.has_epilogue()) + flag(!matches!(matmul.activation, Activation::None | Activation::Relu))),
+    ];
+    let mut work =
+        Work::new(gpu.multiprocessors, f64::from(units * tile.cluster()), 1, split_k::traffic(problem, parts), own);
+    // Blocks stay, and take their tiles in rounds.
+    work.counts[1..3].copy_from_slice(&[rounds, rounds]);
+
+    let method = if let Method::Whole([dtype, _]) = method { Method::Whole([priced_as(dtype); 2]) } else { method };
+    let by_tma = if matches!(method, Method::Whole([DType::BF16, _])) { Epilogue::Store } else { Epilogue::Direct };
+    let epilogue = if epilogue == Epilogue::Scatter { epilogue } else { by_tma };
+    Pass::new(kernel, Hopper { method, tile, majors: [Major::K; 2], epilogue }, work).in_role(if surveyed {
+        "surveyed"
+    } else {
+        ""
+    })
+}

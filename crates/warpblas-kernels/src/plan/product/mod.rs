@@ -1,0 +1,188 @@
+//! The planner of products: families list candidates, the contract and any forcing filter them, the cost table
+//! estimates each, and the quickest wins.
+
+mod candidate;
+mod composite;
+mod hopper;
+mod matvec;
+mod memo;
+mod pipelined;
+mod portable;
+mod problem;
+mod short_k;
+mod skinny;
+mod small;
+mod split_k;
+mod unaligned;
+
+use warpblas_core::{Error, ErrorKind, MathMode, Matmul, Op, Product, Result};
+
+use self::candidate::Arithmetic;
+pub use self::candidate::Candidate;
+use self::problem::{Problem, Scope};
+use super::{Gpu, Planner};
+use crate::gemm::hopper::Hopper;
+
+/// Split `f32` errs by about 40 roundings at worst and 3 in norm whatever k is, which the contract allows from here on.
+const SHALLOWEST_SPLIT: usize = 128;
+
+/// Adds the ways in which a family can run a problem, however slow.
+type List = fn(&Problem, &Gpu, &mut Vec<Candidate>);
+
+/// Those that take two matrices, apart from their output.
+const MATRIX_FAMILIES: &[List] =
+    &[portable::list, pipelined::list, hopper::list, skinny::list, unaligned::list, short_k::list];
+
+fn list(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
+    let families: &[List] = match problem.scope {
+        Scope::InPlace => &[composite::through_copy],
+        // Tiles would multiply the zeros that a triangle or a band implies, which only level 3 may.
+        _ if matvec::takes(problem) => &[matvec::list],
+        _ => MATRIX_FAMILIES,
+    };
+    let mut all = Vec::new();
+    for list in families.iter().chain(&[small::list as List, composite::term_by_term, composite::unfused]) {
+        list(problem, gpu, &mut all);
+    }
+    all
+}
+
+/// What the contract leaves of the candidates, and of those the forced ones if there are any.
+fn admitted(problem: &Problem, gpu: &Gpu, forced: Option<&str>) -> Vec<Candidate> {
+    let (Product { a, math, .. }, must_be_invariant) = (problem.product(), problem.matmul.invariant);
+    let mut all = list(problem, gpu);
+    all.retain(|candidate| {
+        let keeps_bound = match candidate.arithmetic {
+            Arithmetic::Portable | Arithmetic::Fma => true,
+            Arithmetic::MmaTf32 | Arithmetic::WgmmaTf32 => *math == MathMode::Fast,
+            Arithmetic::SplitF32 if a.cols < SHALLOWEST_SPLIT => false,
+            // Sums of integers are exact however they are made.
+            _ => *math != MathMode::Pedantic || a.dtype.is_integer(),
+        };
+        keeps_bound && (candidate.is_invariant || !must_be_invariant)
+    });
+    if let Some(part) = forced {
+        let is_forced = |candidate: &Candidate| {
+            candidate.passes.iter().filter_map(|pass| pass.variant).any(|kernel| kernel.name().contains(part))
+        };
+        if all.iter().any(is_forced) {
+            all.retain(is_forced);
+        }
+    }
+    if must_be_invariant {
+        let order = |candidate: &Candidate| (candidate.arithmetic, !candidate.is_unfused);
+        let last = all.iter().map(order).max();
+        all.retain(|candidate| Some(order(candidate)) == last);
+    }
+    all
+}
+
+/// All that the planner could choose for `op`: none unless it is a product that has a choice.
+pub fn candidates(op: &Op, gpu: Gpu) -> Vec<Candidate> {
+    problem_of(op).map_or_else(Vec::new, |problem| admitted(&problem.outline(), &gpu, None))
+}
+
+fn problem_of(op: &Op) -> Option<Problem> {
+    match op.simplified()? {
+        Op::Product(product) if !super::update::is_update(&product) => Some(product.into()),
+        Op::Matmul(matmul) => Some(matmul.into()),
+        Op::Grouped(grouped) => Some(grouped.into()),
+        Op::TriangularProduct(triangular) => Some(triangular.into()),
+        _ => None,
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn product(&mut self, problem: &Problem) -> Result<()> {
+        if let Some(halves) = problem.matmul.invariant.then(|| halves_if_too_large(&problem.matmul)).flatten() {
+            return halves.into_iter().try_for_each(|half| self.product(&half.into()));
+        }
+        let (gpu, forced, outline) = (self.gpu, self.resources.forced, problem.outline());
+        let choose = || memo::quickest(admitted(&outline, &gpu, forced), &gpu);
+        let chosen = if forced.is_some() { choose() } else { memo::recall(&outline, &gpu, choose) };
+        let refusal =
+            || Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices");
+        chosen.ok_or_else(refusal)?.launch(self, problem)
+    }
+}
+
+/// A product with more rows, columns or members than some family can count would get another, and so other bits.
+fn halves_if_too_large(matmul: &Matmul) -> Option<[Matmul; 2]> {
+    let Product { c, count, .. } = &matmul.product;
+    if Hopper::can_cover(&matmul.product, false) || !Hopper::can_cover(&matmul.part(0..1, 0..1, 0..1).product, false) {
+        return None;
+    }
+    let sizes = [c.rows, c.cols, *count];
+    let longest = (0..3).max_by_key(|&axis| sizes[axis])?;
+    Some([0..sizes[longest] / 2, sizes[longest] / 2..sizes[longest]].map(|half| {
+        let [rows, cols, batch] = [0, 1, 2].map(|axis| if axis == longest { half.clone() } else { 0..sizes[axis] });
+        matmul.part(rows, cols, batch)
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use warpblas_core::{DType, Mirror, Operand, Structure, Triangle};
+
+    use super::*;
+    use crate::plan::fixtures::{h100, product};
+    use crate::{Resources, plan};
+
+    fn kernels(op: Op, forced: Option<&str>) -> Vec<String> {
+        let steps = plan(&op, h100(), Resources { forced, ..Resources::default() }).unwrap().steps;
+        steps.iter().map(|step| step.variant.name()).collect()
+    }
+
+    #[test]
+    fn each_family_gets_the_shapes_that_it_is_for() {
+        for (dtype, sizes, family) in [
+            (DType::BF16, [1 << 20, 24, 9, 1], "gemm_shallow"),
+            (DType::F16, [12, 12, 12, 100_000], "gemm_shallow"),
+            (DType::BF16, [51, 53, 1 << 20, 1], "gemm_ragged"),
+            (DType::BF16, [3000, 5000, 2000, 1], "gemm_hopper"),
+            (DType::BF16, [3001, 5001, 2001, 1], "gemm_hopper"),
+            (DType::F32, [3000, 5000, 2000, 1], "gemm_hopper"),
+            (DType::F32, [1 << 22, 7, 20, 1], "gemm_thin"),
+            (DType::F32, [3000, 5000, 100, 1], "gemm_fma"),
+            (DType::C64, [3000, 5000, 2000, 1], "gemm_dmma"),
+        ] {
+            let kernels = kernels(Op::Product(product(dtype, sizes)), None);
+            assert!(kernels.iter().any(|name| name.starts_with(family)), "{dtype} {sizes:?}: {kernels:?}");
+        }
+    }
+
+    #[test]
+    fn a_symmetric_input_is_never_turned() {
+        let whole = product(DType::BF16, [100, 1 << 16, 100, 1]);
+        let structure = Structure::GENERAL.restricted_to(Triangle::Lower);
+        let a = Operand { structure, ..whole.a }.mirrored(Mirror::Symmetric);
+        let turns = |product| kernels(Op::Product(product), Some("turn_16")).iter().any(|name| name.contains("turn"));
+        assert!(turns(whole) && !turns(Product { a, ..whole }));
+    }
+
+    #[test]
+    fn a_turned_input_shares_no_copy_with_its_transpose() {
+        let whole = product(DType::BF16, [100, 100, 4096, 1]);
+        let gram = Product { b: whole.a.t(), c: Operand { dtype: DType::F32, ..whole.c }, ..whole };
+        let kernels = kernels(Op::Matmul(Matmul::from(gram)), Some("turn_16"));
+        assert!(kernels[0].contains("repack") && kernels[1].contains("turn"), "{kernels:?}");
+    }
+
+    #[test]
+    fn deep_complex_products_keep_to_the_scratch_limit() {
+        for k in [1 << 15, 1 << 19] {
+            let op = Op::Product(Product { math: MathMode::Fast, ..product(DType::C32, [2048, 2048, k, 1]) });
+            assert!(plan(&op, h100(), Resources::default()).unwrap().scratch_bytes <= 1 << 30, "{k}");
+        }
+    }
+
+    #[test]
+    fn a_product_beyond_all_estimates_is_refused() {
+        for dtype in [DType::BF16, DType::F32, DType::C64] {
+            for sizes in [[1 << 28, 1 << 28, 1 << 28, 1], [1 << 40; 4]] {
+                let error = plan(&Op::Product(product(dtype, sizes)), h100(), Resources::default()).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::TooLarge, "{dtype} {sizes:?}");
+            }
+        }
+    }
+}

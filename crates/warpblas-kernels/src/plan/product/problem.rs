@@ -1,0 +1,140 @@
+//! Any product, in the one form that all families are asked about.
+
+use warpblas_core::{Batch, Broadcast, Coefficient, Grouped, Matmul, Mirror, Operand, Product, Triangular};
+
+use crate::cost::Traffic;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::plan) struct Problem {
+    pub matmul: Matmul,
+    pub scope: Scope,
+}
+
+/// What a candidate has to cover.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::plan) enum Scope {
+    /// A whole product or batch.
+    Whole,
+    /// One whose c is its b, and whose a is a triangle.
+    InPlace,
+    /// Any panel of a product's columns, with the bits that it has in the whole.
+    Panels,
+    /// Groups of rows, which end at the rows that are stored at this address.
+    Groups(u64),
+}
+
+impl From<Matmul> for Problem {
+    fn from(matmul: Matmul) -> Self {
+        Self { matmul, scope: Scope::Whole }
+    }
+}
+
+impl From<Product> for Problem {
+    fn from(product: Product) -> Self {
+        Matmul::from(product).into()
+    }
+}
+
+impl From<Grouped> for Problem {
+    fn from(Grouped { product, ends }: Grouped) -> Self {
+        Self { matmul: product.into(), scope: Scope::Groups(ends) }
+    }
+}
+
+impl From<Triangular> for Problem {
+    fn from(Triangular { alpha, a, b, count, math }: Triangular) -> Self {
+        let product = Product { alpha, a, b, beta: Coefficient::ZERO, c: b, symmetrized: false, count, math };
+        Self { matmul: product.into(), scope: Scope::InPlace }
+    }
+}
+
+impl Problem {
+    pub fn product(&self) -> &Product {
+        &self.matmul.product
+    }
+
+    /// What a problem [in place](Scope::InPlace) was made from.
+    pub fn triangular(&self) -> Triangular {
+        let Product { alpha, a, b, count, math, .. } = *self.product();
+        Triangular { alpha, a, b, count, math }
+    }
+
+    pub fn ends(&self) -> Option<u64> {
+        if let Scope::Groups(ends) = self.scope { Some(ends) } else { None }
+    }
+
+    pub fn transposed_if(&self, condition: bool) -> Self {
+        if condition { Self { matmul: self.matmul.t(), ..*self } } else { *self }
+    }
+
+    /// Whether it is a whole product of one term, with nothing that BLAS lacks.
+    pub fn is_plain(&self) -> bool {
+        self.scope == Scope::Whole && self.matmul.is_plain() && !self.product().symmetrized
+    }
+
+    /// All that a choice may depend on. Of its addresses there remain their alignment to 16 bytes, and which are the
+    /// same; of its scalars, whether they are on the host, zero or real.
+    pub fn outline(&self) -> Self {
+        let Self { mut matmul, scope } = *self;
+        let Matmul { product: Product { alpha, a, b, beta, c, .. }, addend, scales, bias, .. } = &mut matmul;
+        let operands = [a, b, c, addend];
+        let places = operands.each_ref().map(|operand| (operand.address, operand.batch));
+        for (operand, place) in operands.into_iter().zip(places) {
+            let number = places.iter().take_while(|&&other| other != place).count() as u64 + 1;
+            operand.address = (number << 48) + operand.address % 16;
+            if let Batch::List(table) = &mut operand.batch {
+                *table = number << 48;
+            }
+        }
+        scales.iter_mut().chain([bias]).flatten().for_each(|Broadcast { address, .. }| *address %= 16);
+        for coefficient in [alpha, beta] {
+            match coefficient {
+                Coefficient::Host(value) => [value.re, value.im] = [value.re, value.im].map(|part| flag(part != 0.0)),
+                Coefficient::Device { address, .. } => *address = 0,
+            }
+        }
+        Self { matmul, scope: if self.ends().is_some() { Scope::Groups(0) } else { scope } }
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let Product { a, b, c, count, .. } = self.product();
+        let written = bytes(c, *count);
+        Traffic { inputs: bytes(a, *count) + bytes(b, *count), written, reread: written * self.reads_c() }
+    }
+
+    /// One if the old c is read, and otherwise zero.
+    pub fn reads_c(&self) -> f64 {
+        flag(self.product().beta != Coefficient::ZERO)
+    }
+
+    /// Whether an input is a triangle, whose zeros tiles skip.
+    pub fn has_zeros(&self) -> bool {
+        let Product { a, b, .. } = self.product();
+        [a, b].iter().any(|input| !input.is_general() && input.structure.mirror == Mirror::None)
+    }
+}
+
+/// What is stored of a batch of `count`.
+pub(super) fn bytes(operand: &Operand, count: usize) -> f64 {
+    let ([rows, cols], structure) = ([operand.rows as f64, operand.cols as f64], operand.structure);
+    let elements = match operand.is_general() {
+        true => rows * cols,
+        false if structure.is_banded() => cols * rows.min((structure.below + structure.above + 1) as f64),
+        false => (rows + 1.0) * cols / 2.0,
+    };
+    elements * operand.dtype.bytes() as f64 * matrices(operand, count)
+}
+
+/// The matrices that differ in a batch of `count`.
+pub(super) fn matrices(operand: &Operand, count: usize) -> f64 {
+    if operand.batch == Batch::Strided(0) { 1.0 } else { count as f64 }
+}
+
+/// How much of a tile's `side` lies inside a matrix's `size`, on average.
+pub(super) fn filled(size: usize, side: u32) -> f64 {
+    size as f64 / size.div_ceil(side as usize) as f64
+}
+
+pub(super) fn flag(condition: bool) -> f64 {
+    f64::from(u8::from(condition))
+}

@@ -1,0 +1,203 @@
+//! The time that a candidate takes on a GPU, among others of its like in a graph.
+
+use half::{bf16, f16};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+use warpblas_core::{DType, Result};
+use warpblas_driver::{CopyRegion, Direction, Driver, FunctionId, GraphId, MemoryKind, Start, StreamId};
+use warpblas_kernels::{COUNTER_BYTES, Candidate, Gpu, Plan, Resources, Variant};
+
+use crate::case::{Case, Places, Routine};
+use crate::timings::Timed;
+
+/// The types that have memory of their own, so that no call finds another's bits and takes them for NaN.
+const KINDS: [DType; 5] = [DType::E4M3, DType::F16, DType::BF16, DType::F32, DType::F64];
+const MOST_ROOM: usize = 1 << 30;
+/// The random values, which repeat after so many bytes.
+const NOISE_BYTES: usize = 4 << 20;
+/// A graph holds calls for about so many nanoseconds.
+const GRAPH_TIME: f64 = 100e3;
+const MOST_CALLS: usize = 32;
+const ROUNDS: usize = 3;
+
+/// A call, and the candidates that are timed on it.
+pub(crate) struct Contest {
+    pub case: Case,
+    pub gpu: Gpu,
+    pub candidates: Vec<Candidate>,
+    /// That of the best, in nanoseconds.
+    pub estimate: f64,
+}
+
+pub(crate) struct Stopwatch<'a> {
+    driver: &'a dyn Driver,
+    stream: StreamId,
+    /// For each kind, `room` bytes of inputs and as many of outputs; then twice that of scratch, the counters and the ends.
+    memory: u64,
+    room: usize,
+    functions: FxHashMap<Variant, FunctionId>,
+}
+
+impl<'a> Stopwatch<'a> {
+    pub fn new(driver: &'a dyn Driver) -> Result<Self> {
+        let room = 1 << (driver.free_bytes()? / 16).clamp(NOISE_BYTES, MOST_ROOM).ilog2();
+        let stream = driver.create_stream()?;
+        let memory = driver.allocate(MemoryKind::Device, (2 * KINDS.len() + 2) * room + 2 * COUNTER_BYTES)?;
+        let stopwatch = Self { driver, stream, memory, room, functions: FxHashMap::default() };
+        for dtype in KINDS {
+            let (start, mut filled) = (stopwatch.inputs(dtype), NOISE_BYTES);
+            stopwatch.upload(&noise(dtype), start)?;
+            while filled < 2 * room {
+                let region = CopyRegion::contiguous(Direction::DeviceToDevice, start, start + filled as u64, filled);
+                // SAFETY: both ends lie in the kind's memory, which lasts until the stream is idle.
+                unsafe { driver.copy(stream, &region) }?;
+                filled *= 2;
+            }
+        }
+        stopwatch.upload(&[0; COUNTER_BYTES], stopwatch.counters())?;
+        Ok(stopwatch)
+    }
+
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    fn inputs(&self, dtype: DType) -> u64 {
+        let kind = KINDS.iter().position(|&kind| kind == dtype.real()).unwrap_or(0);
+        self.memory + (2 * kind * self.room) as u64
+    }
+
+    fn scratch(&self) -> u64 {
+        self.memory + (2 * KINDS.len() * self.room) as u64
+    }
+
+    fn counters(&self) -> u64 {
+        self.scratch() + 2 * self.room as u64
+    }
+
+    fn upload(&self, bytes: &[u8], to: u64) -> Result<()> {
+        let region = CopyRegion::contiguous(Direction::HostToDevice, bytes.as_ptr() as u64, to, bytes.len());
+        // SAFETY: the callers give places in `memory`, and `bytes` outlives the copy.
+        unsafe { self.driver.copy(self.stream, &region).and_then(|()| self.driver.synchronize(self.stream)) }
+    }
+
+    /// The candidates take turns, and each gets the median of its rounds. Those that lack the scratch are left out.
+    pub fn time(&mut self, contest: &Contest) -> Result<Timed> {
+        let case = contest.case;
+        if case.routine == Routine::Grouped {
+            // Groups grow in size, as a router's experts differ in load.
+            let end =
+                |group: usize| (case.sizes[0] as f64 * (group as f64 / case.count as f64).powf(1.5)).round() as i32;
+            let ends = Vec::from_iter((1..=case.count).flat_map(|group| end(group).to_le_bytes()));
+            self.upload(&ends, self.counters() + COUNTER_BYTES as u64)?;
+        }
+        let calls = ((GRAPH_TIME / contest.estimate) as usize).clamp(1, MOST_CALLS);
+        let resources =
+            Resources { scratch: self.scratch(), scratch_limit: self.room, counters: self.counters(), forced: None };
+        let mut entrants = Vec::new();
+        for (index, candidate) in contest.candidates.iter().enumerate() {
+            let plan =
+                |call| candidate.plan(&case.op(self.places(&case, index * calls + call)), contest.gpu, resources);
+            let plans = (0..calls).map(plan).collect::<Result<Vec<_>>>()?;
+            if plans[0].scratch_bytes <= 2 * self.room {
+                entrants.push((candidate.label(), plans));
+            }
+        }
+        self.compile(entrants.iter().map(|(_, plans)| &plans[0]))?;
+        let graphs = entrants.iter().map(|(_, plans)| self.capture(plans)).collect::<Result<Vec<_>>>()?;
+        let seconds = self.race(&graphs)?;
+        let times = entrants
+            .into_iter()
+            .zip(seconds)
+            .map(|((label, _), seconds)| (label, (seconds * 1e9 / calls as f64).round().max(1.0) as u64));
+        Ok(Timed { case, times: times.collect() })
+    }
+
+    /// Where memory is the limit, each call has operands of its own, as a program's seldom wait in the L2 cache.
+    fn places(&self, case: &Case, call: usize) -> Places {
+        let ([a, b, c], [arithmetic, memory], [input, output]) =
+            (case.spans(), case.least_times(), case.types.dtypes());
+        let turn = if a + b + c > 1 << 20 && arithmetic < 0.6 * memory { call } else { 0 };
+        let [inputs, outputs] = [a + b, c].map(|span| (turn % (self.room / span) * span) as u64);
+        let inputs = self.inputs(input) + inputs;
+        let operands = [inputs, inputs + a as u64, self.inputs(output) + self.room as u64 + outputs];
+        Places { operands, values: self.inputs(output), ends: self.counters() + COUNTER_BYTES as u64 }
+    }
+
+    fn compile<'p>(&mut self, plans: impl Iterator<Item = &'p Plan>) -> Result<()> {
+        let variants = plans.flat_map(|plan| &plan.steps).map(|step| step.variant);
+        let missing = FxHashSet::from_iter(variants.filter(|variant| !self.functions.contains_key(variant)));
+        let load = |variant: Variant| Ok((variant, self.driver.load(variant.build())?));
+        let loaded = Vec::from_iter(missing).into_par_iter().map(load).collect::<Result<Vec<_>>>()?;
+        self.functions.extend(loaded);
+        Ok(())
+    }
+
+    fn capture(&self, plans: &[Plan]) -> Result<GraphId> {
+        // SAFETY: the plans were made for places in `memory`, and their graph runs only on this stream.
+        unsafe {
+            self.driver.begin_capture(self.stream)?;
+            let mut steps = plans.iter().flat_map(|plan| &plan.steps);
+            let queued = steps.try_for_each(|step| {
+                self.driver.launch(self.stream, self.functions[&step.variant], &step.launch, Start::Early)
+            });
+            let graph = self.driver.end_capture(self.stream);
+            queued.and(graph)
+        }
+    }
+
+    /// The seconds of each graph, which it then destroys. A first round uploads them, and lets the host get ahead.
+    fn race(&self, graphs: &[GraphId]) -> Result<Vec<f64>> {
+        let Self { driver, stream, .. } = *self;
+        // SAFETY: every id is this driver's, and is destroyed only after its last use.
+        unsafe {
+            graphs.iter().try_for_each(|&graph| driver.launch_graph(stream, graph))?;
+            let mut events = vec![driver.record_event(stream, true)?];
+            for &graph in graphs.iter().cycle().take(ROUNDS * graphs.len()) {
+                driver.launch_graph(stream, graph)?;
+                events.push(driver.record_event(stream, true)?);
+            }
+            driver.synchronize(stream)?;
+            let turns =
+                events.windows(2).map(|pair| driver.elapsed_seconds(pair[0], pair[1])).collect::<Result<Vec<_>>>()?;
+            events.into_iter().try_for_each(|event| driver.destroy_event(event))?;
+            graphs.iter().try_for_each(|&graph| driver.destroy_graph(graph))?;
+            let median = |first: usize| {
+                let mut own = Vec::from_iter(turns[first..].iter().copied().step_by(graphs.len()));
+                *own.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1
+            };
+            Ok((0..graphs.len()).map(median).collect())
+        }
+    }
+}
+
+impl Drop for Stopwatch<'_> {
+    fn drop(&mut self) {
+        // SAFETY: nothing else has the stream or the memory, which is freed only once the stream is idle.
+        unsafe {
+            if self.driver.synchronize(self.stream).is_ok() {
+                self.driver.free(MemoryKind::Device, self.memory).ok();
+            }
+            self.driver.destroy_stream(self.stream).ok();
+        }
+    }
+}
+
+/// Values between -1 and 1. Zeros would draw less power, and so run at a higher clock.
+fn noise(dtype: DType) -> Vec<u8> {
+    let (mut rng, mut bytes) = (SmallRng::seed_from_u64(0), Vec::with_capacity(NOISE_BYTES));
+    while bytes.len() < NOISE_BYTES {
+        let value = rng.random_range(-1.0..1.0);
+        match dtype {
+            DType::F64 => bytes.extend(f64::to_le_bytes(value)),
+            DType::F32 => bytes.extend((value as f32).to_le_bytes()),
+            DType::BF16 => bytes.extend(bf16::from_f64(value).to_le_bytes()),
+            DType::F16 => bytes.extend(f16::from_f64(value).to_le_bytes()),
+            // Without the exponent's top bit, it is finite as either FP8.
+            _ => bytes.push(rng.random::<u8>() & 0xbf),
+        }
+    }
+    bytes
+}
