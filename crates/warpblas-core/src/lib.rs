@@ -11,6 +11,7 @@ mod lower;
 mod matmul;
 mod op;
 mod operand;
+mod operands;
 mod size;
 mod structure;
 
@@ -24,5 +25,6 @@ pub use op::{
     Triangular,
 };
 pub use operand::{Batch, Operand};
+pub use operands::Role;
 pub use size::parse_size;
 pub use structure::{Mirror, Structure, Triangle};

@@ -1,6 +1,6 @@
 //! Where a call runs: in the caller's CUDA context.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 use warpblas::internal::driver::cuda::{Context, Cuda, Whereabouts};
@@ -111,7 +111,7 @@ impl Site {
     pub unsafe fn handle_on(&'static self, stream: Word, offer: Offer) -> Handle {
         let Some(gpu) = &self.gpu else { return self.own_handle() };
         // SAFETY: the caller's promise.
-        internal::on_foreign_stream(self.own_handle(), Arc::new(unsafe { gpu.lender(stream, offer) }))
+        internal::on_foreign_stream(self.own_handle(), unsafe { gpu.lender(stream, offer) })
     }
 
     /// Waits for the work on a `cudaStream_t`, which must be live.

@@ -9,31 +9,29 @@ use warpblas_driver::emulated::{Config, Emulated};
 pub use {warpblas_driver as driver, warpblas_kernels as kernels};
 
 pub use crate::handle::{ForeignStream, Need, Workspace};
+use crate::handle::{OnForeignStream, Staging};
 pub use crate::tiles::offload::{Offload, Rule, Workload};
+use crate::tiles::operation::OnTiles;
 use crate::{Device, Element, Handle, Result, ScalarMut, VectorRef};
 
 /// A handle that takes views of host memory on a GPU: each call copies them in and its outputs back.
-pub fn accepting_host_memory(mut handle: Handle) -> Handle {
-    handle.stages_host_memory = true;
-    handle
+pub fn accepting_host_memory(handle: Handle) -> Handle {
+    handle.with_executor(Staging)
 }
 
 /// A handle that offers its calls on borrowed host memory to `offload` first.
-pub fn offloading(mut handle: Handle, offload: &'static Offload) -> Handle {
-    handle.detour = Some(offload);
-    handle
+pub fn offloading(handle: Handle, offload: &'static Offload) -> Handle {
+    handle.with_executor(offload)
 }
 
 /// A handle whose routines run our kernels on `stream`. Its copies, waits and events stay on its own.
-pub fn on_foreign_stream(mut handle: Handle, stream: Arc<dyn ForeignStream>) -> Handle {
-    handle.foreign = Some(stream);
-    handle
+pub fn on_foreign_stream(handle: Handle, stream: impl ForeignStream + 'static) -> Handle {
+    handle.with_executor(OnForeignStream(stream))
 }
 
 /// A handle whose level 3 routines and copies each run as a scope of `runtime`, on views of any devices.
-pub fn on_tiles(mut handle: Handle, runtime: crate::tiles::Runtime) -> Handle {
-    handle.substitute = Some(Arc::new(move |routine, op, accesses| runtime.run_alone(routine, op, accesses)));
-    handle
+pub fn on_tiles(handle: Handle, runtime: crate::tiles::Runtime) -> Handle {
+    handle.with_executor(OnTiles(runtime))
 }
 
 /// iamax or iamin as the C interfaces have them: from one, zero if `x` is empty, and in an `i32` or an `i64`.

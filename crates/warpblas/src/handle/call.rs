@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use warpblas_core::{Coefficient, Op, Operand};
 
-use super::Handle;
+use super::{Handle, Invocation};
 use crate::memory::Buffer;
 use crate::view::{Source, View};
 use crate::{Error, ErrorKind, Result, Scalar, ScalarMut};
@@ -18,8 +18,8 @@ pub(crate) struct Access<'a> {
     pub name: &'static str,
     pub source: Source<'a>,
     pub writes: bool,
-    /// Whether an [`Operand`] names it, rather than a bare address.
-    pub is_operand: bool,
+    /// The address of the [`Operand`] that names it. `None` if the op has only a bare address for it.
+    pub operand: Option<u64>,
 }
 
 pub(crate) type Accesses<'a> = SmallVec<[Access<'a>; 8]>;
@@ -27,12 +27,20 @@ pub(crate) type Accesses<'a> = SmallVec<[Access<'a>; 8]>;
 impl<'a> Access<'a> {
     /// A use of a view whose device has been checked.
     pub fn operand(view: View<'a>, writes: bool) -> Self {
-        Self { name: "an operand", source: view.source, writes, is_operand: true }
+        Self { name: "an operand", source: view.source, writes, operand: Some(view.operand.address) }
     }
 
     /// A use of a buffer that the user never sees.
     pub fn workspace(buffer: &'a Arc<Buffer>, writes: bool) -> Self {
-        Self { name: "the workspace", source: Source::Buffer(buffer), writes, is_operand: false }
+        Self { name: "the workspace", source: Source::Buffer(buffer), writes, operand: None }
+    }
+
+    pub fn is_operand(&self) -> bool {
+        self.operand.is_some()
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.source, Source::Host)
     }
 }
 
@@ -61,25 +69,25 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    pub fn declare(&mut self, name: &'static str, source: Source<'a>, writes: bool) {
-        self.accesses.push(Access { name, source, writes, is_operand: true });
+    pub fn declare(&mut self, name: &'static str, source: Source<'a>, operand: &Operand, writes: bool) {
+        self.accesses.push(Access { name, source, writes, operand: Some(operand.address) });
     }
 
     #[inline]
     pub fn input(&mut self, name: &'static str, view: View<'a>) -> Operand {
-        self.declare(name, view.source, false);
+        self.declare(name, view.source, &view.operand, false);
         view.operand
     }
 
     #[inline]
     pub fn output(&mut self, name: &'static str, view: View<'a>) -> Operand {
-        self.declare(name, view.source, true);
+        self.declare(name, view.source, &view.operand, true);
         view.operand
     }
 
     /// Declares memory that the op reads at a bare address.
     pub fn declare_address(&mut self, name: &'static str, source: Source<'a>) {
-        self.accesses.push(Access { name, source, writes: false, is_operand: false });
+        self.accesses.push(Access { name, source, writes: false, operand: None });
     }
 
     pub fn coefficient<T>(&mut self, name: &'static str, scalar: Scalar<'a, T>) -> Coefficient {
@@ -91,13 +99,14 @@ impl<'a> Call<'a> {
 
     /// The address of a scalar that the call writes.
     pub fn result<T>(&mut self, name: &'static str, scalar: ScalarMut<'a, T>) -> u64 {
-        self.accesses.push(Access { name, source: scalar.source, writes: true, is_operand: false });
+        self.accesses.push(Access { name, source: scalar.source, writes: true, operand: None });
         scalar.address
     }
 
     /// Runs `op`, whose memory has all been declared. Further accesses are of buffers made for this call.
     pub fn run_with(&self, op: &Op, temporaries: &[Access<'_>]) -> Result<()> {
-        let run = |accesses: &[Access<'_>]| self.handle.run(self.routine, op, accesses);
+        let run =
+            |accesses: &[Access<'_>]| Invocation { handle: self.handle, routine: self.routine, op, accesses }.run();
         let outcome =
             if temporaries.is_empty() { run(&self.accesses) } else { run(&[&self.accesses, temporaries].concat()) };
         outcome.map_err(|error| error.during(self.routine))

@@ -3,17 +3,12 @@
 //! Nothing may be remembered of such a stream once a call has returned, so the pool cannot order memory by it.
 //! The owner supplies the workspace instead.
 
-use smallvec::SmallVec;
-use warpblas_core::Op;
 use warpblas_driver::{Start, StreamId};
 use warpblas_kernels::{Plan, Resources};
 
-use super::Handle;
-use super::call::Access;
-use super::execute::trace;
+use super::executor::{Executor, Invocation, OwnStream};
 use crate::device::Gpu;
 use crate::engine::Program;
-use crate::memory::{Claim, Claimant};
 use crate::{Error, ErrorKind, Result};
 
 /// Addresses for [`Resources::scratch`] and [`Resources::counters`].
@@ -49,72 +44,58 @@ pub unsafe trait ForeignStream: Send + Sync {
     fn lend(&self, need: Need, work: &mut dyn FnMut(Workspace) -> Result<()>) -> Result<()>;
 }
 
-impl Handle {
-    pub(super) fn run_foreign(
-        &self,
-        stream: &dyn ForeignStream,
-        routine: &'static str,
-        op: &Op,
-        gpu: &Gpu,
-        accesses: &[Access<'_>],
-    ) -> Result<()> {
+/// The executor that queues our kernels on such a stream. A dry run or a capture of the handle's own is left to it.
+pub(crate) struct OnForeignStream<S>(pub S);
+
+impl<S: ForeignStream> Executor for OnForeignStream<S> {
+    fn run(&self, call: &Invocation<'_>) -> Result<()> {
+        let Some(gpu) = call.handle.device().gpu().filter(|_| call.handle.runs_calls()) else {
+            return OwnStream.run(call);
+        };
         // SAFETY: the stream is live.
-        let is_captured = unsafe { gpu.driver.is_capturing(stream.id()) }?;
-        let mut buffers =
-            accesses.iter().filter_map(|access| Some((access.source.buffer()?, access.writes))).peekable();
-        if buffers.peek().is_none() {
-            return self.queue_foreign(stream, is_captured, routine, op, gpu);
+        let is_captured = unsafe { gpu.driver.is_capturing(self.0.id()) }?;
+        if call.accesses.iter().all(|access| access.source.buffer().is_none()) {
+            return self.queue(call, gpu, is_captured);
         }
         // A buffer of ours, such as the place for a result, cannot note this use. So the host waits before and after.
         if is_captured {
             return Err(Error::new(ErrorKind::Capture, "a call that waits cannot be part of a graph"));
         }
-        let claims = buffers.map(|(buffer, writes)| buffer.claim(Claimant::Borrower, writes));
-        let _claims: SmallVec<[Claim<'_>; 4]> = claims.collect::<Result<_>>()?;
-        let outcome = self.queue_foreign(stream, is_captured, routine, op, gpu);
+        let _claims = call.claim_buffers()?;
+        let outcome = self.queue(call, gpu, is_captured);
         // SAFETY: the stream is live.
-        outcome.and(unsafe { gpu.driver.synchronize(stream.id()) })
+        outcome.and(unsafe { gpu.driver.synchronize(self.0.id()) })
     }
+}
 
-    fn queue_foreign(
-        &self,
-        stream: &dyn ForeignStream,
-        is_captured: bool,
-        routine: &'static str,
-        op: &Op,
-        gpu: &Gpu,
-    ) -> Result<()> {
-        let (mut resources, start) = (self.resources(), if is_captured { Start::InTurn } else { Start::Early });
-        let mut plan = Plan::plan(op, gpu, resources)?;
-        loop {
-            let functions = plan.prepare(gpu)?;
+impl<S: ForeignStream> OnForeignStream<S> {
+    fn queue(&self, call: &Invocation<'_>, gpu: &Gpu, is_captured: bool) -> Result<()> {
+        let (mut resources, start) = (call.resources(), if is_captured { Start::InTurn } else { Start::Early });
+        let mut plan = Plan::plan(call.op, gpu, resources)?;
+        // The outer error is the refusal of workspace, and the inner one is final.
+        call.shrink_to_fit(gpu, &mut plan, &mut resources, |plan, resources, _| {
+            let functions = match plan.prepare(gpu) {
+                Ok(functions) => functions,
+                Err(error) => return Ok(Err(error)),
+            };
             let queue = |plan: &Plan| {
-                trace(routine, op, self, || plan.names());
+                call.trace(|| plan.names());
                 // SAFETY: the operands are raw memory, whose maker orders its uses, or are claimed. Addresses decide
                 // nothing, so the functions are this plan's too.
-                unsafe { plan.enqueue(gpu, stream.id(), start, &functions) }
+                unsafe { plan.enqueue(gpu, self.0.id(), start, &functions) }
             };
-            let (wanted, mut is_lent) = (plan.scratch_bytes, false);
-            if wanted == 0 && !plan.uses_counters {
-                return queue(&plan).map_err(|error| Error::new(ErrorKind::Device, error));
+            // The output may be partly written, which every other kind of error promises that it is not.
+            let midway = |error| Error::new(ErrorKind::Device, error);
+            let need = Need { scratch_bytes: plan.scratch_bytes, counters: plan.uses_counters, is_captured };
+            if need.scratch_bytes == 0 && !need.counters {
+                return Ok(queue(plan).map_err(midway));
             }
-            let need = Need { scratch_bytes: wanted, counters: plan.uses_counters, is_captured };
-            let outcome = stream.lend(need, &mut |Workspace { scratch, counters }| {
+            let mut is_lent = false;
+            let outcome = self.0.lend(need, &mut |Workspace { scratch, counters }| {
                 is_lent = true;
-                queue(&Plan::plan(op, gpu, Resources { scratch, counters, ..resources })?)
+                queue(&Plan::plan(call.op, gpu, Resources { scratch, counters, ..resources })?)
             });
-            match outcome {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && !is_lent => {
-                    resources.scratch_limit = wanted / 2;
-                    plan = Plan::plan(op, gpu, resources)?;
-                    if plan.scratch_bytes >= wanted {
-                        return Err(error.during("making workspace"));
-                    }
-                }
-                // The output may be partly written, which running out of memory promises that it is not.
-                Err(error) if is_lent => return Err(Error::new(ErrorKind::Device, error)),
-                outcome => return outcome,
-            }
-        }
+            if is_lent { Ok(outcome.map_err(midway)) } else { outcome.map(Ok) }
+        })?
     }
 }

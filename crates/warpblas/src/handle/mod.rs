@@ -1,13 +1,16 @@
 //! Handles, and the way of a call from a routine to a stream.
 
+mod allocate;
 mod call;
 mod defaults;
 mod dry_run;
 mod execute;
+mod executor;
 mod foreign;
 mod graph;
 mod staging;
 mod submit;
+mod trace;
 mod transfer;
 
 use std::fmt;
@@ -18,14 +21,14 @@ use warpblas_kernels::Resources;
 pub(crate) use self::call::{Access, Call};
 pub use self::defaults::{default_math_mode, set_default_math_mode};
 use self::dry_run::DryRun;
+pub(crate) use self::executor::{Executor, Invocation};
+pub(crate) use self::foreign::OnForeignStream;
 pub use self::foreign::{ForeignStream, Need, Workspace};
 use self::graph::Recorder;
 pub use self::graph::{Graph, Retained};
+pub(crate) use self::staging::Staging;
 pub(crate) use self::transfer::{has_runs, region};
 use crate::{Completion, Device, Engine, Error, ErrorKind, Event, MathMode, Result, Stream};
-
-/// Runs a routine's operation. As a closure, it is linked only into programs that have one.
-type Substitute = dyn Fn(&'static str, &warpblas_core::Op, &[Access<'_>]) -> Result<()> + Send + Sync;
 
 /// A stream and the settings for the routines that are called on it.
 ///
@@ -51,26 +54,12 @@ pub struct Handle {
     math: Option<MathMode>,
     batch_invariant: bool,
     mode: Mode,
-    /// Where routines are queued, if not on `stream`.
-    pub(crate) foreign: Option<Arc<dyn ForeignStream>>,
-    /// What runs routines, if not the handle's device.
-    pub(crate) substitute: Option<Arc<Substitute>>,
+    /// `None` is [`executor::OwnStream`], which then costs no indirect call.
+    executor: Option<Arc<dyn Executor>>,
     /// What each plan starts from. Only tests change it.
     pub(crate) resources: Resources<'static>,
     /// Workspace is rounded up to this, so that the pool keeps one block for it and not one of each size.
     pub(crate) least_scratch: usize,
-    pub(crate) stages_host_memory: bool,
-    pub(crate) detour: Option<&'static dyn Detour>,
-}
-
-/// Another way to run operations on borrowed host memory. As a trait, it is linked only into programs that have one.
-pub(crate) trait Detour: Sync {
-    /// `None` leaves `op` to the handle.
-    ///
-    /// # Safety
-    ///
-    /// The operands are valid for `op`, and free of races, until this returns.
-    unsafe fn run(&self, routine: &'static str, op: &warpblas_core::Op) -> Option<Result<()>>;
 }
 
 /// What becomes of a call.
@@ -100,12 +89,9 @@ impl Handle {
             math: None,
             batch_invariant: false,
             mode: Mode::Run,
-            foreign: None,
-            substitute: None,
+            executor: None,
             resources: Resources::default(),
             least_scratch: 0,
-            stages_host_memory: false,
-            detour: None,
         })
     }
 
@@ -190,6 +176,16 @@ impl Handle {
     /// A future that is ready when the work queued so far has run. It needs no particular runtime.
     pub fn completion(&self) -> Completion {
         Completion::new(self.record_event())
+    }
+
+    /// This handle with `executor` in the place of the one that it had.
+    pub(crate) fn with_executor(self, executor: impl Executor + 'static) -> Self {
+        Self { executor: Some(Arc::new(executor)), ..self }
+    }
+
+    /// Whether its calls run now, and are not planned or recorded.
+    pub(crate) fn runs_calls(&self) -> bool {
+        matches!(self.mode, Mode::Run)
     }
 
     pub(crate) fn require_not_recording(&self, what: &str) -> Result<()> {

@@ -2,21 +2,40 @@
 
 use std::sync::Arc;
 
-use warpblas_core::{Coefficient, Formula, Map, Matmul, Op, Operand, Reduction, Structure};
+use warpblas_core::{Map, Op, Operand, Role, Structure};
 
 use super::Handle;
 use super::call::{Access, Accesses};
+use super::executor::{Executor, Invocation, OwnStream};
 use super::transfer::host_buffer;
 use crate::device::Gpu;
 use crate::memory::Buffer;
 use crate::view::{Source, View};
 use crate::{Error, ErrorKind, MemoryKind, Result};
 
-/// What an operation does with an operand.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Role {
-    reads: bool,
-    writes: bool,
+/// The executor that also takes a call whose operands are all in host memory.
+pub(crate) struct Staging;
+
+impl Staging {
+    /// The handle's GPU, if the call has to be staged on it.
+    fn destination<'a>(call: &Invocation<'a>) -> Option<&'a Gpu> {
+        let gpu = call.handle.device().gpu()?;
+        call.accesses.iter().all(|access| access.is_operand() == access.is_on_host()).then_some(gpu)
+    }
+}
+
+impl Executor for Staging {
+    fn admit(&self, call: &Invocation<'_>) -> Result<()> {
+        let is_staged = Self::destination(call).is_some();
+        call.require_on_device(|access| !(is_staged && access.is_operand()))
+    }
+
+    fn run(&self, call: &Invocation<'_>) -> Result<()> {
+        match Self::destination(call) {
+            Some(gpu) => call.handle.run_staged(call, gpu),
+            None => OwnStream.run(call),
+        }
+    }
 }
 
 /// The stored elements of an operand on the host, and their place on the device.
@@ -29,16 +48,15 @@ struct Mirror {
 }
 
 impl Handle {
-    pub(super) fn run_staged(
-        &self,
-        routine: &'static str,
-        mut op: Op,
-        gpu: &Gpu,
-        accesses: &[Access<'_>],
-    ) -> Result<()> {
+    fn run_staged(&self, call: &Invocation<'_>, gpu: &Gpu) -> Result<()> {
         self.require_not_recording("host memory")?;
-        let mut mirrors: Vec<Mirror> = Vec::new();
-        for (operand, role) in operands(&mut op)?.into_iter().filter(|(operand, _)| !operand.is_empty()) {
+        if matches!(call.op, Op::Grouped(_)) {
+            return Err(Error::new(ErrorKind::Unsupported, "groups in host memory cannot run on a GPU"));
+        } else if call.op.count() > 1 {
+            return Err(Error::new(ErrorKind::Unsupported, "a batch in host memory cannot run on a GPU"));
+        }
+        let (mut op, mut mirrors) = (*call.op, Vec::<Mirror>::new());
+        for (operand, role) in op.operands_mut().filter(|(operand, _)| !operand.is_empty()) {
             let stored = stored(*operand);
             // syrk names its input twice, and a map may name its output as an input.
             let index = mirrors.iter().position(|mirror| mirror.host == stored || mirror.host == stored.t());
@@ -57,9 +75,9 @@ impl Handle {
         {
             self.synchronize_mirror(gpu, mirror, true)?;
         }
-        let mut accesses: Accesses<'_> = accesses.iter().copied().filter(|access| !access.is_operand).collect();
+        let mut accesses: Accesses<'_> = call.accesses.iter().copied().filter(|access| !access.is_operand()).collect();
         accesses.extend(mirrors.iter().map(|mirror| Access::workspace(&mirror.buffer, mirror.role.writes)));
-        self.run_on_gpu(routine, &op, gpu, &accesses)?;
+        Invocation { op: &op, accesses: &accesses, ..*call }.run_on_gpu(gpu)?;
         mirrors
             .iter()
             .filter(|mirror| mirror.role.writes)
@@ -116,47 +134,4 @@ fn compact(operand: Operand) -> (Operand, usize) {
     let (below, above) = (structure.below, structure.above);
     let band = Operand::strided((above * dtype.bytes()) as u64, dtype, [rows, cols], [1, (below + above) as isize]);
     (Operand { structure, ..band }, (below + above + 1).saturating_mul(cols))
-}
-
-fn operands(op: &mut Op) -> Result<Vec<(&mut Operand, Role)>> {
-    let role = |reads, writes| Role { reads, writes };
-    let (input, updated) = (role(true, false), role(true, true));
-    let is_used = |coefficient: &Coefficient| *coefficient != Coefficient::ZERO;
-    let (operands, count) = match op {
-        Op::Map(Map { out, formula, count }) => {
-            let mut operands = vec![(out, role(matches!(formula, Formula::Scale { .. }), true))];
-            match formula {
-                Formula::Copy { x } => operands.push((x, input)),
-                Formula::Scale { .. } => {}
-                Formula::Combine { alpha, x, beta, y } => {
-                    operands.extend([(x, role(is_used(alpha), false)), (y, role(is_used(beta), false))])
-                }
-                Formula::Multiply { x, y } => operands.extend([(x, input), (y, input)]),
-            }
-            (operands, *count)
-        }
-        Op::Rotate(rotate) => (vec![(&mut rotate.x, updated), (&mut rotate.y, updated)], 1),
-        Op::Reduce(reduce) => match &mut reduce.reduction {
-            Reduction::Dot { y, .. } => (vec![(&mut reduce.x, input), (y, input)], 1),
-            _ => (vec![(&mut reduce.x, input)], 1),
-        },
-        Op::Product(product) => {
-            let c = role(is_used(&product.beta), true);
-            (vec![(&mut product.a, input), (&mut product.b, input), (&mut product.c, c)], product.count)
-        }
-        Op::Matmul(Matmul { product, addend, .. }) => {
-            let (addend, c) = ((addend, role(is_used(&product.beta), false)), (&mut product.c, role(false, true)));
-            (vec![(&mut product.a, input), (&mut product.b, input), addend, c], product.count)
-        }
-        Op::Grouped(_) => return Err(Error::new(ErrorKind::Unsupported, "groups in host memory cannot run on a GPU")),
-        Op::TriangularProduct(triangular) | Op::Solve(triangular) => {
-            (vec![(&mut triangular.a, input), (&mut triangular.b, updated)], triangular.count)
-        }
-        Op::Cholesky(block) => (vec![(&mut block.a, updated)], 1),
-        Op::Givens(_) | Op::ModifiedGivens(_) => (Vec::new(), 1),
-    };
-    if count > 1 {
-        return Err(Error::new(ErrorKind::Unsupported, "a batch in host memory cannot run on a GPU"));
-    }
-    Ok(operands)
 }

@@ -8,8 +8,7 @@ use warpblas_driver::{CopyRegion, Direction};
 use warpblas_kernels::Plan;
 
 use super::call::Access;
-use super::execute::trace;
-use super::{Call, Handle, Mode};
+use super::{Call, Handle, Invocation, Mode};
 use crate::device::Gpu;
 use crate::memory::{Buffer, Request};
 use crate::view::{Source, View};
@@ -94,7 +93,8 @@ impl Handle {
         } else if host.operand.is_empty() {
             return Ok(());
         }
-        trace(routine, &Op::Map(Map::copy(from.operand, to.operand, 1)), self, Vec::new);
+        Invocation { handle: self, routine, op: &Op::Map(Map::copy(from.operand, to.operand, 1)), accesses: &[] }
+            .trace(Vec::new);
         let claim = host.source.buffer().map(|buffer| buffer.claim(crate::memory::Claimant::Borrower, !upload));
         let _claim = claim.transpose().map_err(during)?;
         // SAFETY: the host's view is borrowed and claimed for this call.
@@ -165,12 +165,8 @@ impl Handle {
         let on_device = |from: View<'_>, to: View<'_>| match scratch {
             Some(_) => {
                 let copy = Op::Map(Map::copy(from.operand, to.operand, 1));
-                self.run_program::<Plan>(
-                    "repack",
-                    &copy,
-                    gpu,
-                    &[Access::operand(from, false), Access::operand(to, true)],
-                )
+                let accesses = &[Access::operand(from, false), Access::operand(to, true)];
+                Invocation { handle: self, routine: "repack", op: &copy, accesses }.run_program::<Plan>(gpu)
             }
             None => Ok(()),
         };
@@ -207,7 +203,8 @@ impl Handle {
         let [source, destination] = pairs.into_iter().find(|pair| pair.iter().all(has_runs))?;
         let region = region(Direction::DeviceToDevice, &source, &destination);
         let accesses = [Access::operand(from, false), Access::operand(to, true)];
-        trace("copy", &Op::Map(Map::copy(from.operand, to.operand, 1)), self, Vec::new);
+        let op = &Op::Map(Map::copy(from.operand, to.operand, 1));
+        Invocation { handle: self, routine: "copy", op, accesses: &accesses }.trace(Vec::new);
         // SAFETY: the region is the two views, and `submit` orders the work on them.
         Some(self.submit(&accesses, |stream| unsafe { gpu.driver.copy(stream, &region) }))
     }

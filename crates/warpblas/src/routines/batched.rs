@@ -183,7 +183,9 @@ impl<'a> Call<'a> {
         tables: &mut Vec<Arc<Buffer>>,
     ) -> Result<Operand> {
         let sources = members.list.iter().map(|&(_, source)| source);
-        sources.chain([members.first.source]).for_each(|source| self.declare(name, source, writes));
+        sources
+            .chain([members.first.source])
+            .for_each(|source| self.declare(name, source, &members.first.operand, writes));
         if members.list.len() <= 1 {
             return Ok(members.first.operand);
         }

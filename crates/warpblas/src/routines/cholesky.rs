@@ -85,7 +85,7 @@ impl Call<'_> {
         let a = if a.structure.triangle() == Some(Triangle::Lower) { a } else { a.t() };
         let block = if self.handle.device().is_cpu() { CPU_BLOCK } else { Cholesky::largest_order(a.dtype) };
         let status = self.handle.with_host_values(self.routine, 0u64, |source, status| {
-            let report = [Access { name: "the status", source, writes: true, is_operand: false }];
+            let report = [Access { name: "the status", source, writes: true, operand: None }];
             Cholesky { a, first_column, status }
                 .in_blocks(block, self.handle.math_mode(), &mut |op| self.run_with(&op, &report))
         })?;

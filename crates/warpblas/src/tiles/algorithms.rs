@@ -9,13 +9,13 @@ use std::ops::Range;
 
 use warpblas_core::{Coefficient, Mirror, Triangle};
 
-use super::task::Action;
+use super::action::Action;
 use super::view::Block;
 
 const MINUS_ONE: Coefficient = Coefficient::real(-1.0);
 
 /// Takes one task: what to do, and to which tiles.
-pub(super) type Emit<'a> = &'a mut dyn FnMut(Action, &[Block]);
+pub(super) type Emit<'a> = &'a mut dyn FnMut(Action<Block>);
 
 /// Which output tiles are worked on together, by the sides of their squares.
 #[derive(Clone, Copy)]
@@ -26,27 +26,25 @@ pub(super) struct Order {
 }
 
 /// Cuts a checked call into tasks.
-pub(super) fn expand(action: Action, operands: &[Block], order: Order, emit: Emit<'_>) {
-    let (first, out) = (operands[0], operands[operands.len() - 1]);
+pub(super) fn expand(action: Action<Block>, order: Order, emit: Emit<'_>) {
     match action {
-        Action::Product { alpha, beta, .. } if alpha == Coefficient::ZERO || first.shape.cols == 0 => {
-            expand(Action::Rescale { beta }, &[out], order, emit)
+        Action::Product { alpha, a, beta, c, .. } if alpha == Coefficient::ZERO || a.shape.cols == 0 => {
+            expand(Action::Rescale { beta, x: c }, order, emit)
         }
-        Action::Multiply { alpha } | Action::Solve { alpha } if alpha == Coefficient::ZERO => {
-            expand(Action::Rescale { beta: alpha }, &[out], order, emit)
+        Action::Multiply { alpha, b, .. } | Action::Solve { alpha, b, .. } if alpha == Coefficient::ZERO => {
+            expand(Action::Rescale { beta: alpha, x: b }, order, emit)
         }
-        Action::Rescale { beta: Coefficient::ONE } | Action::Add { alpha: Coefficient::ZERO } => {}
-        Action::Product { alpha, beta, symmetrized } => {
-            product(alpha, [first, operands[1]], beta, out, symmetrized, order, emit)
+        Action::Rescale { beta: Coefficient::ONE, .. } | Action::Add { alpha: Coefficient::ZERO, .. } => {}
+        Action::Product { alpha, a, b, beta, c, symmetrized } => {
+            product(alpha, [a, b], beta, c, symmetrized, order, emit)
         }
-        Action::Multiply { alpha } => multiply(alpha, first, out, order, emit),
-        Action::Solve { alpha } => solve(alpha, first, out, order, emit),
-        Action::Factor { .. } => factor(out, order, emit),
-        Action::Copy | Action::Add { .. } => each_tile(out, order, |i, j| {
-            // An input that is a triangle has the output's, so its tile on the diagonal has all that is needed.
-            emit(action, &[first.tile(i, j), out.tile(i, j)])
-        }),
-        Action::Scale { .. } | Action::Rescale { .. } => each_tile(out, order, |i, j| emit(action, &[out.tile(i, j)])),
+        Action::Multiply { alpha, a, b } => multiply(alpha, a, b, order, emit),
+        Action::Solve { alpha, a, b } => solve(alpha, a, b, order, emit),
+        Action::Factor { a, .. } => factor(a, order, emit),
+        // An input that is a triangle has the output's, so its tile on the diagonal has all that is needed.
+        Action::Copy { .. } | Action::Add { .. } | Action::Scale { .. } | Action::Rescale { .. } => {
+            each_tile(action.output(), order, |i, j| emit(action.map(|block, _| block.tile(i, j))))
+        }
     }
 }
 
@@ -58,8 +56,8 @@ fn each_tile(out: Block, order: Order, mut visit: impl FnMut(usize, usize)) {
     });
 }
 
-fn plain(alpha: Coefficient, beta: Coefficient) -> Action {
-    Action::Product { alpha, beta, symmetrized: false }
+fn plain(alpha: Coefficient, [a, b]: [Block; 2], beta: Coefficient, c: Block) -> Action<Block> {
+    Action::Product { alpha, a, b, beta, c, symmetrized: false }
 }
 
 fn product(
@@ -77,11 +75,18 @@ fn product(
             return;
         }
         let (beta, out) = (if k == 0 { beta } else { Coefficient::ONE }, c.tile(i, j));
-        emit(Action::Product { alpha, beta, symmetrized: symmetrized && i == j }, &[a.tile(i, k), b.tile(k, j), out]);
+        emit(Action::Product {
+            alpha,
+            a: a.tile(i, k),
+            b: b.tile(k, j),
+            beta,
+            c: out,
+            symmetrized: symmetrized && i == j,
+        });
         if symmetrized && i != j {
             let alpha = if mirror == Mirror::Hermitian { alpha.conj() } else { alpha };
             let factors = [b.tile(k, i), a.tile(j, k)].map(|tile| tile.reflected(mirror));
-            emit(plain(alpha, Coefficient::ONE), &[factors[0], factors[1], out]);
+            emit(plain(alpha, factors, Coefficient::ONE, out));
         }
     });
 }
@@ -96,9 +101,9 @@ fn multiply(alpha: Coefficient, a: Block, b: Block, order: Order, emit: Emit<'_>
     let at = counting_as(Triangle::Upper, a);
     sweep(b.grid(), a.grid()[0], order, &mut |i, j, k| {
         if k == i {
-            emit(Action::Multiply { alpha }, &[a.tile(at(i), at(i)), b.tile(at(i), j)]);
+            emit(Action::Multiply { alpha, a: a.tile(at(i), at(i)), b: b.tile(at(i), j) });
         } else if k > i {
-            emit(plain(alpha, Coefficient::ONE), &[a.tile(at(i), at(k)), b.tile(at(k), j), b.tile(at(i), j)]);
+            emit(plain(alpha, [a.tile(at(i), at(k)), b.tile(at(k), j)], Coefficient::ONE, b.tile(at(i), j)));
         }
     });
 }
@@ -109,23 +114,24 @@ fn solve(alpha: Coefficient, a: Block, b: Block, order: Order, emit: Emit<'_>) {
     sweep(b.grid(), a.grid()[0], order, &mut |i, j, k| {
         let alpha = if k == 0 { alpha } else { Coefficient::ONE };
         if k < i {
-            emit(plain(MINUS_ONE, alpha), &[a.tile(at(i), at(k)), b.tile(at(k), j), b.tile(at(i), j)]);
+            emit(plain(MINUS_ONE, [a.tile(at(i), at(k)), b.tile(at(k), j)], alpha, b.tile(at(i), j)));
         } else if k == i {
-            emit(Action::Solve { alpha }, &[a.tile(at(i), at(i)), b.tile(at(i), j)]);
+            emit(Action::Solve { alpha, a: a.tile(at(i), at(i)), b: b.tile(at(i), j) });
         }
     });
 }
 
 fn factor(a: Block, order: Order, emit: Emit<'_>) {
-    let subtract = plain(MINUS_ONE, Coefficient::ONE);
     sweep(a.grid(), a.grid()[0], order, &mut |i, j, k| match (i.cmp(&j), k.cmp(&j)) {
         (Less, _) | (_, Greater) => {}
-        (Equal, Equal) => emit(Action::Factor { first_column: j * a.tile_size }, &[a.tile(j, j)]),
+        (Equal, Equal) => emit(Action::Factor { a: a.tile(j, j), first_column: j * a.tile_size }),
         // `x lᴴ = b`, transposed.
-        (Greater, Equal) => emit(Action::Solve { alpha: Coefficient::ONE }, &[a.tile(j, j).conj(), a.tile(i, j).t()]),
+        (Greater, Equal) => {
+            emit(Action::Solve { alpha: Coefficient::ONE, a: a.tile(j, j).conj(), b: a.tile(i, j).t() })
+        }
         (_, Less) => {
             let out = a.tile(i, j).mirrored(if i == j { Mirror::Hermitian } else { Mirror::None });
-            emit(subtract, &[a.tile(i, k), a.tile(j, k).t().conj(), out])
+            emit(plain(MINUS_ONE, [a.tile(i, k), a.tile(j, k).t().conj()], Coefficient::ONE, out))
         }
     });
 }

@@ -169,7 +169,7 @@ impl Lane {
             blas.submit(&[], |stream| unsafe { gpu.driver.zero(stream, address, bytes) })?;
         }
         match work.body {
-            Body::Action(action) => action.run(name, &blas, &work.operands),
+            Body::Action(action) => action.map(|index, _| work.operands[index]).run(name, &blas),
             Body::User(closure) => closure(&blas, &work.operands).map_err(|error| error.during(name)),
         }
     }

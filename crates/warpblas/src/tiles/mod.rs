@@ -26,13 +26,14 @@
 // `cache`: loads, the computation and stores. Running those steps one after another would be right, and
 // the `executor` runs them in any order that keeps each slot's and each tile's reads and writes in theirs.
 // A step ends only when its device has finished it, so nothing else orders anything.
+mod action;
 mod algorithms;
 mod cache;
 mod executor;
 mod home;
 mod lane;
 pub(crate) mod offload;
-mod operation;
+pub(crate) mod operation;
 mod pack;
 mod planner;
 mod report;

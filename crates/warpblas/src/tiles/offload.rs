@@ -3,13 +3,12 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use warpblas_core::{Coefficient, DType, Op, Operand};
+use warpblas_core::{Coefficient, DType, Op, Operand, Role};
 
 use super::Runtime;
+use super::action::Action;
 use super::home::bytes_of;
-use super::operation::action_of;
-use super::task::Action;
-use crate::handle::Detour;
+use crate::handle::{Access, Executor, Invocation, Staging};
 use crate::view::{Source, View};
 use crate::{Device, ErrorKind, Result};
 
@@ -76,17 +75,21 @@ impl Offload {
         };
         forgone >= self.rule.opening && is_owner(std::process::id())
     }
-}
 
-impl Detour for Offload {
-    unsafe fn run(&self, routine: &'static str, op: &Op) -> Option<Result<()>> {
-        let (action, operands) = level_3(op)?;
-        let (first, output) = (&operands[0], &operands[operands.len() - 1]);
-        let stored = |operand: &Operand| bytes_of(operand) as f64 * if operand.is_general() { 1.0 } else { 0.5 };
+    /// Runs a call on the runtime, unless it is better left to the handle.
+    fn take(&self, call: &Invocation<'_>) -> Option<Result<()>> {
+        let action = level_3(call.op)?;
+        if !call.handle.runs_calls() || !call.accesses.iter().all(Access::is_on_host) {
+            return None;
+        }
+        let moved = |(operand, role): (Operand, Role)| {
+            let passes = f64::from(role.reads) + f64::from(role.writes);
+            passes * bytes_of(&operand) as f64 * if operand.is_general() { 1.0 } else { 0.5 }
+        };
         let workload = Workload {
-            operations: action.operations(first, output),
-            is_double: output.dtype.real() == DType::F64,
-            bytes: operands.iter().chain(action.reads_output().then_some(output)).map(stored).sum(),
+            operations: action.operations(),
+            is_double: action.output().dtype.real() == DType::F64,
+            bytes: call.op.operands().map(moved).sum(),
         };
         if !self.is_due(&workload) {
             return None;
@@ -101,9 +104,9 @@ impl Detour for Offload {
         if (self.rule.saving)(&workload, &runtime.devices()) <= 0.0 {
             return None;
         }
-        let views: Vec<_> = operands.iter().map(|&operand| View { operand, source: Source::Host }).collect();
-        // SAFETY: the caller's promise.
-        let Err((error, has_stored)) = (unsafe { runtime.run_views(routine, action, &views) }) else {
+        let views = action.map(|operand, _| View { operand, source: Source::Host });
+        // SAFETY: the views behind the op are borrowed for this call.
+        let Err((error, has_stored)) = (unsafe { runtime.run_views(call.routine, views) }) else {
             return Some(Ok(()));
         };
         if error.kind() != ErrorKind::OutOfMemory {
@@ -114,9 +117,20 @@ impl Detour for Offload {
     }
 }
 
+/// The executor that offers each call to the runtime, and [stages](Staging) those that are left.
+impl Executor for &Offload {
+    fn admit(&self, call: &Invocation<'_>) -> Result<()> {
+        Staging.admit(call)
+    }
+
+    fn run(&self, call: &Invocation<'_>) -> Result<()> {
+        self.take(call).unwrap_or_else(|| Staging.run(call))
+    }
+}
+
 /// What the runtime calls `op`, if it is a product or a solve of whole matrices with its scalars on the host.
 #[inline]
-fn level_3(op: &Op) -> Option<(Action, Vec<Operand>)> {
+fn level_3(op: &Op) -> Option<Action<Operand>> {
     /// Spares small calls all further thought.
     const FEWEST_ROWS: usize = 32;
     let (a, out, scalars) = match op {
@@ -125,5 +139,5 @@ fn level_3(op: &Op) -> Option<(Action, Vec<Operand>)> {
         _ => return None,
     };
     let is_large = out.rows.min(out.cols) >= FEWEST_ROWS && a.cols > 1 && !out.dtype.is_half();
-    (is_large && scalars.iter().all(|scalar| matches!(scalar, Coefficient::Host(_)))).then(|| action_of(op))?
+    (is_large && scalars.iter().all(|scalar| matches!(scalar, Coefficient::Host(_)))).then(|| Action::of(op))?
 }

@@ -1,29 +1,41 @@
 //! A handle's call as a scope of its own, for the C interfaces whose matrices may lie anywhere.
 
-use warpblas_core::{Coefficient, Formula, Map, Op, Operand};
+use warpblas_core::Operand;
 
 use super::Runtime;
-use super::task::Action;
-use crate::handle::Access;
+use super::action::Action;
+use crate::handle::{Access, Executor, Invocation};
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
 
-impl Runtime {
-    /// Runs one operation, whose routine has declared its operands in order with the output last.
-    pub(crate) fn run_alone(&self, routine: &'static str, op: &Op, accesses: &[Access<'_>]) -> Result<()> {
-        let has_host_scalars = accesses.iter().all(|access| access.is_operand);
-        let Some((action, operands)) = action_of(op).filter(|_| has_host_scalars) else {
-            return Err(Error::new(ErrorKind::Unsupported, "the tile runtime has no such routine"));
+/// The executor that gives every call to a runtime.
+pub(crate) struct OnTiles(pub Runtime);
+
+impl Executor for OnTiles {
+    /// Operands may lie on any device, but scalars must be on the host.
+    fn admit(&self, call: &Invocation<'_>) -> Result<()> {
+        if call.accesses.iter().all(Access::is_operand) { Ok(()) } else { Err(no_such_routine()) }
+    }
+
+    fn run(&self, call: &Invocation<'_>) -> Result<()> {
+        let view = |operand: Operand, is_output| {
+            let names_it = |access: &&Access<'_>| (access.operand, access.writes) == (Some(operand.address), is_output);
+            Some(View { operand, source: call.accesses.iter().find(names_it)?.source })
         };
-        let sources = accesses[accesses.len() - operands.len()..].iter().map(|access| access.source);
-        let views: Vec<_> =
-            operands.into_iter().zip(sources).map(|(operand, source)| View { operand, source }).collect();
+        let action = Action::of(call.op).ok_or_else(no_such_routine)?;
+        let action = action.try_map(|operand, is_output| view(operand, is_output).ok_or_else(no_such_routine))?;
         // SAFETY: the views behind the op are borrowed for this call.
-        let outcome = unsafe { self.run_views(routine, action, &views) };
+        let outcome = unsafe { self.0.run_views(call.routine, action) };
         // Every other kind of error promises that nothing has changed.
         outcome.map_err(|(error, has_stored)| if has_stored { Error::new(ErrorKind::Device, error) } else { error })
     }
+}
 
+fn no_such_routine() -> Error {
+    Error::new(ErrorKind::Unsupported, "the tile runtime has no such routine")
+}
+
+impl Runtime {
     /// Runs a valid action as a whole scope. An error comes with whether the output may have changed.
     ///
     /// # Safety
@@ -32,35 +44,14 @@ impl Runtime {
     pub(super) unsafe fn run_views(
         &self,
         routine: &'static str,
-        action: Action,
-        views: &[View<'_>],
+        action: Action<View<'_>>,
     ) -> Result<(), (Error, bool)> {
         let mut has_stored = false;
         let outcome = self.scope(|scope| {
             // SAFETY: the caller's promise lasts until after the scope.
-            unsafe { scope.submit_views(routine, action, views) }?;
+            unsafe { scope.submit_views(routine, action) }?;
             scope.wait().inspect_err(|_| has_stored = scope.has_stored())
         });
         outcome.map(drop).map_err(|error| (error, has_stored))
     }
-}
-
-pub(super) fn action_of(op: &Op) -> Option<(Action, Vec<Operand>)> {
-    Some(match *op {
-        Op::Product(product) if product.count == 1 => {
-            let action = Action::Product { alpha: product.alpha, beta: product.beta, symmetrized: product.symmetrized };
-            (action, vec![product.a, product.b, product.c])
-        }
-        Op::TriangularProduct(it) if it.count == 1 => (Action::Multiply { alpha: it.alpha }, vec![it.a, it.b]),
-        Op::Solve(it) if it.count == 1 => (Action::Solve { alpha: it.alpha }, vec![it.a, it.b]),
-        Op::Map(Map { out, formula: Formula::Copy { x }, count: 1 }) if x.dtype == out.dtype => {
-            (Action::Copy, vec![x, out])
-        }
-        Op::Map(Map { out, formula: Formula::Combine { alpha, beta, y, .. }, count: 1 })
-            if alpha == Coefficient::ZERO && y == out =>
-        {
-            (Action::Rescale { beta }, vec![out])
-        }
-        _ => return None,
-    })
 }

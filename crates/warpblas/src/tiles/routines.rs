@@ -2,8 +2,8 @@
 
 use warpblas_core::{Coefficient, Mirror, Operand};
 
+use super::action::Action;
 use super::scope::{Argument, require};
-use super::task::Action;
 use super::view::Block;
 use super::{Scope, Tiled};
 use crate::structure::{Hermitian, Structure, Symmetric, Triangular};
@@ -13,12 +13,12 @@ fn number(value: impl Element) -> Coefficient {
     Coefficient::Host(value.to_c64())
 }
 
-fn product(alpha: impl Element, beta: impl Element) -> Action {
-    Action::Product { alpha: number(alpha), beta: number(beta), symmetrized: false }
+fn product(alpha: impl Element, beta: impl Element, [a, b, c]: [Argument; 3]) -> Action<Argument> {
+    Action::Product { alpha: number(alpha), a, b, beta: number(beta), c, symmetrized: false }
 }
 
-fn symmetrized(alpha: impl Element, beta: impl Element) -> Action {
-    Action::Product { alpha: number(alpha), beta: number(beta), symmetrized: true }
+fn symmetrized(alpha: impl Element, beta: impl Element, [a, b, c]: [Argument; 3]) -> Action<Argument> {
+    Action::Product { alpha: number(alpha), a, b, beta: number(beta), c, symmetrized: true }
 }
 
 fn named<T, S>(name: &'static str, matrix: Tiled<'_, T, S>) -> Argument {
@@ -56,7 +56,7 @@ impl Scope<'_> {
     ///
     /// `ShapeMismatch` unless `a` is m×k, `b` is k×n and `c` is m×n. Also [those of every call](Self#errors).
     pub fn gemm<T: Field>(&self, alpha: T, a: Tiled<'_, T>, b: Tiled<'_, T>, beta: T, c: Tiled<'_, T>) -> Result<()> {
-        self.call("gemm", product(alpha, beta), &[named("a", a), named("b", b), named("c", c)])
+        self.call("gemm", product(alpha, beta, [named("a", a), named("b", b), named("c", c)]))
     }
 
     /// `c = alpha a b + beta c` for a symmetric `a`, or `c = alpha b a + beta c` with `a` on the right.
@@ -87,7 +87,7 @@ impl Scope<'_> {
         beta: T,
         c: Tiled<'_, T>,
     ) -> Result<()> {
-        self.sided("symm", side, product(alpha, beta), [named("a", a), named("b", b), named("c", c)])
+        self.call("symm", product(alpha, beta, sided(side, [named("a", a), named("b", b), named("c", c)])))
     }
 
     /// `c = alpha a b + beta c` for a Hermitian `a`, or `c = alpha b a + beta c` with `a` on the right.
@@ -119,7 +119,7 @@ impl Scope<'_> {
         beta: T,
         c: Tiled<'_, T>,
     ) -> Result<()> {
-        self.sided("hemm", side, product(alpha, beta), [named("a", a), named("b", b), named("c", c)])
+        self.call("hemm", product(alpha, beta, sided(side, [named("a", a), named("b", b), named("c", c)])))
     }
 
     /// One triangle of `c = alpha a b + beta c`.
@@ -147,7 +147,7 @@ impl Scope<'_> {
         beta: T,
         c: Tiled<'_, T, Triangular>,
     ) -> Result<()> {
-        self.call("gemmtr", product(alpha, beta), &[named("a", a), named("b", b), named("c", c)])
+        self.call("gemmtr", product(alpha, beta, [named("a", a), named("b", b), named("c", c)]))
     }
 
     /// One triangle of `c = alpha a aᵀ + beta c`.
@@ -168,7 +168,7 @@ impl Scope<'_> {
     ///
     /// `ShapeMismatch` unless `a` is n×k and `c` is n×n. Also [those of every call](Self#errors).
     pub fn syrk<T: Field>(&self, alpha: T, a: Tiled<'_, T>, beta: T, c: Tiled<'_, T, Triangular>) -> Result<()> {
-        self.call("syrk", product(alpha, beta), &[named("a", a), named("a'", a.t()), mirrored(c, Mirror::Symmetric)])
+        self.call("syrk", product(alpha, beta, [named("a", a), named("a'", a.t()), mirrored(c, Mirror::Symmetric)]))
     }
 
     /// One triangle of the Hermitian `c = alpha a aᴴ + beta c`, with real scalars.
@@ -197,7 +197,7 @@ impl Scope<'_> {
         c: Tiled<'_, T, Triangular>,
     ) -> Result<()> {
         let arguments = [named("a", a), named("a'", a.adjoint()), mirrored(c, Mirror::Hermitian)];
-        self.call("herk", product(alpha, beta), &arguments)
+        self.call("herk", product(alpha, beta, arguments))
     }
 
     /// One triangle of `c = alpha a bᵀ + alpha b aᵀ + beta c`.
@@ -227,7 +227,7 @@ impl Scope<'_> {
         c: Tiled<'_, T, Triangular>,
     ) -> Result<()> {
         let arguments = [named("a", a), named("b'", b.t()), mirrored(c, Mirror::Symmetric)];
-        self.call("syr2k", symmetrized(alpha, beta), &arguments)
+        self.call("syr2k", symmetrized(alpha, beta, arguments))
     }
 
     /// One triangle of the Hermitian `c = alpha a bᴴ + conj(alpha) b aᴴ + beta c`, with a real `beta`.
@@ -258,7 +258,7 @@ impl Scope<'_> {
         c: Tiled<'_, T, Triangular>,
     ) -> Result<()> {
         let arguments = [named("a", a), named("b'", b.adjoint()), mirrored(c, Mirror::Hermitian)];
-        self.call("her2k", symmetrized(alpha, beta), &arguments)
+        self.call("her2k", symmetrized(alpha, beta, arguments))
     }
 
     /// `b = alpha a b` for a triangular `a`, or `b = alpha b a` with `a` on the right.
@@ -280,7 +280,8 @@ impl Scope<'_> {
     /// `ShapeMismatch` unless `b` is m×n, and `a` is m×m on the left or n×n on the right. Also
     /// [those of every call](Self#errors).
     pub fn trmm<T: Field>(&self, side: Side, alpha: T, a: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
-        self.in_place("trmm", side, Action::Multiply { alpha: number(alpha) }, [named("a", a), named("b", b)])
+        let [a, b] = from_the_left("trmm", side, [named("a", a), named("b", b)])?;
+        self.call("trmm", Action::Multiply { alpha: number(alpha), a, b })
     }
 
     /// `b = alpha a⁻¹ b` for a triangular `a`, or `b = alpha b a⁻¹` with `a` on the right.
@@ -302,7 +303,8 @@ impl Scope<'_> {
     /// `ShapeMismatch` unless `b` is m×n, and `a` is m×m on the left or n×n on the right. Also
     /// [those of every call](Self#errors).
     pub fn trsm<T: Field>(&self, side: Side, alpha: T, a: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
-        self.in_place("trsm", side, Action::Solve { alpha: number(alpha) }, [named("a", a), named("b", b)])
+        let [a, b] = from_the_left("trsm", side, [named("a", a), named("b", b)])?;
+        self.call("trsm", Action::Solve { alpha: number(alpha), a, b })
     }
 
     /// Replaces one triangle of a Hermitian, positive definite matrix with its factor: `l`, where the matrix is `l lᴴ`, or
@@ -325,7 +327,7 @@ impl Scope<'_> {
     pub fn cholesky<T: Field>(&self, a: Tiled<'_, T, Triangular>) -> Result<()> {
         // The transpose of an upper factor is the lower factor of the transpose.
         let lower = if is_lower(a) { a } else { a.t() };
-        self.call("cholesky", Action::Factor { first_column: 0 }, &[named("a", lower)])
+        self.call("cholesky", Action::Factor { a: named("a", lower), first_column: 0 })
     }
 
     /// `b = a⁻¹ b`, given the `factor` that [`Self::cholesky`] has made of `a`.
@@ -347,10 +349,10 @@ impl Scope<'_> {
     ///
     /// `ShapeMismatch` unless `factor` is n×n and `b` has n rows. Also [those of every call](Self#errors).
     pub fn cholesky_solve<T: Field>(&self, factor: Tiled<'_, T, Triangular>, b: Tiled<'_, T>) -> Result<()> {
-        let (lower, action) =
-            (if is_lower(factor) { factor } else { factor.adjoint() }, Action::Solve { alpha: Coefficient::ONE });
+        let lower = if is_lower(factor) { factor } else { factor.adjoint() };
         [lower, lower.adjoint()].into_iter().try_for_each(|a| {
-            self.in_place("cholesky_solve", Side::Left, action, [named("the factor", a), named("b", b)])
+            let [a, b] = from_the_left("cholesky_solve", Side::Left, [named("the factor", a), named("b", b)])?;
+            self.call("cholesky_solve", Action::Solve { alpha: Coefficient::ONE, a, b })
         })
     }
 
@@ -374,7 +376,7 @@ impl Scope<'_> {
     /// `ShapeMismatch` unless `a` is m×n, `x` is n×1 and `y` is m×1. Also [those of every call](Self#errors).
     pub fn gemv<T: Field>(&self, alpha: T, a: Tiled<'_, T>, x: Tiled<'_, T>, beta: T, y: Tiled<'_, T>) -> Result<()> {
         require_vector("gemv", named("x", x))?;
-        self.call("gemv", product(alpha, beta), &[named("a", a), named("x", x), named("y", y)])
+        self.call("gemv", product(alpha, beta, [named("a", a), named("x", x), named("y", y)]))
     }
 
     /// `x = a⁻¹ x`, for a triangular `a` and an `x` of one column.
@@ -396,7 +398,8 @@ impl Scope<'_> {
     /// `ShapeMismatch` unless `a` is n×n and `x` is n×1. Also [those of every call](Self#errors).
     pub fn trsv<T: Field>(&self, a: Tiled<'_, T, Triangular>, x: Tiled<'_, T>) -> Result<()> {
         require_vector("trsv", named("x", x))?;
-        self.in_place("trsv", Side::Left, Action::Solve { alpha: Coefficient::ONE }, [named("a", a), named("x", x)])
+        let [a, b] = from_the_left("trsv", Side::Left, [named("a", a), named("x", x)])?;
+        self.call("trsv", Action::Solve { alpha: Coefficient::ONE, a, b })
     }
 
     /// `y += alpha x`, on the elements that `y` stores.
@@ -423,7 +426,7 @@ impl Scope<'_> {
         x: Tiled<'_, T, S>,
         y: Tiled<'_, T, Z>,
     ) -> Result<()> {
-        self.call("axpy", Action::Add { alpha: number(alpha) }, &[named("x", x), named("y", y)])
+        self.call("axpy", Action::Add { alpha: number(alpha), x: named("x", x), y: named("y", y) })
     }
 
     /// `y = x`, on the elements that `y` stores.
@@ -445,7 +448,7 @@ impl Scope<'_> {
     /// `ShapeMismatch` unless `x` has the shape of `y`, and stores every element that `y` does. A triangle must be
     /// square. Also [those of every call](Self#errors).
     pub fn copy<T: Element, S: Structure, Z: Structure>(&self, x: Tiled<'_, T, S>, y: Tiled<'_, T, Z>) -> Result<()> {
-        self.call("copy", Action::Copy, &[named("x", x), named("y", y)])
+        self.call("copy", Action::Copy { x: named("x", x), y: named("y", y) })
     }
 
     /// `x = alpha x`, for a vector, a matrix or a triangle. It multiplies even by zero, so a NaN stays.
@@ -465,7 +468,7 @@ impl Scope<'_> {
     ///
     /// `ShapeMismatch` for a triangle that is not square. Also [those of every call](Self#errors).
     pub fn scal<T: Field, S: Structure>(&self, alpha: T, x: Tiled<'_, T, S>) -> Result<()> {
-        self.call("scal", Action::Scale { alpha: number(alpha) }, &[named("x", x)])
+        self.call("scal", Action::Scale { alpha: number(alpha), x: named("x", x) })
     }
 
     /// `x = 0`. Before a [task](Self::task) that only writes its tile, it saves the upload.
@@ -485,47 +488,47 @@ impl Scope<'_> {
     ///
     /// `ShapeMismatch` for a triangle that is not square. Also [those of every call](Self#errors).
     pub fn zero<T: Element, S: Structure>(&self, x: Tiled<'_, T, S>) -> Result<()> {
-        self.call("zero", Action::Rescale { beta: Coefficient::ZERO }, &[named("x", x)])
+        self.call("zero", Action::Rescale { beta: Coefficient::ZERO, x: named("x", x) })
     }
 }
 
 impl Scope<'_> {
-    fn sided(&self, routine: &'static str, side: Side, action: Action, [a, b, c]: [Argument; 3]) -> Result<()> {
-        self.call(routine, action, &if side == Side::Left { [a, b, c] } else { [b, a, c] })
+    fn call(&self, routine: &'static str, action: Action<Argument>) -> Result<()> {
+        require_shapes(action).and_then(|()| self.submit(routine, action)).map_err(|error| error.during(routine))
     }
+}
 
-    fn in_place(&self, routine: &'static str, side: Side, action: Action, [a, b]: [Argument; 2]) -> Result<()> {
-        let (shape, what) = if side == Side::Left { (b.block.shape, "rows") } else { (b.block.shape.t(), "columns") };
-        let text = format_args!("{routine}: {a} and {b}; {}'s order must equal {}'s {what}", a.name, b.name);
-        require(a.block.shape.rows == shape.rows, ErrorKind::ShapeMismatch, text)?;
-        self.call(routine, action, &if side == Side::Left { [a, b] } else { [a.map(Block::t), b.map(Block::t)] })
-    }
+fn sided(side: Side, [a, b, c]: [Argument; 3]) -> [Argument; 3] {
+    if side == Side::Left { [a, b, c] } else { [b, a, c] }
+}
 
-    fn call(&self, routine: &'static str, action: Action, arguments: &[Argument]) -> Result<()> {
-        (require_shapes(action, arguments).and_then(|()| self.submit(routine, action, arguments)))
-            .map_err(|error| error.during(routine))
-    }
+/// A triangular `a` that fits on that side of `b`, as a problem on the left.
+fn from_the_left(routine: &str, side: Side, [a, b]: [Argument; 2]) -> Result<[Argument; 2]> {
+    let (shape, what) = if side == Side::Left { (b.block.shape, "rows") } else { (b.block.shape.t(), "columns") };
+    let text = format_args!("{routine}: {a} and {b}; {}'s order must equal {}'s {what}", a.name, b.name);
+    require(a.block.shape.rows == shape.rows, ErrorKind::ShapeMismatch, text)?;
+    Ok(if side == Side::Left { [a, b] } else { [a.map(Block::t), b.map(Block::t)] })
 }
 
 fn require_vector(routine: &str, x: Argument) -> Result<()> {
     require(x.block.shape.cols == 1, ErrorKind::ShapeMismatch, format_args!("{routine}: {x}; it must have one column"))
 }
 
-fn require_shapes(action: Action, arguments: &[Argument]) -> Result<()> {
+fn require_shapes(action: Action<Argument>) -> Result<()> {
     let require = |holds, otherwise: std::fmt::Arguments<'_>| require(holds, ErrorKind::ShapeMismatch, otherwise);
-    let size = |argument: &Argument| (argument.block.shape.rows, argument.block.shape.cols);
-    for argument in arguments {
+    let size = |argument: Argument| (argument.block.shape.rows, argument.block.shape.cols);
+    for argument in action.inputs().into_iter().chain([action.output()]) {
         let Operand { rows, cols, structure, .. } = argument.block.shape;
         require(rows == cols || structure.is_general(), format_args!("{argument}; it must be square"))?;
     }
-    match (action, arguments) {
-        (Action::Product { .. }, [a, b, c]) => {
+    match action {
+        Action::Product { a, b, c, .. } => {
             let ((rows, depth), (b_rows, cols)) = (size(a), size(b));
             require(depth == b_rows, format_args!("{a} and {b}; {}'s columns must equal {}'s rows", a.name, b.name))?;
             let text = format_args!("{a} and {b}, so {} must be {rows}x{cols}, not {}", c.name, c.block);
             require(size(c) == (rows, cols), text)
         }
-        (Action::Copy | Action::Add { .. }, [x, y]) => {
+        Action::Copy { x, y } | Action::Add { x, y, .. } => {
             require(size(x) == size(y), format_args!("{x} and {y}; the shapes must be equal"))?;
             let [has, needs] = [x, y].map(|argument| argument.block.shape.structure);
             let reaches = has.below >= needs.below && has.above >= needs.above;

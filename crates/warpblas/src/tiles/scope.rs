@@ -5,12 +5,12 @@ use std::fmt::{self, Arguments};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use warpblas_core::Operand;
 
+use super::action::Action;
 use super::home::{Home, TileId};
 use super::planner::Planner;
-use super::task::{Action, Closure, Mode, Task, Use};
+use super::task::{Closure, Mode, Task, Use};
 use super::view::Block;
 use super::{Report, Runtime, Tiled, algorithms};
 use crate::memory::{Buffer, Claim, Claimant};
@@ -199,51 +199,44 @@ impl<'env> Scope<'env> {
         Ok(())
     }
 
-    /// Submits the tasks of a call whose shapes agree. The output comes last.
-    pub(super) fn submit(&self, routine: &'static str, action: Action, arguments: &[Argument]) -> Result<()> {
-        let (inputs, output) = arguments.split_at(arguments.len() - 1);
-        self.check(inputs, output)?;
-        let (mut planner, blocks) = (self.planner.borrow_mut(), arguments.iter().map(|argument| argument.block));
+    /// Submits the tasks of a call whose shapes agree.
+    pub(super) fn submit(&self, routine: &'static str, action: Action<Argument>) -> Result<()> {
+        self.check(&action.inputs(), &[action.output()])?;
+        let (mut planner, action) = (self.planner.borrow_mut(), action.map(|argument, _| argument.block));
+        let blocks = action.inputs().into_iter().chain([action.output()]);
         let tiles = blocks.clone().map(|block| block.grid().iter().product()).fold(0, usize::saturating_add);
-        let slot_bytes = blocks.clone().map(|block| planner.homes[block.corner.matrix].slot_bytes).fold(1, usize::max);
-        let order = planner.order(tiles, slot_bytes, output[0].block.grid());
-        let blocks: SmallVec<[_; 3]> = blocks.collect();
+        let slot_bytes = blocks.map(|block| planner.homes[block.corner.matrix].slot_bytes).fold(1, usize::max);
+        let order = planner.order(tiles, slot_bytes, action.output().grid());
 
         let (mut task_bytes, mut cost) = (0, 0.0);
-        algorithms::expand(action, &blocks, order, &mut |action, tiles| {
-            let task = Task::new(routine, action, tiles);
+        algorithms::expand(action, order, &mut |action| {
+            let task = Task::new(routine, action);
             (task_bytes, cost) = (planner.bytes_for(&task).max(task_bytes), cost + task.cost);
         });
         planner.admit(task_bytes, cost)?;
-        algorithms::expand(action, &blocks, order, &mut |action, tiles| {
-            planner.submit(Task::new(routine, action, tiles))
-        });
+        algorithms::expand(action, order, &mut |action| planner.submit(Task::new(routine, action)));
         Ok(())
     }
 
-    /// Lends the operands of a valid operation, and submits it. The output comes last.
+    /// Lends the operands of a valid operation, and submits it.
     ///
     /// # Safety
     ///
     /// They are valid for the operation, and free of races, until the scope ends.
-    pub(super) unsafe fn submit_views(
-        &self,
-        routine: &'static str,
-        action: Action,
-        views: &[View<'env>],
-    ) -> Result<()> {
-        let mut arguments: SmallVec<[Argument; 3]> = SmallVec::new();
-        for (index, &view) in views.iter().enumerate() {
-            let (is_output, first) = (index + 1 == views.len(), views[0].operand);
+    pub(super) unsafe fn submit_views(&self, routine: &'static str, action: Action<View<'env>>) -> Result<()> {
+        let mut lent: Option<Block> = None;
+        let action = action.try_map(|view, is_output| {
             let name = if is_output { "the output" } else { "an input" };
             // syrk names its input twice.
-            let block = match [first.t(), first.t().conj()].iter().position(|twin| *twin == view.operand) {
-                Some(twin) if index == 1 && !is_output => [arguments[0].block.t(), arguments[0].block.t().conj()][twin],
-                _ => self.lend(name, view, is_output)?,
+            let mut twins = lent.into_iter().flat_map(|input| [input.t(), input.t().conj()]);
+            let block = match twins.find(|twin| !is_output && twin.shape == view.operand) {
+                Some(twin) => twin,
+                None => self.lend(name, view, is_output)?,
             };
-            arguments.push(Argument { name, block, scope: self.id() });
-        }
-        self.submit(routine, action, &arguments)
+            lent = Some(block);
+            Ok(Argument { name, block, scope: self.id() })
+        })?;
+        self.submit(routine, action)
     }
 
     pub(super) fn has_stored(&self) -> bool {

@@ -1,79 +1,19 @@
 //! What is done to a few tiles.
 
 use smallvec::SmallVec;
-use warpblas_core::{Coefficient, Formula, Map, Op, Operand, Product, Triangular};
+use warpblas_core::Operand;
 
+use super::action::Action;
 use super::home::bytes_of;
 use super::view::Block;
-use crate::handle::Call;
 use crate::{Handle, Result};
-
-/// What a call does to its matrices, and equally what a task does to its tiles. The output comes last.
-#[derive(Clone, Copy)]
-pub(super) enum Action {
-    /// `c = alpha a b + beta c`, as [`Product`] says.
-    Product { alpha: Coefficient, beta: Coefficient, symmetrized: bool },
-    /// `b = alpha a b`, for a triangular `a`.
-    Multiply { alpha: Coefficient },
-    /// `b = alpha inverse(a) b`, for a triangular `a`.
-    Solve { alpha: Coefficient },
-    /// A lower triangle becomes its Cholesky factor. An error counts columns from `first_column`.
-    Factor { first_column: usize },
-    /// `y = x`.
-    Copy,
-    /// `y += alpha x`.
-    Add { alpha: Coefficient },
-    /// `x = alpha x`, even if `alpha` is zero.
-    Scale { alpha: Coefficient },
-    /// `x = beta x`, where zero overwrites.
-    Rescale { beta: Coefficient },
-}
-
-impl Action {
-    pub fn reads_output(self) -> bool {
-        match self {
-            Self::Product { beta, .. } | Self::Rescale { beta } => beta != Coefficient::ZERO,
-            Self::Copy => false,
-            _ => true,
-        }
-    }
-
-    /// Real floating-point operations, on operands of these shapes.
-    pub fn operations(self, first: &Operand, output: &Operand) -> f64 {
-        let stored = output.rows as f64 * output.cols as f64 * if output.structure.is_general() { 1.0 } else { 0.5 };
-        let each = match self {
-            Self::Product { symmetrized, .. } => first.cols * if symmetrized { 4 } else { 2 },
-            Self::Multiply { .. } | Self::Solve { .. } => first.cols,
-            Self::Factor { .. } => first.cols * 2 / 3,
-            _ => 1,
-        };
-        stored * each as f64 * if output.dtype.is_complex() { 4.0 } else { 1.0 }
-    }
-
-    /// Queues it on operands that are the device's and that nothing else is using.
-    pub fn run(self, routine: &'static str, blas: &Handle, operands: &[Operand]) -> Result<()> {
-        let (first, out, count, math) = (operands[0], operands[operands.len() - 1], 1, blas.math_mode());
-        let map = |formula| Op::Map(Map { out, formula, count });
-        Call::new(blas, routine).run(match self {
-            Self::Product { alpha, beta, symmetrized } => {
-                Op::Product(Product { alpha, a: first, b: operands[1], beta, c: out, symmetrized, count, math })
-            }
-            Self::Multiply { alpha } => Op::TriangularProduct(Triangular { alpha, a: first, b: out, count, math }),
-            Self::Solve { alpha } => Op::Solve(Triangular { alpha, a: first, b: out, count, math }),
-            Self::Factor { first_column } => return Call::new(blas, routine).factor(out, first_column),
-            Self::Copy => map(Formula::Copy { x: first }),
-            Self::Add { alpha } => map(Formula::Combine { alpha, x: first, beta: Coefficient::ONE, y: out }),
-            Self::Scale { alpha } => map(Formula::Scale { alpha }),
-            Self::Rescale { beta } => Op::Map(Map::rescale(out, beta, count)),
-        })
-    }
-}
 
 /// A user's closure, whose borrows outlive the scope's threads.
 pub(super) type Closure = Box<dyn FnOnce(&Handle, &[Operand]) -> Result<()> + Send>;
 
 pub(super) enum Body {
-    Action(Action),
+    /// Its matrices are indices into the task's uses.
+    Action(Action<usize>),
     User(Closure),
 }
 
@@ -112,18 +52,20 @@ const LAUNCH_COST: f64 = 1e8;
 const BYTE_COST: f64 = 16.0;
 
 impl Task {
-    pub fn new(name: &'static str, action: Action, tiles: &[Block]) -> Self {
-        let mut uses: SmallVec<_> = tiles.iter().map(|&tile| Use { tile, mode: Mode::Read }).collect();
-        let output: &mut Use = uses.last_mut().expect("every action has an output");
-        output.mode = if action.reads_output() { Mode::Update } else { Mode::Overwrite };
-        let operations = action.operations(&tiles[0].shape, &output.tile.shape);
+    pub fn new(name: &'static str, action: Action<Block>) -> Self {
+        let (mut uses, written) = (SmallVec::new(), if action.reads_output() { Mode::Update } else { Mode::Overwrite });
+        let body = Body::Action(action.map(|tile, is_output| {
+            uses.push(Use { tile, mode: if is_output { written } else { Mode::Read } });
+            uses.len() - 1
+        }));
+        let operations = action.map(|tile, _| tile.shape).operations();
         // These two are chains of small kernels.
         let slowness = match action {
             Action::Solve { .. } => 3.0,
             Action::Factor { .. } => 20.0,
             _ => 1.0,
         };
-        Self::costing(name, uses, Body::Action(action), operations * slowness)
+        Self::costing(name, uses, body, operations * slowness)
     }
 
     /// A user's task is taken to be as long as a product of its first tile and that tile's transpose.
