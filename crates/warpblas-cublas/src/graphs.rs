@@ -9,8 +9,7 @@ use std::sync::{Arc, Once, Weak};
 use std::thread::ThreadId;
 
 use parking_lot::{Mutex, RwLock};
-use warpblas::internal::driver::StreamId;
-use warpblas::internal::driver::cuda::{Cuda, Reservation};
+use warpblas::c_support::driver::{Cuda, Reservation, StreamId};
 use warpblas::{Error, ErrorKind, Result};
 
 use crate::Word;

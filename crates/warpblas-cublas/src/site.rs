@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use parking_lot::RwLock;
-use warpblas::internal::driver::cuda::{Context, Cuda, Whereabouts};
-use warpblas::{Device, Engine, Error, ErrorKind, Handle, Result, Stream, internal};
+use warpblas::c_support::driver::{Context, Cuda, Whereabouts};
+use warpblas::{Device, Engine, Error, ErrorKind, Handle, Result, Stream, c_support};
 
 use crate::workspace::{Gpu, Offer};
 use crate::{Word, variable};
@@ -42,7 +42,7 @@ impl Site {
                 .map_err(|error| Error::new(ErrorKind::Unavailable, format_args!("WARPBLAS_DEVICE: {error}")))?,
             None => Device::cuda(ordinal)?,
         };
-        let driver = internal::driver_of(&device);
+        let driver = c_support::driver_of(&device);
         let Some(cuda) = driver.as_deref().and_then(|driver| driver.as_cuda()) else {
             return Self::of(None, || Ok(device));
         };
@@ -90,7 +90,7 @@ impl Site {
                 return Err(Error::new(ErrorKind::Unavailable, text));
             }
         });
-        let gpu = internal::driver_of(device).map(|driver| Gpu::new(driver, blas.stream()));
+        let gpu = c_support::driver_of(device).map(|driver| Gpu::new(driver, blas.stream()));
         Ok(Self { blas, gpu })
     }
 
@@ -111,7 +111,7 @@ impl Site {
     pub unsafe fn handle_on(&'static self, stream: Word, offer: Offer) -> Handle {
         let Some(gpu) = &self.gpu else { return self.own_handle() };
         // SAFETY: the caller's promise.
-        internal::on_foreign_stream(self.own_handle(), unsafe { gpu.lender(stream, offer) })
+        c_support::on_foreign_stream(self.own_handle(), unsafe { gpu.lender(stream, offer) })
     }
 
     /// Waits for the work on a `cudaStream_t`, which must be live.

@@ -12,10 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, ReentrantMutex};
-use warpblas::internal::driver::cuda::{Cuda, OrderedPool};
-use warpblas::internal::driver::{Driver, StreamId};
-use warpblas::internal::kernels::COUNTER_BYTES;
-use warpblas::internal::{ForeignStream, Need, Workspace};
+use warpblas::c_support::driver::{Cuda, Driver, OrderedPool, StreamId};
+use warpblas::c_support::{COUNTER_BYTES, ForeignStream, Need, Workspace, workspace_limit};
 use warpblas::{Error, ErrorKind, MemoryKind, Result, Stream};
 
 use crate::Word;
@@ -52,9 +50,7 @@ pub struct Gpu {
 impl Gpu {
     /// An emulated GPU has no default stream, and `own` stands in for it.
     pub fn new(driver: Arc<dyn Driver>, own: &Stream) -> Self {
-        let kept_bytes = KEPT_BYTES
-            .min(driver.properties().memory_bytes / 16)
-            .min(warpblas::internal::workspace_limit(own.device()));
+        let kept_bytes = KEPT_BYTES.min(driver.properties().memory_bytes / 16).min(workspace_limit(own.device()));
         let default_stream = StreamId(own.as_raw().unwrap_or_default() as u64);
         let gpu = Self { driver, default_stream, pool: None, blocks: Mutex::default(), graphs: GraphMemory::default() };
         let Some(cuda) = gpu.cuda() else { return gpu };

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 
 use parking_lot::RwLock;
-use warpblas::internal::driver::cuda::Whereabouts;
+use warpblas::c_support::driver::Whereabouts;
 use warpblas::tiles::Runtime;
-use warpblas::{Device, Engine, Field, Handle, Matrix, Scalar, Stream, internal};
+use warpblas::{Device, Engine, Field, Handle, Matrix, Scalar, Stream, c_support};
 use warpblas_classic::arguments::{flag, size};
 use warpblas_classic::{Int, Memory, Outcome, Sided, Uplo, level3};
 
@@ -178,7 +178,7 @@ pub unsafe fn routine(symbol: &Symbol, body: Body, words: &[Word]) -> Status {
             // A matrix on a GPU may still be the output of work on its default stream.
             sites.iter().try_for_each(|site| site.synchronize(0))?;
             let runtime = Runtime::on(sites.iter().map(|site| site.device().clone())).with_engine(Engine::Native);
-            let blas = internal::on_tiles(sites[0].own_handle(), runtime.with_tile_size(state.tile_size as usize));
+            let blas = c_support::on_tiles(sites[0].own_handle(), runtime.with_tile_size(state.tile_size as usize));
             let memory = Anywhere { site: sites[0], host: Device::cpu() };
             body(&Call::new(sites[0], &blas, &memory, Width::Wide), &words[1..])
         })
@@ -205,7 +205,7 @@ pub unsafe fn spmm<'a, T: Field>(
     let mut full = Matrix::<T>::zeros(&near, order, order)?;
     // SAFETY: the caller's promise.
     unsafe {
-        if !internal::is_host_zero(&alpha) {
+        if !c_support::is_host_zero(&alpha) {
             near.copy(call.packed(a, triangle, order)?, full.view_mut().triangle(triangle))?;
         }
         near.synchronize()?;

@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use warpblas::internal::{Offload, accepting_host_memory, offloading};
+use warpblas::c_support::{Offload, offloading, on_host_memory};
 use warpblas::{Device, Handle};
 
 use super::{end_program, offload};
@@ -24,10 +24,11 @@ impl Caller {
         let (device, offload) = DEVICE.get_or_init(open).as_ref().unwrap_or_else(|reason| end_program(reason));
         let blas =
             Handle::new(device).unwrap_or_else(|error| end_program(format_args!("cannot use {device}: {error}")));
-        Self {
-            blas: ManuallyDrop::new(offload.iter().fold(accepting_host_memory(blas), offloading)),
-            host: Device::cpu(),
-        }
+        let blas = match offload {
+            Some(offload) => offloading(blas, offload),
+            None => on_host_memory(blas),
+        };
+        Self { blas: ManuallyDrop::new(blas), host: Device::cpu() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which calls go through the tile runtime. The rates are those of an H100 beside 16 cores of a Xeon.
 
 use warpblas::Device;
-use warpblas::internal::{Rule, Workload, cpu_threads};
+use warpblas::c_support::{Rule, Workload, cpu_threads};
 use warpblas::tiles::Runtime;
 
 /// Enough for the full rate, and little enough to leave a GPU to its other users.

@@ -8,7 +8,7 @@ mod thin;
 use std::cell::LazyCell;
 
 use num_complex::Complex64;
-use warpblas::internal::trmm_into;
+use warpblas::c_support::trmm_into;
 use warpblas::{Arithmetic, Element, Field, Handle, MathMode, Result, Side};
 use warpblas_core::{DType, Mirror};
 

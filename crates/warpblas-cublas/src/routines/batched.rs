@@ -1,6 +1,6 @@
 //! Batches, at a stride or in a list on the device, and the product of any types that gemm and gemv come down to.
 
-use warpblas::internal::is_host_zero;
+use warpblas::c_support::is_host_zero;
 use warpblas::structure::Structure;
 use warpblas::{BatchMut, BatchRef, Complex, Factor, Field, Layout, MathMode, Scalar, Storable, bf16, f16};
 use warpblas_classic::arguments::{flag, increment, size};

@@ -1,6 +1,6 @@
 //! `cublasSetMatrix` and its kin, which copy elements of any size and take no handle.
 
-use warpblas::internal::driver::{CopyRegion, Direction};
+use warpblas::c_support::driver::{CopyRegion, Direction};
 use warpblas::{Error, ErrorKind};
 use warpblas_classic::arguments::{leading, size};
 use warpblas_classic::{Int, Outcome};

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use warpblas::internal::driver::cuda::Whereabouts;
+use warpblas::c_support::driver::Whereabouts;
 use warpblas::{Error, ErrorKind, MathMode, Storable};
 use warpblas_classic::arguments::size;
 use warpblas_classic::{Failure, Int, Outcome, Trans, Transpose};

@@ -1,6 +1,6 @@
 //! cuBLAS's additions to level 3, and its gemv and trmm.
 
-use warpblas::{Field, Scalar, Side, internal};
+use warpblas::{Field, Scalar, Side, c_support};
 use warpblas_classic::arguments::{flag, size};
 use warpblas_classic::level1::Run;
 use warpblas_classic::{Context, Diag, Int, Outcome, Sided, Trans, Transpose, Uplo, level3};
@@ -54,9 +54,9 @@ pub unsafe fn trmm<'a, T: Field>(
         let input = cx.matrix(b, [out.rows(), out.cols()], (ldb, 11))?;
         if b != c && cx.scalars_on_device {
             // Only a kernel can tell whether alpha is zero, and so whether b may be read.
-            return Ok(internal::trmm_into(cx.blas, side, alpha, a, input, out)?);
+            return Ok(c_support::trmm_into(cx.blas, side, alpha, a, input, out)?);
         }
-        if b != c && !internal::is_host_zero(&alpha) {
+        if b != c && !c_support::is_host_zero(&alpha) {
             cx.blas.copy(input, &mut out)?;
         }
         Ok(cx.blas.trmm(side, alpha, a, out)?)

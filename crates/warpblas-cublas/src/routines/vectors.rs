@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use warpblas::{Element, Field, Real, Result, ScalarMut, VectorMut, VectorRef, internal};
+use warpblas::{Element, Field, Real, Result, ScalarMut, VectorMut, VectorRef, c_support};
 use warpblas_classic::level1::{self, Run, forwards};
 use warpblas_classic::{Int, Outcome};
 
@@ -92,8 +92,8 @@ unsafe fn position<T: Element>(call: &Call, x: VectorRef<T>, smallest: bool, res
     unsafe {
         if call.scalars_on_device {
             return Ok(match wide {
-                Some(result) => internal::position_into(blas, x, smallest, call.place(result)?),
-                None => internal::position_into(blas, x, smallest, call.place(result)?),
+                Some(result) => c_support::position_into(blas, x, smallest, call.place(result)?),
+                None => c_support::position_into(blas, x, smallest, call.place(result)?),
             }?);
         }
         let position = if smallest { blas.iamin(x) } else { blas.iamax(x) }?.map_or(0, |index| index + 1);

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use warpblas::internal::driver::Direction::{DeviceToHost, HostToDevice};
+use warpblas::c_support::driver::Direction::{DeviceToHost, HostToDevice};
 
 use super::export;
 use crate::call::Width::{Narrow, Wide};

@@ -3,7 +3,7 @@
 use warpblas::internal::driver::emulated::Operation;
 use warpblas::{
     BatchMut, BatchRef, DeviceScalar, ErrorKind, Handle, Layout, Matrix, MatrixMut, MatrixRef, MemoryKind, Result,
-    Side, Vector, internal,
+    Side, Vector, c_support,
 };
 
 use crate::rig::{Rig, as_if_large, cpu, integers};
@@ -30,7 +30,7 @@ fn workload(blas: &Handle) -> Result<Vec<f32>> {
     blas.replay(&graph)?;
 
     let mut results = vec![0.0; N * N];
-    let staged = internal::accepting_host_memory(blas.clone());
+    let staged = c_support::on_host_memory(blas.clone());
     staged.gemm(1.0, spread, spread, 0.0, MatrixMut::from_slice(&mut results, Layout::row_major(N, N))?)?;
     results.extend([blas.asum(&long)?, total.get(blas)?]);
     results.extend(b.to_row_major(blas)?.iter().chain(&products[0].to_col_major(blas)?).chain(&*products[1].host()?));

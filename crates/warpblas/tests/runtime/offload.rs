@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use warpblas::c_support::{Offload, Rule, offloading};
 use warpblas::internal::driver::emulated::Operation;
-use warpblas::internal::{Offload, Rule, offloading};
 use warpblas::tiles::Runtime;
 use warpblas::*;
 

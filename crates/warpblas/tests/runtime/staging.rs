@@ -60,7 +60,7 @@ fn layouts() -> [Layout; 3] {
 #[test]
 fn every_kind_of_operand_is_copied_in_and_back() -> Result<()> {
     let rig = Rig::new(1);
-    let (staged, a, b) = (warpblas::internal::accepting_host_memory(rig.handle()), integers(LEN, 1), integers(LEN, 2));
+    let (staged, a, b) = (warpblas::c_support::on_host_memory(rig.handle()), integers(LEN, 1), integers(LEN, 2));
     for (name, call) in CALLS {
         for layout in layouts() {
             let (mut expected, mut actual) = (integers(LEN, 3), integers(LEN, 3));
@@ -77,7 +77,7 @@ fn every_kind_of_operand_is_copied_in_and_back() -> Result<()> {
 
 #[test]
 fn reductions_read_host_memory() -> Result<()> {
-    let staged = warpblas::internal::accepting_host_memory(Rig::new(2).blas);
+    let staged = warpblas::c_support::on_host_memory(Rig::new(2).blas);
     let x = VectorRef::from_slice(&[1.0f32, -5.0, 3.0]);
     assert_eq!((staged.dot(x, x.reversed())?, staged.iamax(x)?), (31.0, Some(1)));
     assert_eq!(staged.nrm2(x.slice(..0)?)?, 0.0);
@@ -86,7 +86,7 @@ fn reductions_read_host_memory() -> Result<()> {
 
 #[test]
 fn a_dry_run_leaves_host_memory_alone() -> Result<()> {
-    let staged = warpblas::internal::accepting_host_memory(Rig::new(3).blas);
+    let staged = warpblas::c_support::on_host_memory(Rig::new(3).blas);
     let (a, mut c) = (integers(LEN, 1), integers(LEN, 3));
     for (name, call) in CALLS {
         for layout in layouts() {
@@ -102,6 +102,6 @@ fn host_and_device_operands_do_not_mix() -> Result<()> {
     let rig = Rig::new(4);
     let (x, mut y) = (VectorRef::from_slice(&[1.0f32]), Vector::zeros(&rig.blas, 1)?);
     refused(rig.blas.axpy(1.0, x, &mut y), ErrorKind::DeviceMismatch);
-    refused(warpblas::internal::accepting_host_memory(rig.handle()).axpy(1.0, x, &mut y), ErrorKind::DeviceMismatch);
+    refused(warpblas::c_support::on_host_memory(rig.handle()).axpy(1.0, x, &mut y), ErrorKind::DeviceMismatch);
     Ok(())
 }
