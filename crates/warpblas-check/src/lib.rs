@@ -12,7 +12,7 @@ mod oracle;
 mod pitfalls;
 #[cfg(test)]
 mod planted;
-mod probes;
+pub mod probes;
 mod refusals;
 mod routines;
 mod runner;

@@ -8,8 +8,6 @@ pub mod cuda;
 pub mod emulated;
 mod interface;
 pub mod library;
-#[cfg(feature = "emulator")]
-pub mod probes;
 
 pub use interface::{
     CopyRegion, Direction, Driver, EventId, FunctionId, GraphId, MemoryKind, Properties, Start, StreamId,

@@ -11,11 +11,13 @@ mod scalars;
 mod sheet;
 mod warps;
 
+use warpblas::internal::driver::emulated::{Architecture, Config, Emulated};
+use warpblas::internal::driver::{Driver, Properties};
+use warpblas::internal::driver_of;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::case::Case;
-use crate::emulated::{Architecture, Config, Emulated};
-use crate::{Driver, Properties};
+use crate::{Failure, Need};
 
 /// How many differences an error spells out.
 const DIFFERENCES_SHOWN: usize = 6;
@@ -32,6 +34,21 @@ pub fn all() -> Vec<Probe> {
         .into_iter()
         .flatten()
         .collect()
+}
+
+/// A case of the suite for each. They run alone and last, since a wrong guess about an instruction can fault the device.
+pub(crate) fn cases() -> Vec<crate::Case> {
+    let case = |probe: Probe| {
+        let name = format!("probe/{}", probe.name().trim_start_matches("probe_"));
+        let case = crate::Case::new(name, move |context| {
+            let driver = driver_of(context.handle.device()).filter(|driver| probe.runs_on(driver.properties()));
+            let driver = driver.ok_or_else(|| Failure::skip("this GPU lacks the instruction"))?;
+            context.note(probe.compare(&*driver)?);
+            Ok(())
+        });
+        case.needs(Need::RealGpu).needs(Need::Solitude)
+    };
+    all().into_iter().map(case).collect()
 }
 
 impl Probe {

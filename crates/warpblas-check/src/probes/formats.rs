@@ -1,6 +1,6 @@
 //! The tensor cores' input types in plain Rust.
 
-use half::{bf16, f16};
+use warpblas::{bf16, f16};
 use warpblas_ptx::ir::TensorInput;
 
 /// The bits of a value near `value`. TF32 keeps the low bits, which the hardware has to ignore.

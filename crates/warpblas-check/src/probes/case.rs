@@ -2,13 +2,12 @@
 
 use std::fmt::{self, Display};
 
-use half::{bf16, f16};
+use warpblas::internal::driver::{CopyRegion, Direction, Driver, MemoryKind, Start, StreamId};
+use warpblas::{bf16, f16};
 use warpblas_core::Result;
 use warpblas_ptx::build::{Bits, Global, Param, Val, kernel};
 use warpblas_ptx::ir::{Header, Kernel, Ty};
 use warpblas_ptx::{Launch, TensorMap};
-
-use crate::{CopyRegion, Direction, Driver, MemoryKind, StreamId};
 
 /// What each byte of the output holds until the kernel writes it.
 pub(super) const UNTOUCHED: u8 = 0xCD;
@@ -81,7 +80,7 @@ impl Case {
         // SAFETY: the caller vouches for the memory, and every probe stays within its input and output.
         unsafe {
             driver.copy(stream, &CopyRegion::contiguous(Direction::HostToDevice, host, device, bytes))?;
-            driver.launch(stream, function, &launch, crate::Start::Early)?;
+            driver.launch(stream, function, &launch, Start::Early)?;
             driver.copy(stream, &CopyRegion::contiguous(Direction::DeviceToHost, device, host, bytes))
         }
     }

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::process::Command;
 
-use warpblas_driver::emulated::{Architecture, Config, Emulated, Live, Operation};
-use warpblas_driver::{Driver, probes};
+use warpblas::internal::driver::Driver;
+use warpblas::internal::driver::emulated::{Architecture, Config, Emulated, Live, Operation};
+use warpblas_check::probes;
 use warpblas_ptx::ir::Target;
 
 fn emulated(architecture: Architecture) -> Emulated {

@@ -3,9 +3,9 @@
 //! A probe takes four steps of 32 bytes along k and stores the sums after each, so that any value can be traced
 //! to one step, its factors and the sum before it. Threads fill shared memory, so TMA plays no part.
 
-use half::{bf16, f16};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use warpblas::{bf16, f16};
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::TensorInput::{BF16, E4M3, E5M2, F16, I8, TF32};
 use warpblas_ptx::ir::{Header, Kernel, Target};

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use half::{bf16, f16};
+use warpblas::{bf16, f16};
 use warpblas_ptx::build::{Arithmetic, Float, Integer, Val, permute_bytes, val};
 use warpblas_ptx::ir::Target;
 
