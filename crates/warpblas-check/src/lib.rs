@@ -1,7 +1,8 @@
 //! The conformance suite, which both `cargo test` and `warpblas check` run. Internal to warpblas.
 //!
 //! [`cases`] lists it and [`run`] runs it on any device. Most cases are seeded sweeps: each draws the
-//! operands of many calls, surrounds them with NaN, and judges every element of each result.
+//! operands of many calls, surrounds them with NaN, and judges every element of each result. The benchmark judges
+//! samples of its own results with the same oracle: a [`Sum`] is a right answer, and a [`Bound`] says how near is near enough.
 
 mod busy;
 mod case;
@@ -21,6 +22,7 @@ mod tiles;
 mod trial;
 
 pub use crate::case::{Case, Context, Failure, Need};
+pub use crate::oracle::{Bound, Sum, activate};
 pub use crate::runner::{Options, Outcome, Report, Verdict, run, soak};
 
 /// Every case. A name is a path, such as `gemm/f32`, and no two are the same.

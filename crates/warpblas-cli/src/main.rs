@@ -11,7 +11,6 @@ mod output;
 mod run;
 mod solve;
 mod tiled;
-mod trial;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;

@@ -1,32 +1,12 @@
-//! Refusing what the host has no room for. Linux may grant such an allocation, and kill the process that then uses it.
-
-use std::fs;
+//! Allocations that fail with an error if the host has no room.
 
 use bytemuck::Zeroable;
+pub use warpblas_bench::memory::require;
 
 use crate::Result;
-
-/// Refuses `bytes` that are more than the host has in all.
-pub fn require(what: &str, bytes: u128) -> Result<()> {
-    let total = total_bytes();
-    if bytes <= total {
-        return Ok(());
-    }
-    let [needed, total] = [bytes, total].map(|bytes| bytes as f64 / f64::from(1 << 30));
-    Err(format!("{what} would take {needed:.1} GiB of memory, and there are {total:.1} GiB").into())
-}
 
 /// Unlike `vec!`, it makes too many an error.
 pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     require("an array", len as u128 * size_of::<T>() as u128)?;
     bytemuck::try_zeroed_vec(len).map_err(|()| format!("there is no memory for {len} elements").into())
-}
-
-/// The machine's memory, or its container's limit. Where neither is known, the allocator decides.
-fn total_bytes() -> u128 {
-    let number = |path: &str, after: &str| {
-        fs::read_to_string(path).ok()?.split_once(after)?.1.split_whitespace().next()?.parse::<u128>().ok()
-    };
-    let machine = number("/proc/meminfo", "MemTotal:").map(|kibibytes| kibibytes << 10);
-    machine.into_iter().chain(number("/sys/fs/cgroup/memory.max", "")).min().unwrap_or(isize::MAX as u128)
 }

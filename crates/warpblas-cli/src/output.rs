@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
+pub use warpblas_bench::units::{duration, rate};
 
 use crate::Result;
 
@@ -21,22 +22,6 @@ pub fn tell(label: &str, message: impl Display) {
         if letter.is_control() { line.extend(letter.escape_default()) } else { line.push(letter) }
     }
     writeln!(io::stderr(), "{line}").ok();
-}
-
-/// A time in the unit that suits it.
-pub fn duration(seconds: f64) -> String {
-    match seconds {
-        ..1e-3 => format!("{:.2} us", seconds * 1e6),
-        ..1.0 => format!("{:.2} ms", seconds * 1e3),
-        _ => format!("{seconds:.2} s"),
-    }
-}
-
-/// A rate with the prefix that suits it, which leaves at least three digits.
-pub fn rate(per_second: f64, unit: &str) -> String {
-    let prefixes = [("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)];
-    let (prefix, scale) = prefixes.into_iter().find(|(_, scale)| per_second >= 10.0 * scale).unwrap_or(("", 1.0));
-    format!("{:.1} {prefix}{unit}", per_second / scale)
 }
 
 /// A file that will be replaced by a whole new one, or not at all.

@@ -22,7 +22,7 @@ pub struct Options {
     #[arg(long, default_value_t)]
     pub engine: Engine,
     /// default, pedantic (no tensor cores) or fast (may round f32 to TF32)
-    #[arg(long, value_name = "MODE", default_value = "default", value_parser = crate::trial::case::math_mode)]
+    #[arg(long, value_name = "MODE", default_value = "default", value_parser = warpblas_bench::math_mode)]
     pub math: MathMode,
     /// Work by tiles, and save when each task and copy ran, for ui.perfetto.dev
     #[arg(long, value_name = "FILE")]

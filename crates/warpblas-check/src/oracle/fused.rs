@@ -33,11 +33,11 @@ impl Bound {
 
     /// The same where tensor cores sum FP8. A subnormal input must count as the smallest normal one in [`Sum::size`].
     pub fn with_fp8_sums(self, depth: usize) -> Self {
-        Self { relative: self.relative + (depth.min(FP8_DEPTH) + 8) as f64 * power_of_two(-FP8_FRACTION_BITS), ..self }
+        self.widened((depth.min(FP8_DEPTH) + 8) as f64 * power_of_two(-FP8_FRACTION_BITS))
     }
 
     /// As [`Self::check_all`], where the result is a function of what is `expected`.
-    pub fn check_activated(
+    pub(crate) fn check_activated(
         &self,
         activation: Activation,
         result: &Operand,
@@ -68,7 +68,8 @@ impl Bound {
     }
 }
 
-fn activate(activation: Activation, x: f64) -> f64 {
+/// The activation, from its definition.
+pub fn activate(activation: Activation, x: f64) -> f64 {
     // `(1 + tanh(y)) / 2`, without its cancellation for negative `y`.
     let gate = |y: f64| if y < 0.0 { (2.0 * y).exp() / ((2.0 * y).exp() + 1.0) } else { (1.0 + y.tanh()) / 2.0 };
     match activation {

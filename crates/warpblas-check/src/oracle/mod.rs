@@ -10,6 +10,7 @@ use num_complex::Complex64;
 use warpblas::MathMode;
 use warpblas_core::{DType, Mirror};
 
+pub use self::fused::activate;
 pub use self::sum::{Lines, Sum, magnitude};
 use crate::operand::{At, Format, Operand, show};
 
@@ -64,6 +65,16 @@ impl Bound {
         Self { overall: zero_mean.then(|| ((depth + 8) as f64).sqrt() * Format::of(dtype).unit_roundoff()), ..bound }
     }
 
+    /// The same where each term may have this much more relative error.
+    pub fn widened(self, relative: f64) -> Self {
+        Self { relative: self.relative + relative, ..self }
+    }
+
+    /// A part of a sum, with room for its being rounded to the result's type before the rest is added.
+    pub fn rounded_early(&self, part: Sum) -> Sum {
+        part.with_size(part.size + Format::of(self.dtype).unit_roundoff() * magnitude(part.rounded()) / self.relative)
+    }
+
     fn allowed(&self, expected: &Sum) -> f64 {
         let summing = self.relative * expected.size;
         summing + Format::of(self.dtype).unit_roundoff() * (magnitude(expected.rounded()) + summing) + self.absolute
@@ -85,7 +96,12 @@ impl Bound {
 
     /// Judges one value.
     pub fn check(&self, what: &str, expected: Sum, actual: Complex64) -> Result<(), String> {
-        self.admit(&expected, actual).map(drop).ok_or_else(|| format!("{what} {}", self.complaint(&expected, actual)))
+        self.error_of(what, expected, actual).map(drop)
+    }
+
+    /// The same, and gives its error.
+    pub fn error_of(&self, what: impl Display, expected: Sum, actual: Complex64) -> Result<f64, String> {
+        self.admit(&expected, actual).ok_or_else(|| format!("{what} {}", self.complaint(&expected, actual)))
     }
 
     fn complaint(&self, expected: &Sum, actual: Complex64) -> String {
@@ -98,7 +114,7 @@ impl Bound {
     }
 
     /// Judges each stored element of `result`. One that `expected` leaves out need only have been written.
-    pub fn check_all(&self, result: &Operand, expected: &dyn Fn(At) -> Option<Sum>) -> Result<(), String> {
+    pub(crate) fn check_all(&self, result: &Operand, expected: &dyn Fn(At) -> Option<Sum>) -> Result<(), String> {
         let (mut wrong, mut judged, mut squares) = (Wrong::default(), 0, [0.0; 2]);
         result.shape.for_each(&mut |at| {
             let actual = result.stored(at);
@@ -126,7 +142,11 @@ impl Bound {
     }
 
     /// Judges a `solution` by what is left of each equation, whose terms should sum to zero.
-    pub fn check_residual(&self, solution: &Operand, residual: &dyn Fn(At) -> Option<Sum>) -> Result<(), String> {
+    pub(crate) fn check_residual(
+        &self,
+        solution: &Operand,
+        residual: &dyn Fn(At) -> Option<Sum>,
+    ) -> Result<(), String> {
         let mut wrong = Wrong::default();
         solution.shape.for_each(&mut |at| {
             let (actual, left) = (solution.stored(at), residual(at).unwrap_or_default());

@@ -39,10 +39,12 @@ impl Wide {
 pub struct Sum {
     re: Wide,
     im: Wide,
+    /// The sum of the terms' magnitudes, which bounds are relative to.
     pub size: f64,
 }
 
 impl Sum {
+    /// One term.
     pub fn of(value: Complex64) -> Self {
         let [re, im] = [value.re, value.im].map(|high| Wide { high, low: 0.0 });
         Self { re, im, size: magnitude(value) }
@@ -66,14 +68,32 @@ impl Sum {
         if b == Complex64::ZERO { Self::of(a * 0.0) } else { Self::of(a).times(b) }
     }
 
+    /// The sum of the products of pairs.
+    pub fn of_products(pairs: impl IntoIterator<Item = [Complex64; 2]>) -> Self {
+        let mut sum = Self::default();
+        for [a, b] in pairs {
+            sum.re.add_product(a.re, b.re);
+            if a.im != 0.0 || b.im != 0.0 {
+                sum.re.add_product(-a.im, b.im);
+                sum.im.add_product(a.re, b.im);
+                sum.im.add_product(a.im, b.re);
+            }
+            sum.size += magnitude(a) * magnitude(b);
+        }
+        sum
+    }
+
+    /// The same value, to be judged as if its terms had this size.
     pub fn with_size(self, size: f64) -> Self {
         Self { size, ..self }
     }
 
+    /// The conjugate.
     pub fn conj(self) -> Self {
         Self { im: Wide { high: -self.im.high, low: -self.im.low }, ..self }
     }
 
+    /// The nearest value in `f64`.
     pub fn rounded(self) -> Complex64 {
         let part = |Wide { high, low }| if high.is_finite() { high + low } else { high };
         Complex64::new(part(self.re), part(self.im))

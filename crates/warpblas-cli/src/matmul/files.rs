@@ -7,7 +7,6 @@ use warpblas::{Device, Element, Handle, Layout, Matrix, MatrixMut, MatrixRef, Ve
 
 use crate::array::{self, Array, Dtype, npy, shape_text};
 use crate::output::{Destination, tell};
-use crate::trial::scalar;
 use crate::{Result, memory, tiled};
 
 /// An array as one side of a product.
@@ -153,7 +152,7 @@ fn multiply<T: Element>(
     c: MatrixMut<'_, T>,
     explain: bool,
 ) -> Result<()> {
-    let [one, zero] = [1.0, 0.0].map(scalar::<T>);
+    let [one, zero] = [1.0, 0.0].map(|value| T::Scalar::from_re_im(value, 0.0));
     let gemm = |a: MatrixRef<'_, T>, b: MatrixRef<'_, T>, mut c: MatrixMut<'_, T>| -> Result<()> {
         if explain {
             super::explain(blas, Dtype::of::<T>(), &blas.explain(|blas| blas.gemm(one, a, b, zero, &mut c))?)?;
@@ -187,7 +186,7 @@ fn multiply_by_tiles<T: Element>(
     let (a, b, mut sums) = (widen(a)?, widen(b)?, memory::zeros(if is_narrow { c.len() } else { 0 })?);
     let (a, b) = (MatrixRef::from_slice(&a, a_layout)?, MatrixRef::from_slice(&b, b_layout)?);
     let product = MatrixMut::from_slice(if is_narrow { &mut sums } else { bytemuck::cast_slice_mut(c) }, c_layout)?;
-    let [one, zero] = [1.0, 0.0].map(scalar::<T>);
+    let [one, zero] = [1.0, 0.0].map(|value| T::Scalar::from_re_im(value, 0.0));
     options.run(
         |scope| {
             scope.gemm(one, scope.input("A", a)?, scope.input("B", b)?, zero, scope.output("the product", product)?)

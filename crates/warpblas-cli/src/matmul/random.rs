@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use warpblas::{Element, Handle};
+use warpblas_bench::{Fill, Gemm, Shape, Trial};
 
 use crate::array::Dtype;
 use crate::output::{duration, rate, say};
-use crate::trial::{Fill, Gemm, Shape, Trial};
 use crate::{Result, memory};
 
 /// Calls are timed in ever longer runs, until one lasts this long.

@@ -7,10 +7,10 @@ mod other_routines;
 
 use serde::{Deserialize, Serialize};
 use warpblas::{Handle, MathMode};
+use warpblas_core::DType;
 
 use super::direct;
 use crate::Result;
-use crate::array::Dtype;
 use crate::trial::case::Form;
 use crate::trial::{Case, Shape, Trial};
 
@@ -152,9 +152,9 @@ fn parsed(case: &str) -> Case {
 /// The operations a second of an H100's tensor cores. `f32` has those of TF32.
 pub fn peak(case: &Case) -> f64 {
     match case.dtype {
-        Dtype::F16 | Dtype::Bf16 => 790e12,
-        Dtype::F32 | Dtype::C32 => 400e12,
-        Dtype::F64 | Dtype::C64 => 60e12,
+        DType::F32 | DType::C32 => 400e12,
+        DType::F64 | DType::C64 => 60e12,
+        _ => 790e12,
     }
 }
 

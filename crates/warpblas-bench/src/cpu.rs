@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use libloading::Library;
 use warpblas::{Complex, Device, Element, Handle, internal};
+use warpblas_core::DType;
 
 use super::direct::{Pointer as P, by_address, dtype_letter};
 use super::measurement::{Measurement, Missing, Outcome, alternate};
-use crate::array::Dtype;
 use crate::trial::case::{Flag, Form, Storage};
 use crate::trial::{Addresses, Case, alpha};
 
@@ -47,7 +47,8 @@ pub fn measure(case: &Case, rounds: usize) -> Outcome {
         Ok(seconds)
     })?;
     let kernels = blas.explain(|blas| trial.call(blas))?;
-    let note = Some(format!("against OpenBLAS, {}", crate::info::describe(blas.device())));
+    let threads = internal::cpu_threads();
+    let note = Some(format!("against OpenBLAS, {threads} thread{}", if threads == 1 { "" } else { "s" }));
     Ok(Measurement {
         ours,
         peer: theirs,
@@ -63,7 +64,7 @@ struct OpenBlas {
     name: String,
     function: *const c_void,
     form: Form,
-    dtype: Dtype,
+    dtype: DType,
     letters: [u8; 5],
     sizes: [c_int; 3],
     /// Each operand's leading dimension or increment.
@@ -92,7 +93,7 @@ impl OpenBlas {
         }
         let scalars =
             [if form == Axpy { alpha(dtype) } else { 1.0.into() }, case.beta.into()].map(|value| match dtype {
-                Dtype::F32 | Dtype::C32 => bytemuck::cast([Complex::<f32>::from_c64(value); 2]),
+                DType::F32 | DType::C32 => bytemuck::cast([Complex::<f32>::from_c64(value); 2]),
                 _ => bytemuck::cast(value),
             });
         let (name, letters) =
@@ -113,7 +114,7 @@ impl OpenBlas {
         // SAFETY: the caller's promise, and each routine has these arguments. OpenBLAS ignores the lengths of strings.
         unsafe {
             match self.form {
-                Form::Dot if self.dtype == Dtype::F32 => {
+                Form::Dot if self.dtype == DType::F32 => {
                     *c.cast() = self.typed::<unsafe extern "C" fn(P, P, P, P, P) -> f32>()(m, a, lda, b, ldb);
                 }
                 Form::Dot => *c.cast() = self.typed::<unsafe extern "C" fn(P, P, P, P, P) -> f64>()(m, a, lda, b, ldb),

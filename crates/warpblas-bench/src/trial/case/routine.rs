@@ -1,6 +1,6 @@
 //! The routines that a case can name.
 
-use crate::array::Dtype;
+use warpblas_core::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Routine {
@@ -10,7 +10,7 @@ pub struct Routine {
     pub storage: Storage,
     /// Whether it is the Hermitian or conjugating twin.
     pub conjugates: bool,
-    pub types: &'static [Dtype],
+    pub types: &'static [DType],
 }
 
 /// What a routine computes, named after the plainest one that does.
@@ -68,15 +68,15 @@ impl Flag {
     }
 }
 
-const ANY: &[Dtype] = &[Dtype::F32, Dtype::F64, Dtype::C32, Dtype::C64, Dtype::F16, Dtype::Bf16];
-const FIELDS: &[Dtype] = ANY.split_at(4).0;
-const REAL: &[Dtype] = FIELDS.split_at(2).0;
-const COMPLEX: &[Dtype] = FIELDS.split_at(2).1;
+const ANY: &[DType] = &[DType::F32, DType::F64, DType::C32, DType::C64, DType::F16, DType::BF16];
+const FIELDS: &[DType] = ANY.split_at(4).0;
+const REAL: &[DType] = FIELDS.split_at(2).0;
+const COMPLEX: &[DType] = FIELDS.split_at(2).1;
 
 pub const ROUTINES: &[Routine] = {
     use Form::*;
     use Storage::*;
-    const fn plain(name: &'static str, form: Form, storage: Storage, types: &'static [Dtype]) -> Routine {
+    const fn plain(name: &'static str, form: Form, storage: Storage, types: &'static [DType]) -> Routine {
         Routine { name, form, storage, conjugates: false, types }
     }
     const fn twin(name: &'static str, form: Form, storage: Storage) -> Routine {

@@ -1,16 +1,14 @@
 //! The products that BLAS does not have: those of 8-bit types, with an epilogue, or in groups.
 
-use std::f64::consts::FRAC_2_PI;
-
 use warpblas::{Activation, Complex, Element, Factor, Groups, Handle, Layout, MathMode, Storable, Vector, bf16, e4m3};
+use warpblas_check::{Bound, Sum, activate};
+use warpblas_core::DType;
 
 use super::case::Place;
 use super::noise::{Fill, Noise};
-use super::oracle::{Precision, Sum};
-use super::sample::{Sample, fetching_as};
+use super::sample::{Sample, bound, fetching_as};
 use super::{Addresses, Shape, Trial, address};
 use crate::Result;
-use crate::array::Dtype;
 
 /// The columns of `b` and `c` in each group.
 pub const GROUP_SIZES: [usize; 8] = [700, 100, 1300, 500, 1500, 300, 1100, 900];
@@ -29,22 +27,23 @@ pub enum Extended {
 
 impl Extended {
     pub fn trial(self, blas: &Handle, shape: Shape) -> Result<Box<dyn Trial>> {
-        let half = Precision::of(Dtype::Bf16, MathMode::Default);
+        let half = bound(DType::BF16, shape.k, MathMode::Default);
         match self {
             Self::Integers => {
-                let exact = Precision { term: 0.0, sum: 0.0, result: 0.0, underflow: 0.0 };
+                // An integer that is wrong is off by more than a rounding to `f64`.
+                let exact = Bound::exact(DType::F64);
                 Prepared::<i8, i32>::boxed(self, blas, shape, [40.0; 2], exact, Prepared::plain)
             }
-            // The tensor cores sum short runs of FP8 products in about 14 bits.
+            // The tensor cores sum short runs of FP8 products in about 14 bits. The contract's worst case for that
+            // would pass nearly anything at these depths.
             Self::Fp8 => {
-                let precision = Precision { term: 2f64.powi(-11), ..half };
-                Prepared::<e4m3, bf16>::boxed(self, blas, shape, [1.0; 2], precision, Prepared::plain)
+                let bound = half.widened(2f64.powi(-11));
+                Prepared::<e4m3, bf16>::boxed(self, blas, shape, [1.0; 2], bound, Prepared::plain)
             }
             // The sums are about 1, where GELU is unlike any other activation. Its tanh may have 11 bits.
             Self::BiasGelu => {
-                let (deviation, precision) =
-                    ((shape.k as f64).sqrt().recip(), Precision { term: 2f64.powi(-11), ..half });
-                Prepared::boxed(self, blas, shape, [deviation, 1.0], precision, Prepared::fused)
+                let (deviation, bound) = ((shape.k as f64).sqrt().recip(), half.widened(2f64.powi(-11)));
+                Prepared::boxed(self, blas, shape, [deviation, 1.0], bound, Prepared::fused)
             }
             Self::Grouped => Prepared::boxed(self, blas, shape, [1.0; 2], half, Prepared::grouped),
         }
@@ -103,7 +102,7 @@ type Call<A, C> = fn(&mut Prepared<A, C>, &Handle) -> warpblas::Result<()>;
 struct Prepared<A, C> {
     kind: Extended,
     shape: Shape,
-    precision: Precision,
+    bound: Bound,
     call: Call<A, C>,
     /// Of `a`, `b` and the bias.
     noise: [Noise; 3],
@@ -121,7 +120,7 @@ impl<A: Value + Factor<A, C>, C: Value> Prepared<A, C> {
         blas: &Handle,
         shape: Shape,
         deviations: [f64; 2],
-        precision: Precision,
+        bound: Bound,
         call: Call<A, C>,
     ) -> Result<Box<dyn Trial>> {
         fn operand<T: Value>(blas: &Handle, index: usize, len: usize, deviation: f64) -> Result<(Noise, Vector<T>)> {
@@ -137,7 +136,7 @@ impl<A: Value + Factor<A, C>, C: Value> Prepared<A, C> {
         let ((b_noise, b), (bias_noise, bias)) = (operand(blas, 1, k * n, deviations[1])?, operand(blas, 2, m, 1.0)?);
         let (noise, c, on_device) =
             ([a_noise, b_noise, bias_noise], Vector::zeros(blas, m * n)?, Vector::from_slice(blas, &ends)?);
-        Ok(Box::new(Self { kind, shape, precision, call, noise, a, b, bias, c, ends: (ends, on_device) }))
+        Ok(Box::new(Self { kind, shape, bound, call, noise, a, b, bias, c, ends: (ends, on_device) }))
     }
 
     fn plain(&mut self, blas: &Handle) -> warpblas::Result<()> {
@@ -181,18 +180,19 @@ impl<A: Value, C: Value> Trial for Prepared<A, C> {
         let (Shape { m, n, k, .. }, [left, right], [a, b, bias]) = (self.shape, self.shape.factors(), &self.noise);
         let index = |layout: Layout, i, j| i * layout.row_stride() as usize + j * layout.col_stride() as usize;
         let (kind, ends) = (self.kind, &self.ends.0);
-        let sample =
-            Sample { result: Place::general(m, n), depth: k, needs_whole_columns: false, precision: self.precision };
+        let sample = Sample { result: Place::general(m, n), depth: k, needs_whole_columns: false, bound: self.bound };
         sample.judge(&fetching_as(blas, self.c.view(), C::widen), &|part, i| {
             let first = m * k * ends.partition_point(|&end| end as usize <= part.col);
-            let sum: Sum = (0..k).map(|l| a.at(first + index(left, i, l)) * b.at(index(right, l, part.col))).collect();
-            (if kind == Extended::BiasGelu { sum.plus(bias.at(i)).mapped(gelu) } else { sum }, part.at(i))
+            let sum =
+                Sum::of_products((0..k).map(|l| [a.at(first + index(left, i, l)), b.at(index(right, l, part.col))]));
+            (if kind == Extended::BiasGelu { gelu(sum + Sum::of(bias.at(i))) } else { sum }, part.at(i))
         })
     }
 }
 
-fn gelu(x: f64) -> f64 {
-    x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0
+/// Its slope is under 2, so it at most doubles an error.
+fn gelu(sum: Sum) -> Sum {
+    Sum::of(activate(Activation::Gelu, sum.rounded().re).into()).with_size(2.0 * sum.size)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use warpblas::{Handle, Matrix, Real, Vector};
 
 use super::square::Square;
 use crate::Result;
-use crate::bench::direct::{Context, Pointer as P, by_address, open, status};
+use crate::direct::{Context, Pointer as P, by_address, open, status};
 use crate::trial::address;
 
 /// A `cublasXtHandle_t` or a `cusolverDnHandle_t`, with the library and the context that its calls need.

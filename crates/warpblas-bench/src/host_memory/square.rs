@@ -9,12 +9,11 @@ use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 use warpblas::internal::driver::library;
 use warpblas::{Handle, Layout, MathMode, MatrixMut, MatrixRef, Real};
+use warpblas_check::Sum;
 
-use crate::array::Dtype;
-use crate::bench::direct::{Context, Pointer, status};
-use crate::bench::measurement::{Missing, Outcome};
-use crate::trial::Noise;
-use crate::trial::oracle::{Precision, Sum};
+use crate::direct::{Context, Pointer, status};
+use crate::measurement::{Missing, Outcome};
+use crate::trial::{Noise, bound};
 use crate::{Result, memory};
 
 /// A column-major matrix of normal values. If it is definite, its diagonal is its order.
@@ -88,40 +87,46 @@ fn spread(order: usize, count: usize) -> Vec<usize> {
     (0..order / part).map(|index| index * part + random.random_range(0..part)).chain([0, order - 1]).collect()
 }
 
-/// The norm of the errors over that of the right values.
-fn judge<T: Real>(samples: impl ParallelIterator<Item = ([usize; 2], Sum, f64)>) -> Result<f64> {
-    let precision = Precision::of(Dtype::of::<T>(), MathMode::Default);
-    let squares = samples.map(|(at, sum, found)| match sum.check(found.into(), precision) {
-        Ok(error) => Ok([error * error, found * found]),
-        Err(text) => Err(format!("at {at:?}, {text}")),
+/// The norm of the errors over that of the right values, each of which is a sum of at most so many `terms`.
+fn judge<T: Real>(terms: usize, samples: impl ParallelIterator<Item = ([usize; 2], Sum, f64)>) -> Result<f64> {
+    let bound = bound(T::DTYPE, terms, MathMode::Default);
+    let squares = samples.map(|(at, sum, found)| {
+        bound
+            .error_of(format_args!("the element at {at:?}"), sum, found.into())
+            .map(|error| [error * error, found * found])
     });
     let [errors, values] = squares.try_reduce(|| [0.0; 2], |a, b| Ok([a[0] + b[0], a[1] + b[1]]))?;
     Ok((errors / values).sqrt())
 }
 
 /// Elements of `a b` in every tile of 2048.
-pub struct ProductSample(Vec<([usize; 2], Sum)>);
+pub struct ProductSample {
+    depth: usize,
+    sums: Vec<([usize; 2], Sum)>,
+}
 
 impl ProductSample {
     pub fn new(a: &Square<f64>, b: &Square<f64>) -> Self {
         let indices = spread(a.order, 16);
         let places: Vec<_> = indices.iter().flat_map(|&row| indices.iter().map(move |&col| [row, col])).collect();
-        let sum =
-            |[row, col]: [usize; 2]| (0..a.order).map(|k| (a.original(row, k) * b.original(k, col)).into()).collect();
-        Self(places.into_par_iter().map(|at| (at, sum(at))).collect())
+        let sum = |[row, col]: [usize; 2]| {
+            Sum::of_products((0..a.order).map(|k| [a.original(row, k).into(), b.original(k, col).into()]))
+        };
+        Self { depth: a.order, sums: places.into_par_iter().map(|at| (at, sum(at))).collect() }
     }
 
     /// Those elements of `c`, which is on the device of `blas`.
     pub fn read(&self, blas: &Handle, c: MatrixRef<'_, f64>) -> Result<Vec<f64>> {
-        self.0.iter().map(|&([row, col], _)| Ok(c.block(row..=row, col..=col)?.to_col_major(blas)?[0])).collect()
+        self.sums.iter().map(|&([row, col], _)| Ok(c.block(row..=row, col..=col)?.to_col_major(blas)?[0])).collect()
     }
 
     /// Judges `c += a b`.
     pub fn judge(&self, before: &[f64], after: &[f64]) -> Result<f64> {
         judge::<f64>(
-            (&self.0, before, after)
+            self.depth,
+            (&self.sums, before, after)
                 .into_par_iter()
-                .map(|(&(at, sum), &before, &after)| (at, sum.plus(before.into()), after)),
+                .map(|(&(at, sum), &before, &after)| (at, sum + Sum::of(before.into()), after)),
         )
     }
 }
@@ -131,10 +136,13 @@ pub fn judge_factor<T: Real>(blas: &Handle, a: &Square<T>, factor: MatrixRef<'_,
     let row = |index: usize| Ok((index, factor.block(index..=index, ..=index)?.to_col_major(blas)?));
     let rows = spread(a.order, 24).into_iter().map(row).collect::<Result<Vec<(usize, Vec<T>)>>>()?;
     let pairs: Vec<_> = rows.iter().flat_map(|i| rows.iter().filter(|j| j.0 <= i.0).map(move |j| (i, j))).collect();
-    judge::<T>(pairs.into_par_iter().map(|((i, left), (j, right))| {
-        let sum = left.iter().zip(right).map(|(x, y)| x.to_c64() * y.to_c64()).collect();
-        ([*i, *j], sum, a.original(*i, *j))
-    }))
+    judge::<T>(
+        a.order,
+        pairs.into_par_iter().map(|((i, left), (j, right))| {
+            let sum = Sum::of_products(left.iter().zip(right).map(|(x, y)| [x.to_c64(), y.to_c64()]));
+            ([*i, *j], sum, a.original(*i, *j))
+        }),
+    )
 }
 
 struct Pinning {

@@ -1,7 +1,7 @@
 //! Section B: products of other shapes and types.
 
 use super::{Method, OnDevice, Row, Work, ratios};
-use crate::bench::direct;
+use crate::direct;
 use crate::trial::{Extended, GROUP_SIZES, Shape};
 
 pub fn rows() -> Vec<Row> {

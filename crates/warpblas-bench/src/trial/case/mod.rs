@@ -5,57 +5,57 @@ mod routine;
 mod text;
 
 use warpblas::{MathMode, Side, Triangle};
+use warpblas_core::DType;
 
 pub use self::place::{Implied, Place};
 pub use self::routine::{Flag, Form, ROUTINES, Routine, Storage};
 pub use self::text::{MATH_MODES, math_mode};
-use crate::array::Dtype;
 
 /// All matrices are column-major, and a product's alpha is 1.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Case {
-    pub routine: Routine,
-    pub dtype: Dtype,
+    pub(crate) routine: Routine,
+    pub(crate) dtype: DType,
     /// A letter for each [`Flag`].
-    pub letters: [char; 5],
+    pub(crate) letters: [char; 5],
     /// As many as the routine has.
-    pub sizes: Vec<usize>,
+    pub(crate) sizes: Vec<usize>,
     /// The diagonals below and above the main one, or on the stored side. In this list and the next three, the
     /// last number also stands for any that are left out.
-    pub band: Vec<usize>,
+    pub(crate) band: Vec<usize>,
     /// For each matrix, what its leading dimension has beyond its rows.
-    pub pad: Vec<usize>,
+    pub(crate) pad: Vec<usize>,
     /// For each vector.
-    pub inc: Vec<usize>,
+    pub(crate) inc: Vec<usize>,
     /// For each operand, the elements from an aligned address to its first.
-    pub offset: Vec<usize>,
-    pub batch: usize,
-    pub beta: f64,
-    pub math: MathMode,
+    pub(crate) offset: Vec<usize>,
+    pub(crate) batch: usize,
+    pub(crate) beta: f64,
+    pub(crate) math: MathMode,
 }
 
 impl Case {
-    pub fn new(routine: Routine, dtype: Dtype, sizes: Vec<usize>) -> Self {
+    pub(crate) fn new(routine: Routine, dtype: DType, sizes: Vec<usize>) -> Self {
         let ([band, pad, inc, offset], letters) = (Default::default(), ['L', 'L', 'N', 'N', 'N']);
         Self { routine, dtype, letters, sizes, band, pad, inc, offset, batch: 1, beta: 0.0, math: MathMode::Default }
     }
 
-    pub fn letter(&self, flag: Flag) -> char {
+    pub(crate) fn letter(&self, flag: Flag) -> char {
         self.letters[flag as usize]
     }
 
-    pub fn side(&self) -> Side {
+    pub(crate) fn side(&self) -> Side {
         if self.letter(Flag::Side) == 'L' { Side::Left } else { Side::Right }
     }
 
     /// Whether the result depends on what the last operand held.
-    pub fn reads_output(&self) -> bool {
+    pub(crate) fn reads_output(&self) -> bool {
         let form = self.routine.form;
         if form.has_beta() { self.beta != 0.0 } else { !matches!(form, Form::Copy | Form::Geam | Form::Dgmm) }
     }
 
     /// Two inputs and the output. A rotation writes the last two.
-    pub fn places(&self) -> [Place; 3] {
+    pub(crate) fn places(&self) -> [Place; 3] {
         let nth = |list: &[usize], index: usize| list.get(index).or(list.last()).copied();
         let (mut places, [mut matrices, mut vectors, mut operands]) = ([Place::ABSENT; 3], [0; 3]);
         for (place, operand) in places.iter_mut().zip(self.operands()) {
@@ -77,12 +77,12 @@ impl Case {
     }
 
     /// Which of the operands are vectors.
-    pub fn vectors(&self) -> [bool; 3] {
+    pub(crate) fn vectors(&self) -> [bool; 3] {
         self.operands().map(|operand| matches!(operand, Operand::Vector(_)))
     }
 
     /// How many numbers `band`, `pad`, `inc` and `offset` can use.
-    pub fn list_lengths(&self) -> [usize; 4] {
+    pub(crate) fn list_lengths(&self) -> [usize; 4] {
         let count = |counts: fn(&Operand) -> bool| self.operands().iter().filter(|operand| counts(operand)).count();
         let Routine { storage, form, .. } = self.routine;
         [
@@ -145,7 +145,7 @@ impl Case {
     }
 
     /// The most terms in the sum for one element of the result.
-    pub fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         let [a, ..] = self.places();
         match self.routine.form {
             Form::Geam | Form::Dgmm => 1,
@@ -154,7 +154,7 @@ impl Case {
     }
 
     /// The real operations of a routine of level 3, and none for any other.
-    pub fn flops(&self) -> f64 {
+    pub(crate) fn flops(&self) -> f64 {
         let [a, _, c] = self.places();
         let per_term = match self.routine.form {
             Form::Trmm | Form::Trsm => 1.0,
@@ -166,7 +166,7 @@ impl Case {
     }
 
     /// The least that must be read and written.
-    pub fn bytes(&self) -> f64 {
+    pub(crate) fn bytes(&self) -> f64 {
         let passes = [false, self.routine.form.rotates(), self.reads_output()].map(|twice| f64::from(twice) + 1.0);
         let elements: f64 = self.places().iter().zip(passes).map(|(place, passes)| place.stored() * passes).sum();
         elements * self.dtype.bytes() as f64

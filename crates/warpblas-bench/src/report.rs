@@ -7,26 +7,36 @@ use warpblas::{Device, internal};
 
 use super::measurement::{Measurement, Missing, Outcome, Spread};
 use super::rows::{FLOOR, MIB, Row, Target, Work};
-use crate::output::{duration, rate};
-use crate::{Result, info};
+use crate::Result;
+use crate::units::{duration, rate};
+
+/// Where a run takes place.
+pub struct Machine {
+    /// The device that is timed.
+    pub device: Device,
+    /// What it is and has.
+    pub description: String,
+    /// The newest CUDA that the driver supports, if there is a driver.
+    pub driver: Option<String>,
+}
 
 /// A whole run, as its JSON file has it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Results {
-    pub version: String,
-    pub device: String,
-    pub driver: Option<String>,
-    pub cublas: Option<String>,
-    pub cpu_threads: usize,
-    pub rows: Vec<Line>,
+    pub(crate) version: String,
+    pub(crate) device: String,
+    pub(crate) driver: Option<String>,
+    pub(crate) cublas: Option<String>,
+    pub(crate) cpu_threads: usize,
+    pub(crate) rows: Vec<Line>,
 }
 
 impl Results {
-    pub fn new(device: &Device, rows: Vec<Line>) -> Self {
+    pub(crate) fn new(machine: Machine, rows: Vec<Line>) -> Self {
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
-            device: device.model().into(),
-            driver: info::driver_version().ok(),
+            device: machine.device.model().into(),
+            driver: machine.driver,
             cublas: internal::cublas_version().ok(),
             cpu_threads: internal::cpu_threads(),
             rows,
@@ -55,6 +65,31 @@ impl Results {
             }
         }
         Ok(all.unwrap_or_default())
+    }
+
+    /// Whether a call failed or a result was wrong.
+    pub fn has_failed(&self) -> bool {
+        self.rows.iter().any(Line::failed)
+    }
+
+    /// The lines of its table, as they were shown when they were measured.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let table = self.table();
+        self.rows.iter().map(move |line| table.line(line))
+    }
+
+    /// How many rows meet each target.
+    pub fn summary(&self) -> String {
+        summary(&self.rows)
+    }
+
+    /// The worst rows of a sweep, and how it stands to the floor.
+    pub fn sweep_summary(&self) -> String {
+        sweep_summary(&self.table(), &self.rows)
+    }
+
+    fn table(&self) -> Table {
+        Table::fitting(self.rows.iter().map(|line| &*line.name))
     }
 
     /// A table for each section.
@@ -228,13 +263,13 @@ impl Table {
         Self { name_width: rows.iter().map(|row| name_of(row, longest_part).len()).max().unwrap_or(0) }
     }
 
-    pub fn fitting<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+    fn fitting<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         Self { name_width: names.map(str::len).max().unwrap_or(0) }
     }
 
-    pub fn heading(&self, device: &Device) -> String {
-        let mut machine = vec![format!("{device}: {}", info::describe(device))];
-        machine.extend(info::driver_version().map(|version| format!("driver for {version}")));
+    pub fn heading(&self, Machine { device, description, driver }: &Machine) -> String {
+        let mut machine = vec![format!("{device}: {description}")];
+        machine.extend(driver.iter().map(|version| format!("driver for {version}")));
         machine.extend(internal::cublas_version().map(|version| format!("cublas: {version}")));
         let titles = ["row", "time", "ours", "peer", "ratio (quartiles)", "must", "goal", "meets", "limit", "kernels"];
         format!("{}\n\n{}", machine.join("; "), self.columns(titles))
@@ -266,15 +301,14 @@ impl Table {
     }
 }
 
-pub fn summary(lines: &[Line]) -> String {
+fn summary(lines: &[Line]) -> String {
     let [goal, must, missed, not_run, failed] =
         [Verdict::Goal, Verdict::Must, Verdict::Missed, Verdict::NotRun, Verdict::Failed]
             .map(|verdict| lines.iter().filter(|line| line.verdict == verdict).count());
     format!("\n{goal} at the goal, {must} at the must, {missed} below it, {not_run} not run, {failed} failed")
 }
 
-/// The worst lines of a sweep, and how it stands to the floor.
-pub fn sweep_summary(table: &Table, lines: &[Line]) -> String {
+fn sweep_summary(table: &Table, lines: &[Line]) -> String {
     let mut timed: Vec<_> = lines.iter().filter_map(|line| Some((line.ratio?.median, line))).collect();
     timed.sort_by(|a, b| a.0.total_cmp(&b.0));
     let Some(&(worst, _)) = timed.first() else { return "\nno case was timed".into() };
@@ -297,7 +331,7 @@ pub fn sweep_summary(table: &Table, lines: &[Line]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::rows;
+    use crate::rows;
 
     #[test]
     fn a_larger_error_misses_a_row_that_bounds_it() {

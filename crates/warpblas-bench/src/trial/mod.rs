@@ -6,7 +6,6 @@ mod definition;
 mod extended;
 mod gemm;
 mod noise;
-pub mod oracle;
 mod prepared;
 mod sample;
 
@@ -17,6 +16,7 @@ pub use self::definition::alpha;
 pub use self::extended::{Extended, GROUP_SIZES};
 pub use self::gemm::{Gemm, Shape};
 pub use self::noise::{Fill, Noise};
+pub use self::sample::bound;
 use crate::Result;
 
 /// A routine with its operands on a device.

@@ -13,6 +13,7 @@ const LISTS: [&str; 4] = ["band", "pad", "inc", "offset"];
 /// No memory holds more, and indices below it are far from overflow.
 const MOST_ELEMENTS: usize = 1 << 40;
 
+/// Parses the name of a math mode.
 pub fn math_mode(name: &str) -> Result<MathMode, String> {
     let mode = MATH_MODES.iter().find(|(known, _)| *known == name).map(|(_, mode)| *mode);
     mode.ok_or_else(|| "the math modes are default, pedantic and fast".into())

@@ -5,10 +5,11 @@ use std::ops::Range;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
-use warpblas::{Complex, Element, Handle, Storable, VectorRef};
+use warpblas::{Complex, Element, Handle, MathMode, Storable, VectorRef};
+use warpblas_check::{Bound, Sum};
+use warpblas_core::DType;
 
 use super::case::Place;
-use super::oracle::{Precision, Sum};
 use crate::Result;
 
 const COLUMNS: usize = 32;
@@ -16,6 +17,15 @@ const COLUMNS: usize = 32;
 const LONGEST_PART: usize = 1 << 14;
 /// About how many terms the host sums for one check.
 const TERMS: usize = 1 << 23;
+/// For longer sums the worst-case bound would pass anything. They are added in a tree, and get the bound of its depth.
+const LONG_SUM: usize = 1 << 16;
+const TREE_DEPTH: usize = 1 << 11;
+
+/// The contract's bound for a sum of so many terms, on any device.
+pub fn bound(dtype: DType, terms: usize, math: MathMode) -> Bound {
+    let (depth, may_have_tensor_cores) = (if terms > LONG_SUM { TREE_DEPTH } else { terms }, true);
+    Bound::for_product(dtype, depth, math, may_have_tensor_cores, false)
+}
 
 /// Downloads elements of a buffer, given the first, their number and their distance.
 pub type Fetch<'a> = dyn Fn(usize, usize, usize) -> warpblas::Result<Vec<Complex<f64>>> + 'a;
@@ -56,7 +66,7 @@ pub struct Sample {
     /// The terms of one equation.
     pub depth: usize,
     pub needs_whole_columns: bool,
-    pub precision: Precision,
+    pub bound: Bound,
 }
 
 impl Sample {
@@ -74,11 +84,9 @@ impl Sample {
         let equations: Vec<_> = elements.par_iter().map(|&(part, row)| equation(part, row)).collect();
         let (mut errors, mut values) = (0.0, 0.0);
         for ((Part { member, col, .. }, row), (sum, found)) in elements.into_iter().zip(equations) {
-            let error = sum.check(found, self.precision).map_err(|fault| {
-                let matrix = if self.result.count > 1 { format!(" of matrix {member}") } else { String::new() };
-                format!("wrong result at ({row}, {col}){matrix}: {fault}")
-            })?;
-            (errors, values) = (errors + error * error, values + sum.value.norm_sqr());
+            let matrix = if self.result.count > 1 { format!(" of matrix {member}") } else { String::new() };
+            let error = self.bound.error_of(format_args!("wrong result at ({row}, {col}){matrix}: it"), sum, found)?;
+            (errors, values) = (errors + error * error, values + sum.rounded().norm_sqr());
         }
         Ok((errors / values.max(f64::MIN_POSITIVE)).sqrt())
     }
@@ -108,4 +116,34 @@ fn spread_over(range: Range<usize>, stripes: usize, random: &mut SmallRng) -> Ve
     let mut indices: Vec<_> = range.clone().take(1).chain(inside).chain(range.last()).collect();
     indices.dedup();
     indices
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_sum_is_still_judged() {
+        let sum = Sum::of_products(std::iter::repeat_n([0.1.into(), Complex::ONE], 1 << 20));
+        let passes =
+            |found: f64, dtype| bound(dtype, 1 << 20, MathMode::Default).check("it", sum, found.into()).is_ok();
+        assert!(passes(104_857.6, DType::F64) && passes(104_857.7, DType::F32));
+        assert!(!passes(104_900.0, DType::F32) && !passes(f64::NAN, DType::F32));
+    }
+
+    #[test]
+    fn an_early_rounding_is_allowed_only_on_request() {
+        // In `bf16` the product rounds to 1, and the addend then cancels it.
+        let (bound, product) = (bound(DType::BF16, 1, MathMode::Default), Sum::of(1.003.into()));
+        let passes =
+            |product: Sum, found: f64| bound.check("it", product + Sum::of((-1.0).into()), found.into()).is_ok();
+        assert!(!passes(product, 0.0) && passes(bound.rounded_early(product), 0.0));
+        assert!(!passes(bound.rounded_early(product), 0.01));
+    }
+
+    #[test]
+    fn only_fast_may_round_to_tf32() {
+        let check = |math| bound(DType::F32, 1, math).check("it", Sum::of(9.8596.into()), 9.8616.into());
+        assert!(check(MathMode::Fast).is_ok() && check(MathMode::Default).is_err());
+    }
 }

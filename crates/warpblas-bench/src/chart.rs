@@ -23,6 +23,7 @@ text{font:10px -apple-system,'Segoe UI',Helvetica,Arial,sans-serif;fill:#1f2328}
 @media(prefers-color-scheme:dark){text{fill:#e6edf3}.page{fill:#0d1117}.grid{stroke:#2a313a}\
 .one{stroke:#8b949e}.must{stroke:#e6edf3}.win{fill:#2f78cf}.loss{fill:#ff8a4c}}";
 
+/// A chart of the ratios.
 pub fn svg(results: &Results) -> String {
     let bars: Vec<_> = results.rows.iter().filter_map(|line| Some((line, line.ratio?.median))).collect();
     let sections = bars.chunk_by(|a, b| a.0.section == b.0.section).count();
@@ -128,8 +129,8 @@ mod tests {
     use warpblas::Device;
 
     use super::*;
-    use crate::bench::measurement::Measurement;
-    use crate::bench::rows;
+    use crate::measurement::Measurement;
+    use crate::rows;
 
     #[test]
     fn every_ratio_has_a_bar_and_a_loss_stands_out() {

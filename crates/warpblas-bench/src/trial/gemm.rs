@@ -13,6 +13,7 @@ use crate::Result;
 
 /// An `m x k` matrix times a `k x n` one. All are column-major, and a factor may be stored as its transpose.
 #[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "the description names the fields")]
 pub struct Shape {
     pub m: usize,
     pub n: usize,
@@ -21,6 +22,7 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Of square matrices, with neither transposed.
     pub const fn cube(n: usize) -> Self {
         Self { m: n, n, k: n, transposed: [false; 2] }
     }
@@ -30,11 +32,11 @@ impl Shape {
         2.0 * self.m as f64 * self.n as f64 * self.k as f64
     }
 
-    pub fn output(self) -> Layout {
+    pub(crate) fn output(self) -> Layout {
         Layout::col_major(self.m, self.n)
     }
 
-    pub fn factors(self) -> [Layout; 2] {
+    pub(crate) fn factors(self) -> [Layout; 2] {
         let [a, b] = self.transposed.map(|transposed| if transposed { Layout::row_major } else { Layout::col_major });
         [a(self.m, self.k), b(self.k, self.n)]
     }
@@ -49,15 +51,16 @@ impl fmt::Display for Shape {
 
 /// `c = a b`, with its operands in the open for those who call another library or time the host.
 pub struct Gemm<T> {
-    pub shape: Shape,
-    pub a: Vector<T>,
-    pub b: Vector<T>,
-    pub c: Vector<T>,
+    pub(crate) shape: Shape,
+    pub(crate) a: Vector<T>,
+    pub(crate) b: Vector<T>,
+    pub(crate) c: Vector<T>,
     definition: Definition,
     fill: Fill,
 }
 
 impl<T: Element> Gemm<T> {
+    /// With random operands on the device of `blas`.
     pub fn new(blas: &Handle, shape: Shape, fill: Fill) -> Result<Self> {
         let Shape { m, n, k, .. } = shape;
         let count = |rows: usize, cols| {
@@ -121,7 +124,7 @@ mod tests {
             let mut gemm = Gemm::<bf16>::new(&blas, Shape { m: 900, n: 7, k: 900, transposed }, fill)?;
             gemm.check(&blas)?;
             let idle = gemm.check_with(&blas, &mut |_| Ok(())).unwrap_err();
-            assert!(idle.to_string().contains("NaN should"), "{idle}");
+            assert!(idle.to_string().contains("is NaN"), "{idle}");
             let scaled = gemm.check_with(&blas, &mut |gemm| Ok(gemm.call(&blas).and(blas.scal(1.03, &mut gemm.c))?));
             assert!(scaled.is_err());
         }

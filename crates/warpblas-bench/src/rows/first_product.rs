@@ -1,7 +1,7 @@
 //! Section A: large 16-bit products, what it costs to call one, and the CPU.
 
 use super::{MIB, Method, Row, Target, Work, parsed, ratios};
-use crate::bench::first_result;
+use crate::first_result;
 use crate::trial::Shape;
 
 pub fn rows() -> Vec<Row> {

@@ -4,15 +4,16 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
-use warpblas::{Complex, Field, Handle, MathMode, Matrix};
+use warpblas::{Complex, Device, Engine, Field, Handle, MathMode, Matrix, Stream};
+use warpblas_check::Sum;
 
 use crate::Result;
+use crate::run::cublas_beside;
 use crate::trial::case::MATH_MODES;
-use crate::trial::oracle::Sum;
 use crate::trial::scalar;
 
 /// The rows and columns of the result, and the depth.
-pub const SIZES: [usize; 2] = [1024, 4096];
+const SIZES: [usize; 2] = [1024, 4096];
 /// About so many rows and columns are sampled.
 const SAMPLED: usize = 64;
 
@@ -55,8 +56,14 @@ impl Data {
     }
 }
 
-/// A Markdown table, and whether our results keep the contract in the modes that must.
-pub fn table(ours: &Handle, peer: Option<&Handle>, [n, k]: [usize; 2]) -> Result<(String, bool)> {
+/// A Markdown table of the errors of our `f32` products and cuBLAS's, and whether our results keep the contract in
+/// the modes that must.
+pub fn accuracy(device: &Device) -> Result<(String, bool)> {
+    let ours = Handle::on_stream(Stream::new(device)?, Engine::Native)?;
+    table(&ours, cublas_beside(&ours).ok().as_ref(), SIZES)
+}
+
+fn table(ours: &Handle, peer: Option<&Handle>, [n, k]: [usize; 2]) -> Result<(String, bool)> {
     let titles = MATH_MODES.map(|(mode, _)| format!("{mode}: norm | worst")).join(" | ");
     let mut lines = vec![
         format!("{n}x{n}x{k}. Each cell has our error, and then cuBLAS's.\n"),
@@ -88,9 +95,8 @@ fn errors<T: Field>(sides: [Option<&Handle>; 2], data: Data, [n, k]: [usize; 2])
     let sampled = || (0..n).step_by((n / SAMPLED) | 1);
     let places: Vec<_> = sampled().flat_map(|i| sampled().map(move |j| (i, j))).collect();
     let right = places.par_iter().map(|&(i, j)| {
-        let terms = rows[i].values.iter().zip(&cols[j].values).map(|(a, b)| a.to_c64() * b.to_c64());
-        let (sum, magnitude) =
-            (terms.clone().collect::<Sum>().value, terms.map(|term| term.norm_sqr().sqrt()).sum::<f64>());
+        let sum = Sum::of_products(rows[i].values.iter().zip(&cols[j].values).map(|(a, b)| [a.to_c64(), b.to_c64()]));
+        let (sum, magnitude) = (sum.rounded(), sum.size);
         let (unit, factor) = (2f64.powi(-24), if T::DTYPE.is_complex() { 8f64.sqrt() } else { 1.0 });
         (sum, factor * (k + 8) as f64 * (unit * magnitude + 2f64.powi(-149)) + unit * sum.norm())
     });
@@ -118,8 +124,6 @@ fn errors<T: Field>(sides: [Option<&Handle>; 2], data: Data, [n, k]: [usize; 2])
 
 #[cfg(test)]
 mod tests {
-    use warpblas::Device;
-
     use super::*;
 
     #[test]

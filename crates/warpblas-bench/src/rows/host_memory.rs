@@ -1,7 +1,7 @@
 //! Section D: matrices in host memory, and the Cholesky factorisation.
 
 use super::{Method, Row, Work, ratios};
-use crate::bench::host_memory::{self, Measure};
+use crate::host_memory::{self, Measure};
 
 pub fn rows() -> Vec<Row> {
     let [product, factor] = [2.0, 1.0 / 3.0].map(|each| move |order: f64| each * order.powi(3));

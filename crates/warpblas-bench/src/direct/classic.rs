@@ -3,11 +3,11 @@
 use std::ffi::c_int;
 
 use warpblas::{Complex, Handle, Vector};
+use warpblas_core::DType;
 
 use super::types::{BF16, COMPUTE_F32, COMPUTE_I32, DEFAULT_ALGORITHM, I8, I32};
 use super::{Arguments, Cublas, Direct, Pointer, by_address, status};
 use crate::Result;
-use crate::array::Dtype;
 use crate::trial::case::Flag;
 use crate::trial::{Addresses, Case, GROUP_SIZES, Shape, address};
 
@@ -133,7 +133,7 @@ pub fn separate_trmm(blas: &Handle, case: &Case) -> Result<Direct> {
     let ([m, n], [lda, ldc]) = ([c.rows as i64, c.cols as i64], [a, c].map(|place| place.layout().col_stride() as i64));
     let call = move |at: Addresses, stream| {
         let ones = (Complex::new(1f32, 0.0), Complex::new(1f64, 0.0));
-        let one = if matches!(dtype, Dtype::F32 | Dtype::C32) { by_address(&ones.0) } else { by_address(&ones.1) };
+        let one = if matches!(dtype, DType::F32 | DType::C32) { by_address(&ones.0) } else { by_address(&ones.1) };
         // SAFETY: `Direct` passes a live stream and the operands of a trial of this case.
         status("trmm", unsafe {
             trmm(cublas.on(stream)?, side, uplo, trans, diag, m, n, one, at.a, lda, at.b, ldc, at.c, ldc)
@@ -143,12 +143,12 @@ pub fn separate_trmm(blas: &Handle, case: &Case) -> Result<Direct> {
 }
 
 /// What the names of BLAS's routines start with.
-pub fn dtype_letter(dtype: Dtype) -> char {
+pub fn dtype_letter(dtype: DType) -> char {
     match dtype {
-        Dtype::F32 => 's',
-        Dtype::F64 => 'd',
-        Dtype::C32 => 'c',
-        Dtype::C64 => 'z',
-        Dtype::F16 | Dtype::Bf16 => 'h',
+        DType::F32 => 's',
+        DType::F64 => 'd',
+        DType::C32 => 'c',
+        DType::C64 => 'z',
+        _ => 'h',
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use warpblas::{Complex, DeviceScalar, Element, Engine, Handle, Triangle, Vector, VectorMut, VectorRef, bf16, f16};
+use warpblas_core::DType;
 
 use super::call::{self, Call, Operands, Results};
 use super::case::{Case, Form, Storage};
@@ -11,21 +12,21 @@ use super::noise::{self, Fill};
 use super::sample::fetching;
 use super::{Addresses, Trial, address, scalar};
 use crate::Result;
-use crate::array::Dtype;
 
 /// Each copy of an operand starts at a multiple of this many elements, and so is aligned as the first is.
 const ALIGNMENT: usize = 256;
 
 impl Case {
     /// Calls take turns among so many `copies` of the operands.
-    pub fn trial(&self, blas: &Handle, copies: usize) -> Result<Box<dyn Trial>> {
+    pub(crate) fn trial(&self, blas: &Handle, copies: usize) -> Result<Box<dyn Trial>> {
         match self.dtype {
-            Dtype::F16 => Prepared::<f16>::boxed(self, blas, copies, call::on_any),
-            Dtype::Bf16 => Prepared::<bf16>::boxed(self, blas, copies, call::on_any),
-            Dtype::F32 => Prepared::<f32>::boxed(self, blas, copies, call::on_reals),
-            Dtype::F64 => Prepared::<f64>::boxed(self, blas, copies, call::on_reals),
-            Dtype::C32 => Prepared::<Complex<f32>>::boxed(self, blas, copies, call::on_fields),
-            Dtype::C64 => Prepared::<Complex<f64>>::boxed(self, blas, copies, call::on_fields),
+            DType::F16 => Prepared::<f16>::boxed(self, blas, copies, call::on_any),
+            DType::BF16 => Prepared::<bf16>::boxed(self, blas, copies, call::on_any),
+            DType::F32 => Prepared::<f32>::boxed(self, blas, copies, call::on_reals),
+            DType::F64 => Prepared::<f64>::boxed(self, blas, copies, call::on_reals),
+            DType::C32 => Prepared::<Complex<f32>>::boxed(self, blas, copies, call::on_fields),
+            DType::C64 => Prepared::<Complex<f64>>::boxed(self, blas, copies, call::on_fields),
+            other => Err(format!("no routine of BLAS takes {other}").into()),
         }
     }
 }

@@ -5,9 +5,9 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use warpblas::MathMode;
+use warpblas_core::DType;
 
 use super::rows::peak;
-use crate::array::Dtype;
 use crate::trial::case::{Case, Flag, Form, ROUTINES, Routine, Storage};
 
 /// The most that a drawn call may take of an H100 at its peak, and the most bytes in its buffers.
@@ -17,7 +17,20 @@ const MOST_BYTES: usize = 512 << 20;
 const LONGEST_BAND: usize = 1 << 15;
 const LONGEST_SIDE: usize = 1 << 18;
 
+/// Which calls to draw.
+#[derive(Clone, Copy)]
+pub struct Sweep {
+    /// The same seed draws the same calls.
+    pub seed: u64,
+    /// One kind, or else both in turn.
+    pub only: Option<Kind>,
+    /// How many.
+    pub count: usize,
+}
+
+/// The two kinds of call.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[allow(missing_docs, reason = "clap would print them")]
 pub enum Kind {
     // gemm, alone and in batches.
     Products,
@@ -43,7 +56,7 @@ impl Dice {
             .collect();
         let routine = self.pick(&routines);
         let dtype = match kind {
-            Kind::Products if self.chance(0.5) => self.pick(&[Dtype::Bf16, Dtype::F32]),
+            Kind::Products if self.chance(0.5) => self.pick(&[DType::BF16, DType::F32]),
             _ => self.pick(routine.types),
         };
         loop {
@@ -55,7 +68,7 @@ impl Dice {
         }
     }
 
-    fn arguments(&mut self, routine: Routine, dtype: Dtype) -> Case {
+    fn arguments(&mut self, routine: Routine, dtype: DType) -> Case {
         let (form, round) = (routine.form, self.chance(0.5));
         let is_batch = form == Form::Gemm && self.chance(0.2);
         let mut case = Case::new(routine, dtype, self.sizes(routine, is_batch, round));
@@ -80,7 +93,7 @@ impl Dice {
         if form.has_beta() && !matches!(routine.name, "herk" | "her2k") {
             case.beta = self.pick(&[0.0, 0.0, 1.0, -0.5]);
         }
-        if form == Form::Gemm && matches!(dtype, Dtype::F32 | Dtype::C32) && self.chance(0.25) {
+        if form == Form::Gemm && matches!(dtype, DType::F32 | DType::C32) && self.chance(0.25) {
             case.math = self.pick(&[MathMode::Pedantic, MathMode::Fast]);
         }
         case
