@@ -1,14 +1,13 @@
 //! The Cholesky factorisation and its solve.
 
-use warpblas_core::{Cholesky, Coefficient, Op, Operand, Triangle};
+mod blocked;
+
+use warpblas_core::{Coefficient, Op, Triangle};
 
 use super::Side;
-use crate::handle::{Access, Call};
+use crate::handle::Call;
 use crate::structure::Triangular;
-use crate::{Error, ErrorKind, Field, Handle, MatrixMut, MatrixRef, Result};
-
-/// The CPU's loops over a block are slow beside its products.
-const CPU_BLOCK: usize = 32;
+use crate::{ErrorKind, Field, Handle, MatrixMut, MatrixRef, Result};
 
 /// # Cholesky
 impl Handle {
@@ -75,22 +74,5 @@ impl Handle {
         [lower, lower.adjoint()].into_iter().try_for_each(|a| {
             Call::new(self, "cholesky_solve").apply(Op::Solve, Side::Left, Coefficient::ONE, a.view, b)
         })
-    }
-}
-
-impl Call<'_> {
-    /// Factors a square triangle, whose first column has this number in an error, and waits.
-    pub(crate) fn factor(&self, a: Operand, first_column: usize) -> Result<()> {
-        // The transpose of `u` is the lower factor of the transpose.
-        let a = if a.structure.triangle() == Some(Triangle::Lower) { a } else { a.t() };
-        let block = if self.handle.device().is_cpu() { CPU_BLOCK } else { Cholesky::largest_order(a.dtype) };
-        let status = self.handle.with_host_values(self.routine, 0u64, |source, status| {
-            let report = [Access { name: "the status", source, writes: true, operand: None }];
-            Cholesky { a, first_column, status }
-                .in_blocks(block, self.handle.math_mode(), &mut |op| self.run_with(&op, &report))
-        })?;
-        let Some(column) = (status as usize).checked_sub(1) else { return Ok(()) };
-        let text = format_args!("the matrix is not positive definite: it fails at column {column}, counted from 0");
-        Err(Error::new(ErrorKind::NotPositiveDefinite { column }, text).during(self.routine))
     }
 }
