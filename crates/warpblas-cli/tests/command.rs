@@ -404,7 +404,7 @@ fn a_misused_option_has_status_two() {
 #[test]
 fn check_takes_the_cases_of_any_filter() {
     let folder = Folder::new();
-    assert_eq!(folder.run("check --list dotc/f32 dotc/c32")[0], "dotc/c32\ndotc/f32\n");
+    assert_eq!(folder.run("check --list dotc/f32 dotc/c32")[0], "dotc/c32\ndotc/f32\nbusy/dotc/c32\nbusy/dotc/f32\n");
     folder.refuses(&mut folder.command("check dotc nonesuch"), "no case has \"nonesuch\"");
 }
 
