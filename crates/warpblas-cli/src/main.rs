@@ -11,7 +11,6 @@ mod output;
 mod run;
 mod solve;
 mod tiled;
-mod trial;
 mod tune;
 
 use std::num::NonZeroUsize;
