@@ -1,7 +1,6 @@
 //! Matrix products.
 
 pub(crate) mod hopper;
-pub(crate) mod marks;
 pub(crate) mod partial;
 pub(crate) mod pipelined;
 pub(crate) mod portable;

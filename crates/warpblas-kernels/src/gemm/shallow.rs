@@ -10,7 +10,9 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Pack, PackVar, Radix, WIDE_BYTES, load_or_zero, spaced};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Pack, PackVar, WIDE_BYTES, load_or_zero, spaced};
+use crate::tile::fragment;
+use crate::tile::schedule::ShortSideFirst;
 use crate::variant::Family;
 
 /// The rows and columns of a warp's tile.
@@ -39,10 +41,7 @@ struct Args {
     c: MatrixArg,
     alpha: CoefficientArg,
     beta: CoefficientArg,
-    /// The digits of a warp's number: its tile along c's shorter side and along the longer. They leave its member of the
-    /// batch. So neighbouring warps read the same of the larger input.
-    digits: [Radix; 2],
-    is_tall: u32,
+    order: ShortSideFirst,
     warps: u32,
 }
 
@@ -86,14 +85,13 @@ impl Shallow {
 
     /// All operands are general.
     pub fn launch(self, product: &Product) -> Launch {
-        let ([down, across], warps) = (Self::tiles(&product.c), Self::warps(product) as u32);
+        let warps = Self::warps(product) as u32;
         let args = Args {
             inputs: [product.a.into(), product.b.t().into()],
             c: product.c.into(),
             alpha: product.alpha.into(),
             beta: product.beta.into(),
-            digits: [down.min(across), down.max(across)].map(|radix| Radix::new(radix as u32)),
-            is_tall: (down > across).into(),
+            order: ShortSideFirst::new(Self::tiles(&product.c)),
             warps,
         };
         Launch::new(warps.div_ceil(WARPS), &args)
@@ -103,9 +101,8 @@ impl Shallow {
         // The shuffle shows the compiler that a whole warp goes one way.
         let warp = block_index() * WARPS + (thread_index() / 32).shuffle(0);
         when(warp.lt(args.get(|args| &args.warps)), || {
-            let (member, [short, long]) = Radix::digits(args.part(|args| &args.digits), warp);
-            let is_tall = args.get(|args| &args.is_tall).ne(0);
-            let corner = [is_tall.select(long, short) * SIDE, is_tall.select(short, long) * SIDE];
+            let (member, corner) = ShortSideFirst::place(args.part(|args| &args.order), warp);
+            let corner = corner.map(|tiles| tiles * SIDE);
             let [alpha, beta] = [args.part(|args| &args.alpha), args.part(|args| &args.beta)]
                 .map(|coefficient| CoefficientArg::read::<f32>(coefficient, self.dtype));
             let matrix = |arg| Matrix::in_batch(arg, self.dtype, member.cast());
@@ -121,7 +118,7 @@ impl Shallow {
 
 /// Sums the transpose of the tile, so that the pairs which mma leaves to a lane run down a column of c.
 fn sum<H: Half>(inputs: [Matrix; 2], corner: [Val<u32>; 2], sums: &Sums) {
-    let (group, own_k, depth) = (lane_index() / 4, lane_index() % 4, inputs[0].cols.cast::<u32>());
+    let ([group, own_k], depth) = (fragment::row_and_word(), inputs[0].cols.cast::<u32>());
     let rows = [[0, 2, 4, 6].map(|row| group / 2 * RUN + group % 2 + row), [0, 8, 16, 24].map(|col| group + col)];
     let next = [0, 1].map(|side| {
         // A row beyond the edge repeats the last, which needs no mask: its sums are not stored.
@@ -150,7 +147,8 @@ fn sum<H: Half>(inputs: [Matrix; 2], corner: [Val<u32>; 2], sums: &Sums) {
         for col in [0, 2] {
             let (near, far) = (words(1, col), words(1, col + 1));
             for (pair, a) in a.into_iter().enumerate() {
-                let sums = [0, 1, 2, 3].map(|index| sums[col + index / 2][2 * pair + index % 2]);
+                let own = |[down, across]: [u32; 2]| sums[col + down as usize / 8][2 * pair + across as usize];
+                let sums = [0, 1, 2, 3].map(fragment::sum_offset).map(own);
                 let new = mma_half::<H>([near[0], far[0], near[1], far[1]], a, sums.map(Var::get));
                 sums.iter().zip(new).for_each(|(sum, new)| sum.set(new));
             }
@@ -160,7 +158,8 @@ fn sum<H: Half>(inputs: [Matrix; 2], corner: [Val<u32>; 2], sums: &Sums) {
 
 /// `c = alpha sums + beta c`, for the tile at `corner`.
 fn store(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, beta: Number<f32>) {
-    let (row, col) = (corner[0] + lane_index() % 4 * RUN, corner[1] + lane_index() / 4);
+    let [own_col, own_run] = fragment::row_and_word();
+    let (row, col) = (corner[0] + own_run * RUN, corner[1] + own_col);
     let ([rows, cols], dtype) = ([c.rows, c.cols].map(Val::cast::<u32>), c.dtype);
     let starts = spaced(c.at(row.cast(), col.cast()), c.col_stride * 8, 4);
     let (exists, reads) = ([0, 8, 16, 24].map(|own| (col + own).lt(cols)), !beta.is_zero());
@@ -194,7 +193,8 @@ fn store(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, bet
 /// The same for any c. The terms pass through shared memory, so that neighbouring lanes write neighbours in a column.
 fn store_singly(c: &Matrix, corner: [Val<u32>; 2], terms: &[[Number<f32>; RUN as usize]; 4], beta: Number<f32>) {
     let buffer = Shared::allocate(WARPS * SIDE * PITCH, 16).offset(thread_index() / 32 * SIDE * PITCH);
-    let own = buffer.offset(lane_index() / 4 * PITCH + lane_index() % 4 * RUN * 4);
+    let [own_col, own_run] = fragment::row_and_word();
+    let own = buffer.offset(own_col * PITCH + own_run * RUN * 4);
     for (column, terms) in (0..).zip(terms) {
         for (half, terms) in (0..).zip(terms.map(|term| term.re).chunks(4)) {
             own.offset(column * 8 * PITCH + half * 16).store_vector(terms);

@@ -203,7 +203,7 @@ impl Planner<'_> {
 
 /// The way in which wide copies would read an input whose columns run along k.
 fn major(input: &Operand) -> Major {
-    if input.runs_down_columns() { Major::Rows } else { Major::Depth }
+    if input.runs_down_columns() { Major::MN } else { Major::K }
 }
 
 /// For a and for the transpose of b, if the kernel cannot read it as it lies: where a copy would lie from address zero
@@ -213,7 +213,7 @@ fn copies(kernel: Pipelined, product: &Product) -> [Option<(Operand, usize)>; 2]
     [0, 1].map(|side| {
         let major = majors[side];
         let input = if side == 0 { product.a } else { product.b.t() };
-        let upright = |operand: Operand| if major == Major::Rows { operand } else { operand.t() };
+        let upright = |operand: Operand| if major == Major::MN { operand } else { operand.t() };
         let lines = upright(input);
         if has_aligned_columns(&lines, product.count) {
             return None;

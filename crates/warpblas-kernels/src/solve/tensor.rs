@@ -7,6 +7,7 @@ use warpblas_ptx::build::*;
 
 use super::panel::{PITCH, STRIP};
 use crate::parts::{Matrix, Number, NumberVar, Precision, Staged};
+use crate::tile::fragment;
 
 /// This lane's elements of the tiles to the left of a strip's diagonal tile. They are all fetched at the start, since
 /// a turn is over sooner than a load from memory.
@@ -25,10 +26,9 @@ impl Tiles {
 
     /// Starts the copies, in two groups. Rows past the end of `a` are zeros.
     pub fn fetch(&self, a: &Matrix, strip: Val<u32>) {
-        let group = lane_index() / 4;
+        let [group, word] = fragment::row_and_word();
         let row = (strip * STRIP + group / 2 + group % 2 * 4).cast::<i64>();
-        let (from, bytes) =
-            (Var::new(a.at(row, (lane_index() % 4).cast()).address()), row.lt(a.rows).select(val(8), 0));
+        let (from, bytes) = (Var::new(a.at(row, word.cast()).address()), row.lt(a.rows).select(val(8), 0));
         for (start, end) in [(0, strip.min(EARLY_TILES)), (EARLY_TILES, strip)] {
             for_range(start, end, 1, |turn| {
                 for half in 0..2 {
@@ -60,5 +60,6 @@ impl Tiles {
 
 /// Where in a strip of right-hand sides this lane's first sum belongs, and the way from there to each.
 pub(super) fn own_places() -> (Val<u32>, Vec<u32>) {
-    (lane_index() % 4 * PITCH + lane_index() / 4, (0..STRIP).map(|sum| sum % 2 * 4 * PITCH + sum / 2 * 8).collect())
+    let [row, word] = fragment::row_and_word();
+    (word * PITCH + row, (0..STRIP).map(|sum| sum % 2 * 4 * PITCH + sum / 2 * 8).collect())
 }

@@ -92,8 +92,9 @@ impl<F: Precision> Epilogue<F> {
         }
     }
 
-    /// The same in a branch that knows whether it `reads` c. `sums` is asked only for the sites that are stored.
-    pub fn update_knowing(&self, reads: bool, access: Access, sites: &[Site], sums: impl Fn(usize) -> Vec<Number<F>>) {
+    /// The same in a branch that knows whether it `reads` c. `sums` is asked only for the sites that are stored, once the
+    /// loads have started.
+    pub fn update_lazily(&self, reads: bool, access: Access, sites: &[Site], sums: impl Fn(usize) -> Vec<Number<F>>) {
         let old = Vec::from_iter(sites.iter().map(|site| reads.then(|| access.fetch(site.stored, site.at))));
         for (index, (&site, old)) in sites.iter().zip(old).enumerate() {
             when(site.stored, || {

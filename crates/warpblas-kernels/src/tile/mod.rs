@@ -1,6 +1,11 @@
 //! The tile layer: what the kernels for products share, so that each reads as its algorithm.
 
 pub(crate) mod epilogue;
+pub(crate) mod fragment;
 pub(crate) mod fusion;
 pub(crate) mod groups;
+pub(crate) mod layout;
+pub(crate) mod pipeline;
 pub(crate) mod schedule;
+pub(crate) mod split;
+pub(crate) mod tma;

@@ -146,6 +146,29 @@ impl TileOrder {
     }
 }
 
+/// The order for products that memory bounds: along the shorter side of c first, so that neighbouring tiles read the
+/// same of the larger input.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct ShortSideFirst {
+    sides: [Radix; 2],
+    is_tall: u32,
+}
+
+impl ShortSideFirst {
+    pub fn new([down, across]: [usize; 2]) -> Self {
+        let sides = [down.min(across), down.max(across)].map(|tiles| Radix::new(tiles as u32));
+        Self { sides, is_tall: (down > across).into() }
+    }
+
+    /// The matrix of the batch that has tile `number`, and the tile's row and column.
+    pub fn place(arg: Param<Self>, number: Val<u32>) -> (Val<u32>, [Val<u32>; 2]) {
+        let (matrix, [short, long]) = Radix::digits(arg.part(|arg| &arg.sides), number);
+        let is_tall = arg.get(|arg| &arg.is_tall).ne(0);
+        (matrix, [is_tall.select(long, short), is_tall.select(short, long)])
+    }
+}
+
 /// Finds a tile's line, and its place along that.
 struct Bands<'a> {
     arg: Param<TileOrder>,

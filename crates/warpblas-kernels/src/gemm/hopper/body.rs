@@ -4,13 +4,14 @@ use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::epilogue::{Output, STAGING_BYTES, WARP_ROWS};
-use super::input::{CHUNK, CHUNK_BYTES, Input, LINE_BYTES};
-use super::method::tensor_input;
-use super::ring::{Cursor, Ring};
+use super::epilogue::{Output, STAGING_BYTES};
+use super::input::TmaInput;
 use super::schedule::{Place, Schedule};
-use super::survey::Survey;
-use super::{Args, Details, Epilogue, Hopper, Major, Method};
+use super::{Args, Details, Encoding, Epilogue, Hopper, Major};
+use crate::tile::fragment::WARP_ROWS;
+use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
+use crate::tile::pipeline::{Cursor, Pipeline, Reader, Roles};
+use crate::tile::split::tensor_input;
 
 /// The steps in a turn of the widest FP8 loop.
 const FP8_UNROLL: u32 = 4;
@@ -18,10 +19,10 @@ const FP8_UNROLL: u32 = 4;
 /// What every thread of a block knows.
 pub(super) struct Block<'a> {
     pub kernel: Hopper,
-    pub inputs: [Input; 2],
+    pub inputs: [TmaInput; 2],
     /// What each takes of a stage.
     pub bytes: [Val<u32>; 2],
-    pub ring: Ring,
+    pub pipeline: Pipeline,
     pub schedule: Schedule,
     pub output: Output<'a>,
 }
@@ -37,15 +38,21 @@ impl Hopper {
     pub(super) fn body(self, args: Param<Args>, details: Option<Param<Details>>) {
         let (tile, warps) = (self.tile, 4 * self.tile.consumers());
         let inputs = [(0, tile.rows), (1, tile.cols)].map(|(side, rows)| {
-            Input::declare(self.majors[side], rows, tile.sharers[side], args.get(|args| &args.batch_steps[side]))
+            TmaInput::declare(self.majors[side], rows, tile.sharers[side], args.get(|args| &args.batch_steps[side]))
         });
         let c_maps: Vec<Tensor> = self.epilogue.box_rows(tile).map(|_| Tensor::declare()).collect();
         let staging = Shared::allocate(warps * STAGING_BYTES, 1024);
-        let ring = Ring::new(tile.stages, self.stage_bytes(), warps, tile.cluster());
         when(thread_index().eq(32 * warps), || {
             inputs.iter().map(|input| &input.map).chain(&c_maps).for_each(|map| map.prefetch())
         });
-        ring.open();
+        let roles = Roles { arrivals: 1, uses_tma: true, consumer_warps: warps, cluster: tile.cluster() };
+        let memory = Shared::allocate(tile.stages * self.stage_bytes(), 1024);
+        let pipeline = Pipeline::new(memory, tile.stages, self.stage_bytes(), Some(roles));
+        if tile.cluster() > 1 {
+            meet_cluster()
+        } else {
+            sync_block()
+        }
         await_previous_grid();
         release_next_grid();
 
@@ -54,14 +61,13 @@ impl Hopper {
         let schedule = Schedule { kernel: self, arg, c, reads_inputs: output.epilogue.has_product };
         let a_lines = if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) };
         let bytes = [a_lines * LINE_BYTES, val(tile.cols * LINE_BYTES)];
-        let block = Block { kernel: self, inputs, bytes, ring, schedule, output };
-        let survey = || Survey::read(output.details().get(|details| &details.survey));
+        let block = Block { kernel: self, inputs, bytes, pipeline, schedule, output };
         // The shuffle tells the compiler that the value is the same throughout the warp.
         let index = (thread_index() / 32).shuffle(0);
         let produce = || {
             when(val(self.trades_registers()), || release_registers(40));
             when(index.eq(warps), || {
-                let pieces = if self.method.is_split() { survey().pieces() } else { [val(1); 2] };
+                let pieces = (self.method.pieces() > 1).then(|| block.survey().pieces());
                 when(elect_one(), || block.produce(pieces));
             });
         };
@@ -69,12 +75,10 @@ impl Hopper {
             when(val(self.trades_registers()), || take_registers(232));
             let warp = Warp { index, buffer: staging.offset(index * STAGING_BYTES) };
             match self.method {
-                Method::Split(_) => {
-                    block.consume_pieces(warp, survey(), output.details().get(|details| &details.marks))
-                }
-                Method::Whole(types) if self.method.is_fp8() => block.consume_fp8(warp, types),
-                Method::Whole(types @ [DType::F16, _]) => block.consume::<f16>(warp, types),
-                Method::Whole(types) => block.consume::<bf16>(warp, types),
+                Encoding::Split(_) => block.consume_pieces(warp),
+                Encoding::Whole(types) if self.method.is_fp8() => block.consume_fp8(warp, types),
+                Encoding::Whole(types @ [DType::F16, _]) => block.consume::<f16>(warp, types),
+                Encoding::Whole(types) => block.consume::<bf16>(warp, types),
             }
         };
         branch(index.lt(warps), consume, produce);
@@ -83,7 +87,7 @@ impl Hopper {
     /// Whether the sums need more than a third of the registers, so that the producer must be a whole warpgroup
     /// and give up its share.
     pub(super) fn trades_registers(self) -> bool {
-        self.tile.consumers() > 1 && (self.tile.cols > 128 || self.method.is_split() || self.method.is_fp8())
+        self.tile.consumers() > 1 && (self.tile.cols > 128 || self.method.sums_outside())
     }
 
     /// A stage holds one step of a, and then of b.
@@ -94,12 +98,11 @@ impl Hopper {
 
 impl Block<'_> {
     /// Each step takes a stage for each piece of the input that has more.
-    fn produce(&self, pieces: [Val<u32>; 2]) {
-        let (method, mut cursor) = (self.kernel.method, self.ring.cursor());
-        let depth = method.step_depth();
+    fn produce(&self, pieces: Option<[Val<u32>; 2]>) {
+        let (depth, cursor) = (self.kernel.method.step_depth(), self.pipeline.cursor());
         self.schedule.for_each_tile(|place| {
             for_range(place.first_step * depth, (place.first_step + place.steps) * depth, depth, |k| {
-                let mut fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
+                let fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
                     let bytes = [0, 1].map(|side| wanted[side].select(self.bytes[side], 0));
                     cursor.fill(bytes[0] + bytes[1], |stage, filled| {
                         for (side, row, to) in [(0, place.row, stage), (1, place.col, stage.offset(self.bytes[0]))] {
@@ -107,13 +110,13 @@ impl Block<'_> {
                         }
                     });
                 };
-                if method.is_split() {
+                if let Some(pieces) = pieces {
                     for_range(0, pieces[0].max(pieces[1]), 1, |piece| fill(piece, pieces.map(|count| piece.lt(count))));
                 } else {
                     fill(val(0), [val(true); 2]);
                 }
             });
-            self.output.fetch(&mut cursor, place);
+            self.output.fetch(cursor, place);
         });
         cursor.drain();
     }
@@ -121,23 +124,27 @@ impl Block<'_> {
     /// Starts one step's product of the a in one stage and the b in another, or the same.
     pub fn multiply(&self, sums: &Accumulator, warp: Warp, types: [DType; 2], [a, b]: [Shared; 2], adds: Val<bool>) {
         let tiles = [a.offset(warp.index / 4 * CHUNK_BYTES), b.offset(self.bytes[0])];
-        let [a, b] = [0, 1].map(|side| self.inputs[side].descriptors(tiles[side]));
+        let [a, b] = [0, 1].map(|side| descriptors(self.kernel.majors[side], tiles[side]));
         let transposed = self.kernel.majors.map(|major| major == Major::MN);
         for (slice, (a, b)) in a.into_iter().zip(b).enumerate() {
             sums.multiply(types.map(tensor_input), [a, b], transposed, if slice == 0 { adds } else { val(true) });
         }
     }
 
+    pub fn release(&self, stage: Val<u32>) {
+        self.pipeline.release(stage, Reader::Wgmma);
+    }
+
     /// All of k is summed inside the tensor cores. `H` is the type of a c that TMA writes.
     fn consume<H: Half>(&self, warp: Warp, types: [DType; 2]) {
-        let (ring, sums) = (self.ring, Accumulator::new(self.kernel.tile.cols));
-        let (mut cursor, writer) = (ring.cursor(), self.output.writer::<H>(warp));
+        let sums = Accumulator::new(self.kernel.tile.cols);
+        let (cursor, writer) = (self.pipeline.cursor(), self.output.writer::<H>(warp));
         // A zero alpha makes no steps. Clearing anywhere later would make older drivers serialise the products.
         sums.clear();
         self.schedule.for_each_tile(|place| {
             let (previous, own) = (Var::<u32>::new(0), place.below(warp.index * WARP_ROWS));
             let bias = (self.kernel.epilogue == Epilogue::Fused).then(|| self.output.fetch_bias(own));
-            let steps = self.pass_if_idle(&mut cursor, warp, place);
+            let steps = self.pass_if_idle(cursor, warp, place);
             for_range(0, steps, 1, |step| {
                 let stage = cursor.next_filled();
                 wgmma_fence();
@@ -145,39 +152,39 @@ impl Block<'_> {
                 wgmma_commit();
                 // One group stays in flight, so the tensor cores never wait for this loop.
                 wgmma_wait(1);
-                when(step.ne(0), || ring.release(previous.get()));
+                when(step.ne(0), || self.release(previous.get()));
                 previous.set(stage.index);
                 writer.advance();
             });
             writer.flush();
             wgmma_wait(0);
-            when(steps.ne(0), || ring.release(previous.get()));
-            writer.take(&|index| sums.get(index), &mut cursor, own, bias);
+            when(steps.ne(0), || self.release(previous.get()));
+            writer.take(&|index| sums.get(index), cursor, own, bias);
         });
         writer.finish();
     }
 
     /// A warpgroup below the last row of a group lets the tile's steps go by, and so leaves the tensor cores to the
     /// other. This gives the steps that are left.
-    fn pass_if_idle(&self, cursor: &mut Cursor, warp: Warp, place: Place) -> Val<u32> {
+    fn pass_if_idle(&self, cursor: Cursor, warp: Warp, place: Place) -> Val<u32> {
         if self.kernel.epilogue != Epilogue::Scatter || self.kernel.tile.consumers() == 1 {
             return place.steps;
         }
         let passed = (place.c_row + warp.index / 4 * CHUNK).ge(place.bottom).select(place.steps, 0);
-        for_range(0, passed, 1, |_| self.ring.release(cursor.next_filled().index));
+        for_range(0, passed, 1, |_| self.release(cursor.next_filled().index));
         place.steps - passed
     }
 
     /// FP8 sums keep only about 13 bits inside the tensor cores, so each step starts from zero and is added to totals
     /// outside them. While one warpgroup adds, the other has the tensor cores.
     fn consume_fp8(&self, warp: Warp, types: [DType; 2]) {
-        let (cols, mut cursor) = (self.kernel.tile.cols, self.ring.cursor());
+        let (cols, cursor) = (self.kernel.tile.cols, self.pipeline.cursor());
         // There are no registers for two whole sets of the widest tile's sums.
         let (width, writer) = (cols.min(128), self.output.writer::<bf16>(warp));
         self.schedule.for_each_tile(|place| {
             let (totals, step_sums) = (new_totals(cols), Accumulator::new(width));
             step_sums.clear();
-            let mut step = || {
+            let step = || {
                 let stage = cursor.next_filled();
                 for (first, totals) in (0..cols).step_by(width as usize).zip(totals.chunks(width as usize / 2)) {
                     let tiles = [stage.data, stage.data.offset(first * LINE_BYTES)];
@@ -186,7 +193,7 @@ impl Block<'_> {
                     wgmma_commit();
                     wgmma_wait(0);
                     if first + width == cols {
-                        self.ring.release(stage.index);
+                        self.release(stage.index);
                     }
                     add_to_totals(totals, &step_sums);
                 }
@@ -197,7 +204,7 @@ impl Block<'_> {
                 for_range(0, unrolled, FP8_UNROLL, |_| (0..FP8_UNROLL).for_each(|_| step()));
             }
             for_range(unrolled, place.steps, 1, |_| step());
-            writer.take(&|index| totals[index as usize].get(), &mut cursor, place.below(warp.index * WARP_ROWS), None);
+            writer.take(&|index| totals[index as usize].get(), cursor, place.below(warp.index * WARP_ROWS), None);
         });
         writer.finish();
     }

@@ -4,12 +4,13 @@ use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::epilogue::{Output, WARP_ROWS};
-use super::input::{LINE_BYTES, swizzled};
+use super::epilogue::Output;
 use super::schedule::Place;
 use crate::parts::Number;
 use crate::tile::epilogue::{for_type, output_types};
+use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::fusion::Broadcasted;
+use crate::tile::layout::{LINE_BYTES, swizzled};
 
 impl Output<'_> {
     /// Alpha times the scales, each of which has one value for all of c. The order is that of the other epilogues.
@@ -30,7 +31,7 @@ impl Output<'_> {
     /// Stores the 16 rows at `place`, of which this thread has sum number `i` as `sum(i)`. The warp fills one half of
     /// its buffer while TMA reads the other.
     pub fn store_directly(&self, sum: &dyn Fn(u32) -> Val<f32>, factor: Val<f32>, buffer: Shared, place: Place) {
-        let (lane, real) = (lane_index(), |re| Number { re, im: None });
+        let real = |re| Number { re, im: None };
         let pair = |pair: u32| [0, 1].map(|half| self.epilogue.times(real(factor), real(sum(2 * pair + half))).re);
         let c_type = self.details().get(|details| &details.fusion.c_type);
         for_type(output_types(self.kernel.method.input_type()), c_type, |dtype| {
@@ -45,8 +46,8 @@ impl Output<'_> {
                     DType::F16 => fill_with_halves::<f16>(at, &|index| pair(first + index)),
                     DType::BF16 => fill_with_halves::<bf16>(at, &|index| pair(first + index)),
                     _ => (0..width / 4).for_each(|index| {
-                        let piece = swizzled(lane / 4 + index % 2 * 8, (lane & 3) / 2 + index / 2 * 2);
-                        at.offset(piece + (lane & 1) * 8).store_vector(&pair(first + index));
+                        let [row, col] = fragment::sum_place(2 * index);
+                        at.offset(swizzled([row, col / 4]) + col % 4 * 4).store_vector(&pair(first + index));
                     }),
                 }
                 fence_async_proxy();
@@ -61,10 +62,9 @@ impl Output<'_> {
 }
 
 fn fill_with_halves<H: Half>(at: Shared, pair: &dyn Fn(u32) -> [Val<f32>; 2]) {
-    let lane = lane_index();
     for square in 0..4 {
         let words =
             [0, 1, 2, 3].map(|index| pair(4 * square + index)).map(|[low, high]| Val::round_pair::<H>(low, high));
-        store_matrices(at.offset(swizzled(lane & 15, lane / 16 + 2 * square)), words);
+        store_matrices(at.offset(swizzled(fragment::line_to_store(square))), words);
     }
 }

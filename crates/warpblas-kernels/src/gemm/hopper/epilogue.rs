@@ -9,14 +9,15 @@ use warpblas_ptx::ir::Target;
 
 use super::body::Warp;
 use super::fused::Bias;
-use super::input::{CHUNK, LINE_BYTES, has_aligned_rows, swizzled};
-use super::ring::Cursor;
 use super::schedule::Place;
 use super::{Args, Details, Hopper, Tile};
 use crate::parts::Matrix;
 use crate::tile::epilogue;
+use crate::tile::fragment::{self, WARP_ROWS};
+use crate::tile::layout::{CHUNK, LINE_BYTES, swizzled};
+use crate::tile::pipeline::{Cursor, Reader};
+use crate::tile::tma::has_aligned_rows;
 
-pub(super) const WARP_ROWS: u32 = 16;
 /// A warp's buffer: its rows of two chunks in 16 bits, or of one in `f32`.
 pub(super) const STAGING_BYTES: u32 = 2 * WARP_ROWS * LINE_BYTES;
 /// A thread's sums in one chunk.
@@ -47,7 +48,8 @@ impl Epilogue {
     pub fn of(matmul: &Matmul) -> Self {
         let Product { a, c, count, beta, .. } = &matmul.product;
         // TMA stores whole 16-byte chunks, so a row that ends inside one would lose its padding.
-        let takes_boxes = has_aligned_rows(c, *count) && (c.cols * c.dtype.bytes()).is_multiple_of(16);
+        let takes_boxes =
+            c.is_general() && has_aligned_rows(c, *count) && (c.cols * c.dtype.bytes()).is_multiple_of(16);
         if !a.dtype.is_half() {
             let is_uniform = |scale: &Broadcast| a.dtype.is_fp8() && (scale.row_stride, scale.col_stride) == (0, 0);
             let is_linear = matmul.bias.is_none() && matmul.activation == Activation::None;
@@ -130,7 +132,7 @@ impl<'a> Output<'a> {
     }
 
     /// The producer's part: the old tile follows the last step through the ring, so it arrives in time.
-    pub fn fetch(&self, cursor: &mut Cursor, place: Place) {
+    pub fn fetch(&self, cursor: Cursor, place: Place) {
         when(self.reads_through_ring(), || {
             let (chunks, chunk_bytes) = (self.chunks_per_round(), self.kernel.tile.rows * LINE_BYTES);
             for round in 0..self.rounds() {
@@ -178,7 +180,7 @@ pub(super) struct Writer<'a, H> {
 
 impl<H: Half> Writer<'_, H> {
     /// Takes over the sums of the warp's rows at `place`, which are then free. The tile before must have been flushed.
-    pub fn take(&self, sum: &dyn Fn(u32) -> Val<f32>, cursor: &mut Cursor, place: Place, bias: Option<Bias>) {
+    pub fn take(&self, sum: &dyn Fn(u32) -> Val<f32>, cursor: Cursor, place: Place, bias: Option<Bias>) {
         let output = &self.output;
         if let Some(factor) = self.factor {
             return output.store_directly(sum, factor, self.buffer, place);
@@ -189,29 +191,23 @@ impl<H: Half> Writer<'_, H> {
         let hold =
             |pair: u32, [low, high]: [Val<f32>; 2]| self.pairs[pair as usize].set(Val::round_pair::<H>(low, high));
         let add_old = || {
-            let (lane, per_round) = (lane_index(), output.chunks_per_round() * SUMS / 2);
+            let ([row, word], per_round) = (fragment::row_and_word(), output.chunks_per_round() * SUMS / 2);
             for round in 0..output.rounds() {
                 let stage = cursor.next_filled();
                 let pieces: Vec<_> =
-                    (0..8).map(|piece| swizzled(self.first_row + lane / 4, val(piece)) + (lane & 3) * 4).collect();
+                    (0..8).map(|piece| swizzled([self.first_row + row, val(piece)]) + word * 4).collect();
                 for pair in 0..per_round {
-                    let line = pair / (SUMS / 2) * output.kernel.tile.rows + pair % 2 * 8;
-                    let old = stage
-                        .data
-                        .offset(pieces[(pair / 2 % 8) as usize])
-                        .offset(line * LINE_BYTES)
-                        .load::<u32>()
-                        .split::<H>();
+                    let [down, across] = fragment::sum_offset(2 * pair);
+                    let line = across / CHUNK * output.kernel.tile.rows + down;
+                    let at = stage.data.offset(pieces[(across % CHUNK / 8) as usize]).offset(line * LINE_BYTES);
+                    let old = at.load::<u32>().split::<H>();
                     let new = scaled(round * per_round + pair);
                     hold(
                         round * per_round + pair,
                         [0, 1].map(|half| new[half] + old[half].cast::<f32>() * output.epilogue.beta.re),
                     );
                 }
-                // These were ordinary loads, which only the fence keeps ahead of TMA's next write.
-                fence_async_proxy();
-                sync_warp();
-                cursor.ring.release(stage.index);
+                cursor.pipeline.release(stage.index, Reader::Loads);
             }
         };
         branch(output.reads_through_ring(), add_old, || match bias {
@@ -245,7 +241,8 @@ impl<H: Half> Writer<'_, H> {
     }
 
     fn store_round(&self) {
-        let (chunks, round, lane) = (self.output.chunks_per_round(), self.next_round.get(), lane_index());
+        let (chunks, round) = (self.output.chunks_per_round(), self.next_round.get());
+        let lines = [0, 1, 2, 3].map(fragment::line_to_store);
         let chunk_at = |chunk: u32| self.buffer.offset(chunk * WARP_ROWS * LINE_BYTES);
         when(elect_one(), || wait_tensor_store_reads(0));
         sync_warp();
@@ -253,7 +250,7 @@ impl<H: Half> Writer<'_, H> {
         for (number, pairs) in (0..).zip(self.pairs.chunks((chunks * SUMS / 2) as usize)) {
             when(round.eq(number), || {
                 for (square, pairs) in (0..).zip(pairs.chunks(4)) {
-                    let at = chunk_at(square / 4).offset(swizzled(lane & 15, lane / 16 + square % 4 * 2));
+                    let at = chunk_at(square / 4).offset(swizzled(lines[square as usize % 4]));
                     store_matrices(at, std::array::from_fn(|index| pairs[index].get()));
                 }
             });

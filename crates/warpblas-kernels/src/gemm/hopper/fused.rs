@@ -6,6 +6,7 @@ use warpblas_ptx::build::*;
 use super::epilogue::Output;
 use super::schedule::Place;
 use crate::parts::activation::{ACTIVATIONS, activate};
+use crate::tile::fragment;
 use crate::tile::fusion::Broadcasted;
 
 /// The bias for a warp's rows of a tile. It is fetched before the tile is summed, and spread over the lanes since
@@ -27,7 +28,7 @@ impl Output<'_> {
         let (bias, [rows, cols], lane) = (self.bias(), self.shape(), lane_index());
         let has_rows = bias.row_stride.ne(0);
         let fetch = |left: u32, next: u32| {
-            let (row, col) = (place.c_row + lane / 4 + 8 * next, place.c_col + lane * 2 + left + next);
+            let (row, col) = (place.c_row + fragment::sum_place(2 * next)[0], place.c_col + lane * 2 + left + next);
             let (bits, exists) = (Var::new(MINUS_ZERO), has_rows.select(row.lt(rows) & (left == 0), col.lt(cols)));
             when(bias.is_present & exists, || bits.set(bias.at(row.cast(), col.cast()).load::<u16>()));
             bits
@@ -44,7 +45,7 @@ impl Output<'_> {
         let by_column: Vec<_> = bias.pairs.iter().map(|pair| has_rows.select(val(nothing), word(pair))).collect();
         let finish = |activation: Activation| {
             for group in 0..self.kernel.tile.cols / 8 {
-                let word = by_column[group as usize / 8].shuffle((lane_index() & 3) + group % 8 * 4);
+                let word = by_column[group as usize / 8].shuffle(fragment::lane_with_pair(4 * group));
                 let by_column = word.split::<H>().map(Val::cast::<f32>);
                 for (pair, by_row) in (2 * group..).zip(by_row) {
                     let sums = scaled(pair);

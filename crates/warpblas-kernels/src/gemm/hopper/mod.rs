@@ -11,16 +11,10 @@ mod direct;
 mod epilogue;
 mod fused;
 mod input;
-mod method;
-mod pieces;
-mod planes;
-mod repack;
-mod ring;
 mod scatter;
 mod schedule;
-mod survey;
+mod split;
 mod tile;
-mod turn;
 
 use std::ops::Range;
 
@@ -31,26 +25,24 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 pub(crate) use self::epilogue::Epilogue;
-use self::input::tensor_map;
-pub(crate) use self::input::{Feed, Major};
-pub(crate) use self::method::Method;
-pub(crate) use self::planes::Planes;
-pub(crate) use self::repack::Repack;
 pub(crate) use self::scatter::has_wide_rows;
 use self::schedule::ScheduleArg;
-pub(crate) use self::survey::Surveyor;
 pub(crate) use self::tile::Tile;
-pub(crate) use self::turn::Turn;
 use crate::parts::{CoefficientArg, MatrixArg};
 use crate::tile::fusion::FusionArg;
+pub(crate) use crate::tile::layout::Major;
 pub(crate) use crate::tile::schedule::Grid;
+use crate::tile::split::Encoding;
+pub(crate) use crate::tile::split::{Encoding as Method, Planes, Repack, Surveyor, Transpose as Turn};
+pub(crate) use crate::tile::tma::Feed;
+use crate::tile::tma::tensor_map;
 use crate::variant::Family;
 
 const WARPGROUP: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Hopper {
-    pub method: Method,
+    pub method: Encoding,
     pub tile: Tile,
     /// Of a and of b.
     pub majors: [Major; 2],
@@ -68,7 +60,7 @@ pub(crate) struct Job<'a> {
     /// Those of k. With more than one, c is the batch of their sums, which lack alpha unless there are scales.
     pub parts: usize,
     pub feeds: [Feed; 2],
-    /// Where split `f32` leaves its [marks](super::marks), and finds its survey if it had one.
+    /// Where split `f32` leaves its [marks](crate::tile::split::Marks), and finds its survey if it had one.
     pub marks: u64,
     pub survey: u64,
 }
@@ -111,7 +103,7 @@ struct Details {
 impl Family for Hopper {
     fn all() -> Vec<Self> {
         let mut all = Vec::new();
-        for method in Method::all() {
+        for method in Encoding::all() {
             let ways = &[Major::K, Major::MN][..if method.element_bytes() == 2 { 2 } else { 1 }];
             for majors in ways.iter().flat_map(|&a| ways.iter().map(move |&b| [a, b])) {
                 // The a of groups always runs along k.
@@ -153,7 +145,7 @@ impl Hopper {
     pub const PANEL: usize = 256;
 
     /// With the `fastest` epilogue that could write c, or the next best that is built for the tile.
-    pub fn new(method: Method, tile: Tile, majors: [Major; 2], fastest: Epilogue) -> Self {
+    pub fn new(method: Encoding, tile: Tile, majors: [Major; 2], fastest: Epilogue) -> Self {
         let epilogue = match (fastest, tile) {
             (Epilogue::Direct, Tile::LARGE) if !method.is_half() && method.is_one_to_one() => fastest,
             _ if !method.is_half() || fastest == Epilogue::Direct => Epilogue::Scatter,
@@ -166,9 +158,9 @@ impl Hopper {
     }
 
     /// The tiles that it is built in.
-    pub fn tiles(method: Method, grouped: bool) -> &'static [Tile] {
+    pub fn tiles(method: Encoding, grouped: bool) -> &'static [Tile] {
         match method {
-            Method::Split(_) => &[Tile::SPLIT, Tile::SPLIT_FLAT],
+            Encoding::Split(_) => &[Tile::SPLIT, Tile::SPLIT_FLAT],
             _ if method.is_half() && grouped => &[Tile::ABREAST, Tile::MEDIUM, Tile::SMALL],
             _ if method.is_half() => &[Tile::LARGE, Tile::WIDE, Tile::MEDIUM, Tile::FLAT, Tile::SMALL],
             _ => &[Tile::LARGE, Tile::MEDIUM, Tile::SMALL],

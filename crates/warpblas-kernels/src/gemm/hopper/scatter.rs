@@ -4,13 +4,13 @@
 use warpblas_core::{Batch, Operand};
 use warpblas_ptx::build::*;
 
-use super::epilogue::{Output, SUMS, WARP_ROWS};
-use super::input::CHUNK;
+use super::epilogue::{Output, SUMS};
 use super::schedule::Place;
-use crate::gemm::marks::Marks;
 use crate::parts::{Matrix, Number};
 use crate::tile::epilogue::output_types;
+use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::fusion::{Fusion, Patch, Run};
+use crate::tile::layout::CHUNK;
 
 /// The real numbers in a wide access.
 const WIDE: u32 = 4;
@@ -42,7 +42,8 @@ impl Output<'_> {
                 when(chunk.eq(number), || {
                     for pair in 0..SUMS / 2 {
                         let values = [0, 1].map(|half| sum(number * SUMS + 2 * pair + half));
-                        slot(lane / 4 + pair % 2 * 8, (lane & 3) * 2 + pair / 2 * 8).store_vector(&values);
+                        let [row, col] = fragment::sum_place(2 * pair);
+                        slot(row, col).store_vector(&values);
                     }
                 });
             }
@@ -81,17 +82,5 @@ impl Output<'_> {
             let is_wide = self.details().get(|details| &details.wide).ne(0) & has_whole_accesses & off_diagonal;
             branch(is_wide, wide, || for_range(lane * parts, val(CHUNK), 32 * parts, narrow));
         });
-    }
-
-    /// Marks the warp's rows for the portable kernel unless all their sums are finite, and says which.
-    pub fn mark_unless_finite(&self, sums: &[Val<f32>], marks: Val<u64>, place: Place) -> Val<bool> {
-        let own = sums.iter().fold(val(0.0), |zero, sum| sum.mul_add(0.0, zero));
-        let unfinished = [16, 8, 4, 2, 1].into_iter().fold(own, |zero, mask| zero + zero.shuffle_xor(mask)).is_nan();
-        let ([rows, cols], tile) = (self.shape().map(Val::cast::<i64>), self.kernel.tile.cols);
-        let marks =
-            Marks::new(marks, rows, cols.div_ceil(i64::from(tile / self.kernel.method.parts())), place.batch.cast());
-        let row = place.c_row.cast::<i64>();
-        when(lane_index().eq(0) & row.lt(rows), || marks.set(row, (place.c_col / tile).cast(), unfinished));
-        unfinished
     }
 }

@@ -6,14 +6,14 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Mirror, Operand, Triangle};
 use warpblas_ptx::build::*;
 
-use super::{Epilogue, Hopper, Job, Method, Tile};
+use super::{Encoding, Epilogue, Hopper, Job, Tile};
 use crate::parts::{Matrix, MatrixArg, Radix};
 use crate::tile::groups::GroupWalk;
 use crate::tile::schedule::{Grid, TileOrder};
 
 impl Grid {
     /// The units for `shape` rows and columns of c. With a `triangle`, they are a square on its diagonal.
-    pub fn new(method: Method, tile: Tile, shape: [usize; 2], triangle: Option<Triangle>) -> Self {
+    pub fn new(method: Encoding, tile: Tile, shape: [usize; 2], triangle: Option<Triangle>) -> Self {
         let unit = unit_in_c(method, tile);
         Self::cover(shape, unit, triangle.filter(|_| shape[0] > unit[0] as usize))
     }
@@ -24,7 +24,7 @@ impl Grid {
 }
 
 /// The rows and columns of a unit, where a complex column counts as one.
-fn unit_in_c(method: Method, tile: Tile) -> [u32; 2] {
+fn unit_in_c(method: Encoding, tile: Tile) -> [u32; 2] {
     [tile.unit()[0], tile.unit()[1] / method.parts()]
 }
 
@@ -79,8 +79,8 @@ impl ScheduleArg {
             steps,
             part_steps: steps.div_ceil(parts),
             reach: match method {
-                Method::Split(_) => [reach(&product.a, job.rows.start), reach(&product.b.t(), job.cols.start)],
-                Method::Whole(_) => [[0; 2]; 2],
+                Encoding::Split(_) => [reach(&product.a, job.rows.start), reach(&product.b.t(), job.cols.start)],
+                Encoding::Whole(_) => [[0; 2]; 2],
             },
         }
     }

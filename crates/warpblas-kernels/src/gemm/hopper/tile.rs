@@ -1,6 +1,6 @@
 //! The shapes in which the kernel is built.
 
-use super::input::CHUNK;
+use crate::tile::layout::CHUNK;
 
 /// The part of c that a block computes at a time. A complex column counts as two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,35 +1,14 @@
 //! Hopper's way to bring the squares of an `f64` input: TMA, which unlike copies of 8 bytes leaves the bandwidth of
 //! shared memory to the sums. Half of the feeders' warps fetch a, and the other half b.
 
-use warpblas_core::{Batch, Operand};
+use warpblas_core::Operand;
 use warpblas_ptx::build::*;
-use warpblas_ptx::{Swizzle, TensorMap};
 
-use super::layout::Layout;
+use crate::tile::layout::{LINE_BYTES, Layout};
 
-/// The map of a batch of `count` inputs, in boxes of one square, if TMA can read them.
-pub(super) fn tensor_map(input: &Operand, count: usize) -> Option<TensorMap> {
-    let lines = if input.runs_down_columns() { *input } else { input.t() };
-    let Batch::Strided(batch_stride) = lines.batch else { return None };
-    let (bytes, count) = (lines.dtype.bytes(), if batch_stride == 0 { 1 } else { count });
-    // A stride that is never taken must still be one that the driver accepts.
-    let pitch =
-        |size: usize, stride: isize| match u64::try_from(stride).map(|stride| stride.saturating_mul(bytes as u64)) {
-            _ if size == 1 => Some(16),
-            Ok(pitch @ 1..0x100_0000_0000) if pitch.is_multiple_of(16) => Some(pitch),
-            _ => None,
-        };
-    let strides = [pitch(lines.cols, lines.col_stride)?, pitch(count, batch_stride)?];
-    let is_readable = lines.address.is_multiple_of(16) && (lines.rows == 1 || lines.row_stride == 1) && count < 1 << 31;
-    is_readable.then_some(TensorMap {
-        address: lines.address,
-        element_bytes: 8,
-        sizes: [lines.rows, lines.cols, count].map(|size| size as u64),
-        strides,
-        box_sizes: [16, 16, 1],
-        swizzle: Swizzle::Bytes128,
-        rounds_to_tf32: false,
-    })
+/// The input or its transpose, whichever runs along its rows.
+pub(super) fn lines(input: &Operand) -> Operand {
+    if input.runs_down_columns() { input.t() } else { *input }
 }
 
 /// One warp's squares of an input.
@@ -60,7 +39,7 @@ impl Boxes {
         filled: Mbarrier,
     ) {
         let (layout, side, warps) = (self.layout, self.layout.side(), self.layout.threads / 64);
-        let (down, square_bytes) = (layout.extent[0] / side, side * 128);
+        let (down, square_bytes) = (layout.extent[0] / side, side * LINE_BYTES);
         let each = layout.bytes() / square_bytes / warps;
         assert!(each > 0, "every warp has a square");
         let load = |square: Val<u32>| {

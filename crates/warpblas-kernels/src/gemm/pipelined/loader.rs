@@ -10,8 +10,9 @@ use warpblas_ptx::build::*;
 
 use super::Pipelined;
 use super::boxes::Boxes;
-use super::layout::{Cursor, Layout};
 use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, spaced};
+use crate::tile::layout::{Anchor, Layout};
+use crate::tile::pipeline::Cursor;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -172,9 +173,9 @@ impl Loader {
     pub fn conjugate<F: Precision>(&self, k: Val<i32>, panel: Shared) {
         let (layout, thread) = (self.layout, anew(thread_index().cast(), k).cast());
         let own = panel.offset(layout.own_offset(layout.first_copy(thread, val(true)), val(true)));
-        let (cursor, [down, along], gaps) =
-            (Cursor { layout, own, runs_down: val(!0) }, layout.copies(), layout.gaps());
-        let place = |copy: u32| cursor.at([copy % down * gaps[0], copy / down * gaps[1]]).offset(size_of::<F>() as u32);
+        let (anchor, [down, along], gaps) =
+            (Anchor { layout, own, runs_down: val(!0) }, layout.copies(), layout.gaps());
+        let place = |copy: u32| anchor.at([copy % down * gaps[0], copy / down * gaps[1]]).offset(size_of::<F>() as u32);
         let parts = Vec::from_iter((0..down * along).map(place).map(|at| (at, at.load::<F>())));
         parts.into_iter().for_each(|(at, im)| at.store(-im));
     }
@@ -254,11 +255,13 @@ impl Loader {
 }
 
 impl Run {
-    /// Starts bringing the step at `k` into `stage`. TMA reports to `filled`.
-    pub fn fetch(&self, k: Val<i32>, is_whole: bool, stage: Shared, filled: Mbarrier) {
+    /// Starts bringing the step at `k` into `stage`. TMA reports to the barrier at `cursor`.
+    pub fn fetch(&self, k: Val<i32>, is_whole: bool, stage: Shared, cursor: Cursor) {
         match &self.way {
             Way::Copies(copies) => copies.start(k, is_whole, stage, self.runs_down),
-            Way::Boxes(boxes, top, end) => boxes.fetch([*top, k], self.runs_down.ne(0), k.lt(*end), stage, filled),
+            Way::Boxes(boxes, top, end) => {
+                boxes.fetch([*top, k], self.runs_down.ne(0), k.lt(*end), stage, cursor.filled())
+            }
         }
     }
 }
@@ -266,7 +269,7 @@ impl Run {
 impl Copies {
     fn start(&self, k: Val<i32>, is_whole: bool, stage: Shared, runs_down: Val<u32>) {
         let (layout, mut line) = (self.layout, Global::at(self.source.get()));
-        let to = Cursor { layout, own: stage.offset(self.place), runs_down };
+        let to = Anchor { layout, own: stage.offset(self.place), runs_down };
         let ([down, along], gaps) = (layout.copies(), layout.gaps());
         let (bytes, room) = (
             self.gap_bytes.map(|bytes| if is_whole { bytes } else { anew(bytes, k) }.cast::<i64>()),

@@ -6,12 +6,10 @@
 
 mod body;
 mod boxes;
-mod feed;
 mod groups;
-mod layout;
 mod loader;
 mod output;
-mod ring;
+mod producer;
 mod tiles;
 mod units;
 mod warp;
@@ -25,15 +23,17 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 use self::body::body;
 pub(crate) use self::groups::Groups;
 use self::groups::GroupsArg;
-pub(crate) use self::layout::Major;
-use self::layout::{Arrangement, Layout};
 use self::loader::InputArg;
 use self::output::Staging;
 pub(crate) use self::tiles::{Tile, Times};
 use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
 use crate::parts::{CoefficientArg, Radix};
 use crate::tile::fusion::OutputArg;
+pub(crate) use crate::tile::layout::Major;
+use crate::tile::layout::{Arrangement, Layout};
+use crate::tile::pipeline::{Pipeline, Roles};
 use crate::tile::schedule::{Grid, TileOrder};
+use crate::tile::tma;
 use crate::variant::Family;
 
 /// What does the multiply-adds.
@@ -84,7 +84,7 @@ struct Args {
 
 impl Family for Pipelined {
     fn all() -> Vec<Self> {
-        let ways = [Major::Rows, Major::Depth].map(|a| [Major::Rows, Major::Depth].map(|b| [a, b]));
+        let ways = [Major::MN, Major::K].map(|a| [Major::MN, Major::K].map(|b| [a, b]));
         let mut all = Vec::new();
         for &(unit, dtype, tiles) in tiles::ALL {
             all.extend(tiles.iter().flat_map(|&(tile, _)| {
@@ -104,7 +104,7 @@ impl Family for Pipelined {
             (_, dtype) => dtype.name(),
         };
         let suffix = match self.wide_majors() {
-            Some([a, b]) => format!("_{}{}", ['m', 'k'][a as usize], ['n', 'k'][b as usize]),
+            Some([a, b]) => format!("_{}{}", a.letter('m'), b.letter('n')),
             None => if self.uses_tma { "_tma" } else { "" }.into(),
         };
         format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{}", if self.is_grouped { "_groups" } else { "" })
@@ -134,10 +134,10 @@ impl Pipelined {
     /// The kernel for inputs that run as `majors` says. Only the 16-bit types have one for each way.
     pub fn new(unit: Unit, dtype: DType, tile: Tile, majors: [Major; 2]) -> Self {
         let arrangements = majors.map(|major| match dtype {
-            _ if unit == Unit::Fma => Arrangement::Padded(Major::Rows),
-            DType::F32 => Arrangement::Padded(Major::Depth),
+            _ if unit == Unit::Fma => Arrangement::Padded(Major::MN),
+            DType::F32 => Arrangement::Padded(Major::K),
             DType::F64 | DType::C32 | DType::C64 => Arrangement::Squares,
-            DType::I8 => Arrangement::Swizzled(Major::Depth),
+            DType::I8 => Arrangement::Swizzled(Major::K),
             _ => Arrangement::Swizzled(major),
         });
         Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma, is_grouped: false }
@@ -158,7 +158,7 @@ impl Pipelined {
 
     /// Whether TMA can read both inputs.
     pub fn suits_tma(product: &Product) -> bool {
-        [product.a, product.b.t()].iter().all(|input| boxes::tensor_map(input, product.count).is_some())
+        [product.a, product.b.t()].iter().all(|input| tma::has_aligned_rows(&boxes::lines(input), product.count))
     }
 
     /// The tiles that exist for a unit and a type, each with its times.
@@ -242,7 +242,7 @@ impl Pipelined {
     fn launch_with(self, args: Args, product: &Product, blocks: usize) -> Launch {
         let mut launch = Launch::new(blocks as u32, &args);
         if self.uses_tma {
-            let map = |input| boxes::tensor_map(&input, product.count).expect("the planner has asked");
+            let map = |input| tma::tensor_map(&boxes::lines(&input), product.count, self.layout(0).side());
             launch.tensor_maps.extend([product.a, product.b.t()].map(map));
         }
         launch
@@ -279,6 +279,17 @@ impl Pipelined {
         let (extent, element_bytes) = ([self.tile.size[side], self.tile.depth], self.dtype.bytes() as u32);
         let threads = if self.feeders() > 0 { self.feeders() } else { self.threads() };
         Layout { arrangement: self.arrangements[side], extent, element_bytes, threads }
+    }
+
+    /// Every thread calls it.
+    fn open_pipeline(self) -> Pipeline {
+        // Each feeder arrives for its copies, and each warp of them for its boxes and its stores.
+        let (arrivals, consumer_warps) = (self.feeders() + self.feeders() / 32, self.threads() / 32);
+        let roles = (arrivals > 0).then_some(Roles { arrivals, uses_tma: self.uses_tma, consumer_warps, cluster: 1 });
+        let pipeline =
+            Pipeline::new(Shared::allocate(self.shared_bytes(), 1024), self.tile.stages, self.stage_bytes(), roles);
+        when(val(roles.is_some()), meet_cluster);
+        pipeline
     }
 
     fn stage_bytes(self) -> u32 {

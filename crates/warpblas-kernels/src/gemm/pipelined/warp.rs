@@ -2,13 +2,12 @@
 
 use warpblas_ptx::build::*;
 
-use super::layout::Cursor;
-use super::loader::Loader;
 use super::output::Share;
-use super::ring::Ring;
+use super::producer::Producer;
 use super::units::{Multiplier, Strip};
 use super::{Pipelined, Tile};
 use crate::parts::NumberVar;
+use crate::tile::layout::Anchor;
 
 pub(super) struct Warp<'a, M: Multiplier> {
     tile: Tile,
@@ -28,8 +27,7 @@ pub(super) struct Warp<'a, M: Multiplier> {
 /// the compiler cannot move it above the barrier, and it covers the wait for that turn's first reads.
 pub(super) struct Summation<'a, M: Multiplier> {
     warp: &'a Warp<'a, M>,
-    ring: Ring,
-    loaders: [Loader; 2],
+    producer: &'a Producer,
     /// For each input, the lane's first element in a step that runs down its rows, and in one that runs along k.
     first_reads: [[Val<u32>; 2]; 2],
     /// What has been read and not yet multiplied.
@@ -53,14 +51,14 @@ impl<'a, M: Multiplier> Warp<'a, M> {
         }
     }
 
-    pub fn start(&self, ring: Ring, loaders: [Loader; 2]) -> Summation<'_, M> {
+    pub fn start(&'a self, producer: &'a Producer) -> Summation<'a, M> {
         let first_reads = self.strips.map(|strip| {
             let [row, k] = self.unit.first_read(strip);
             let first = [self.place[strip.side] + row, self.place[2] * (self.tile.depth / self.tile.warps[2]) + k];
             [true, false].map(|runs_down| strip.layout.own_offset(first, val(runs_down)))
         });
         let held = self.strips.map(|strip| (0..self.unit.words(strip)).map(|_| Var::new(M::Word::default())).collect());
-        Summation { warp: self, ring, loaders, first_reads, held }
+        Summation { warp: self, producer, first_reads, held }
     }
 
     /// This thread's sums.
@@ -87,20 +85,20 @@ impl<M: Multiplier> Summation<'_, M> {
     }
 
     /// Where the lane reads the step at `k` in `stage`.
-    fn cursors(&self, k: Val<i32>, stage: Val<u32>) -> [Cursor; 2] {
+    fn anchors(&self, k: Val<i32>, stage: Val<u32>) -> [Anchor; 2] {
         self.warp.strips.map(|Strip { side, layout, .. }| {
-            let (runs_down, [down, along]) = (self.loaders[side].runs_down(k), self.first_reads[side]);
+            let (runs_down, [down, along]) = (self.producer.loaders[side].runs_down(k), self.first_reads[side]);
             let own = if layout.major().is_some() { down } else { runs_down & (down ^ along) ^ along };
-            Cursor { layout, own: self.ring.panel(stage, val(side as u32)).offset(own), runs_down }
+            Anchor { layout, own: self.producer.panel(stage, val(side as u32)).offset(own), runs_down }
         })
     }
 
     /// Reads the step at `k` from `stage`, and gives `meanwhile` each turn between its reads and its sums.
     pub fn step(&self, k: Val<i32>, stage: Val<u32>, meanwhile: impl Fn(u32)) {
         let Warp { tile: Tile { depth, bands, .. }, unit, strips, .. } = *self.warp;
-        let cursors = self.cursors(k, stage);
+        let anchors = self.anchors(k, stage);
         let read = |strip: Strip, band: u32, slice: u32| {
-            unit.read(strip, cursors[strip.side], [band * strip.rows, slice * unit.depth()])
+            unit.read(strip, anchors[strip.side], [band * strip.rows, slice * unit.depth()])
         };
         let mut words = self.held_words();
         for turn in 0..self.turns() {
@@ -131,7 +129,7 @@ impl<M: Multiplier> Summation<'_, M> {
     fn multiply(&self, [a, b]: &[Vec<Val<M::Word>>; 2], band: u32, k: Val<i32>) {
         let sums = &self.warp.sums[band as usize];
         let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
-        self.warp.unit.multiply([a, b], self.loaders.map(|loader| loader.conjugates(k)), &mut totals);
+        self.warp.unit.multiply([a, b], self.producer.loaders.map(|loader| loader.conjugates(k)), &mut totals);
         sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
     }
 }

@@ -14,12 +14,12 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::panel::Panel;
-use super::marks::{MARK_LINES, Marks};
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision};
 use crate::tile::epilogue::{Epilogue, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::groups::GroupWalk;
 use crate::tile::schedule::{Grid, TileOrder};
+use crate::tile::split::{MARK_LINES, Marks};
 use crate::variant::Family;
 
 const TARGET: Target = Target::Sm75;

@@ -11,6 +11,8 @@ use warpblas_ptx::build::*;
 
 use super::{SIDE, SQUARE, THREADS};
 use crate::parts::spaced;
+use crate::tile::fragment;
+use crate::tile::layout::Major;
 
 const WARPS: u32 = THREADS / 32;
 /// The padding puts the eight lines that a warp reads at once into different banks.
@@ -58,7 +60,7 @@ impl InputArg {
     }
 }
 
-pub(super) struct Input {
+pub(super) struct UnalignedInput {
     arg: Param<InputArg>,
     /// Those of the block's tile that exist.
     pub rows: Val<u32>,
@@ -73,7 +75,7 @@ pub(super) struct Input {
     held: [[Var<u16>; 2]; 8],
 }
 
-impl Input {
+impl UnalignedInput {
     /// The block's first step starts at this row, k and member.
     pub fn new(arg: Param<InputArg>, [row, k, member]: [Val<i64>; 3], rows: Val<u32>, tile: Shared) -> Self {
         let (upright, shift) = (arg.get(|arg| &arg.upright).ne(0), arg.get(|arg| &arg.sharer_shift));
@@ -148,9 +150,11 @@ impl Input {
 
     /// The squares at `row`, in the order in which an mma takes an a (side 0), or two take a b (side 1).
     pub fn squares(&self, side: usize, row: Val<u32>) -> Squares {
-        let (line, quarter) = (lane_index() % 8, [lane_index() & 8, (lane_index() & 16) / 2]);
-        let (row, k, upright) = (row + quarter[side], quarter[1 - side], self.upright);
-        let at = self.tile.offset((upright.select(k, row) + line) * PITCH + upright.select(row, k) * 2);
+        let ([down, along], upright) =
+            ([Major::MN, Major::K].map(|major| fragment::line_to_load(side, major, SQUARE)), self.upright);
+        let at = self
+            .tile
+            .offset(upright.select(down[1] * PITCH + (row + down[0]) * 2, (row + along[0]) * PITCH + along[1] * 2));
         // The shuffle keeps the compiler from working this out again in every step.
         let first = at.address().shuffle(lane_index());
         Squares { upright, first, step: upright.select(val(SQUARE * PITCH), SQUARE * 2) }

@@ -14,11 +14,13 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use self::input::{Input, InputArg, TILE_BYTES};
+use self::input::{InputArg, TILE_BYTES, UnalignedInput};
 use self::output::{Output, OutputArg};
 use crate::parts::{CoefficientArg, Radix, clamped};
+use crate::tile::schedule::ShortSideFirst;
 use crate::variant::Family;
 
+const TARGET: Target = Target::Sm80;
 /// The rows and columns of a tile, and the k of a step.
 pub(crate) const SIDE: u32 = 64;
 pub(crate) const RESIDENT_BLOCKS: u32 = 3;
@@ -37,13 +39,11 @@ pub(crate) struct Ragged {
 struct Args {
     inputs: [InputArg; 2],
     output: OutputArg,
-    alpha: CoefficientArg,
     k: i64,
     part_depth: i64,
-    /// The digits of a block's index: its tile along c's shorter side and along the longer, and its part. They leave
-    /// its member of the batch. So neighbouring blocks read the same of the larger input.
-    digits: [Radix; 3],
-    is_tall: u32,
+    order: ShortSideFirst,
+    /// Those of k, each of which counts as a matrix of the batch.
+    parts: Radix,
 }
 
 impl Family for Ragged {
@@ -56,7 +56,7 @@ impl Family for Ragged {
     }
 
     fn build(self) -> Kernel {
-        let header = Header { resident_blocks: RESIDENT_BLOCKS, ..Header::new(self.name(), Target::Sm80, THREADS) };
+        let header = Header { resident_blocks: RESIDENT_BLOCKS, ..Header::new(self.name(), TARGET, THREADS) };
         kernel(header, |args| if self.dtype == DType::F16 { self.body::<f16>(args) } else { self.body::<bf16>(args) })
     }
 }
@@ -79,41 +79,38 @@ impl Ragged {
         let args = Args {
             inputs: [product.a, product.b.t()].map(|input| InputArg::new(&input)),
             output: OutputArg::new(product, parts > 1),
-            alpha: product.alpha.into(),
             k: product.a.cols as i64,
             part_depth: part_depth as i64,
-            digits: [down.min(across), down.max(across), parts].map(|radix| Radix::new(radix as u32)),
-            is_tall: (down > across).into(),
+            order: ShortSideFirst::new([down, across]),
+            parts: Radix::new(parts as u32),
         };
         Launch::new((down * across * parts * product.count) as u32, &args)
     }
 
     fn body<H: Half>(self, args: Param<Args>) {
-        let (member, [short, long, part]) = Radix::digits(args.part(|args| &args.digits), block_index());
-        let is_tall = args.get(|args| &args.is_tall).ne(0);
-        let corner = [is_tall.select(long, short), is_tall.select(short, long)];
+        let (matrix, corner) = ShortSideFirst::place(args.part(|args| &args.order), block_index());
+        let (member, part) = Radix::divide(args.part(|args| &args.parts), matrix);
         let corner = corner.map(|tile| tile.cast::<i64>() * i64::from(SIDE));
-        let matrix = member * args.get(|args| &args.digits[2].value) + part;
         let output = Output::new(args.part(|args| &args.output), self.dtype, matrix.cast(), corner);
-        when(output.stores_any(), || {
+        when(output.c.meets(corner, [SIDE; 2]), || {
             let (shared, part_depth) = (Shared::allocate(2 * TILE_BYTES, 128), args.get(|args| &args.part_depth));
             let first_k = part.cast::<i64>() * part_depth;
             let inputs = [0, 1].map(|side| {
                 let (arg, tile) = (args.part(|args| &args.inputs[side]), shared.offset(side as u32 * TILE_BYTES));
-                Input::new(arg, [corner[side], first_k, member.cast()], output.extent[side], tile)
+                UnalignedInput::new(arg, [corner[side], first_k, member.cast()], output.extent[side], tile)
             });
-            let alpha = CoefficientArg::read::<f32>(args.part(|args| &args.alpha), self.dtype);
-            let depth = alpha.is_zero().select(val(0), (args.get(|args| &args.k) - first_k).min(part_depth));
+            let is_void = CoefficientArg::is_zero(args.part(|args| &args.output.coefficients[0]), self.dtype);
+            let depth = is_void.select(val(0), (args.get(|args| &args.k) - first_k).min(part_depth));
             let warp = thread_index() / 32;
             let own = [warp % 4 * SQUARE, warp / 4 * 2 * SQUARE];
             let sums = sum::<H>(&inputs, own, depth);
-            output.write(shared, own, &sums, alpha.re);
+            output.write(shared, own, &sums);
         });
     }
 }
 
 /// The sums over `depth` of the 16 x 32 elements at `own`, as four results of an mma.
-fn sum<H: Half>(inputs: &[Input; 2], own: [Val<u32>; 2], depth: Val<i64>) -> [[Var<f32>; 4]; 4] {
+fn sum<H: Half>(inputs: &[UnalignedInput; 2], own: [Val<u32>; 2], depth: Val<i64>) -> [[Var<f32>; 4]; 4] {
     let sums = [(); 4].map(|()| [(); 4].map(|()| Var::new(0.0)));
     let cols = [own[1], own[1] + SQUARE];
     let (a, b) = (inputs[0].squares(0, own[0]), cols.map(|col| inputs[1].squares(1, col)));

@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::Product;
 use warpblas_ptx::build::*;
 
-use super::input::{self, Input, InputArg};
-use super::layout::{GROUP, Layout};
+use super::input::{self, ChunkedInput, InputArg};
+use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Walk, Walks};
 use super::{BURST, TARGET, THREADS, Thin, Tiling};
 use crate::parts::{CoefficientArg, Number, NumberVar, Precision, Radix};
@@ -43,7 +43,7 @@ impl Args {
             let [once, each] = input::bytes(&inputs[side], tile[side], depth);
             once + each * members
         });
-        let sums = Layout::new(tile, kernel.dtype.scalar().bytes() as u32);
+        let sums = Pitches::new(tile, kernel.dtype.scalar().bytes() as u32);
         let [rows, cols] = [c.rows.min(tile[0] as usize), c.cols.min(tile[1] as usize)].map(|size| size as u32);
         let ([down, across], row_threads) = (tiling.tiles(product), tile[0] / kernel.rows);
         let pair = 2 - row_threads % 2;
@@ -109,7 +109,11 @@ impl Thin {
             [args.get(|args| &args.depth), args.get(|args| &args.block_digits[0].value)].map(Val::cast::<i64>);
         let first_k = block.part.cast::<i64>() * depth;
         let inputs = [0, 1].map(|side| {
-            Input::new(self, args.part(|args| &args.inputs[side]), [block.corner[side], first_k, block.corner[2]])
+            ChunkedInput::new(
+                self,
+                args.part(|args| &args.inputs[side]),
+                [block.corner[side], first_k, block.corner[2]],
+            )
         });
         let share = Share::new(self, args, &block);
         let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
@@ -156,7 +160,7 @@ impl Thin {
     }
 
     /// Starts copying the next chunk of both inputs.
-    fn fetch(self, args: Param<Args>, block: &Block, inputs: &[Input; 2], stage: Shared, depth: Val<u32>) {
+    fn fetch(self, args: Param<Args>, block: &Block, inputs: &[ChunkedInput; 2], stage: Shared, depth: Val<u32>) {
         // Threads read whole squares, so what the copies leave of those has to be zero.
         let is_short = |side: usize| block.extent[side].ne(args.get(|args| &args.extents[side]));
         when(is_short(0) | is_short(1) | (depth % GROUP).ne(0), || {
@@ -175,7 +179,7 @@ impl Thin {
         self,
         args: Param<Args>,
         share: &Share,
-        inputs: &[Input; 2],
+        inputs: &[ChunkedInput; 2],
         (stage, depth): (Shared, Val<u32>),
         sums: &[NumberVar<F>],
     ) {
@@ -214,7 +218,7 @@ impl Thin {
     fn publish<F: Precision>(self, args: Param<Args>, share: &Share, shared: Shared, sums: &[NumberVar<F>]) {
         let (layout, bytes) = (args.part(|args| &args.c.layout), self.dtype.scalar().bytes() as u32);
         let first = shared.offset(share.slice * args.get(|args| &args.slice_bytes));
-        let first = first.offset(Layout::line(layout, share.groups[1][0] * GROUP, share.member));
+        let first = first.offset(Pitches::line(layout, share.groups[1][0] * GROUP, share.member));
         for (col, sums) in (0..).zip(sums.chunks(self.rows as usize)) {
             let line = first.offset(layout.get(|layout| &layout.line_pitch) * col);
             for (&group, sums) in share.groups[0].iter().zip(sums.chunks(GROUP as usize)) {
@@ -233,7 +237,7 @@ impl Thin {
             walk.in_bursts(burst, |places| {
                 let sites = Vec::from_iter(places.iter().map(|place| Site::new(place.global, place.exists)));
                 epilogue
-                    .update_knowing(reads, access, &sites, |own| self.add_slices(args, places[own].shared, walk.len));
+                    .update_lazily(reads, access, &sites, |own| self.add_slices(args, places[own].shared, walk.len));
             });
         };
         let burst = if walk.len < self.run() as usize { 2 * BURST } else { BURST };

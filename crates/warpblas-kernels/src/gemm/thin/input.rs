@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Batch, Operand, Product};
 use warpblas_ptx::build::*;
 
-use super::layout::{GROUP, Layout};
+use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Place, Walk, Walks};
 use super::{BURST, Thin, Tiling};
 use crate::parts::{Number, Pack, Precision};
@@ -33,8 +33,8 @@ fn is_shared(input: &Operand) -> bool {
     input.batch == Batch::Strided(0)
 }
 
-fn layout(input: &Operand, rows: u32, depth: u32) -> Layout {
-    Layout::new(if input.runs_down_columns() { [rows, depth] } else { [depth, rows] }, input.dtype.bytes() as u32)
+fn layout(input: &Operand, rows: u32, depth: u32) -> Pitches {
+    Pitches::new(if input.runs_down_columns() { [rows, depth] } else { [depth, rows] }, input.dtype.bytes() as u32)
 }
 
 /// The shared memory for `rows` x `depth` of an input: once, and for each member of the batch.
@@ -66,7 +66,7 @@ impl InputArg {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Input {
+pub(super) struct ChunkedInput {
     kernel: Thin,
     arg: Param<InputArg>,
     pub upright: Val<bool>,
@@ -75,7 +75,7 @@ pub(super) struct Input {
     first_member: Val<i64>,
 }
 
-impl Input {
+impl ChunkedInput {
     /// The block's first chunk starts at this row, k and member.
     pub fn new(kernel: Thin, arg: Param<InputArg>, [row, k, member]: [Val<i64>; 3]) -> Self {
         let (upright, walks) = (arg.get(|arg| &arg.upright).ne(0), arg.part(|arg| &arg.walks));
@@ -83,7 +83,7 @@ impl Input {
         Self { kernel, arg, upright, next: Var::new(origin.address()), first_member: member }
     }
 
-    fn layout(&self) -> Param<Layout> {
+    fn layout(&self) -> Param<Pitches> {
         self.arg.part(|arg| &arg.walks.layout)
     }
 

@@ -17,13 +17,13 @@ pub(super) fn run_length(element_bytes: u32) -> u32 {
 /// All in bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub(super) struct Layout {
+pub(super) struct Pitches {
     pub line_pitch: u32,
     pub group_pitch: u32,
     pub member_pitch: u32,
 }
 
-impl Layout {
+impl Pitches {
     pub fn new([length, lines]: [u32; 2], element_bytes: u32) -> Self {
         let line_pitch = length.next_multiple_of(GROUP) * element_bytes;
         let group_pitch = GROUP * line_pitch + run_length(element_bytes) * element_bytes;

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Batch, DType, Operand};
 use warpblas_ptx::build::*;
 
-use super::layout::{GROUP, Layout};
+use super::layout::{GROUP, Pitches};
 use super::{THREADS, Thin};
 use crate::parts::{Pack, Radix};
 
@@ -26,7 +26,7 @@ pub(super) struct Walks {
     /// In bytes.
     strides: [i64; 3],
     global_step: i64,
-    pub layout: Layout,
+    pub layout: Pitches,
     /// Elements in a piece: a whole run if the strides allow wide accesses, and otherwise one.
     piece: u32,
     /// The digits of a walk's number, which leave its first member.
@@ -83,7 +83,7 @@ impl Walks {
         kernel: Thin,
         operand: &Operand,
         extent: [u32; 3],
-        (layout, held): (Layout, DType),
+        (layout, held): (Pitches, DType),
         is_hot: bool,
     ) -> Self {
         let ([length, lines, members], bytes) = (extent, operand.dtype.bytes() as i64);
@@ -165,7 +165,7 @@ impl Walks {
                     let entry = Global::at(table).offset((first_member + member.cast::<i64>()) * 8);
                     start.set(start.get() + entry.load::<u64>());
                 });
-                let within = Layout::line(walks.part(|walks| &walks.layout), line, member) + element * held_bytes;
+                let within = Pitches::line(walks.part(|walks| &walks.layout), line, member) + element * held_bytes;
                 let axis = walks.get(|walks| &walks.axis);
                 let left =
                     axis.eq(0).select(extent[0] - element, axis.eq(1).select(extent[1] - line, extent[2] - member));

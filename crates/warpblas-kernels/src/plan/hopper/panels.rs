@@ -6,9 +6,9 @@ use warpblas_core::{Coefficient, Matmul, Operand, Product, Result};
 
 use super::{Assignment, Planner, are_twins};
 use crate::gemm::hopper::{Feed, Groups, Job, Planes, Repack, Surveyor, Turn};
-use crate::gemm::marks::Marks;
 use crate::plan::gemm::portable_kernels;
 use crate::plan::shapes::ranges;
+use crate::tile::split::Marks;
 
 /// The most of k that is split at a time. It is fixed because, unlike the other sides of a panel, it changes the bits.
 const SPLIT_DEPTH: usize = 8192;

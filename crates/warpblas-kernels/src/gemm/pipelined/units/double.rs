@@ -5,8 +5,9 @@
 
 use warpblas_ptx::build::*;
 
-use super::{Cursor, Multiplier, Strip, eighths, negate_if, serpentine};
+use super::{Anchor, Multiplier, Strip, negate_if, serpentine};
 use crate::parts::{Number, Precision};
+use crate::tile::fragment;
 
 /// A product of 16 x 8 x 8 in four instructions; or if the GPU `has_large_mma`, that or one twice as deep in one.
 fn mma(has_large_mma: bool, a: &[Val<f64>], b: &[Val<f64>], c: [Val<f64>; 4]) -> Vec<Val<f64>> {
@@ -40,16 +41,16 @@ impl Multiplier for Double {
     }
 
     fn first_read(&self, _: Strip) -> [Val<u32>; 2] {
-        [lane_index() / 4, lane_index() % 4].map(spread)
+        fragment::row_and_word().map(spread)
     }
 
-    fn read(&self, strip: Strip, cursor: Cursor, [top, k]: [u32; 2]) -> Vec<Val<f64>> {
+    fn read(&self, strip: Strip, anchor: Anchor, [top, k]: [u32; 2]) -> Vec<Val<f64>> {
         let rows = (top..top + strip.rows).step_by(8);
-        rows.flat_map(|row| [k, k + 2].map(|k| cursor.at([row, k]).load())).collect()
+        rows.flat_map(|row| [k, k + 2].map(|k| anchor.at([row, k]).load())).collect()
     }
 
     fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {
-        let (first, offsets) = eighths(strip);
+        let (first, offsets) = fragment::own_lines(strip.side, strip.rows);
         (spread(first), offsets)
     }
 
@@ -64,9 +65,8 @@ pub(super) fn add_products<W: Bits, S: Precision>(
     sums: &mut [Number<S>],
     mma: impl Fn([Val<W>; 4], [Val<W>; 2], [Val<S>; 4]) -> Vec<Val<S>>,
 ) {
-    let rows = a.len() / 2;
     for (col, row) in serpentine(b.len() / 2, a.len() / 4) {
-        let places = [0, 1, 2, 3].map(|i| (2 * col + i % 2) * rows + 2 * row + i / 2);
+        let places = fragment::sums_of_mma([row, col], a.len() / 2);
         let (a, b) = ([0, 2, 1, 3].map(|i| a[4 * row + i]), [0, 1].map(|i| b[2 * col + i]));
         let new = mma(a, b, places.map(|place| sums[place].re));
         places.into_iter().zip(new).for_each(|(place, re)| sums[place].re = re);
@@ -82,7 +82,8 @@ pub(in super::super) struct ComplexDouble {
 impl ComplexDouble {
     /// Which part of a this lane's words are multiplied with, and which part of a sum its words of b go into.
     fn parts() -> [Val<u32>; 2] {
-        [lane_index() % 2, lane_index() / 4 % 2]
+        let [row, word] = fragment::row_and_word();
+        [word % 2, row % 2]
     }
 }
 
@@ -100,21 +101,21 @@ impl Multiplier for ComplexDouble {
     }
 
     fn first_read(&self, strip: Strip) -> [Val<u32>; 2] {
-        [lane_index() / (4 << strip.side), (lane_index() & 2) * 2]
+        let [row, word] = fragment::row_and_word();
+        [row >> strip.side as u32, (word & 2) * 2]
     }
 
     /// The k go in pairs that are four apart.
-    fn read(&self, strip: Strip, cursor: Cursor, [top, k]: [u32; 2]) -> Vec<Val<f64>> {
+    fn read(&self, strip: Strip, anchor: Anchor, [top, k]: [u32; 2]) -> Vec<Val<f64>> {
         let [of_a, of_sum] = Self::parts();
         let part = if strip.side == 0 { of_a } else { of_a ^ of_sum };
-        let (cursor, first) = (Cursor { own: cursor.own.offset(part * 8), ..cursor }, k / 8 * 8 + k % 8 / 2);
-        let words = |row| (first..first + self.depth() / 2).map(move |k| cursor.at([row, k]).load());
+        let (anchor, first) = (Anchor { own: anchor.own.offset(part * 8), ..anchor }, k / 8 * 8 + k % 8 / 2);
+        let words = |row| (first..first + self.depth() / 2).map(move |k| anchor.at([row, k]).load());
         (top..top + strip.rows).step_by(8 >> strip.side).flat_map(words).collect()
     }
 
     fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {
-        let first = if strip.side == 0 { lane_index() / 4 } else { lane_index() % 4 };
-        (first, (0..strip.rows).step_by(8 >> strip.side).collect())
+        (fragment::row_and_word()[strip.side], (0..strip.rows).step_by(8 >> strip.side).collect())
     }
 
     fn multiply(&self, [a, b]: [&[Val<f64>]; 2], conjugates: [Val<bool>; 2], sums: &mut [Number<f64>]) {

@@ -4,7 +4,7 @@
 
 use warpblas_ptx::build::*;
 
-use super::{Cursor, Multiplier, Strip, serpentine};
+use super::{Anchor, Multiplier, Strip, serpentine};
 use crate::parts::Number;
 
 /// Lanes down and across a warp's tile.
@@ -48,8 +48,8 @@ impl Multiplier for Fma {
         [if strip.side == 0 { lane / 2 % 8 } else { lane % 2 + lane / 16 * 2 } * self.run(), val(0)]
     }
 
-    fn read(&self, strip: Strip, cursor: Cursor, [top, k]: [u32; 2]) -> Vec<Val<f32>> {
-        self.starts(strip).flat_map(|row| cursor.at([top + row, k]).load_vector(4)).collect()
+    fn read(&self, strip: Strip, anchor: Anchor, [top, k]: [u32; 2]) -> Vec<Val<f32>> {
+        self.starts(strip).flat_map(|row| anchor.at([top + row, k]).load_vector(4)).collect()
     }
 
     fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {

@@ -11,8 +11,8 @@ pub(super) use self::double::{ComplexDouble, Double};
 pub(super) use self::fma::Fma;
 pub(super) use self::narrow::Narrow;
 pub(super) use self::single::{Rounded, Widened};
-use super::layout::{Cursor, Layout};
 use crate::parts::{Number, Precision};
+use crate::tile::layout::{Anchor, Layout};
 
 /// A warp's rows of a (side 0) or columns of b (side 1).
 #[derive(Clone, Copy)]
@@ -45,19 +45,13 @@ pub(super) trait Multiplier {
     fn first_read(&self, strip: Strip) -> [Val<u32>; 2];
 
     /// Reads this lane's registers for the slice whose first row and k are `corner`.
-    fn read(&self, strip: Strip, cursor: Cursor, corner: [u32; 2]) -> Vec<Val<Self::Word>>;
+    fn read(&self, strip: Strip, anchor: Anchor, corner: [u32; 2]) -> Vec<Val<Self::Word>>;
 
     /// The strip's rows for which this lane has sums: the first, and the way from there to each.
     fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>);
 
     /// Adds the products of a slice to the lane's sums, which run down its columns.
     fn multiply(&self, words: [&[Val<Self::Word>]; 2], conjugates: [Val<bool>; 2], sums: &mut [Number<Self::Sum>]);
-}
-
-/// A lane's rows or columns where an mma has them as they come: one row and two columns of each eight.
-fn eighths(strip: Strip) -> (Val<u32>, Vec<u32>) {
-    let (first, run) = if strip.side == 0 { (lane_index() / 4, 1) } else { (lane_index() % 4 * 2, 2) };
-    (first, (0..strip.rows).step_by(8).flat_map(|row| row..row + run).collect())
 }
 
 /// `-value` where `condition` holds, in one integer instruction.

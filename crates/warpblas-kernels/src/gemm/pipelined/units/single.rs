@@ -3,7 +3,7 @@
 use warpblas_ptx::build::*;
 
 use super::double::{Double, add_products};
-use super::{Cursor, Multiplier, Strip, negate_if};
+use super::{Anchor, Multiplier, Strip, negate_if};
 use crate::parts::{Number, Precision};
 
 const DOUBLE: Double = Double { has_large_mma: true };
@@ -60,9 +60,9 @@ impl<F: Form> Multiplier for F {
         DOUBLE.first_read(strip)
     }
 
-    fn read(&self, strip: Strip, cursor: Cursor, [top, k]: [u32; 2]) -> Vec<Val<f32>> {
+    fn read(&self, strip: Strip, anchor: Anchor, [top, k]: [u32; 2]) -> Vec<Val<f32>> {
         let rows = (top..top + strip.rows).step_by(8);
-        rows.flat_map(|row| [k, k + 2].map(|k| cursor.at([row, k]).load_vector(2))).flatten().collect()
+        rows.flat_map(|row| [k, k + 2].map(|k| anchor.at([row, k]).load_vector(2))).flatten().collect()
     }
 
     fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {

@@ -7,15 +7,19 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{Batch, DType, Operand};
+use warpblas_core::{Batch, Coefficient, DType, Operand};
+use warpblas_ptx::Launch;
+use warpblas_ptx::build::*;
 
-use super::{Feed, Major, Method};
-use crate::parts::MatrixArg;
+use super::Encoding;
+use crate::parts::{CoefficientArg, MatrixArg};
+use crate::tile::layout::Major;
+use crate::tile::tma::Feed;
 
 /// A panel of a, or of the transpose of b, and the planes that it becomes.
 #[derive(Clone, Debug)]
 pub(crate) struct Planes {
-    pub method: Method,
+    pub method: Encoding,
     pub input: Operand,
     pub rows: Range<usize>,
     pub depth: Range<usize>,
@@ -47,6 +51,38 @@ pub(super) struct PlanesArg {
     padding: u32,
 }
 
+/// What the kernels that fill one or two sets of planes are told.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Args {
+    sets: [PlanesArg; 2],
+    pub alpha: CoefficientArg,
+    pub survey: u64,
+    blocks_of_first: u32,
+    pub has_integers: u32,
+}
+
+impl Args {
+    /// A block fills so many lines, and so much of each. That is 8 KiB of scratch or a whole plane, and the planner bounds both.
+    pub fn launch(sets: &[Planes], [lines, length]: [u32; 2], alpha: Coefficient, survey: u64) -> Launch {
+        let has_integers = sets[0].input.dtype.is_integer().into();
+        let (mut args, mut blocks) = (Self { alpha: alpha.into(), survey, has_integers, ..Self::zeroed() }, [0; 2]);
+        for (index, planes) in sets.iter().enumerate() {
+            let set = planes.arg();
+            args.sets[index] = set;
+            blocks[index] = set.lines.div_ceil(lines) * set.length.div_ceil(length) * planes.matrices() as u32;
+        }
+        Launch::new(blocks[0] + blocks[1], &Self { blocks_of_first: blocks[0], ..args })
+    }
+
+    /// Gives `fill` the set that has `block`, and the block's number there.
+    pub fn with_set(args: Param<Self>, block: Val<u32>, fill: impl Fn(Param<PlanesArg>, Val<u32>)) {
+        let ([first, second], blocks) =
+            ([0, 1].map(|set| args.part(|args| &args.sets[set])), args.get(|args| &args.blocks_of_first));
+        branch(block.lt(blocks), || fill(first, block), || fill(second, block - blocks));
+    }
+}
+
 impl Planes {
     /// Whether lines run the way the input does, in 16 bits, so that [`Repack`](super::Repack) can fill them.
     pub fn keep_direction(&self) -> bool {
@@ -54,7 +90,7 @@ impl Planes {
     }
 
     /// A batch that repeats one matrix needs only that one.
-    pub(super) fn matrices(&self) -> usize {
+    fn matrices(&self) -> usize {
         if self.input.batch == Batch::Strided(0) { 1 } else { self.count }
     }
 
@@ -90,7 +126,7 @@ impl Planes {
         Feed { matrix: if major == Major::K { plane } else { plane.t() }, planes: self.count_planes(), major }
     }
 
-    pub(super) fn arg(&self) -> PlanesArg {
+    fn arg(&self) -> PlanesArg {
         let [lines, length, pitch] = self.shape();
         let line_bytes = pitch as i64 * i64::from(self.method.element_bytes());
         PlanesArg {

@@ -31,7 +31,7 @@ const OVER_11_BITS: u32 = 2;
 const LOSS_SHIFT: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Route {
+pub(crate) enum Route {
     /// Three `bf16` pieces of each input, which suit any data.
     Bf16,
     /// Two `f16` pieces of each.
@@ -52,7 +52,7 @@ impl Route {
 
 /// A survey's result, inside a later kernel.
 #[derive(Clone, Copy)]
-pub(super) struct Survey {
+pub(crate) struct Survey {
     memory: Global,
     route: Val<u32>,
 }

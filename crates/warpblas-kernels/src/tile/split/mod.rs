@@ -1,26 +1,39 @@
-//! What the tensor cores are given, for each pair of input types.
+//! How inputs become what wgmma can read: as they are, copied into aligned planes, or split into narrower terms.
+
+mod marks;
+pub(crate) mod pieces;
+mod planes;
+mod repack;
+pub(crate) mod survey;
+mod transpose;
 
 use warpblas_core::DType;
 use warpblas_ptx::build::TensorInput;
 
-use super::input::LINE_BYTES;
+pub(crate) use self::marks::{MARK_LINES, Marks};
+pub(crate) use self::planes::Planes;
+pub(crate) use self::repack::Repack;
+pub(crate) use self::survey::Surveyor;
+pub(crate) use self::transpose::Transpose;
+use super::layout::LINE_BYTES;
 
+/// What the tensor cores are given, for a pair of input types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Method {
+pub(crate) enum Encoding {
     /// The elements of a and b themselves. `f32`, complex or not, is rounded to TF32 on its way in.
     Whole([DType; 2]),
-    /// [Pieces](super::pieces) of `f32` or complex `f32`, 16 bits each.
+    /// [Pieces](pieces) of `f32` or complex `f32`, 16 bits each.
     Split(DType),
 }
 
-impl Method {
+impl Encoding {
     pub fn all() -> impl Iterator<Item = Self> {
         use DType::*;
         let same = [F16, BF16, F32, C32, I8, E4M3, E5M2].map(|dtype| [dtype; 2]);
         same.into_iter().chain([[E4M3, E5M2], [E5M2, E4M3]]).map(Self::Whole).chain([F32, C32].map(Self::Split))
     }
 
-    pub(super) fn name(self) -> String {
+    pub fn name(self) -> String {
         match self {
             Self::Whole([DType::F32, _]) => "tf32".into(),
             Self::Whole([DType::C32, _]) => "complex_tf32".into(),
@@ -40,6 +53,11 @@ impl Method {
 
     pub fn is_fp8(self) -> bool {
         matches!(self, Self::Whole([dtype, _]) if dtype.is_fp8())
+    }
+
+    /// Whether the tensor cores sum only a step at a time, and the totals take a second set of registers.
+    pub fn sums_outside(self) -> bool {
+        self.is_split() || self.is_fp8()
     }
 
     /// The size of what wgmma reads. Only with 2 may an input run along m or n.
@@ -72,19 +90,19 @@ impl Method {
     }
 
     /// The type of the sums, and of alpha and beta.
-    pub(super) fn scalar(self) -> DType {
+    pub fn scalar(self) -> DType {
         self.input_type().scalar()
     }
 
     /// That of a.
-    pub(super) fn input_type(self) -> DType {
+    pub fn input_type(self) -> DType {
         let (Self::Whole([dtype, _]) | Self::Split(dtype)) = self;
         dtype
     }
 }
 
-/// How wgmma reads an element of a [`Method::Whole`], or a piece.
-pub(super) fn tensor_input(dtype: DType) -> TensorInput {
+/// How wgmma reads an element of a [`Encoding::Whole`], or a piece.
+pub fn tensor_input(dtype: DType) -> TensorInput {
     match dtype {
         DType::F16 => TensorInput::F16,
         DType::BF16 => TensorInput::BF16,

@@ -1,14 +1,13 @@
 //! Fills [`Planes`] that run along k from a general input that may run either way. Only 16-bit inputs can be
-//! turned by wgmma itself.
+//! transposed by wgmma itself.
 
-use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Coefficient, DType};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use super::Method;
-use super::planes::{Planes, PlanesArg};
+use super::Encoding;
+use super::planes::{Args, Planes, PlanesArg};
 use crate::parts::{CoefficientArg, Matrix};
 use crate::variant::Family;
 
@@ -20,24 +19,13 @@ const SECTOR_BYTES: u32 = 32;
 const PITCH: u32 = SECTORS * SECTOR_BYTES + 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Turn {
+pub(crate) struct Transpose {
     /// The size of an element of a plane, whose bits are copied.
     bytes: u32,
     is_complex: bool,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Args {
-    sets: [PlanesArg; 2],
-    alpha: CoefficientArg,
-    /// The blocks for each set.
-    blocks: [u32; 2],
-    has_integers: u32,
-    padding: u32,
-}
-
-impl Family for Turn {
+impl Family for Transpose {
     fn all() -> Vec<Self> {
         [(1, false), (2, false), (4, false), (4, true)].map(|(bytes, is_complex)| Self { bytes, is_complex }).into()
     }
@@ -53,30 +41,20 @@ impl Family for Turn {
             release_next_grid();
             let shared = Shared::allocate(ROWS * PITCH, 16);
             when(self.is_wanted(args), || {
-                let (block, first) = (block_index(), args.get(|args| &args.blocks[0]));
-                let fill = |set: usize, block| self.fill(args.part(|args| &args.sets[set]), block, shared);
-                branch(block.lt(first), || fill(0, block), || fill(1, block - first));
+                Args::with_set(args, block_index(), |set, block| self.fill(set, block, shared));
             });
         })
     }
 }
 
-impl Turn {
-    pub fn new(method: Method) -> Self {
+impl Transpose {
+    pub fn new(method: Encoding) -> Self {
         Self { bytes: method.element_bytes(), is_complex: method.parts() == 2 }
     }
 
     /// One launch for one or two sets of planes.
     pub fn launch(self, sets: &[Planes], alpha: Coefficient) -> Launch {
-        let mut args = Args { alpha: alpha.into(), ..Args::zeroed() };
-        for (index, planes) in sets.iter().enumerate() {
-            let set = planes.arg();
-            args.sets[index] = set;
-            args.blocks[index] =
-                set.lines.div_ceil(ROWS) * set.length.div_ceil(self.block_depth()) * planes.matrices() as u32;
-            args.has_integers = planes.input.dtype.is_integer().into();
-        }
-        Launch::new(args.blocks[0] + args.blocks[1], &args)
+        Args::launch(sets, [ROWS, self.block_depth()], alpha, 0)
     }
 
     /// The type of alpha, unless the inputs are integers.

@@ -1,16 +1,57 @@
-//! How a step of an input lies in shared memory, and which thread copies which part of it.
+//! How a step of an input lies in shared memory, for loads, `ldmatrix`, TMA and wgmma alike; and which thread copies
+//! which part of it.
 //!
 //! Pairs are `[rows, k]`, where the rows of b are its columns. All sizes are powers of two.
 
+use std::ops::{BitAnd, BitXor};
+
+use warpblas_core::Operand;
 use warpblas_ptx::build::*;
 
-const LINE_BYTES: u32 = 128;
+/// The length of a swizzled line.
+pub(crate) const LINE_BYTES: u32 = 128;
+/// The rows of a warpgroup, and the 16-bit elements in a line.
+pub(crate) const CHUNK: u32 = 64;
+pub(crate) const CHUNK_BYTES: u32 = CHUNK * LINE_BYTES;
 
-/// The direction in which elements follow one another.
+/// The direction in which an input is contiguous. Its number is that of the axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Major {
-    Rows,
-    Depth,
+    /// Along m for a, and along n for b.
+    MN,
+    K,
+}
+
+impl Major {
+    /// The way that `input` runs, whose columns are k.
+    pub fn of(input: Operand) -> Self {
+        if input.runs_down_columns() { Self::MN } else { Self::K }
+    }
+
+    pub fn letter(self, across: char) -> char {
+        if self == Self::K { 'k' } else { across }
+    }
+}
+
+/// TMA's swizzle: the bits of a line's number under `mask` permute its 16-byte pieces.
+fn swizzle<T: BitAnd<u32, Output = T> + BitXor<Output = T>>(piece: T, line: T, mask: u32) -> T {
+    piece ^ (line & mask)
+}
+
+/// Where the 16 bytes numbered `piece` of line `line` lie in a swizzled box.
+pub(crate) fn swizzled([line, piece]: [Val<u32>; 2]) -> Val<u32> {
+    line * LINE_BYTES + swizzle(piece, line, 7) * 16
+}
+
+/// wgmma's descriptors of the four slices, 32 bytes deep, of the tile at `tile`. Its swizzled lines run along k, one
+/// for each row; or, for 16-bit inputs only, across it, in chunks of 64 x 64.
+pub(crate) fn descriptors(major: Major, tile: Shared) -> [Val<u64>; 4] {
+    const SWIZZLE_128: u32 = 1 << 30;
+    // Offsets count 16 bytes. The leading one steps between chunks of an MN-major tile; the other, over 8 lines.
+    let (leading, slice_bytes) = if major == Major::K { (16, 32) } else { (CHUNK_BYTES, 16 * LINE_BYTES) };
+    let low = ((tile.address() >> 4) & 0x3fff) | ((leading / 16) << 16);
+    let high = val(SWIZZLE_128 | (8 * LINE_BYTES / 16));
+    [0, 1, 2, 3].map(|slice| Val::join(low + slice * slice_bytes / 16, high))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +67,7 @@ pub(crate) enum Arrangement {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub arrangement: Arrangement,
     /// Elements in a step.
     pub extent: [u32; 2],
@@ -36,7 +77,7 @@ pub(super) struct Layout {
 
 /// A thread's own element of a step in shared memory, from which it reaches others.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor {
+pub(crate) struct Anchor {
     pub layout: Layout,
     pub own: Shared,
     /// All ones if the step lies along its rows, and otherwise zero. The compiler makes poor code of a choice
@@ -44,11 +85,11 @@ pub(super) struct Cursor {
     pub runs_down: Val<u32>,
 }
 
-impl Cursor {
+impl Anchor {
     /// The element that is `apart` from the thread's own. Their indices must have no bit in common.
     pub fn at(self, apart: [u32; 2]) -> Shared {
         let offsets =
-            [Major::Rows, Major::Depth].map(|major| self.layout.offset(self.layout.major().unwrap_or(major), apart));
+            [Major::MN, Major::K].map(|major| self.layout.offset(self.layout.major().unwrap_or(major), apart));
         let part = |mask: u32| match offsets.map(|offset| offset & mask) {
             [down, along] if down == along => val(down),
             [down, along] => self.runs_down & (down ^ along) ^ along,
@@ -78,7 +119,7 @@ impl Layout {
 
     pub fn bytes(self) -> u32 {
         let padding = match self.arrangement {
-            Arrangement::Padded(major) => 16 * self.extent[usize::from(major == Major::Rows)],
+            Arrangement::Padded(major) => 16 * self.extent[usize::from(major == Major::MN)],
             _ => 0,
         };
         self.extent[0] * self.extent[1] * self.element_bytes + padding
@@ -90,16 +131,16 @@ impl Layout {
         let ([rows, depth], element, side) = (self.extent, self.element_bytes, self.side());
         if let Arrangement::Padded(_) = self.arrangement {
             let [row, k] =
-                if major == Major::Rows { [element, rows * element + 16] } else { [depth * element + 16, element] };
+                if major == Major::MN { [element, rows * element + 16] } else { [depth * element + 16, element] };
             return (vec![(0, [1, rows, row]), (1, [1, depth, k])], 0);
         }
         let chunk = depth.min(side);
         let chunks = (1, [chunk, depth / chunk, rows * chunk * element]);
         match major {
-            Major::Depth => {
+            Major::K => {
                 (vec![chunks, (0, [1, rows, chunk * element]), (1, [1, chunk, element])], chunk * element / 16 - 1)
             }
-            Major::Rows => {
+            Major::MN => {
                 let lines = [(0, [side, rows / side, chunk * LINE_BYTES]), (1, [1, chunk, LINE_BYTES])];
                 (vec![chunks, lines[0], lines[1], (0, [1, side, element])], 7)
             }
@@ -109,7 +150,7 @@ impl Layout {
     fn offset(self, major: Major, at: [u32; 2]) -> u32 {
         let (terms, mask) = self.terms(major);
         let plain: u32 = terms.iter().map(|&(axis, [divisor, count, bytes])| at[axis] / divisor % count * bytes).sum();
-        plain ^ (plain >> 7 & mask) << 4
+        swizzle(plain, plain / LINE_BYTES * 16, mask * 16)
     }
 
     /// The bytes to an element that differs from thread to thread, in a step that `runs_down` if it has the choice.
@@ -119,9 +160,9 @@ impl Layout {
             let terms = terms.into_iter().filter(|(_, [_, count, _])| *count > 1);
             let plain =
                 terms.fold(val(0), |sum, (axis, [divisor, count, bytes])| at[axis] / divisor % count * bytes + sum);
-            if mask == 0 { plain } else { plain ^ (plain >> 7 & mask) << 4 }
+            if mask == 0 { plain } else { swizzle(plain, plain / LINE_BYTES * 16, mask * 16) }
         };
-        self.major().map_or_else(|| runs_down.select(offset(Major::Rows), offset(Major::Depth)), offset)
+        self.major().map_or_else(|| runs_down.select(offset(Major::MN), offset(Major::K)), offset)
     }
 
     /// The axis along which one copy takes 16 bytes of elements, if it takes more than one.

@@ -1,6 +1,5 @@
 //! Fills [`Planes`] of 16 bits that run the way their input does, whatever its strides and structure.
 
-use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 use warpblas_core::{Coefficient, DType};
 use warpblas_ptx::Launch;
@@ -8,7 +7,7 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use super::pieces::{bf16_pieces, f16_pieces, power_of_two};
-use super::planes::{Planes, PlanesArg};
+use super::planes::{Args, Planes, PlanesArg};
 use super::survey::{Route, Survey};
 use crate::parts::{CoefficientArg, Matrix, Number};
 use crate::variant::Family;
@@ -21,16 +20,6 @@ const SIDE: u32 = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Repack {
     pub dtype: DType,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Args {
-    sets: [PlanesArg; 2],
-    alpha: CoefficientArg,
-    survey: u64,
-    /// The blocks for each set.
-    blocks: [u32; 2],
 }
 
 impl Family for Repack {
@@ -47,12 +36,10 @@ impl Family for Repack {
         kernel(header, |args: Param<Args>| {
             await_previous_grid();
             release_next_grid();
-            when(!CoefficientArg::read::<f32>(args.part(|args| &args.alpha), self.dtype).is_zero(), || {
-                let (survey, first) = (Survey::read(args.get(|args| &args.survey)), args.get(|args| &args.blocks[0]));
-                let fill = |set: usize, block| self.fill(args.part(|args| &args.sets[set]), block, &survey);
+            when(!CoefficientArg::is_zero(args.part(|args| &args.alpha), self.dtype), || {
+                let survey = Survey::read(args.get(|args| &args.survey));
                 // Backwards, since what a survey read last may still be in the cache.
-                let block = block_count() - 1 - block_index();
-                branch(block.lt(first), || fill(0, block), || fill(1, block - first));
+                Args::with_set(args, block_count() - 1 - block_index(), |set, block| self.fill(set, block, &survey));
             });
         })
     }
@@ -61,14 +48,7 @@ impl Family for Repack {
 impl Repack {
     /// One launch for one or two sets of planes.
     pub fn launch(self, sets: &[Planes], alpha: Coefficient, survey: u64) -> Launch {
-        let mut args = Args { alpha: alpha.into(), survey, ..Args::zeroed() };
-        for (index, planes) in sets.iter().enumerate() {
-            let arg = planes.arg();
-            args.sets[index] = arg;
-            // A block fills 8 KiB of scratch or a whole plane, and the planner bounds both.
-            args.blocks[index] = arg.lines.div_ceil(SIDE) * arg.length.div_ceil(SIDE) * planes.matrices() as u32;
-        }
-        Launch::new(args.blocks[0] + args.blocks[1], &args)
+        Args::launch(sets, [SIDE; 2], alpha, survey)
     }
 
     fn fill(self, set: Param<PlanesArg>, block: Val<u32>, survey: &Survey) {

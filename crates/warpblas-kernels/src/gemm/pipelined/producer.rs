@@ -6,13 +6,14 @@
 use warpblas_ptx::build::*;
 
 use super::loader::Loader;
-use super::ring::Ring;
 use super::{Args, Pipelined};
 use crate::parts::Precision;
+use crate::tile::pipeline::Cursor;
 
-pub(super) struct Feed {
+pub(super) struct Producer {
     kernel: Pipelined,
-    ring: Ring,
+    /// At the stage that is filled next.
+    pub cursor: Cursor,
     pub loaders: [Loader; 2],
     /// The block's part of k. It starts on a step.
     pub start: Val<i32>,
@@ -24,11 +25,11 @@ pub(super) struct Feed {
     next: Var<i32>,
 }
 
-impl Feed {
+impl Producer {
     /// For one `part` of k, and the tile at `corner` of product number `index`.
     pub fn new(
         kernel: Pipelined,
-        ring: Ring,
+        cursor: Cursor,
         args: Param<Args>,
         [index, part]: [Val<u32>; 2],
         corner: [Val<i32>; 2],
@@ -40,7 +41,12 @@ impl Feed {
         let end = (start + part_depth).min(args.get(|args| &args.end));
         let [start, end] = loaders.iter().fold([start, end], |range, loader| loader.clip(range));
         let (depth, seam) = (args.get(|args| &args.depth), args.get(|args| &args.seam));
-        Self { kernel, ring, loaders, start, end, depth, seam, next: Var::new(start) }
+        Self { kernel, cursor, loaders, start, end, depth, seam, next: Var::new(start) }
+    }
+
+    /// Where a (side 0) or b (side 1) lies in a stage.
+    pub fn panel(&self, stage: Val<u32>, side: Val<u32>) -> Shared {
+        self.cursor.pipeline.stage(stage).offset(side * self.kernel.layout(0).bytes())
     }
 
     /// Gives `body` the k of each further step up to `limit`, and a way to copy each of its inputs. From the end on that
@@ -51,7 +57,7 @@ impl Feed {
         spares_masks: bool,
         body: impl Fn(Val<i32>, &dyn Fn(usize)),
     ) {
-        let ring = self.ring;
+        let cursor = self.cursor;
         let each_run = || {
             let (shift, swap, end, limit, loaders) = if self.kernel.takes_two_terms() {
                 let is_second = self.next.get().ge(self.seam);
@@ -67,16 +73,16 @@ impl Feed {
             } else {
                 (val(0), val(0), self.end, limit, self.loaders)
             };
-            let panel = |side: usize| ring.panel(ring.stage(), swap ^ side as u32);
-            ring.await_room();
+            let panel = |side: usize| self.panel(cursor.index(), swap ^ side as u32);
+            cursor.await_room();
             let runs = [0, 1].map(|side| loaders[side].run::<F>(self.next.get() - shift, end, panel(side)));
             let steps_until = |limit: Val<i32>, is_whole: bool| {
                 let each_step = || {
                     let k = self.next.get();
-                    ring.await_room();
-                    body(k, &|side| runs[side].fetch(k - shift, is_whole, panel(side), ring.filled()));
+                    cursor.await_room();
+                    body(k, &|side| runs[side].fetch(k - shift, is_whole, panel(side), cursor));
                     self.next.set(k + self.kernel.tile.depth as i32);
-                    ring.advance();
+                    cursor.advance();
                 };
                 while_loop(|| self.next.get().lt(limit), each_step);
             };
@@ -95,7 +101,7 @@ impl Feed {
         let wanted = self.loaders.map(|loader| loader.conjugates(k));
         when((wanted[0] | wanted[1]) & k.lt(self.end), || {
             for (side, loader) in self.loaders.iter().enumerate() {
-                when(wanted[side], || loader.conjugate::<F>(k, self.ring.panel(stage, val(side as u32))));
+                when(wanted[side], || loader.conjugate::<F>(k, self.panel(stage, val(side as u32))));
             }
             sync_block();
         });
@@ -108,9 +114,9 @@ impl Feed {
             sync_warp();
             (0..2).for_each(copy);
             if !self.kernel.uses_tma {
-                when(elect_one(), || self.ring.filled().arrive());
+                when(elect_one(), || self.cursor.filled().arrive());
             }
-            self.ring.filled().arrive_after_copies();
+            self.cursor.filled().arrive_after_copies();
         });
         commit_copies();
         wait_copies(0);

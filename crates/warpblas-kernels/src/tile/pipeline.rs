@@ -1,0 +1,162 @@
+//! Pipeline stages: a ring of buffers in shared memory, which producers fill while consumers read earlier ones.
+//!
+//! Where those are different warps, each stage has two barriers. `filled` completes when its data has arrived, and
+//! `emptied` when every consumer warp in the cluster has released it, since TMA writes into a neighbour's stages too.
+
+use warpblas_ptx::build::*;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pipeline {
+    pub memory: Shared,
+    stages: u32,
+    stage_bytes: u32,
+    /// Without them all warps both copy and read, and meet at the block's barrier.
+    barriers: Option<(Shared, Roles)>,
+}
+
+/// Who fills the stages, and who reads them.
+#[derive(Clone, Copy)]
+pub(crate) struct Roles {
+    /// The producers' arrivals for each stage.
+    pub arrivals: u32,
+    pub uses_tma: bool,
+    /// Those of one block.
+    pub consumer_warps: u32,
+    pub cluster: u32,
+}
+
+/// What has read a stage.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reader {
+    /// It has been waited for.
+    Wgmma,
+    /// Ordinary loads, or `ldmatrix`.
+    Loads,
+}
+
+/// One thread's place in the ring. Producers and consumers must pass the same number of stages.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor {
+    pub pipeline: Pipeline,
+    index: Var<u32>,
+    /// The parity of the lap.
+    lap: Var<u32>,
+}
+
+pub(crate) struct Stage {
+    pub index: Val<u32>,
+    pub data: Shared,
+}
+
+impl Pipeline {
+    /// Every thread calls it. With `roles`, the block or the cluster must then meet before it uses a stage.
+    pub fn new(memory: Shared, stages: u32, stage_bytes: u32, roles: Option<Roles>) -> Self {
+        let barriers = roles.map(|roles| (Shared::allocate(stages * 16, 8), roles));
+        let pipeline = Self { memory, stages, stage_bytes, barriers };
+        if let Some(roles) = roles {
+            when(thread_index().lt(stages), || {
+                pipeline.filled(thread_index()).init(roles.arrivals);
+                pipeline.emptied(thread_index()).init(roles.consumer_warps * roles.cluster);
+                fence_barrier_init();
+            });
+        }
+        pipeline
+    }
+
+    fn barriers(self) -> (Shared, Roles) {
+        self.barriers.expect("only warps with roles use a stage's barriers")
+    }
+
+    fn filled(self, index: Val<u32>) -> Mbarrier {
+        Mbarrier(self.barriers().0.offset(index * 16))
+    }
+
+    fn emptied(self, index: Val<u32>) -> Mbarrier {
+        Mbarrier(self.barriers().0.offset(index * 16 + 8))
+    }
+
+    pub fn stage(self, index: Val<u32>) -> Shared {
+        self.memory.offset(index * self.stage_bytes)
+    }
+
+    pub fn after(self, index: Val<u32>) -> Val<u32> {
+        index.eq(self.stages - 1).select(val(0), index + 1)
+    }
+
+    /// At the first stage. Each kind of warp needs its own: the compiler spills a variable that both use.
+    pub fn cursor(self) -> Cursor {
+        Cursor { pipeline: self, index: Var::new(0), lap: Var::new(0) }
+    }
+
+    /// Tells every producer of the cluster that this warp has finished with a stage.
+    pub fn release(self, index: Val<u32>, reader: Reader) {
+        let roles = self.barriers().1;
+        if reader == Reader::Loads {
+            // The arrival can overtake this warp's loads, and only the fence keeps TMA's next write behind them.
+            when(val(roles.uses_tma), fence_async_proxy);
+            sync_warp();
+        }
+        let (lane, emptied) = (lane_index(), self.emptied(index));
+        match roles.cluster {
+            1 => when(if reader == Reader::Wgmma { elect_one() } else { lane.eq(0) }, || emptied.arrive()),
+            blocks => when(lane.lt(blocks), || emptied.arrive_in(lane)),
+        }
+    }
+}
+
+impl Cursor {
+    pub fn index(self) -> Val<u32> {
+        self.index.get()
+    }
+
+    /// The barrier to which the copies into this stage report.
+    pub fn filled(self) -> Mbarrier {
+        self.pipeline.filled(self.index())
+    }
+
+    pub fn await_filled(self) {
+        self.filled().wait(self.lap.get());
+    }
+
+    /// Holds a producer until this stage is released. On the first lap that asks about the phase before the first, and
+    /// so does not wait.
+    pub fn await_room(self) {
+        if self.pipeline.barriers.is_some() {
+            self.pipeline.emptied(self.index()).wait(self.lap.get() ^ 1);
+        }
+    }
+
+    /// Moves on, and gives the place that it has left.
+    pub fn advance(self) -> Self {
+        let (index, lap) = (self.index(), self.lap.get());
+        self.index.set(self.pipeline.after(index));
+        self.lap.set(index.eq(self.pipeline.stages - 1).select(lap ^ 1, lap));
+        Self { index: Var::new(index), lap: Var::new(lap), ..self }
+    }
+
+    /// Waits until the next stage is free, and lets `load` start the TMA copies that will put `bytes` into it.
+    pub fn fill(self, bytes: Val<u32>, load: impl FnOnce(Shared, Mbarrier)) {
+        let place = self.advance();
+        let data = self.pipeline.stage(place.index());
+        place.await_room();
+        let filled = place.filled();
+        filled.arrive_expecting(bytes);
+        load(data, filled);
+    }
+
+    /// Keeps the producer, and so its block, alive until its neighbours' last releases have landed.
+    pub fn drain(self) {
+        if self.pipeline.barriers().1.cluster > 1 {
+            for_range(0, val(self.pipeline.stages), 1, |_| self.advance().await_room());
+        }
+    }
+
+    /// Waits for the next stage's data. The warp must [release](Pipeline::release) it.
+    pub fn next_filled(self) -> Stage {
+        let place = self.advance();
+        // The shuffle tells the compiler that the whole warp has this address, so that it can prepare wgmma's descriptors early.
+        let data = Shared::at(self.pipeline.stage(place.index()).address().shuffle(0));
+        place.await_filled();
+        Stage { index: place.index(), data }
+    }
+}
