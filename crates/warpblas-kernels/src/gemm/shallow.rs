@@ -10,7 +10,9 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Pack, PackVar, WIDE_BYTES, load_or_zero, spaced};
+use crate::parts::{
+    CoefficientArg, Matrix, MatrixArg, Number, Pack, PackVar, WIDE_BYTES, load_or_zero, spaced, uniform_warp_index,
+};
 use crate::tile::fragment;
 use crate::tile::schedule::ShortSideFirst;
 use crate::variant::Family;
@@ -98,8 +100,7 @@ impl Shallow {
     }
 
     fn body<H: Half>(self, args: Param<Args>) {
-        // The shuffle shows the compiler that a whole warp goes one way.
-        let warp = block_index() * WARPS + (thread_index() / 32).shuffle(0);
+        let warp = block_index() * WARPS + uniform_warp_index();
         when(warp.lt(args.get(|args| &args.warps)), || {
             let (member, corner) = ShortSideFirst::place(args.part(|args| &args.order), warp);
             let corner = corner.map(|tiles| tiles * SIDE);
@@ -170,11 +171,8 @@ fn store(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, bet
         when(exists[column], || run.store(starts[column], WIDE_BYTES));
     };
     let accumulate = || {
-        let old = [0, 1, 2, 3].map(|column| {
-            let old = PackVar::new(&Pack::zeros(dtype, RUN as usize));
-            when(exists[column], || old.set(&Pack::load(dtype, RUN as usize, starts[column], WIDE_BYTES)));
-            old
-        });
+        let old =
+            [0, 1, 2, 3].map(|column| PackVar::fetch(exists[column], dtype, RUN as usize, starts[column], WIDE_BYTES));
         for (column, old) in old.iter().enumerate() {
             let add = |(&term, old): (&Number<f32>, _)| term + beta.scale(old);
             write(column, &Vec::from_iter(terms[column].iter().zip(old.get().numbers()).map(add)));

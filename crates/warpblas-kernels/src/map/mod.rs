@@ -8,12 +8,12 @@ mod tasks;
 mod walk;
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{Batch, Coefficient, DType, Mirror, Operand};
+use warpblas_core::{Coefficient, DType, Mirror, Operand};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Pack, Radix};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Pack, Radix, batch_in_bytes};
 use crate::variant::Family;
 
 /// Threads in a block.
@@ -308,10 +308,7 @@ impl Elementwise {
             coefficients: job.coefficients.map(Into::into),
             tiling,
             count: job.count as i64,
-            batch_strides: job.operands.map(|operand| match operand.batch {
-                Batch::Strided(stride) => (stride as i64).wrapping_mul(operand.dtype.bytes() as i64),
-                Batch::List(_) => 0,
-            }),
+            batch_strides: job.operands.map(|operand| batch_in_bytes(&operand).0),
             operands: job.operands.map(Into::into),
             modified: if let Mode::Modified(parameters) = job.mode { parameters } else { [0.0; 5] },
             modified_at: if let Mode::ModifiedAt(address) = job.mode { address } else { 0 },

@@ -103,7 +103,10 @@ impl<F: Precision> Problem<F> {
     pub fn store(&self, row: Val<i64>, sum: Number<F>) {
         let y = Matrix::in_batch(self.arg.part(|arg| &arg.y), self.dtype, self.index);
         let beta = CoefficientArg::read(self.arg.part(|arg| &arg.beta), self.dtype);
-        y.update(y.origin.offset(row * y.row_stride), row.eq(0), self.alpha.scale(sum), beta);
+        let (at, term, real) = (y.origin.offset(row * y.row_stride), self.alpha.scale(sum), y.hermitian & row.eq(0));
+        let result = NumberVar::new(term);
+        when(!beta.is_zero(), || result.set(term + beta.scale(Number::load(self.dtype, at).real_if(real))));
+        result.get().real_if(real).store(self.dtype, at);
     }
 
     /// Where one slot keeps its part of output `row`, in the scalar type.

@@ -3,7 +3,7 @@
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use crate::parts::{Number, NumberVar, Precision, Staged};
+use crate::parts::{Number, NumberVar, Precision, Staged, sum_lanes};
 
 /// Threads in a block.
 pub(crate) const THREADS: u32 = 256;
@@ -72,17 +72,4 @@ impl<F: Precision> Team<F> {
             emit(index, total.get());
         });
     }
-}
-
-/// Adds each sum over the lanes that differ only in the bits from `low` up to `high`, both powers of two.
-fn sum_lanes<F: Precision>(sums: &[NumberVar<F>], low: Val<u32>, high: Val<u32>) {
-    let bit = Var::new(low);
-    while_loop(
-        || bit.get().lt(high),
-        || {
-            let mask = bit.get();
-            sums.iter().for_each(|sum| sum.set(sum.get().map(|part| part + part.shuffle_xor(mask))));
-            bit.set(mask << 1);
-        },
-    );
 }

@@ -22,30 +22,51 @@ pub(crate) struct MatrixArg {
     above: i64,
     row_curve: i32,
     col_curve: i32,
-    flags: u32,
+    flags: Flags,
     padding: u32,
 }
 
-const CONJUGATE: u32 = 1;
-const MIRRORED: u32 = 2;
-const HERMITIAN: u32 = 4;
-const UNIT_DIAGONAL: u32 = 8;
+/// What an operand's elements stand for, as bits.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub(crate) struct Flags(u32);
+
+impl From<&Operand> for Flags {
+    fn from(&Operand { conjugate, structure, .. }: &Operand) -> Self {
+        let flags = [
+            conjugate,
+            structure.mirror != Mirror::None,
+            structure.mirror == Mirror::Hermitian,
+            structure.unit_diagonal,
+        ];
+        Self((0..).zip(flags).map(|(bit, set)| u32::from(set) << bit).sum())
+    }
+}
+
+impl Flags {
+    /// Whether it is conjugated, is mirrored, is Hermitian, and has a unit diagonal.
+    pub fn read(arg: Param<Self>, dtype: DType) -> [Val<bool>; 4] {
+        let bits = arg.get(|flags| &flags.0);
+        let flag = |bit: u32| (bits & (1 << bit)).ne(0);
+        let if_complex = |bit: u32| if dtype.is_complex() { flag(bit) } else { val(false) };
+        [if_complex(0), flag(1), if_complex(2), flag(3)]
+    }
+}
+
+/// The bytes from one matrix of a batch to the next, and the address of its list. One of them is zero.
+pub(crate) fn batch_in_bytes(operand: &Operand) -> (i64, u64) {
+    match operand.batch {
+        Batch::Strided(stride) => ((stride as i64).wrapping_mul(operand.dtype.bytes() as i64), 0),
+        Batch::List(table) => (0, table),
+    }
+}
 
 impl From<Operand> for MatrixArg {
     fn from(operand: Operand) -> Self {
         let (size, structure) = (operand.dtype.bytes(), operand.structure);
         // The stride of a dimension of one may be anything, and is only ever multiplied by zero.
         let bytes = |stride: isize| (stride as i64).wrapping_mul(size as i64);
-        let (batch_stride, table) = match operand.batch {
-            Batch::Strided(stride) => (bytes(stride), 0),
-            Batch::List(table) => (0, table),
-        };
-        let flags = [
-            (operand.conjugate, CONJUGATE),
-            (structure.mirror != Mirror::None, MIRRORED),
-            (structure.mirror == Mirror::Hermitian, HERMITIAN),
-            (structure.unit_diagonal, UNIT_DIAGONAL),
-        ];
+        let (batch_stride, table) = batch_in_bytes(&operand);
         Self {
             address: operand.address,
             rows: operand.rows as i64,
@@ -58,7 +79,7 @@ impl From<Operand> for MatrixArg {
             above: structure.above as i64,
             row_curve: i32::from(operand.row_curve) * size as i32,
             col_curve: i32::from(operand.col_curve) * size as i32,
-            flags: flags.into_iter().map(|(set, flag)| u32::from(set) * flag).sum(),
+            flags: (&operand).into(),
             padding: 0,
         }
     }
@@ -86,9 +107,7 @@ pub(crate) struct Matrix {
 impl Matrix {
     /// The operand of an operation that is not batched.
     pub fn new(arg: Param<MatrixArg>, dtype: DType) -> Self {
-        let flags = arg.get(|arg| &arg.flags);
-        let flag = |flag: u32| (flags & flag).ne(0);
-        let if_complex = |which: u32| if dtype.is_complex() { flag(which) } else { val(false) };
+        let [conjugate, mirrored, hermitian, unit_diagonal] = Flags::read(arg.part(|arg| &arg.flags), dtype);
         Self {
             dtype,
             origin: Global::at(arg.get(|arg| &arg.address)),
@@ -100,10 +119,10 @@ impl Matrix {
             col_curve: arg.get(|arg| &arg.col_curve).cast(),
             below: arg.get(|arg| &arg.below),
             above: arg.get(|arg| &arg.above),
-            conjugate: if_complex(CONJUGATE),
-            mirrored: flag(MIRRORED),
-            hermitian: if_complex(HERMITIAN),
-            unit_diagonal: flag(UNIT_DIAGONAL),
+            conjugate,
+            mirrored,
+            hermitian,
+            unit_diagonal,
         }
     }
 
@@ -152,13 +171,5 @@ impl Matrix {
         let value = NumberVar::new(Number::select(one, one_value, zero_value));
         when(inside & self.in_band(i, j) & !one, || value.set(Number::load(self.dtype, self.at(i, j))));
         value.get().conj_if(self.conjugate ^ (self.hermitian & reflected)).real_if(self.hermitian & diagonal)
-    }
-
-    /// Replaces the element at `at` with `term + beta * element`. A zero `beta` does not read it.
-    pub fn update<F: Precision>(&self, at: Global, diagonal: Val<bool>, term: Number<F>, beta: Number<F>) {
-        let real = self.hermitian & diagonal;
-        let result = NumberVar::new(term);
-        when(!beta.is_zero(), || result.set(term + beta.scale(Number::load(self.dtype, at).real_if(real))));
-        result.get().real_if(real).store(self.dtype, at);
     }
 }

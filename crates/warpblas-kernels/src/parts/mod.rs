@@ -8,11 +8,13 @@ mod pack;
 mod radix;
 mod staged;
 mod walk;
+mod warp;
 
 pub(crate) use coefficient::CoefficientArg;
-pub(crate) use matrix::{Matrix, MatrixArg};
+pub(crate) use matrix::{Flags, Matrix, MatrixArg, batch_in_bytes};
 pub(crate) use number::{Number, NumberVar, Precision};
 pub(crate) use pack::{Pack, PackVar, WIDE_BYTES, from_words, to_words};
 pub(crate) use radix::Radix;
 pub(crate) use staged::Staged;
 pub(crate) use walk::{Walk, clamped, in_runs, load_or_zero, spaced};
+pub(crate) use warp::{across_warp, sum_lanes, uniform_warp_index};

@@ -191,6 +191,15 @@ impl PackVar {
         Self { dtype: initial.dtype, len: initial.len, words: initial.words.iter().copied().map(Var::new).collect() }
     }
 
+    /// Starts to [load](Pack::load) elements, which are zeros unless `wanted`. Converting them under that condition would
+    /// make each load wait for the one before.
+    #[track_caller]
+    pub fn fetch(wanted: Val<bool>, dtype: DType, len: usize, at: Global, alignment: usize) -> Self {
+        let bits = Self::new(&Pack::zeros(dtype, len));
+        when(wanted, || bits.set(&Pack::load(dtype, len, at, alignment)));
+        bits
+    }
+
     pub fn get(&self) -> Pack {
         Pack { dtype: self.dtype, len: self.len, words: self.words.iter().map(|word| word.get()).collect() }
     }

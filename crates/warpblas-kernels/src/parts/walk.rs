@@ -3,7 +3,7 @@
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::{Matrix, Number, NumberVar, Pack, PackVar, Precision};
+use super::{Matrix, Number, NumberVar, PackVar, Precision};
 
 /// The addresses of successive elements, by additions alone. In packed storage the gap itself changes.
 #[derive(Clone, Copy, Debug)]
@@ -48,10 +48,7 @@ pub(crate) fn spaced(first: Global, step: Val<i64>, count: u32) -> Vec<Global> {
 #[track_caller]
 pub(crate) fn load_or_zero<F: Precision>(wanted: Val<bool>, dtype: DType, at: Global) -> Number<F> {
     if dtype.is_half() {
-        // Widening under the condition would make each load wait for the one before.
-        let bits = PackVar::new(&Pack::zeros(dtype, 1));
-        when(wanted, || bits.set(&Pack::load(dtype, 1, at, dtype.bytes())));
-        return bits.get().numbers()[0];
+        return PackVar::fetch(wanted, dtype, 1, at, dtype.bytes()).get().numbers()[0];
     }
     let value = NumberVar::zero(dtype);
     when(wanted, || value.set(Number::load(dtype, at)));

@@ -10,10 +10,9 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 
 use super::THREADS;
-use super::grid::Grid;
 use super::near::Fetched;
 use super::problem::{Problem, ProblemArg};
-use crate::parts::{Number, NumberVar, Precision, Staged};
+use crate::parts::{Number, NumberVar, Precision, Radix, Staged, sum_lanes};
 
 /// How a block's threads are dealt out. Those that are left over share k.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +26,8 @@ pub(crate) struct Dots {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Args {
-    grid: Grid,
+    /// Blocks down and across each `c`.
+    grid: [Radix; 2],
     /// The rows of a block.
     span: i32,
     tile_bits: [u32; 2],
@@ -45,7 +45,7 @@ impl Dots {
     }
 
     pub fn launch(self, product: &Product) -> Launch {
-        let grid = Grid::new(self.grid(product));
+        let grid = self.grid(product).map(|blocks| Radix::new(blocks as u32));
         let args = Args {
             grid,
             span: if self.in_place { product.c.rows } else { self.tile[0] } as i32,
@@ -53,12 +53,12 @@ impl Dots {
             padding: 0,
             problem: product.into(),
         };
-        Launch::new(grid.blocks(product.count), &args)
+        Launch::new(grid[0].value * grid[1].value * product.count as u32, &args)
     }
 }
 
 pub(super) fn body<F: Precision>(dtype: DType, args: Param<Args>) {
-    let [block_row, block_col, member] = Grid::place(args.part(|args| &args.grid));
+    let (member, [block_row, block_col]) = Radix::digits(args.part(|args| &args.grid), block_index());
     let problem = Problem::<F>::new(args.part(|args| &args.problem), dtype, member);
     let [row_bits, col_bits] = [0, 1].map(|axis| args.get(|args| &args.tile_bits[axis]));
     let (thread, pair) = (thread_index(), problem.symmetrized);
@@ -78,14 +78,7 @@ pub(super) fn body<F: Precision>(dtype: DType, args: Param<Args>) {
         let sum = sum_slice(&problem, dtype, exists, source, [slice, slices]);
 
         // Slices are added over a warp, and then over the warps.
-        let mask = Var::new(sums);
-        while_loop(
-            || mask.get().lt(32),
-            || {
-                sum.set(sum.get().map(|part| part + part.shuffle_xor(mask.get())));
-                mask.set(mask.get() << 1);
-            },
-        );
+        sum_lanes(&[sum], sums, val(32));
         when(top.ne(first), sync_block);
         exchange.set(0, sum.get());
         sync_block();

@@ -4,7 +4,6 @@
 //! longest path. So these kernels count in 32 bits, and issue all loads before the first use.
 
 mod dots;
-mod grid;
 mod near;
 mod problem;
 mod solve;

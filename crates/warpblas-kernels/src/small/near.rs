@@ -4,15 +4,10 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Batch, DType, Mirror, Operand};
 use warpblas_ptx::build::*;
 
-use crate::parts::{Number, Pack, PackVar, Precision};
+use crate::parts::{Flags, Number, Pack, PackVar, Precision};
 
 /// More than any size or offset, and small enough that two of them add up in an `i32`.
 const FAR: usize = (1 << 30) - 1;
-
-const CONJUGATE: u32 = 1;
-const MIRRORED: u32 = 2;
-const HERMITIAN: u32 = 4;
-const UNIT_DIAGONAL: u32 = 8;
 
 /// Whether a [`NearArg`] can describe `count` matrices of `operand`, with each element in one access.
 pub(crate) fn is_near(operand: &Operand, count: usize) -> bool {
@@ -37,7 +32,7 @@ pub(super) struct NearArg {
     /// The diagonals below the main one, and above it, that take part.
     reach: [i32; 2],
     batch_stride: i32,
-    flags: u32,
+    flags: Flags,
 }
 
 impl NearArg {
@@ -47,18 +42,12 @@ impl NearArg {
         let bends = [operand.row_curve, operand.col_curve].map(|curve| i32::from(curve) * size / 2);
         // The stride of a dimension of one may be anything, and is only ever multiplied by zero.
         let stride = |elements: isize, bend: i32| (elements as i32).wrapping_mul(size).wrapping_add(bend);
-        let flags = [
-            (operand.conjugate, CONJUGATE),
-            (structure.mirror != Mirror::None, MIRRORED),
-            (structure.mirror == Mirror::Hermitian, HERMITIAN),
-            (structure.unit_diagonal, UNIT_DIAGONAL),
-        ];
         Self {
             address: operand.address,
             strides: [stride(operand.row_stride, bends[0]), stride(operand.col_stride, bends[1])],
             bends,
             reach: [structure.below, structure.above].map(|diagonals| diagonals.min(FAR) as i32),
-            flags: flags.into_iter().map(|(set, flag)| u32::from(set) * flag).sum(),
+            flags: (&operand).into(),
             batch_stride: if let Batch::Strided(elements) = operand.batch { stride(elements, 0) } else { 0 },
         }
     }
@@ -112,9 +101,7 @@ impl Near {
     /// One `member` of the batch.
     pub fn new(arg: Param<NearArg>, dtype: DType, member: Val<u32>) -> Self {
         let skipped = member.cast::<i32>() * arg.get(|arg| &arg.batch_stride);
-        let flags = arg.get(|arg| &arg.flags);
-        let flag = |flag: u32| (flags & flag).ne(0);
-        let if_complex = |which: u32| if dtype.is_complex() { flag(which) } else { val(false) };
+        let [conjugate, mirrored, hermitian, unit_diagonal] = Flags::read(arg.part(|arg| &arg.flags), dtype);
         Self {
             dtype,
             origin: Global::at(arg.get(|arg| &arg.address)).offset(skipped.cast::<i64>()),
@@ -122,10 +109,10 @@ impl Near {
             bends: [0, 1].map(|axis| arg.get(|arg| &arg.bends[axis])),
             below: arg.get(|arg| &arg.reach[0]),
             above: arg.get(|arg| &arg.reach[1]),
-            conjugate: if_complex(CONJUGATE),
-            mirrored: flag(MIRRORED),
-            hermitian: if_complex(HERMITIAN),
-            unit_diagonal: flag(UNIT_DIAGONAL),
+            conjugate,
+            mirrored,
+            hermitian,
+            unit_diagonal,
         }
     }
 
@@ -147,8 +134,7 @@ impl Near {
     /// What is stored at `at`, or zero where it is not `wanted`.
     #[track_caller]
     pub fn fetch(&self, wanted: Val<bool>, at: Global) -> Fetched {
-        let bits = PackVar::new(&Pack::zeros(self.dtype, 1));
-        when(wanted, || bits.set(&Pack::load(self.dtype, 1, at, self.dtype.bytes())));
+        let bits = PackVar::fetch(wanted, self.dtype, 1, at, self.dtype.bytes());
         Fetched { bits: bits.get(), conjugate: self.conjugate, one: val(false), real: val(false) }
     }
 

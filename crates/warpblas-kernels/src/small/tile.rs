@@ -9,10 +9,9 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 
 use super::THREADS;
-use super::grid::Grid;
 use super::near::Fetched;
 use super::problem::{Problem, ProblemArg};
-use crate::parts::{NumberVar, Precision, Staged};
+use crate::parts::{NumberVar, Precision, Radix, Staged};
 
 /// The outputs of a thread. With fewer a block ends sooner, and with more they cost fewer instructions each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +68,8 @@ pub(crate) struct Tile {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Args {
-    grid: Grid,
+    /// Blocks down and across each `c`.
+    grid: [Radix; 2],
     tile_bits: [u32; 2],
     step_bits: u32,
     /// Whether `a` and `b` run along k in memory, and `c` down its columns.
@@ -107,7 +107,7 @@ impl Tile {
     }
 
     pub fn launch(self, product: &Product) -> Launch {
-        let (grid, deepest) = (Grid::new(self.grid(product)), self.deepest_step());
+        let (grid, deepest) = (self.grid(product).map(|blocks| Radix::new(blocks as u32)), self.deepest_step());
         let args = Args {
             grid,
             tile_bits: self.sides.map(usize::ilog2),
@@ -116,7 +116,7 @@ impl Tile {
             lanes_go_down: product.c.runs_down_columns().into(),
             problem: product.into(),
         };
-        Launch::new(grid.blocks(product.count), &args)
+        Launch::new(grid[0].value * grid[1].value * product.count as u32, &args)
     }
 }
 
@@ -181,7 +181,7 @@ struct Own {
 
 pub(super) fn body<F: Precision>(share: Share, dtype: DType, args: Param<Args>) {
     let [row_bits, col_bits] = [0, 1].map(|axis| args.get(|args| &args.tile_bits[axis]));
-    let [block_row, block_col, member] = Grid::place(args.part(|args| &args.grid));
+    let (member, [block_row, block_col]) = Radix::digits(args.part(|args| &args.grid), block_index());
     let [top, left] = [block_row << row_bits, block_col << col_bits].map(Val::cast::<i32>);
     let [height, width, step] = [row_bits, col_bits, args.get(|args| &args.step_bits)].map(|bits| val(1i32) << bits);
     let c = Problem::<F>::c(args.part(|args| &args.problem), dtype, member);

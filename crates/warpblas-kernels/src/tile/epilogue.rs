@@ -29,11 +29,8 @@ impl Access {
         Self { dtype, len, alignment: len * dtype.bytes() }
     }
 
-    /// Starts to load the elements at `at`, which are zeros unless `wanted`. Converting them at once would wait for them.
     pub fn fetch(self, wanted: Val<bool>, at: Global) -> PackVar {
-        let bits = PackVar::new(&Pack::zeros(self.dtype, self.len));
-        when(wanted, || bits.set(&Pack::load(self.dtype, self.len, at, self.alignment)));
-        bits
+        PackVar::fetch(wanted, self.dtype, self.len, at, self.alignment)
     }
 }
 

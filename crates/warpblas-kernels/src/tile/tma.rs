@@ -1,6 +1,7 @@
-//! What TMA can read, and the tensor maps that describe it. A box is a stack of [swizzled](super::layout) lines.
+//! What TMA can read, its tensor maps, and its stores. A box is a stack of [swizzled](super::layout) lines.
 
 use warpblas_core::{Batch, DType, Operand};
+use warpblas_ptx::build::*;
 use warpblas_ptx::{Swizzle, TensorMap};
 
 use super::layout::{CHUNK, LINE_BYTES, Major};
@@ -76,4 +77,17 @@ pub(crate) fn tensor_map(matrix: &Operand, count: usize, box_rows: u32) -> Tenso
         swizzle: Swizzle::Bytes128,
         rounds_to_tf32: false,
     }
+}
+
+/// Lets a warp `fill` a buffer once TMA has read all but the last `pending` of its stores, and one lane then `store` it.
+pub(crate) fn store_from_warp(pending: u32, fill: impl FnOnce(), store: impl FnOnce()) {
+    when(elect_one(), || wait_tensor_store_reads(pending));
+    sync_warp();
+    fill();
+    fence_async_proxy();
+    sync_warp();
+    when(elect_one(), || {
+        store();
+        commit_tensor_stores();
+    });
 }

@@ -8,6 +8,7 @@ use super::epilogue::{Output, STAGING_BYTES};
 use super::input::TmaInput;
 use super::schedule::{Place, Schedule};
 use super::{Args, Details, Encoding, Epilogue, Hopper, Major};
+use crate::parts::uniform_warp_index;
 use crate::tile::fragment::WARP_ROWS;
 use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
 use crate::tile::pipeline::{Cursor, Pipeline, Reader, Roles};
@@ -48,11 +49,7 @@ impl Hopper {
         let roles = Roles { arrivals: 1, uses_tma: true, consumer_warps: warps, cluster: tile.cluster() };
         let memory = Shared::allocate(tile.stages * self.stage_bytes(), 1024);
         let pipeline = Pipeline::new(memory, tile.stages, self.stage_bytes(), Some(roles));
-        if tile.cluster() > 1 {
-            meet_cluster()
-        } else {
-            sync_block()
-        }
+        branch(val(tile.cluster() > 1), meet_cluster, sync_block);
         await_previous_grid();
         release_next_grid();
 
@@ -62,8 +59,7 @@ impl Hopper {
         let a_lines = if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) };
         let bytes = [a_lines * LINE_BYTES, val(tile.cols * LINE_BYTES)];
         let block = Block { kernel: self, inputs, bytes, pipeline, schedule, output };
-        // The shuffle tells the compiler that the value is the same throughout the warp.
-        let index = (thread_index() / 32).shuffle(0);
+        let index = uniform_warp_index();
         let produce = || {
             when(val(self.trades_registers()), || release_registers(40));
             when(index.eq(warps), || {

@@ -11,6 +11,7 @@ use crate::tile::epilogue::{for_type, output_types};
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::fusion::Broadcasted;
 use crate::tile::layout::{LINE_BYTES, swizzled};
+use crate::tile::tma;
 
 impl Output<'_> {
     /// Alpha times the scales, each of which has one value for all of c. The order is that of the other epilogues.
@@ -40,21 +41,16 @@ impl Output<'_> {
             assert!(boxes.is_multiple_of(2), "each tile starts in the first half of the buffer");
             for number in 0..boxes {
                 let (at, first) = (buffer.offset(number % 2 * WARP_ROWS * LINE_BYTES), number * width / 4);
-                when(elect_one(), || wait_tensor_store_reads(1));
-                sync_warp();
-                match dtype {
+                let fill = || match dtype {
                     DType::F16 => fill_with_halves::<f16>(at, &|index| pair(first + index)),
                     DType::BF16 => fill_with_halves::<bf16>(at, &|index| pair(first + index)),
                     _ => (0..width / 4).for_each(|index| {
                         let [row, col] = fragment::sum_place(2 * index);
                         at.offset(swizzled([row, col / 4]) + col % 4 * 4).store_vector(&pair(first + index));
                     }),
-                }
-                fence_async_proxy();
-                sync_warp();
-                when(elect_one(), || {
-                    self.maps[0].store([place.c_col + number * width, place.c_row, place.batch], at);
-                    commit_tensor_stores();
+                };
+                tma::store_from_warp(1, fill, || {
+                    self.maps[0].store([place.c_col + number * width, place.c_row, place.batch], at)
                 });
             }
         });

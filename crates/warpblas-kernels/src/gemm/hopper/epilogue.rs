@@ -16,7 +16,7 @@ use crate::tile::epilogue;
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::layout::{CHUNK, LINE_BYTES, swizzled};
 use crate::tile::pipeline::{Cursor, Reader};
-use crate::tile::tma::has_aligned_rows;
+use crate::tile::tma::{self, has_aligned_rows};
 
 /// A warp's buffer: its rows of two chunks in 16 bits, or of one in `f32`.
 pub(super) const STAGING_BYTES: u32 = 2 * WARP_ROWS * LINE_BYTES;
@@ -244,25 +244,22 @@ impl<H: Half> Writer<'_, H> {
         let (chunks, round) = (self.output.chunks_per_round(), self.next_round.get());
         let lines = [0, 1, 2, 3].map(fragment::line_to_store);
         let chunk_at = |chunk: u32| self.buffer.offset(chunk * WARP_ROWS * LINE_BYTES);
-        when(elect_one(), || wait_tensor_store_reads(0));
-        sync_warp();
         // Registers cannot be indexed, so each round has its own copy of these few instructions.
-        for (number, pairs) in (0..).zip(self.pairs.chunks((chunks * SUMS / 2) as usize)) {
-            when(round.eq(number), || {
-                for (square, pairs) in (0..).zip(pairs.chunks(4)) {
-                    let at = chunk_at(square / 4).offset(swizzled(lines[square as usize % 4]));
-                    store_matrices(at, std::array::from_fn(|index| pairs[index].get()));
-                }
-            });
-        }
-        fence_async_proxy();
-        sync_warp();
-        when(elect_one(), || {
+        let fill = || {
+            for (number, pairs) in (0..).zip(self.pairs.chunks((chunks * SUMS / 2) as usize)) {
+                when(round.eq(number), || {
+                    for (square, pairs) in (0..).zip(pairs.chunks(4)) {
+                        let at = chunk_at(square / 4).offset(swizzled(lines[square as usize % 4]));
+                        store_matrices(at, std::array::from_fn(|index| pairs[index].get()));
+                    }
+                });
+            }
+        };
+        tma::store_from_warp(0, fill, || {
             let [col, row, batch] = self.corner.map(Var::get);
             for chunk in 0..chunks {
                 self.output.maps[0].store([col + (round * chunks + chunk) * CHUNK, row, batch], chunk_at(chunk));
             }
-            commit_tensor_stores();
         });
         self.next_round.set(round + 1);
     }

@@ -1,6 +1,6 @@
 //! Which tiles a persistent block computes, and which steps of k they need.
 //!
-//! A unit is the tiles of one cluster. The clusters take the units in turn, in the [order](TileOrder) of all tiled kernels.
+//! A unit is the tiles of one cluster. The clusters take the units in turn, in a [`TileOrder`].
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Mirror, Operand, Triangle};

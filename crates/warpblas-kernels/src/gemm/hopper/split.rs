@@ -8,6 +8,7 @@ use warpblas_ptx::build::*;
 
 use super::body::{Block, Warp, add_to_totals, new_totals};
 use super::schedule::Place;
+use crate::parts::across_warp;
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::pipeline::Cursor;
 use crate::tile::split::Marks;
@@ -91,7 +92,7 @@ impl Block<'_> {
     /// Marks the warp's rows for the portable kernel unless all their sums are finite, and says which.
     fn mark_unless_finite(&self, sums: &[Val<f32>], marks: Val<u64>, place: Place) -> Val<bool> {
         let own = sums.iter().fold(val(0.0), |zero, sum| sum.mul_add(0.0, zero));
-        let unfinished = [16, 8, 4, 2, 1].into_iter().fold(own, |zero, mask| zero + zero.shuffle_xor(mask)).is_nan();
+        let unfinished = across_warp(own, |a, b| a + b).is_nan();
         let ([rows, cols], tile) = (self.output.shape().map(Val::cast::<i64>), self.kernel.tile.cols);
         let marks =
             Marks::new(marks, rows, cols.div_ceil(i64::from(tile / self.kernel.method.parts())), place.batch.cast());

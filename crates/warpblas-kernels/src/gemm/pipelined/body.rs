@@ -8,7 +8,7 @@ use super::producer::Producer;
 use super::units::Multiplier;
 use super::warp::Warp;
 use super::{Args, Pipelined};
-use crate::parts::{CoefficientArg, Radix};
+use crate::parts::{CoefficientArg, Radix, uniform_warp_index};
 use crate::tile::pipeline::{Cursor, Reader};
 use crate::tile::schedule::TileOrder;
 
@@ -46,8 +46,7 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
         release_registers(tile.feeder_registers);
         when(has_work, || producer.fill_ring::<M::Part>());
     };
-    // The shuffle shows the compiler that a whole warp goes one way.
-    branch((thread_index() / 32).shuffle(0).ge(kernel.threads() / 32), fill_ring, || {
+    branch(uniform_warp_index().ge(kernel.threads() / 32), fill_ring, || {
         take_registers(kernel.registers_beside_feeders());
         sum_and_store();
     });

@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{Batch, Operand};
+use warpblas_core::Operand;
 use warpblas_ptx::build::*;
 
 use super::{SIDE, SQUARE, THREADS};
-use crate::parts::spaced;
+use crate::parts::{batch_in_bytes, spaced};
 use crate::tile::fragment;
 use crate::tile::layout::Major;
 
@@ -49,12 +49,7 @@ impl InputArg {
     pub fn new(input: &Operand) -> Self {
         let upright = runs_across_k(input).expect("the planner has seen that it can be read");
         let lines = if upright { *input } else { input.t() };
-        let (batch_stride, table) = match input.batch {
-            Batch::Strided(stride) => (stride, 0),
-            Batch::List(table) => (0, table),
-        };
-        let [batch_stride, line_stride] =
-            [batch_stride, lines.col_stride].map(|stride| (stride as i64).wrapping_mul(2));
+        let ((batch_stride, table), line_stride) = (batch_in_bytes(input), (lines.col_stride as i64).wrapping_mul(2));
         let sharer_shift = lines.rows.clamp(SQUARE as usize, SIDE as usize).next_power_of_two().ilog2() - 1;
         Self { address: input.address, table, batch_stride, line_stride, upright: upright.into(), sharer_shift }
     }

@@ -4,12 +4,12 @@
 //! axis, so that it works out one address and gets the rest by adding.
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{Batch, DType, Operand};
+use warpblas_core::{DType, Operand};
 use warpblas_ptx::build::*;
 
 use super::layout::{GROUP, Pitches};
 use super::{THREADS, Thin};
-use crate::parts::{Pack, Radix};
+use crate::parts::{Pack, Radix, batch_in_bytes};
 
 /// About how many steps cost as much as starting a walk.
 const STEPS_TO_START: u32 = 6;
@@ -87,12 +87,11 @@ impl Walks {
         is_hot: bool,
     ) -> Self {
         let ([length, lines, members], bytes) = (extent, operand.dtype.bytes() as i64);
-        let (batch_stride, table) = match operand.batch {
-            Batch::Strided(stride) => (stride, 0),
-            Batch::List(table) => (0, table),
-        };
+        let (batch_stride, table) = batch_in_bytes(operand);
         // The stride of an axis of one may be anything, and no access depends on it.
-        let strides = [operand.row_stride, operand.col_stride, batch_stride].map(|s| (s as i64).wrapping_mul(bytes));
+        let [along, across] =
+            [operand.row_stride, operand.col_stride].map(|stride| (stride as i64).wrapping_mul(bytes));
+        let strides = [along, across, batch_stride];
         let run = kernel.run();
         let is_aligned = |offset: i64| offset % (i64::from(run) * bytes) == 0;
         let is_wide = !is_hot

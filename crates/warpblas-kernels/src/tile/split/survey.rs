@@ -13,7 +13,7 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, across_warp};
 use crate::variant::Family;
 
 /// The rows of a block, and the threads that share each.
@@ -157,7 +157,7 @@ impl Surveyor {
         let (warp, lane, extremes) = (thread_index() / SIDE, lane_index(), Extremes::new());
         let runs_down = of_b.select(args.get(|args| &args.runs_down[1]), args.get(|args| &args.runs_down[0])).ne(0);
         let (own_row, own_k) = (runs_down.select(lane, warp), runs_down.select(warp, lane));
-        when(!CoefficientArg::read::<f32>(args.part(|args| &args.alpha), self.dtype).is_zero(), || {
+        when(!CoefficientArg::is_zero(args.part(|args| &args.alpha), self.dtype), || {
             let scan = |side| self.scan(args, side, top + own_row, own_k, &extremes);
             branch(of_b, || scan(1), || scan(0));
         });
@@ -238,10 +238,6 @@ impl Extremes {
             self.bits.set(self.bits.get() | size);
         }
     }
-}
-
-fn across_warp(own: Val<u32>, combine: impl Fn(Val<u32>, Val<u32>) -> Val<u32>) -> Val<u32> {
-    [16, 8, 4, 2, 1].into_iter().fold(own, |all, mask| combine(all, all.shuffle_xor(mask)))
 }
 
 /// A row's shift, and what it adds to the findings.
