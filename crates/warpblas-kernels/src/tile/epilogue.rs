@@ -29,11 +29,8 @@ impl Access {
         Self { dtype, len, alignment: len * dtype.bytes() }
     }
 
-    /// Starts to load the elements at `at`, which are zeros unless `wanted`. Converting them at once would wait for them.
     pub fn fetch(self, wanted: Val<bool>, at: Global) -> PackVar {
-        let bits = PackVar::new(&Pack::zeros(self.dtype, self.len));
-        when(wanted, || bits.set(&Pack::load(self.dtype, self.len, at, self.alignment)));
-        bits
+        PackVar::fetch(wanted, self.dtype, self.len, at, self.alignment)
     }
 }
 
@@ -92,8 +89,9 @@ impl<F: Precision> Epilogue<F> {
         }
     }
 
-    /// The same in a branch that knows whether it `reads` c. `sums` is asked only for the sites that are stored.
-    pub fn update_knowing(&self, reads: bool, access: Access, sites: &[Site], sums: impl Fn(usize) -> Vec<Number<F>>) {
+    /// The same in a branch that knows whether it `reads` c. `sums` is asked only for the sites that are stored, once the
+    /// loads have started.
+    pub fn update_lazily(&self, reads: bool, access: Access, sites: &[Site], sums: impl Fn(usize) -> Vec<Number<F>>) {
         let old = Vec::from_iter(sites.iter().map(|site| reads.then(|| access.fetch(site.stored, site.at))));
         for (index, (&site, old)) in sites.iter().zip(old).enumerate() {
             when(site.stored, || {

@@ -6,11 +6,13 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{Batch, Operand};
+use warpblas_core::Operand;
 use warpblas_ptx::build::*;
 
 use super::{SIDE, SQUARE, THREADS};
-use crate::parts::spaced;
+use crate::parts::{batch_in_bytes, spaced};
+use crate::tile::fragment;
+use crate::tile::layout::Major;
 
 const WARPS: u32 = THREADS / 32;
 /// The padding puts the eight lines that a warp reads at once into different banks.
@@ -47,18 +49,13 @@ impl InputArg {
     pub fn new(input: &Operand) -> Self {
         let upright = runs_across_k(input).expect("the planner has seen that it can be read");
         let lines = if upright { *input } else { input.t() };
-        let (batch_stride, table) = match input.batch {
-            Batch::Strided(stride) => (stride, 0),
-            Batch::List(table) => (0, table),
-        };
-        let [batch_stride, line_stride] =
-            [batch_stride, lines.col_stride].map(|stride| (stride as i64).wrapping_mul(2));
+        let ((batch_stride, table), line_stride) = (batch_in_bytes(input), (lines.col_stride as i64).wrapping_mul(2));
         let sharer_shift = lines.rows.clamp(SQUARE as usize, SIDE as usize).next_power_of_two().ilog2() - 1;
         Self { address: input.address, table, batch_stride, line_stride, upright: upright.into(), sharer_shift }
     }
 }
 
-pub(super) struct Input {
+pub(super) struct UnalignedInput {
     arg: Param<InputArg>,
     /// Those of the block's tile that exist.
     pub rows: Val<u32>,
@@ -73,7 +70,7 @@ pub(super) struct Input {
     held: [[Var<u16>; 2]; 8],
 }
 
-impl Input {
+impl UnalignedInput {
     /// The block's first step starts at this row, k and member.
     pub fn new(arg: Param<InputArg>, [row, k, member]: [Val<i64>; 3], rows: Val<u32>, tile: Shared) -> Self {
         let (upright, shift) = (arg.get(|arg| &arg.upright).ne(0), arg.get(|arg| &arg.sharer_shift));
@@ -148,9 +145,11 @@ impl Input {
 
     /// The squares at `row`, in the order in which an mma takes an a (side 0), or two take a b (side 1).
     pub fn squares(&self, side: usize, row: Val<u32>) -> Squares {
-        let (line, quarter) = (lane_index() % 8, [lane_index() & 8, (lane_index() & 16) / 2]);
-        let (row, k, upright) = (row + quarter[side], quarter[1 - side], self.upright);
-        let at = self.tile.offset((upright.select(k, row) + line) * PITCH + upright.select(row, k) * 2);
+        let ([down, along], upright) =
+            ([Major::MN, Major::K].map(|major| fragment::line_to_load(side, major, SQUARE)), self.upright);
+        let at = self
+            .tile
+            .offset(upright.select(down[1] * PITCH + (row + down[0]) * 2, (row + along[0]) * PITCH + along[1] * 2));
         // The shuffle keeps the compiler from working this out again in every step.
         let first = at.address().shuffle(lane_index());
         Squares { upright, first, step: upright.select(val(SQUARE * PITCH), SQUARE * 2) }

@@ -35,7 +35,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let transposed = !(c.runs_down_columns() || (problem.matmul.invariant && c.dtype.is_complex()));
     let (is_general, problem) = (a.is_general() && b.is_general(), &problem.transposed_if(transposed));
     let product = problem.product();
-    let majors = [major(&product.a), major(&product.b.t())];
+    let majors = [product.a, product.b.t()].map(Major::of);
     let can_run = |kernel: &Pipelined| {
         gpu.runs(kernel.target())
             // Other GPUs have so few `f64` units that the portable kernel keeps them busy.
@@ -138,7 +138,7 @@ fn pass(Cut { kernel, parts }: Cut, blocks: usize, problem: &Problem, gpu: &Gpu)
     if problem.has_zeros() {
         work = work.evened_out(tile.resident);
     }
-    let like = Pipelined::new(kernel.unit, priced_as(kernel.dtype), tile, [Major::Depth; 2]);
+    let like = Pipelined::new(kernel.unit, priced_as(kernel.dtype), tile, [Major::K; 2]);
     Pass::new(kernel, Pipelined { is_grouped: kernel.is_grouped, ..like }, work)
 }
 
@@ -163,7 +163,7 @@ impl Planner<'_> {
             let tiles = Pipelined::tiles(Unit::Dmma, DType::F64).iter();
             let tile = tiles.min_by_key(|tile| tile.size[0].abs_diff(cut.kernel.tile.size[0])).expect("it has tiles");
             return self.launch_cut(
-                Cut { kernel: Pipelined::new(Unit::Dmma, DType::F64, *tile, [Major::Rows; 2]), ..cut },
+                Cut { kernel: Pipelined::new(Unit::Dmma, DType::F64, *tile, [Major::MN; 2]), ..cut },
                 matmul,
             );
         }
@@ -210,11 +210,6 @@ impl Planner<'_> {
     }
 }
 
-/// The way in which wide copies would read an input whose columns run along k.
-fn major(input: &Operand) -> Major {
-    if input.runs_down_columns() { Major::Rows } else { Major::Depth }
-}
-
 /// For a and for the transpose of b, if the kernel cannot read it as it lies: where a copy would lie from address zero
 /// on, and the scratch that it takes.
 fn copies(kernel: Pipelined, product: &Product) -> [Option<(Operand, usize)>; 2] {
@@ -222,7 +217,7 @@ fn copies(kernel: Pipelined, product: &Product) -> [Option<(Operand, usize)>; 2]
     [0, 1].map(|side| {
         let major = majors[side];
         let input = if side == 0 { product.a } else { product.b.t() };
-        let upright = |operand: Operand| if major == Major::Rows { operand } else { operand.t() };
+        let upright = |operand: Operand| if major == Major::MN { operand } else { operand.t() };
         let lines = upright(input);
         if has_aligned_columns(&lines, product.count) {
             return None;
