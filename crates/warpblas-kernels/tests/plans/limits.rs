@@ -2,13 +2,14 @@
 //!
 //! The emulator states the driver's rules on grids, blocks, clusters, parameters and tensor maps, so it is the judge here too.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use warpblas_core::DType::I32;
 use warpblas_core::{MathMode, Op};
 use warpblas_emu::Program;
-use warpblas_kernels::{Gpu, Resources, Variant, plan};
+use warpblas_kernels::cost::CostTable;
+use warpblas_kernels::{Gpu, Resources, Variant, candidates, plan};
 use warpblas_ptx::ir::Target;
 
 use crate::dice::Dice;
@@ -77,6 +78,7 @@ fn every_kernel_has_a_name_of_its_own_and_fits_every_gpu_that_can_run_it() {
 #[test]
 fn every_launch_keeps_to_its_gpu_and_its_math_mode() {
     let mut on_tensor_cores = HashMap::<_, usize>::new();
+    let rows: HashSet<_> = CostTable::built_in().names().collect();
     for seed in 0..CALLS {
         let mut dice = Dice::new(seed);
         let (capability, kibibytes) = dice.pick(&ARCHITECTURES);
@@ -86,9 +88,16 @@ fn every_launch_keeps_to_its_gpu_and_its_math_mode() {
         let call = std::fmt::from_fn(|f| write!(f, "seed {seed} on {gpu:?}: {op:#?}"));
         let planned = std::panic::catch_unwind(|| plan(&op, gpu, resources)).unwrap_or_else(|_| panic!("{call}"));
         let plan = planned.unwrap_or_else(|error| panic!("{error}, for {call}"));
+        // Another table could choose any candidate.
+        let candidates = candidates(&op, gpu);
+        for entry in candidates.iter().flat_map(|candidate| &candidate.passes).map(|pass| pass.entry.to_string()) {
+            assert!(rows.contains(&*entry), "the built-in table has no row {entry}; see docs/kernels.md");
+        }
+        let other = (!candidates.is_empty()).then(|| dice.pick(&Vec::from_iter(&candidates)).plan(&op, gpu, resources));
+        let other = other.transpose().unwrap_or_else(|error| panic!("{error}, for {call}"));
         // Sums of integers are exact however they are made.
         let is_exact = matches!(op, Op::Matmul(matmul) if matmul.product.c.dtype == I32);
-        for step in &plan.steps {
+        for step in other.iter().chain([&plan]).flat_map(|plan| &plan.steps) {
             let (kernel, name) = (&KERNELS[&step.variant], std::fmt::from_fn(|f| f.write_str(&step.variant.name())));
             let runs = kernel.target == Target::Sm75
                 || capability == (9, 0)

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use warpblas_core::{MathMode, Op};
-use warpblas_kernels::{Gpu, Plan, Resources, plan};
+use warpblas_kernels::{Gpu, Plan, Resources, candidates, plan};
 
 use crate::dice::Dice;
 
@@ -60,5 +60,14 @@ proptest! {
         let whole = planned(&op, gpu, 1 << 30);
         let limited = planned(&op, gpu, (whole.scratch_bytes as f64 * share) as usize);
         prop_assert_eq!(arithmetic(&limited), arithmetic(&whole));
+    }
+
+    /// Every name contains the empty string, so forcing it weighs all candidates anew.
+    #[test]
+    fn what_a_thread_remembers_changes_no_plan((op, gpu) in calls().prop_filter("no choice", |(op, gpu)| !candidates(op, *gpu).is_empty())) {
+        let anew = plan(&op, gpu, Resources { forced: Some(""), ..Resources::default() }).unwrap();
+        for _ in 0..2 {
+            prop_assert_eq!(arithmetic(&plan(&op, gpu, Resources::default()).unwrap()), arithmetic(&anew));
+        }
     }
 }

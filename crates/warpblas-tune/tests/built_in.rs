@@ -1,0 +1,44 @@
+//! The built-in table and the fitter, against the checked-in timings of an H100. Nothing here needs a GPU.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use warpblas_kernels::cost::CostTable;
+use warpblas_tune::{Quality, Timings, fit};
+
+static TIMINGS: LazyLock<Timings> =
+    LazyLock::new(|| Timings::from_bytes(include_bytes!("../timings/h100.csv.gz")).unwrap());
+
+#[test]
+fn the_choice_is_near_the_best_on_calls_that_were_not_fitted() {
+    let quality = Quality::of(CostTable::built_in(), &TIMINGS);
+    println!("{quality}");
+    assert!(quality.losses.len() > 1000 && quality.untimed * 200 <= quality.losses.len(), "{quality}");
+    assert!(quality.mean() <= 0.03 && quality.worst() <= 0.25, "{quality}: {:#?}", &quality.losses[..5]);
+}
+
+#[test]
+fn the_fitter_learns_from_nothing_and_never_sees_the_calls_that_judge_it() {
+    let some = Timings {
+        calls: TIMINGS.calls.iter().step_by(TIMINGS.calls.len() / 1500).cloned().collect(),
+        ..TIMINGS.clone()
+    };
+    let empty = CostTable::new("", &BTreeMap::new());
+    let table = fit(&some, &empty, 150, |_| ());
+    let [before, after] = [&empty, &table].map(|table| Quality::of(table, &some));
+    assert!(before.untimed > 10 * after.untimed && after.mean() < 0.08, "{before}; {after}");
+
+    let mut altered = some.clone();
+    let held_out = altered.calls.iter_mut().filter(|call| call.case.is_held_out());
+    held_out.flat_map(|call| &mut call.times).for_each(|(_, time)| *time = 1);
+    assert_eq!(fit(&altered, &table, 3, |_| ()).to_string(), fit(&some, &table, 3, |_| ()).to_string());
+}
+
+#[test]
+fn timings_are_read_as_they_were_written() {
+    let mut some = Timings { calls: TIMINGS.calls[..200].to_vec(), ..TIMINGS.clone() };
+    some.calls.insert(0, some.calls[0].clone());
+    let bytes = some.to_bytes().unwrap();
+    assert_eq!(Timings::from_bytes(&bytes).unwrap(), some);
+    assert!(Timings::from_bytes(&bytes[..bytes.len() / 2]).is_err() && Timings::from_bytes(b"m,n,k").is_err());
+}
