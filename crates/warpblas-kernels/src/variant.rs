@@ -3,7 +3,7 @@
 use warpblas_ptx::ir::Kernel;
 
 use crate::cholesky::Factoriser;
-use crate::gemm::hopper::{Hopper, Repack, Surveyor, Turn};
+use crate::gemm::hopper::Hopper;
 use crate::gemm::partial::PartialSums;
 use crate::gemm::pipelined::Pipelined;
 use crate::gemm::portable::Portable;
@@ -16,6 +16,7 @@ use crate::matvec::Matvec;
 use crate::reduce::Reducer;
 use crate::small::Small;
 use crate::solve::Solver;
+use crate::tile::split::{Repack, Surveyor, Transpose};
 
 /// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
 pub const FORCEABLE: &[&str] = &[
@@ -115,7 +116,7 @@ families! {
     Pipelined,
     Hopper,
     Repack,
-    Turn,
+    Transpose,
     Surveyor,
     PartialSums,
     Thin,

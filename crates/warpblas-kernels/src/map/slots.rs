@@ -45,7 +45,7 @@ impl Trail {
 
 /// A square tile, and the shared memory in which it is transposed.
 #[derive(Clone, Copy)]
-pub(super) struct Turn {
+pub(super) struct Square {
     side: u32,
     shape: Matrix,
     corner: [Val<i64>; 2],
@@ -53,7 +53,7 @@ pub(super) struct Turn {
     shared: Shared,
 }
 
-impl Turn {
+impl Square {
     pub fn new(kernel: Elementwise, shape: Matrix, corner: [Val<i64>; 2]) -> Self {
         let side = kernel.side() as u32;
         let shared = Shared::allocate(side * (side + 1) * kernel.dtype.bytes().max(4) as u32, 4);
@@ -147,23 +147,23 @@ pub(super) struct Slots {
     wide: bool,
     matrix: Val<i64>,
     trail: Trail,
-    turn: Option<Turn>,
+    square: Option<Square>,
 }
 
 impl Slots {
     pub fn new(kernel: Elementwise, args: Param<Args>, matrix: Val<i64>, trail: Trail) -> Self {
         let (width, count, wide) = (kernel.width(), kernel.slots(), kernel.is_wide());
-        Self { kernel, args, width, count, wide, matrix, trail, turn: None }
+        Self { kernel, args, width, count, wide, matrix, trail, square: None }
     }
 
     /// One stored element.
     pub fn one(kernel: Elementwise, args: Param<Args>, matrix: Val<i64>, first: [Val<i64>; 2]) -> Self {
         let trail = Trail { first, down: val(false), step: val(1), skip: val(0), span: val(1) };
-        Self { kernel, args, width: 1, count: 1, wide: false, matrix, trail, turn: None }
+        Self { kernel, args, width: 1, count: 1, wide: false, matrix, trail, square: None }
     }
 
-    pub fn turning(self, turn: Turn) -> Self {
-        Self { turn: Some(turn), ..self }
+    pub fn transposing(self, square: Square) -> Self {
+        Self { square: Some(square), ..self }
     }
 
     /// Zeros of `dtype` for each slot.
@@ -174,8 +174,8 @@ impl Slots {
     /// Where the slots are in an operand of type `dtype`.
     pub fn cursor(&self, operand: usize, dtype: DType) -> Cursor {
         let Self { kernel, args, width, count, wide, .. } = *self;
-        let turn = self.turn.filter(|_| operand != OUT);
-        let trail = turn.map_or(self.trail, |turn| turn.trail(Flag::RunsAlongRows(operand).is_set(args)));
+        let square = self.square.filter(|_| operand != OUT);
+        let trail = square.map_or(self.trail, |square| square.trail(Flag::RunsAlongRows(operand).is_set(args)));
         let ([row, col], down, step) = (trail.first, trail.down, trail.step.cast::<i64>());
         let cursor = |at, gap, bend| Cursor { dtype, width, count, wide, trail, at, gap, bend };
         if kernel.layout == Layout::Vector {
@@ -200,10 +200,10 @@ impl Slots {
         cursor(Global::at(at.get()), gap.get(), bend.get())
     }
 
-    /// Turns and conjugates what was loaded from an input, which has the output's type by now.
+    /// Transposes and conjugates what was loaded from an input, which has the output's type by now.
     pub fn settle(&self, operand: usize, packs: &[PackVar]) {
-        if let Some(turn) = self.turn {
-            when(Flag::RunsAlongRows(operand).is_set(self.args), || turn.transpose(packs));
+        if let Some(square) = self.square {
+            when(Flag::RunsAlongRows(operand).is_set(self.args), || square.transpose(packs));
         }
         if self.kernel.dtype.is_complex() {
             let conjugate = Flag::Conjugate(operand).is_set(self.args);

@@ -5,7 +5,7 @@
 
 use warpblas_ptx::build::*;
 
-use super::slots::{Slots, Trail, Turn};
+use super::slots::{Slots, Square, Trail};
 use super::{Args, Elementwise, Flag, Layout, OUT, THREADS, Task};
 use crate::parts::{Matrix, Radix, WIDE_BYTES};
 
@@ -97,8 +97,8 @@ impl Walk<'_> {
         let left = tile_col * i64::from(side);
         let top = (left - shape.above).max(0) + tile_row * i64::from(side);
         when(top.lt(shape.rows) & (top - left - i64::from(side)).lt(shape.below), || {
-            let turn = Turn::new(kernel, shape, [top, left]);
-            (self.body)(&Slots::new(kernel, args, matrix, turn.trail(val(false))).turning(turn));
+            let square = Square::new(kernel, shape, [top, left]);
+            (self.body)(&Slots::new(kernel, args, matrix, square.trail(val(false))).transposing(square));
         });
     }
 

@@ -5,7 +5,7 @@ use warpblas_ptx::ir::Target;
 
 use super::Planner;
 use super::shapes::{per_grid, ranges};
-use crate::small::{Lanes, Method, Small, is_near};
+use crate::small::{Lanes, Scheme, Small, is_near};
 use crate::solve::{Chain, Direct, Panel, Solver};
 
 /// The largest triangle that gets a thread for each right-hand side even if there are few, and even
@@ -17,7 +17,7 @@ const FEW_COLUMNS: usize = 32;
 impl Planner<'_> {
     pub(super) fn solve(&mut self, system: Triangular) -> Result<()> {
         let (dtype, order, cols) = (system.b.dtype, system.b.rows, system.b.cols);
-        let lanes = Small { method: Method::Solve, dtype };
+        let lanes = Small { scheme: Scheme::Solve, dtype };
         if system.count == 1 && order <= Lanes::ORDER && is_near(&system.a, 1) && is_near(&system.b, 1) {
             // A panel takes longer to start, and then fewer instructions for all but the least triangles.
             let is_brief = Lanes::blocks(&system) <= 2 * self.gpu.multiprocessors as usize;

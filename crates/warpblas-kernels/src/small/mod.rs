@@ -16,7 +16,7 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 pub(crate) use dots::Dots;
 pub(crate) use near::is_near;
 pub(crate) use solve::Lanes;
-pub(crate) use tile::{Share, Tile};
+pub(crate) use tile::{Footprint, Share};
 
 use crate::parts::Precision;
 use crate::variant::Family;
@@ -25,7 +25,7 @@ use crate::variant::Family;
 pub(crate) const THREADS: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Method {
+pub(crate) enum Scheme {
     /// A few threads for each output, straight from global memory.
     Dots,
     /// Tiles, through shared memory.
@@ -36,22 +36,22 @@ pub(crate) enum Method {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Small {
-    pub method: Method,
+    pub scheme: Scheme,
     pub dtype: DType,
 }
 
 impl Family for Small {
     fn all() -> Vec<Self> {
-        let each = |method| DType::ALL.map(|dtype| Self { method, dtype });
-        let tiles = [Share::One, Share::Four, Share::Sixteen].map(Method::Tile);
-        [Method::Dots, Method::Solve].into_iter().chain(tiles).flat_map(each).filter(|it| it.exists()).collect()
+        let each = |scheme| DType::ALL.map(|dtype| Self { scheme, dtype });
+        let tiles = [Share::One, Share::Four, Share::Sixteen].map(Scheme::Tile);
+        [Scheme::Dots, Scheme::Solve].into_iter().chain(tiles).flat_map(each).filter(|it| it.exists()).collect()
     }
 
     fn name(self) -> String {
-        match self.method {
-            Method::Dots => format!("small_dots_{}", self.dtype),
-            Method::Tile(share) => format!("small_tile{}_{}", share.outputs(), self.dtype),
-            Method::Solve => format!("small_solve_{}", self.dtype),
+        match self.scheme {
+            Scheme::Dots => format!("small_dots_{}", self.dtype),
+            Scheme::Tile(share) => format!("small_tile{}_{}", share.outputs(), self.dtype),
+            Scheme::Solve => format!("small_solve_{}", self.dtype),
         }
     }
 
@@ -62,29 +62,29 @@ impl Family for Small {
 
 impl Small {
     pub fn exists(self) -> bool {
-        match self.method {
-            Method::Dots => true,
+        match self.scheme {
+            Scheme::Dots => true,
             // In 64 bits the tensor cores are faster.
-            Method::Tile(Share::Sixteen) => matches!(self.dtype, DType::F32 | DType::C32),
+            Scheme::Tile(Share::Sixteen) => matches!(self.dtype, DType::F32 | DType::C32),
             _ => !self.dtype.is_half(),
         }
     }
 
     pub fn resident_blocks(self) -> u32 {
-        match (self.method, self.dtype) {
-            (Method::Tile(Share::Sixteen), _) | (Method::Tile(Share::Four), DType::C32) | (_, DType::C64) => 2,
-            (Method::Tile(Share::Four), _) => 3,
+        match (self.scheme, self.dtype) {
+            (Scheme::Tile(Share::Sixteen), _) | (Scheme::Tile(Share::Four), DType::C32) | (_, DType::C64) => 2,
+            (Scheme::Tile(Share::Four), _) => 3,
             _ => 4,
         }
     }
 
     fn build_in<F: Precision>(self) -> Kernel {
-        let (Self { method, dtype }, resident_blocks) = (self, self.resident_blocks());
+        let (Self { scheme, dtype }, resident_blocks) = (self, self.resident_blocks());
         let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS) };
-        match method {
-            Method::Dots => kernel(header, |args| dots::body::<F>(dtype, args)),
-            Method::Tile(share) => kernel(header, |args| tile::body::<F>(share, dtype, args)),
-            Method::Solve => kernel(header, |args| solve::body::<F>(dtype, args)),
+        match scheme {
+            Scheme::Dots => kernel(header, |args| dots::body::<F>(dtype, args)),
+            Scheme::Tile(share) => kernel(header, |args| tile::body::<F>(share, dtype, args)),
+            Scheme::Solve => kernel(header, |args| solve::body::<F>(dtype, args)),
         }
     }
 }

@@ -59,7 +59,7 @@ impl Share {
 
 /// The outputs of a block.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Tile {
+pub(crate) struct Footprint {
     share: Share,
     /// Its rows and columns: powers of two.
     pub sides: [usize; 2],
@@ -78,7 +78,7 @@ pub(super) struct Args {
     problem: ProblemArg,
 }
 
-impl Tile {
+impl Footprint {
     /// The most rows that a tile can be made to have.
     pub const TALLEST: usize = 64;
 
@@ -262,7 +262,7 @@ mod tests {
 
     #[test]
     fn a_tile_is_wide_and_shallow_only_if_c_has_the_columns() {
-        let tile = |rows, cols| Tile::with_rows_of(Share::Four, &Operand::contiguous(0, DType::F32, rows, cols));
+        let tile = |rows, cols| Footprint::with_rows_of(Share::Four, &Operand::contiguous(0, DType::F32, rows, cols));
         for (cols, sides, step) in [(2, [32, 32], 32), (24, [32, 32], 32), (100, [8, 128], 8), (5000, [4, 256], 4)] {
             assert_eq!((tile(2, cols).sides, tile(2, cols).deepest_step()), (sides, step), "{cols} columns");
         }

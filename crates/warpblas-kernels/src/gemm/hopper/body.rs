@@ -4,10 +4,10 @@ use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::epilogue::{Output, STAGING_BYTES};
 use super::input::TmaInput;
+use super::output::{Output, STAGING_BYTES};
 use super::schedule::{Place, Schedule};
-use super::{Args, Details, Encoding, Epilogue, Hopper, Major};
+use super::{Args, Details, Encoding, Hopper, Major, Writeback};
 use crate::parts::uniform_warp_index;
 use crate::tile::fragment::WARP_ROWS;
 use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
@@ -41,7 +41,7 @@ impl Hopper {
         let inputs = [(0, tile.rows), (1, tile.cols)].map(|(side, rows)| {
             TmaInput::declare(self.majors[side], rows, tile.sharers[side], args.get(|args| &args.batch_steps[side]))
         });
-        let c_maps: Vec<Tensor> = self.epilogue.box_rows(tile).map(|_| Tensor::declare()).collect();
+        let c_maps: Vec<Tensor> = self.writeback.box_rows(tile).map(|_| Tensor::declare()).collect();
         let staging = Shared::allocate(warps * STAGING_BYTES, 1024);
         when(thread_index().eq(32 * warps), || {
             inputs.iter().map(|input| &input.map).chain(&c_maps).for_each(|map| map.prefetch())
@@ -63,16 +63,16 @@ impl Hopper {
         let produce = || {
             when(val(self.trades_registers()), || release_registers(40));
             when(index.eq(warps), || {
-                let pieces = (self.method.pieces() > 1).then(|| block.survey().pieces());
+                let pieces = (self.encoding.pieces() > 1).then(|| block.survey().pieces());
                 when(elect_one(), || block.produce(pieces));
             });
         };
         let consume = || {
             when(val(self.trades_registers()), || take_registers(232));
             let warp = Warp { index, buffer: staging.offset(index * STAGING_BYTES) };
-            match self.method {
+            match self.encoding {
                 Encoding::Split(_) => block.consume_pieces(warp),
-                Encoding::Whole(types) if self.method.is_fp8() => block.consume_fp8(warp, types),
+                Encoding::Whole(types) if self.encoding.is_fp8() => block.consume_fp8(warp, types),
                 Encoding::Whole(types @ [DType::F16, _]) => block.consume::<f16>(warp, types),
                 Encoding::Whole(types) => block.consume::<bf16>(warp, types),
             }
@@ -83,7 +83,7 @@ impl Hopper {
     /// Whether the sums need more than a third of the registers, so that the producer must be a whole warpgroup
     /// and give up its share.
     pub(super) fn trades_registers(self) -> bool {
-        self.tile.consumers() > 1 && (self.tile.cols > 128 || self.method.sums_outside())
+        self.tile.consumers() > 1 && (self.tile.cols > 128 || self.encoding.sums_outside())
     }
 
     /// A stage holds one step of a, and then of b.
@@ -95,7 +95,7 @@ impl Hopper {
 impl Block<'_> {
     /// Each step takes a stage for each piece of the input that has more.
     fn produce(&self, pieces: Option<[Val<u32>; 2]>) {
-        let (depth, cursor) = (self.kernel.method.step_depth(), self.pipeline.cursor());
+        let (depth, cursor) = (self.kernel.encoding.step_depth(), self.pipeline.cursor());
         self.schedule.for_each_tile(|place| {
             for_range(place.first_step * depth, (place.first_step + place.steps) * depth, depth, |k| {
                 let fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
@@ -139,7 +139,7 @@ impl Block<'_> {
         sums.clear();
         self.schedule.for_each_tile(|place| {
             let (previous, own) = (Var::<u32>::new(0), place.below(warp.index * WARP_ROWS));
-            let bias = (self.kernel.epilogue == Epilogue::Fused).then(|| self.output.fetch_bias(own));
+            let bias = (self.kernel.writeback == Writeback::Fused).then(|| self.output.fetch_bias(own));
             let steps = self.pass_if_idle(cursor, warp, place);
             for_range(0, steps, 1, |step| {
                 let stage = cursor.next_filled();
@@ -163,7 +163,7 @@ impl Block<'_> {
     /// A warpgroup below the last row of a group lets the tile's steps go by, and so leaves the tensor cores to the
     /// other. This gives the steps that are left.
     fn pass_if_idle(&self, cursor: Cursor, warp: Warp, place: Place) -> Val<u32> {
-        if self.kernel.epilogue != Epilogue::Scatter || self.kernel.tile.consumers() == 1 {
+        if self.kernel.writeback != Writeback::Scatter || self.kernel.tile.consumers() == 1 {
             return place.steps;
         }
         let passed = (place.c_row + warp.index / 4 * CHUNK).ge(place.bottom).select(place.steps, 0);

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::epilogue::Output;
+use super::output::Output;
 use super::schedule::Place;
 use crate::parts::Number;
 use crate::tile::epilogue::{for_type, output_types};
@@ -16,7 +16,7 @@ use crate::tile::tma;
 impl Output<'_> {
     /// Alpha times the scales, each of which has one value for all of c. The order is that of the other epilogues.
     pub fn direct_factor(&self) -> Val<f32> {
-        if !self.kernel.method.is_fp8() {
+        if !self.kernel.encoding.is_fp8() {
             return self.epilogue.alpha.re;
         }
         let product = Var::<f32>::new(1.0);
@@ -35,7 +35,7 @@ impl Output<'_> {
         let real = |re| Number { re, im: None };
         let pair = |pair: u32| [0, 1].map(|half| self.epilogue.times(real(factor), real(sum(2 * pair + half))).re);
         let c_type = self.details().get(|details| &details.fusion.c_type);
-        for_type(output_types(self.kernel.method.input_type()), c_type, |dtype| {
+        for_type(output_types(self.kernel.encoding.input_type()), c_type, |dtype| {
             let width = LINE_BYTES / dtype.bytes() as u32;
             let boxes = self.kernel.tile.cols / width;
             assert!(boxes.is_multiple_of(2), "each tile starts in the first half of the buffer");

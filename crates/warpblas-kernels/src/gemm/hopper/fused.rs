@@ -3,7 +3,7 @@
 use warpblas_core::Activation;
 use warpblas_ptx::build::*;
 
-use super::epilogue::Output;
+use super::output::Output;
 use super::schedule::Place;
 use crate::parts::activation::{ACTIVATIONS, activate};
 use crate::tile::fragment;

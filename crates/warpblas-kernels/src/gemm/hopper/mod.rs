@@ -8,9 +8,9 @@
 
 mod body;
 mod direct;
-mod epilogue;
 mod fused;
 mod input;
+mod output;
 mod scatter;
 mod schedule;
 mod split;
@@ -24,17 +24,15 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-pub(crate) use self::epilogue::Epilogue;
+pub(crate) use self::output::Writeback;
 pub(crate) use self::scatter::has_wide_rows;
 use self::schedule::ScheduleArg;
 pub(crate) use self::tile::Tile;
 use crate::parts::{CoefficientArg, MatrixArg};
 use crate::tile::fusion::FusionArg;
-pub(crate) use crate::tile::layout::Major;
-pub(crate) use crate::tile::schedule::Grid;
+use crate::tile::layout::Major;
 use crate::tile::split::Encoding;
-pub(crate) use crate::tile::split::{Encoding as Method, Planes, Repack, Surveyor, Transpose as Turn};
-pub(crate) use crate::tile::tma::Feed;
+use crate::tile::tma::Feed;
 use crate::tile::tma::tensor_map;
 use crate::variant::Family;
 
@@ -42,11 +40,11 @@ const WARPGROUP: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Hopper {
-    pub method: Encoding,
+    pub encoding: Encoding,
     pub tile: Tile,
     /// Of a and of b.
     pub majors: [Major; 2],
-    pub epilogue: Epilogue,
+    pub writeback: Writeback,
 }
 
 /// One launch's share of a product: some rows and columns of c, from inputs that hold just those.
@@ -103,18 +101,18 @@ struct Details {
 impl Family for Hopper {
     fn all() -> Vec<Self> {
         let mut all = Vec::new();
-        for method in Encoding::all() {
-            let ways = &[Major::K, Major::MN][..if method.element_bytes() == 2 { 2 } else { 1 }];
+        for encoding in Encoding::all() {
+            let ways = &[Major::K, Major::MN][..if encoding.element_bytes() == 2 { 2 } else { 1 }];
             for majors in ways.iter().flat_map(|&a| ways.iter().map(move |&b| [a, b])) {
                 // The a of groups always runs along k.
                 let for_groups =
-                    Self::tiles(method, true).iter().filter(|&&tile| tile == Tile::ABREAST && majors[0] == Major::K);
-                for &tile in Self::tiles(method, false).iter().chain(for_groups) {
-                    let kernels = Epilogue::ALL.map(|epilogue| Self { method, tile, majors, epilogue });
+                    Self::tiles(encoding, true).iter().filter(|&&tile| tile == Tile::ABREAST && majors[0] == Major::K);
+                for &tile in Self::tiles(encoding, false).iter().chain(for_groups) {
+                    let kernels = Writeback::ALL.map(|writeback| Self { encoding, tile, majors, writeback });
                     all.extend(
                         kernels
                             .into_iter()
-                            .filter(|kernel| *kernel == Self::new(method, tile, majors, kernel.epilogue)),
+                            .filter(|kernel| *kernel == Self::new(encoding, tile, majors, kernel.writeback)),
                     );
                 }
             }
@@ -123,15 +121,22 @@ impl Family for Hopper {
     }
 
     fn name(self) -> String {
-        let Self { method, tile, majors: [a, b], epilogue } = self;
-        format!("gemm_hopper_{}_{}_{}{}_{}", tile.name(), method.name(), a.letter('m'), b.letter('n'), epilogue.name())
+        let Self { encoding, tile, majors: [a, b], writeback } = self;
+        format!(
+            "gemm_hopper_{}_{}_{}{}_{}",
+            tile.name(),
+            encoding.name(),
+            a.letter('m'),
+            b.letter('n'),
+            writeback.name()
+        )
     }
 
     fn build(self) -> Kernel {
         let producer = if self.trades_registers() { WARPGROUP } else { 32 };
         let header = Header::new(self.name(), Target::Sm90a, self.tile.consumers() * WARPGROUP + producer);
         let header = Header { cluster: self.tile.cluster(), ..header };
-        match self.epilogue.has_details() {
+        match self.writeback.has_details() {
             true => kernel(header, |details: Param<Details>| {
                 self.body(details.part(|details| &details.args), Some(details))
             }),
@@ -145,24 +150,24 @@ impl Hopper {
     pub const PANEL: usize = 256;
 
     /// With the `fastest` epilogue that could write c, or the next best that is built for the tile.
-    pub fn new(method: Encoding, tile: Tile, majors: [Major; 2], fastest: Epilogue) -> Self {
-        let epilogue = match (fastest, tile) {
-            (Epilogue::Direct, Tile::LARGE) if !method.is_half() && method.is_one_to_one() => fastest,
-            _ if !method.is_half() || fastest == Epilogue::Direct => Epilogue::Scatter,
+    pub fn new(encoding: Encoding, tile: Tile, majors: [Major; 2], fastest: Writeback) -> Self {
+        let writeback = match (fastest, tile) {
+            (Writeback::Direct, Tile::LARGE) if !encoding.is_half() && encoding.is_one_to_one() => fastest,
+            _ if !encoding.is_half() || fastest == Writeback::Direct => Writeback::Scatter,
             (_, Tile::LARGE) => fastest,
-            (Epilogue::Fused, _) | (_, Tile::ABREAST) => Epilogue::Scatter,
-            (Epilogue::Store, Tile::WIDE | Tile::MEDIUM | Tile::FLAT) => Epilogue::Update,
+            (Writeback::Fused, _) | (_, Tile::ABREAST) => Writeback::Scatter,
+            (Writeback::Store, Tile::WIDE | Tile::MEDIUM | Tile::FLAT) => Writeback::Update,
             _ => fastest,
         };
-        Self { method, tile, majors, epilogue }
+        Self { encoding, tile, majors, writeback }
     }
 
     /// The tiles that it is built in.
-    pub fn tiles(method: Encoding, grouped: bool) -> &'static [Tile] {
-        match method {
+    pub fn tiles(encoding: Encoding, grouped: bool) -> &'static [Tile] {
+        match encoding {
             Encoding::Split(_) => &[Tile::SPLIT, Tile::SPLIT_FLAT],
-            _ if method.is_half() && grouped => &[Tile::ABREAST, Tile::MEDIUM, Tile::SMALL],
-            _ if method.is_half() => &[Tile::LARGE, Tile::WIDE, Tile::MEDIUM, Tile::FLAT, Tile::SMALL],
+            _ if encoding.is_half() && grouped => &[Tile::ABREAST, Tile::MEDIUM, Tile::SMALL],
+            _ if encoding.is_half() => &[Tile::LARGE, Tile::WIDE, Tile::MEDIUM, Tile::FLAT, Tile::SMALL],
             _ => &[Tile::LARGE, Tile::MEDIUM, Tile::SMALL],
         }
     }
@@ -180,7 +185,7 @@ impl Hopper {
     }
 
     fn may_shorten_a(self) -> bool {
-        self.majors[0] == Major::K && self.tile.cluster() == 1 && !self.method.is_split()
+        self.majors[0] == Major::K && self.tile.cluster() == 1 && !self.encoding.is_split()
     }
 
     /// Whether 32 bits hold every coordinate, and can number the tiles and planes.
@@ -194,7 +199,7 @@ impl Hopper {
     }
 
     pub fn launch(self, job: &Job<'_>, multiprocessors: u32) -> Launch {
-        let (Matmul { product, addend, .. }, tile, pieces) = (job.matmul, self.tile, self.method.pieces());
+        let (Matmul { product, addend, .. }, tile, pieces) = (job.matmul, self.tile, self.encoding.pieces());
         let args = Args {
             schedule: ScheduleArg::new(self, job),
             coefficients: [product.alpha.into(), product.beta.into()],
@@ -213,11 +218,11 @@ impl Hopper {
         };
         let (_, blocks) = tile.rounds_and_blocks(args.schedule.units, multiprocessors);
         let mut launch =
-            if self.epilogue.has_details() { Launch::new(blocks, &details()) } else { Launch::new(blocks, &args) };
+            if self.writeback.has_details() { Launch::new(blocks, &details()) } else { Launch::new(blocks, &args) };
         let lines = [args.lines_of_a / tile.sharers[0], tile.cols / tile.sharers[1]];
         job.feeds.iter().zip(lines).for_each(|(feed, lines)| launch.tensor_maps.push(feed.map(lines)));
         let addend = if product.beta == Coefficient::ZERO { &product.c } else { addend };
-        let outputs = self.epilogue.box_rows(tile).zip([&product.c, addend]);
+        let outputs = self.writeback.box_rows(tile).zip([&product.c, addend]);
         outputs.for_each(|(rows, matrix)| launch.tensor_maps.push(tensor_map(matrix, product.count, rows)));
         launch
     }

@@ -4,7 +4,7 @@
 use warpblas_core::{Batch, Operand};
 use warpblas_ptx::build::*;
 
-use super::epilogue::{Output, SUMS};
+use super::output::{Output, SUMS};
 use super::schedule::Place;
 use crate::parts::{Matrix, Number};
 use crate::tile::epilogue::output_types;
@@ -27,10 +27,12 @@ pub(crate) fn has_wide_rows(matrix: &Operand) -> bool {
 impl Output<'_> {
     /// Writes the 16 rows at `place`, of which this thread has sum number `i` as `sum(i)`.
     pub fn scatter(&self, sum: &dyn Fn(u32) -> Val<f32>, buffer: Shared, place: Place) {
-        let (method, details, index, lane) = (self.kernel.method, self.details(), place.c_batch.cast(), lane_index());
-        let (c, parts) = (Matrix::in_batch(details.part(|details| &details.c), method.scalar(), index), method.parts());
-        let (arg, c_types) = (details.part(|details| &details.fusion), output_types(method.input_type()));
-        let fusion = Fusion { epilogue: self.epilogue, arg, c, index, c_types, has_options: method.is_one_to_one() };
+        let (encoding, details, index, lane) =
+            (self.kernel.encoding, self.details(), place.c_batch.cast(), lane_index());
+        let (c, parts) =
+            (Matrix::in_batch(details.part(|details| &details.c), encoding.scalar(), index), encoding.parts());
+        let (arg, c_types) = (details.part(|details| &details.fusion), output_types(encoding.input_type()));
+        let fusion = Fusion { epilogue: self.epilogue, arg, c, index, c_types, has_options: encoding.is_one_to_one() };
         // The XOR puts the four rows that a half-warp writes into different banks.
         let slot = |row: Val<u32>, col: Val<u32>| buffer.offset((row * CHUNK + (col ^ ((row & 3) * 8))) * 4);
         let (top, height) = (place.c_row.cast::<i64>(), place.bottom.max(place.c_row) - place.c_row);

@@ -6,15 +6,15 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Mirror, Operand, Triangle};
 use warpblas_ptx::build::*;
 
-use super::{Encoding, Epilogue, Hopper, Job, Tile};
+use super::{Encoding, Hopper, Job, Tile, Writeback};
 use crate::parts::{Matrix, MatrixArg, Radix};
 use crate::tile::groups::GroupWalk;
 use crate::tile::schedule::{Grid, TileOrder};
 
 impl Grid {
     /// The units for `shape` rows and columns of c. With a `triangle`, they are a square on its diagonal.
-    pub fn new(method: Encoding, tile: Tile, shape: [usize; 2], triangle: Option<Triangle>) -> Self {
-        let unit = unit_in_c(method, tile);
+    pub fn new(encoding: Encoding, tile: Tile, shape: [usize; 2], triangle: Option<Triangle>) -> Self {
+        let unit = unit_in_c(encoding, tile);
         Self::cover(shape, unit, triangle.filter(|_| shape[0] > unit[0] as usize))
     }
 
@@ -24,8 +24,8 @@ impl Grid {
 }
 
 /// The rows and columns of a unit, where a complex column counts as one.
-fn unit_in_c(method: Encoding, tile: Tile) -> [u32; 2] {
-    [tile.unit()[0], tile.unit()[1] / method.parts()]
+fn unit_in_c(encoding: Encoding, tile: Tile) -> [u32; 2] {
+    [tile.unit()[0], tile.unit()[1] / encoding.parts()]
 }
 
 #[repr(C)]
@@ -51,16 +51,16 @@ pub(super) struct ScheduleArg {
 
 impl ScheduleArg {
     pub fn new(kernel: Hopper, job: &Job<'_>) -> Self {
-        let (product, method, parts) = (&job.matmul.product, kernel.method, job.parts as u32);
+        let (product, encoding, parts) = (&job.matmul.product, kernel.encoding, job.parts as u32);
         let triangle = product.c.structure.triangle().filter(|_| job.rows == job.cols);
-        let grid = Grid::new(method, kernel.tile, [job.rows.len(), job.cols.len()], triangle);
+        let grid = Grid::new(encoding, kernel.tile, [job.rows.len(), job.cols.len()], triangle);
         let (count, steps) =
-            (product.count as u32, (job.depth.len() as u32 * method.parts()).div_ceil(method.step_depth()));
+            (product.count as u32, (job.depth.len() as u32 * encoding.parts()).div_ceil(encoding.step_depth()));
         let reach = |input: &Operand, first_row: usize| {
             let far = |diagonals: usize| {
                 if input.structure.mirror == Mirror::None { diagonals.min(1 << 30) } else { 1 << 30 }
             };
-            let (lag, parts) = (first_row as i64 - job.depth.start as i64, i64::from(method.parts()));
+            let (lag, parts) = (first_row as i64 - job.depth.start as i64, i64::from(encoding.parts()));
             [lag - far(input.structure.below) as i64, lag + far(input.structure.above) as i64]
                 .map(|k| (k * parts).clamp(i32::MIN.into(), i32::MAX.into()) as i32)
         };
@@ -74,11 +74,11 @@ impl ScheduleArg {
             },
             order: TileOrder::new(grid),
             parts: Radix::new(parts),
-            corner: [job.rows.start as u32, job.cols.start as u32 * method.parts()],
+            corner: [job.rows.start as u32, job.cols.start as u32 * encoding.parts()],
             bottom: job.rows.end as u32,
             steps,
             part_steps: steps.div_ceil(parts),
-            reach: match method {
+            reach: match encoding {
                 Encoding::Split(_) => [reach(&product.a, job.rows.start), reach(&product.b.t(), job.cols.start)],
                 Encoding::Whole(_) => [[0; 2]; 2],
             },
@@ -124,10 +124,10 @@ pub(super) struct Schedule {
 impl Schedule {
     /// Every thread of a cluster gets the same units in the same order.
     pub fn for_each_tile(&self, body: impl FnOnce(Place)) {
-        let (arg, tile, is_general) = (self.arg, self.kernel.tile, self.kernel.epilogue == Epilogue::Scatter);
+        let (arg, tile, is_general) = (self.arg, self.kernel.tile, self.kernel.writeback == Writeback::Scatter);
         let corner = [0, 1].map(|axis| arg.get(|arg| &arg.corner[axis]));
         let grouped =
-            if is_general && !self.kernel.method.is_split() { arg.get(|arg| &arg.ends).ne(0) } else { val(false) };
+            if is_general && !self.kernel.encoding.is_split() { arg.get(|arg| &arg.ends).ne(0) } else { val(false) };
         let (order, bottom) = (arg.part(|arg| &arg.order), arg.get(|arg| &arg.bottom));
         let [first_group, end_group] = [0, 1].map(|bound| arg.get(|arg| &arg.groups[bound]));
         let group = GroupWalk::new(corner[0]);
@@ -146,7 +146,7 @@ impl Schedule {
                 ));
             };
             branch(grouped, in_groups, || match is_general {
-                true => find(TileOrder::place(order, unit, unit_in_c(self.kernel.method, tile))),
+                true => find(TileOrder::place(order, unit, unit_in_c(self.kernel.encoding, tile))),
                 false => find(TileOrder::place_in_rectangle(order, unit)),
             });
             let [c_batch, row, col] = found.map(Var::get);
@@ -176,20 +176,20 @@ impl Schedule {
 
     /// Narrows a unit's steps to its part of k, or to where no triangular input is zero.
     fn with_steps(&self, place: Place) -> Place {
-        let Hopper { method, tile, epilogue, .. } = self.kernel;
-        if method.is_split() {
+        let Hopper { encoding, tile, writeback, .. } = self.kernel;
+        if encoding.is_split() {
             let bound = |side: usize, end: usize| {
                 let row = [place.row, place.col][side] + end as u32 * tile.unit()[side];
                 let reach = self.arg.get(|arg| &arg.reach[side][end]).cast::<i64>();
                 // The rows of b were doubled along with k, and those of a were not.
-                row.cast::<i64>() * i64::from([method.parts(), 1][side]) + reach
+                row.cast::<i64>() * i64::from([encoding.parts(), 1][side]) + reach
             };
-            let (depth, steps) = (i64::from(method.step_depth()), place.steps.cast::<i64>());
+            let (depth, steps) = (i64::from(encoding.step_depth()), place.steps.cast::<i64>());
             let first = bound(0, 0).max(bound(1, 0)).max(0) / depth;
             let end = bound(0, 1).min(bound(1, 1)).max(0).div_ceil(depth).min(steps);
             return Place { first_step: first.cast(), steps: (end - first).max(0).cast(), ..place };
         }
-        if epilogue != Epilogue::Scatter {
+        if writeback != Writeback::Scatter {
             return place;
         }
         let (batch, part) = Radix::divide(self.arg.part(|arg| &arg.parts), place.c_batch);
@@ -200,8 +200,8 @@ impl Schedule {
 
     fn stores_any(&self, unit: Place) -> Val<bool> {
         let Some(c) = self.c else { return val(true) };
-        let (c, Hopper { method, tile, .. }) = (Matrix::new(c, DType::F32), self.kernel);
-        let corner = [unit.c_row, unit.c_col / method.parts()].map(Val::cast::<i64>);
-        corner[1].lt(c.cols) & c.meets(corner, unit_in_c(method, tile))
+        let (c, Hopper { encoding, tile, .. }) = (Matrix::new(c, DType::F32), self.kernel);
+        let corner = [unit.c_row, unit.c_col / encoding.parts()].map(Val::cast::<i64>);
+        corner[1].lt(c.cols) & c.meets(corner, unit_in_c(encoding, tile))
     }
 }

@@ -75,7 +75,7 @@ impl Block<'_> {
             .zip(totals)
             .for_each(|(index, total)| total.set(low_sums.get(index).mul_add(LOW_SCALE.recip(), total.get())));
 
-        let (parts, c) = (self.kernel.method.parts(), self.output.shape());
+        let (parts, c) = (self.kernel.encoding.parts(), self.output.shape());
         let rows = [0, 2].map(|index| survey.shift(c, 0, place.c_row + fragment::sum_place(index)[0]));
         for (group, totals) in (0..).zip(totals.chunks(4)) {
             let cols =
@@ -95,7 +95,7 @@ impl Block<'_> {
         let unfinished = across_warp(own, |a, b| a + b).is_nan();
         let ([rows, cols], tile) = (self.output.shape().map(Val::cast::<i64>), self.kernel.tile.cols);
         let marks =
-            Marks::new(marks, rows, cols.div_ceil(i64::from(tile / self.kernel.method.parts())), place.batch.cast());
+            Marks::new(marks, rows, cols.div_ceil(i64::from(tile / self.kernel.encoding.parts())), place.batch.cast());
         let row = place.c_row.cast::<i64>();
         when(lane_index().eq(0) & row.lt(rows), || marks.set(row, (place.c_col / tile).cast(), unfinished));
         unfinished

@@ -25,11 +25,11 @@ pub(crate) use self::groups::Groups;
 use self::groups::GroupsArg;
 use self::loader::InputArg;
 use self::output::Staging;
-pub(crate) use self::tiles::Tile;
+pub(crate) use self::tiles::Shape;
 use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
 use crate::parts::{CoefficientArg, Radix};
 use crate::tile::fusion::OutputArg;
-pub(crate) use crate::tile::layout::Major;
+use crate::tile::layout::Major;
 use crate::tile::layout::{Arrangement, Layout};
 use crate::tile::pipeline::{Pipeline, Roles};
 use crate::tile::schedule::{Grid, TileOrder};
@@ -58,7 +58,7 @@ pub(crate) struct Pipelined {
     pub unit: Unit,
     /// That of the inputs.
     pub dtype: DType,
-    pub tile: Tile,
+    pub tile: Shape,
     /// How a and b lie in shared memory.
     pub arrangements: [Arrangement; 2],
     /// Whether TMA brings them, which needs them [aligned](Self::suits_tma).
@@ -138,7 +138,7 @@ impl Pipelined {
     pub const LONGEST: usize = 1 << 30;
 
     /// The kernel for inputs that run as `majors` says. Only the 16-bit types have one for each way.
-    pub fn new(unit: Unit, dtype: DType, tile: Tile, majors: [Major; 2]) -> Self {
+    pub fn new(unit: Unit, dtype: DType, tile: Shape, majors: [Major; 2]) -> Self {
         let arrangements = majors.map(|major| match dtype {
             _ if unit == Unit::Fma => Arrangement::Padded(Major::MN),
             DType::F32 => Arrangement::Padded(Major::K),
@@ -153,7 +153,7 @@ impl Pipelined {
     pub fn for_groups(unit: Unit, dtype: DType, majors: [Major; 2]) -> Option<Self> {
         let tile = *Self::tiles(unit, dtype).iter().find(|tile| tile.resident > 1 && !dtype.is_integer())?;
         // Knowing its group takes registers, which a block would not have to spare among more.
-        let tile = Tile { resident: 2, ..tile };
+        let tile = Shape { resident: 2, ..tile };
         Some(Self { is_grouped: true, ..Self::new(unit, dtype, tile, majors) })
     }
 
@@ -172,7 +172,7 @@ impl Pipelined {
     }
 
     /// The tiles that exist for a unit and a type.
-    pub fn tiles(unit: Unit, dtype: DType) -> &'static [Tile] {
+    pub fn tiles(unit: Unit, dtype: DType) -> &'static [Shape] {
         tiles::ALL.iter().find(|kind| (kind.0, kind.1) == (unit, dtype)).map_or(&[], |kind| kind.2)
     }
 

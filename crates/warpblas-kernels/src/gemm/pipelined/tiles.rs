@@ -5,7 +5,7 @@ use warpblas_core::DType;
 use super::Unit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Tile {
+pub(crate) struct Shape {
     /// Rows and columns, of which the schedule of a triangle needs one tile or two to make a square.
     pub size: [u32; 2],
     /// The k in a step.
@@ -21,52 +21,60 @@ pub(crate) struct Tile {
     pub feeder_registers: u32,
 }
 
-const fn tile(size: [u32; 2], depth: u32, warps: [u32; 3], [bands, stages, resident]: [u32; 3]) -> Tile {
-    Tile { size, depth, warps, bands, stages, resident, feeder_registers: 0 }
-}
+type Tiles = &'static [Shape];
 
-const fn fed(size: [u32; 2], depth: u32, warps: [u32; 3], counts: [u32; 3], feeder_registers: u32) -> Tile {
-    Tile { feeder_registers, ..tile(size, depth, warps, counts) }
-}
-
-type Tiles = &'static [Tile];
-
-const HALF: Tiles = &[tile([128, 128], 32, [2, 2, 1], [1, 4, 2]), tile([64, 64], 64, [2, 2, 1], [1, 4, 3])];
+const HALF: Tiles = &[
+    Shape { size: [128, 128], depth: 32, warps: [2, 2, 1], bands: 1, stages: 4, resident: 2, feeder_registers: 0 },
+    Shape { size: [64, 64], depth: 64, warps: [2, 2, 1], bands: 1, stages: 4, resident: 3, feeder_registers: 0 },
+];
 const SINGLE: Tiles = &[
-    tile([128, 128], 8, [2, 4, 1], [2, 4, 2]),
-    tile([64, 64], 16, [2, 2, 1], [1, 4, 4]),
-    tile([32, 32], 32, [1, 1, 4], [1, 4, 3]),
+    Shape { size: [128, 128], depth: 8, warps: [2, 4, 1], bands: 2, stages: 4, resident: 2, feeder_registers: 0 },
+    Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
+    Shape { size: [32, 32], depth: 32, warps: [1, 1, 4], bands: 1, stages: 4, resident: 3, feeder_registers: 0 },
 ];
 const COMPLEX_SINGLE: Tiles = &[
-    tile([64, 64], 8, [1, 4, 1], [4, 4, 4]),
-    tile([32, 32], 16, [1, 2, 2], [2, 4, 3]),
-    tile([16, 16], 32, [1, 1, 4], [1, 3, 3]),
+    Shape { size: [64, 64], depth: 8, warps: [1, 4, 1], bands: 4, stages: 4, resident: 4, feeder_registers: 0 },
+    Shape { size: [32, 32], depth: 16, warps: [1, 2, 2], bands: 2, stages: 4, resident: 3, feeder_registers: 0 },
+    Shape { size: [16, 16], depth: 32, warps: [1, 1, 4], bands: 1, stages: 3, resident: 3, feeder_registers: 0 },
 ];
 // No warps share k in `f64`, so all its tiles give the same bits.
 const DOUBLE_BY_TMA: Tiles = &[
-    fed([128, 128], 32, [2, 4, 1], [2, 3, 1], 40),
-    fed([128, 64], 16, [2, 2, 1], [2, 4, 2], 24),
-    fed([64, 64], 16, [2, 2, 1], [1, 6, 2], 56),
-    fed([32, 32], 32, [2, 2, 1], [1, 4, 3], 40),
+    Shape { size: [128, 128], depth: 32, warps: [2, 4, 1], bands: 2, stages: 3, resident: 1, feeder_registers: 40 },
+    Shape { size: [128, 64], depth: 16, warps: [2, 2, 1], bands: 2, stages: 4, resident: 2, feeder_registers: 24 },
+    Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 1, stages: 6, resident: 2, feeder_registers: 56 },
+    Shape { size: [32, 32], depth: 32, warps: [2, 2, 1], bands: 1, stages: 4, resident: 3, feeder_registers: 40 },
 ];
 const DOUBLE: Tiles = &[
-    fed([128, 128], 32, [2, 4, 1], [2, 3, 1], 40),
-    fed([64, 64], 16, [2, 2, 1], [1, 6, 2], 56),
-    tile([32, 32], 16, [2, 2, 1], [1, 4, 4]),
+    Shape { size: [128, 128], depth: 32, warps: [2, 4, 1], bands: 2, stages: 3, resident: 1, feeder_registers: 40 },
+    Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 1, stages: 6, resident: 2, feeder_registers: 56 },
+    Shape { size: [32, 32], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
 ];
-const DOUBLE_ON_AMPERE: Tiles = &[tile([64, 64], 16, [2, 2, 1], [2, 3, 2]), tile([32, 32], 16, [2, 2, 1], [1, 4, 4])];
+const DOUBLE_ON_AMPERE: Tiles = &[
+    Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 2, stages: 3, resident: 2, feeder_registers: 0 },
+    Shape { size: [32, 32], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
+];
 const COMPLEX_DOUBLE: Tiles = &[
-    fed([64, 64], 16, [1, 4, 1], [4, 3, 2], 40),
-    fed([32, 32], 32, [2, 4, 1], [1, 3, 2], 40),
-    tile([16, 16], 32, [1, 1, 4], [1, 3, 4]),
+    Shape { size: [64, 64], depth: 16, warps: [1, 4, 1], bands: 4, stages: 3, resident: 2, feeder_registers: 40 },
+    Shape { size: [32, 32], depth: 32, warps: [2, 4, 1], bands: 1, stages: 3, resident: 2, feeder_registers: 40 },
+    Shape { size: [16, 16], depth: 32, warps: [1, 1, 4], bands: 1, stages: 3, resident: 4, feeder_registers: 0 },
 ];
-const WIDENED: Tiles = &[fed([64, 64], 16, [2, 2, 1], [2, 6, 2], 32), fed([32, 32], 16, [2, 2, 1], [1, 4, 3], 40)];
+const WIDENED: Tiles = &[
+    Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 2, stages: 6, resident: 2, feeder_registers: 32 },
+    Shape { size: [32, 32], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 3, feeder_registers: 40 },
+];
 const TF32: Tiles = &[
-    tile([128, 128], 16, [2, 2, 1], [2, 4, 2]),
-    tile([64, 64], 16, [2, 2, 1], [1, 4, 4]),
-    tile([32, 32], 32, [1, 1, 4], [1, 4, 4]),
+    Shape { size: [128, 128], depth: 16, warps: [2, 2, 1], bands: 2, stages: 4, resident: 2, feeder_registers: 0 },
+    Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
+    Shape { size: [32, 32], depth: 32, warps: [1, 1, 4], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
 ];
-const COMPLEX_TF32: Tiles = &[tile([64, 64], 16, [2, 2, 1], [1, 3, 2]), tile([32, 32], 16, [2, 2, 1], [1, 4, 4])];
+const COMPLEX_TF32: Tiles = &[
+    Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 1, stages: 3, resident: 2, feeder_registers: 0 },
+    Shape { size: [32, 32], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
+];
+const COMPLEX_DOUBLE_ON_AMPERE: Tiles =
+    &[Shape { size: [32, 32], depth: 16, warps: [2, 2, 1], bands: 1, stages: 3, resident: 2, feeder_registers: 0 }];
+const BYTES: Tiles =
+    &[Shape { size: [128, 128], depth: 64, warps: [2, 2, 1], bands: 1, stages: 4, resident: 2, feeder_registers: 0 }];
 
 pub(super) const ALL: &[(Unit, DType, Tiles)] = &[
     (Unit::Fma, DType::F32, SINGLE),
@@ -76,10 +84,10 @@ pub(super) const ALL: &[(Unit, DType, Tiles)] = &[
     (Unit::Dmma, DType::F64, DOUBLE),
     (Unit::Dmma, DType::C64, COMPLEX_DOUBLE),
     (Unit::Sm80, DType::F64, DOUBLE_ON_AMPERE),
-    (Unit::Sm80, DType::C64, &[tile([32, 32], 16, [2, 2, 1], [1, 3, 2])]),
+    (Unit::Sm80, DType::C64, COMPLEX_DOUBLE_ON_AMPERE),
     (Unit::Sm80, DType::F16, HALF),
     (Unit::Sm80, DType::BF16, HALF),
     (Unit::Sm80, DType::F32, TF32),
     (Unit::Sm80, DType::C32, COMPLEX_TF32),
-    (Unit::Sm80, DType::I8, &[tile([128, 128], 64, [2, 2, 1], [1, 4, 2])]),
+    (Unit::Sm80, DType::I8, BYTES),
 ];

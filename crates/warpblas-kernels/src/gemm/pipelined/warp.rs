@@ -5,12 +5,12 @@ use warpblas_ptx::build::*;
 use super::output::Share;
 use super::producer::Producer;
 use super::units::{Multiplier, Strip};
-use super::{Pipelined, Tile};
+use super::{Pipelined, Shape};
 use crate::parts::NumberVar;
 use crate::tile::layout::Anchor;
 
 pub(super) struct Warp<'a, M: Multiplier> {
-    tile: Tile,
+    tile: Shape,
     reads_ahead: bool,
     unit: &'a M,
     /// Its first row and column in the tile, and which share of each step's k it has.
@@ -36,7 +36,7 @@ pub(super) struct Summation<'a, M: Multiplier> {
 
 impl<'a, M: Multiplier> Warp<'a, M> {
     pub fn new(kernel: Pipelined, unit: &'a M) -> Self {
-        let tile @ Tile { size, warps: [down, across, layers], bands, .. } = kernel.tile;
+        let tile @ Shape { size, warps: [down, across, layers], bands, .. } = kernel.tile;
         let [row, col, layer] = [(1, down), (down, across), (down * across, layers)]
             .map(|(every, count)| if count == 1 { val(0) } else { thread_index() / 32 / every % count });
         let rows = [size[0] / down / bands, size[1] / across];
@@ -80,7 +80,7 @@ impl<'a, M: Multiplier> Warp<'a, M> {
 impl<M: Multiplier> Summation<'_, M> {
     /// The times that a step reads and multiplies.
     pub fn turns(&self) -> u32 {
-        let Tile { depth, bands, warps: [.., layers], .. } = self.warp.tile;
+        let Shape { depth, bands, warps: [.., layers], .. } = self.warp.tile;
         depth / layers / self.warp.unit.depth() * bands
     }
 
@@ -95,7 +95,7 @@ impl<M: Multiplier> Summation<'_, M> {
 
     /// Reads the step at `k` from `stage`, and gives `meanwhile` each turn between its reads and its sums.
     pub fn step(&self, k: Val<i32>, stage: Val<u32>, meanwhile: impl Fn(u32)) {
-        let Warp { tile: Tile { depth, bands, .. }, unit, strips, .. } = *self.warp;
+        let Warp { tile: Shape { depth, bands, .. }, unit, strips, .. } = *self.warp;
         let anchors = self.anchors(k, stage);
         let read = |strip: Strip, band: u32, slice: u32| {
             unit.read(strip, anchors[strip.side], [band * strip.rows, slice * unit.depth()])
@@ -116,7 +116,7 @@ impl<M: Multiplier> Summation<'_, M> {
 
     /// Adds what is left of the last step before `end`.
     pub fn finish(self, end: Val<i32>) {
-        let Tile { depth, bands, .. } = self.warp.tile;
+        let Shape { depth, bands, .. } = self.warp.tile;
         if self.warp.reads_ahead {
             self.multiply(&self.held_words(), bands - 1, (end - 1) & -(depth as i32));
         }

@@ -9,9 +9,10 @@ use super::problem::{Problem, filled, flag, matrices};
 use super::split_k;
 use crate::cost::{Pass, Work};
 use crate::gemm::partial::PartialSums;
-use crate::gemm::pipelined::{Groups, Major, Pipelined, Unit};
+use crate::gemm::pipelined::{Groups, Pipelined, Unit};
 use crate::plan::shapes::{has_aligned_columns, per_grid, ranges};
 use crate::plan::{Gpu, Planner};
+use crate::tile::layout::Major;
 
 /// A panel of a copied input has a multiple of this many rows, which suits every tile.
 const PANEL: usize = 256;

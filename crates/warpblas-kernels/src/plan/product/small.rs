@@ -6,7 +6,7 @@ use super::candidate::{Arithmetic, Candidate, priced_as};
 use super::problem::{Problem, Scope, filled, flag};
 use crate::cost::{Pass, Work};
 use crate::plan::{Gpu, Planner};
-use crate::small::{Dots, Method, Share, Small, THREADS, Tile, is_near};
+use crate::small::{Dots, Footprint, Scheme, Share, Small, THREADS, is_near};
 use crate::solve::with_triangle;
 
 /// The most blocks of a launch.
@@ -25,13 +25,13 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     }
     // Only a may be structured.
     let transposed = a.is_general() && !(b.is_general() && c.runs_down_columns());
-    let kernel = |method| Small { method, dtype: c.dtype };
-    let pass = |method, work| Pass::new(kernel(method), Small { method, dtype: priced_as(c.dtype) }, work);
+    let kernel = |scheme| Small { scheme, dtype: c.dtype };
+    let pass = |scheme, work| Pass::new(kernel(scheme), Small { scheme, dtype: priced_as(c.dtype) }, work);
 
     let upright = &problem.transposed_if(transposed);
-    let (dots, small) = (dots(upright.product(), in_place, gpu.multiprocessors as usize), kernel(Method::Dots));
+    let (dots, small) = (dots(upright.product(), in_place, gpu.multiprocessors as usize), kernel(Scheme::Dots));
     if let Some(work) = dots_work(small, dots, upright, gpu) {
-        let pass = pass(Method::Dots, work).in_role(if upright.product().c.cols == 1 { "vector" } else { "" });
+        let pass = pass(Scheme::Dots, work).in_role(if upright.product().c.cols == 1 { "vector" } else { "" });
         let launcher = move |planner: &mut Planner<'_>, problem: &Problem| {
             planner.push(small, dots.launch(&prepared(problem)));
             Ok(())
@@ -42,14 +42,14 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let transposed = transposed ^ (is_general && upright.product().c.rows > upright.product().c.cols);
     let upright = &problem.transposed_if(transposed);
     for share in [Share::One, Share::Four, Share::Sixteen] {
-        let small = kernel(Method::Tile(share));
+        let small = kernel(Scheme::Tile(share));
         let Some(tile) = tile(share, upright.product(), in_place).filter(|_| small.exists()) else { continue };
         let Some(work) = tile_work(small, tile, upright, gpu) else { continue };
         let launcher = move |planner: &mut Planner<'_>, problem: &Problem| {
             planner.push(small, tile.launch(&prepared(problem)));
             Ok(())
         };
-        all.push(Candidate { transposed, ..Candidate::new(Arithmetic::Fma, [pass(small.method, work)], launcher) });
+        all.push(Candidate { transposed, ..Candidate::new(Arithmetic::Fma, [pass(small.scheme, work)], launcher) });
     }
 }
 
@@ -113,13 +113,13 @@ fn dots_work(kernel: Small, dots: Dots, problem: &Problem, gpu: &Gpu) -> Option<
 }
 
 /// The tile for `product`, if it can have one.
-fn tile(share: Share, Product { a, c, .. }: &Product, in_place: bool) -> Option<Tile> {
-    let has_all_rows = c.is_general() && c.rows <= if in_place { Tile::TALLEST } else { share.side() };
-    let tile = if has_all_rows { Tile::with_rows_of(share, c) } else { Tile::square(share) };
+fn tile(share: Share, Product { a, c, .. }: &Product, in_place: bool) -> Option<Footprint> {
+    let has_all_rows = c.is_general() && c.rows <= if in_place { Footprint::TALLEST } else { share.side() };
+    let tile = if has_all_rows { Footprint::with_rows_of(share, c) } else { Footprint::square(share) };
     (a.cols > 1 && c.cols > 1 && (has_all_rows || !in_place)).then_some(tile)
 }
 
-fn tile_work(kernel: Small, tile: Tile, problem: &Problem, gpu: &Gpu) -> Option<Work> {
+fn tile_work(kernel: Small, tile: Footprint, problem: &Problem, gpu: &Gpu) -> Option<Work> {
     let product @ Product { a, b, c, .. } = problem.product();
     let depth = (a.cols << usize::from(product.symmetrized)) as f64;
     let steps = (a.cols.div_ceil(tile.deepest_step()) << usize::from(product.symmetrized)) as f64;

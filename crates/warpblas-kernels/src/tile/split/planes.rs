@@ -19,7 +19,7 @@ use crate::tile::tma::Feed;
 /// A panel of a, or of the transpose of b, and the planes that it becomes.
 #[derive(Clone, Debug)]
 pub(crate) struct Planes {
-    pub method: Encoding,
+    pub encoding: Encoding,
     pub input: Operand,
     pub rows: Range<usize>,
     pub depth: Range<usize>,
@@ -86,7 +86,7 @@ impl Args {
 impl Planes {
     /// Whether lines run the way the input does, in 16 bits, so that [`Repack`](super::Repack) can fill them.
     pub fn keep_direction(&self) -> bool {
-        self.method.element_bytes() == 2 && self.input.runs_down_columns() == (self.major == Major::MN)
+        self.encoding.element_bytes() == 2 && self.input.runs_down_columns() == (self.major == Major::MN)
     }
 
     /// A batch that repeats one matrix needs only that one.
@@ -96,7 +96,7 @@ impl Planes {
 
     /// A plane's lines, their length, and the elements from one to the next.
     fn shape(&self) -> [usize; 3] {
-        let (parts, bytes) = (self.method.parts() as usize, self.method.element_bytes() as usize);
+        let (parts, bytes) = (self.encoding.parts() as usize, self.encoding.element_bytes() as usize);
         let (rows, depth) = (self.rows.len() * self.after.map_or(1, |_| parts), self.depth.len() * parts);
         let (lines, length) = if self.major == Major::K { (rows, depth) } else { (depth, rows) };
         // Long lines start on the cache's 128 bytes, and short ones on a sector's 32.
@@ -104,12 +104,12 @@ impl Planes {
     }
 
     fn count_planes(&self) -> usize {
-        self.matrices() * self.method.pieces() as usize
+        self.matrices() * self.encoding.pieces() as usize
     }
 
     /// The scratch that they take, in whole units of the planner's.
     pub fn bytes(&self) -> usize {
-        let ([lines, _, pitch], bytes) = (self.shape(), self.method.element_bytes() as usize);
+        let ([lines, _, pitch], bytes) = (self.shape(), self.encoding.element_bytes() as usize);
         [lines, pitch, self.count_planes()].into_iter().fold(bytes, usize::saturating_mul).saturating_add(255) & !255
     }
 
@@ -117,7 +117,7 @@ impl Planes {
     pub fn feed(&self) -> Feed {
         let ([lines, length, pitch], major) = (self.shape(), self.major);
         let dtype = match self.input.dtype {
-            _ if self.method.is_split() => DType::BF16,
+            _ if self.encoding.is_split() => DType::BF16,
             DType::C32 => DType::F32,
             dtype => dtype,
         };
@@ -128,7 +128,7 @@ impl Planes {
 
     fn arg(&self) -> PlanesArg {
         let [lines, length, pitch] = self.shape();
-        let line_bytes = pitch as i64 * i64::from(self.method.element_bytes());
+        let line_bytes = pitch as i64 * i64::from(self.encoding.element_bytes());
         PlanesArg {
             input: self.input.into(),
             address: self.address,
@@ -138,7 +138,7 @@ impl Planes {
             lines: lines as u32,
             length: length as u32,
             runs_down: self.input.runs_down_columns().into(),
-            row_shift: self.after.map_or(0, |_| self.method.parts() - 1),
+            row_shift: self.after.map_or(0, |_| self.encoding.parts() - 1),
             surveyed_as: self.after.unwrap_or(0) as u32,
             padding: 0,
         }

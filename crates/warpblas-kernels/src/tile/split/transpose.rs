@@ -48,8 +48,8 @@ impl Family for Transpose {
 }
 
 impl Transpose {
-    pub fn new(method: Encoding) -> Self {
-        Self { bytes: method.element_bytes(), is_complex: method.parts() == 2 }
+    pub fn new(encoding: Encoding) -> Self {
+        Self { bytes: encoding.element_bytes(), is_complex: encoding.parts() == 2 }
     }
 
     /// One launch for one or two sets of planes.

@@ -11,9 +11,12 @@ use warpblas_ptx::ir::Capability;
 use super::candidate::{Arithmetic, Candidate};
 use super::problem::{Problem, Scope};
 use super::split_k;
-use crate::gemm::hopper::{Epilogue, Feed, Groups, Hopper, Job, Major, Method, Tile};
+use crate::gemm::hopper::{Groups, Hopper, Job, Tile, Writeback};
 use crate::gemm::partial::PartialSums;
 use crate::plan::{Gpu, Planner};
+use crate::tile::layout::Major;
+use crate::tile::split::Encoding;
+use crate::tile::tma::Feed;
 
 /// Fewer steps do not repay a part of their own.
 const LEAST_PART_STEPS: usize = 4;
@@ -25,7 +28,7 @@ const DEEPEST_COMPLEX_TF32: usize = 1 << 15;
 /// All that is decided about a product whose c runs along its rows.
 #[derive(Clone, Copy)]
 struct Choice {
-    method: Method,
+    encoding: Encoding,
     tile: Tile,
     /// Those of k.
     parts: usize,
@@ -55,14 +58,14 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     }
     let transposed = !grouped && product.c.runs_down_columns();
     let (problem, start) = (&problem.transposed_if(transposed), all.len());
-    for method in methods(problem) {
-        all.extend(choices(problem, method, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)));
-        all.extend(in_slices(problem, method, gpu));
+    for encoding in methods(problem) {
+        all.extend(choices(problem, encoding, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)));
+        all.extend(in_slices(problem, encoding, gpu));
     }
     all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed);
 }
 
-fn methods(problem: &Problem) -> impl Iterator<Item = Method> {
+fn methods(problem: &Problem) -> impl Iterator<Item = Encoding> {
     let Product { a, b, c, .. } = problem.product();
     // What pieces cannot carry is left to a kernel that knows only plain products, and takes its neighbours along.
     let is_plain = problem.matmul.is_plain() && problem.ends().is_none();
@@ -73,20 +76,22 @@ fn methods(problem: &Problem) -> impl Iterator<Item = Method> {
         DType::F64 | DType::C64 => [false; 2],
         _ => [true, false],
     };
-    [whole.then_some(Method::Whole([a.dtype, b.dtype])), split.then_some(Method::Split(a.dtype))].into_iter().flatten()
+    [whole.then_some(Encoding::Whole([a.dtype, b.dtype])), split.then_some(Encoding::Split(a.dtype))]
+        .into_iter()
+        .flatten()
 }
 
-fn choices(problem: &Problem, method: Method, gpu: &Gpu) -> Vec<Choice> {
+fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
     let (Product { a, b, c, count, .. }, mut all) = (problem.product(), Vec::new());
     // A survey of a panel would make the bits depend on the panels.
-    let may_survey = method.is_split() && *count == 1 && problem.scope == Scope::Whole;
+    let may_survey = encoding.is_split() && *count == 1 && problem.scope == Scope::Whole;
     // TMA is slow over lines that end inside a box, so a short input may repay a copy that runs along k.
     let (short, input) = if c.cols < c.rows { (1, b.t()) } else { (0, *a) };
-    let is_short = method.is_half() && input.is_general() && input.rows < 128;
-    for &tile in Hopper::tiles(method, problem.ends().is_some()) {
-        let whole = Choice { method, tile, parts: 1, surveyed: false, transposed_input: None };
-        let steps = if method.is_split() { 1 } else { work::steps(problem.product(), method) };
-        let filling = (gpu.multiprocessors / (work::units(problem, method, tile) * tile.cluster())) as usize;
+    let is_short = encoding.is_half() && input.is_general() && input.rows < 128;
+    for &tile in Hopper::tiles(encoding, problem.ends().is_some()) {
+        let whole = Choice { encoding, tile, parts: 1, surveyed: false, transposed_input: None };
+        let steps = if encoding.is_split() { 1 } else { work::steps(problem.product(), encoding) };
+        let filling = (gpu.multiprocessors / (work::units(problem, encoding, tile) * tile.cluster())) as usize;
         let may_transpose = is_short && whole.assignment(problem).kernel.majors[short] == Major::MN;
         for parts in split_k::parts(problem, steps, [filling.min(steps / LEAST_PART_STEPS)]) {
             all.push(Choice { parts, ..whole });
@@ -99,26 +104,26 @@ fn choices(problem: &Problem, method: Method, gpu: &Gpu) -> Vec<Choice> {
 
 impl Choice {
     fn assignment(self, problem: &Problem) -> Assignment<'_> {
-        let (Self { method, tile, parts, surveyed, .. }, ends) = (self, problem.ends());
+        let (Self { encoding, tile, parts, surveyed, .. }, ends) = (self, problem.ends());
         let matmul @ Matmul { product, .. } = &problem.matmul;
         let [(a, a_major), (b, b_major)] = [(0, product.a), (1, product.b.t())].map(|(side, input)| {
             // A group may start on any row, and a box only on a multiple of 16 bytes along its lines.
             let may_cross =
-                method.element_bytes() == 2 && (side == 1 || ends.is_none()) && self.transposed_input != Some(side);
+                encoding.element_bytes() == 2 && (side == 1 || ends.is_none()) && self.transposed_input != Some(side);
             let feed = Feed::direct(input, product.count);
-            let feed = feed.filter(|feed| method.is_one_to_one() && (feed.major == Major::K || may_cross));
+            let feed = feed.filter(|feed| encoding.is_one_to_one() && (feed.major == Major::K || may_cross));
             (feed, feed.map_or(if may_cross { Major::of(input) } else { Major::K }, |feed| feed.major))
         });
-        let epilogue = if ends.is_some() || parts > 1 { Epilogue::Scatter } else { Epilogue::of(matmul) };
-        let kernel = Hopper::new(method, tile, [a_major, b_major], epilogue);
+        let writeback = if ends.is_some() || parts > 1 { Writeback::Scatter } else { Writeback::of(matmul) };
+        let kernel = Hopper::new(encoding, tile, [a_major, b_major], writeback);
         Assignment { matmul, ends, kernel, parts, direct: [a, b], surveyed }
     }
 
     fn candidate(self, problem: &Problem, gpu: &Gpu) -> Candidate {
-        let arithmetic = match self.method {
-            Method::Split(_) => Arithmetic::SplitF32,
-            Method::Whole([DType::F32 | DType::C32, _]) => Arithmetic::WgmmaTf32,
-            Method::Whole(_) => Arithmetic::Wgmma,
+        let arithmetic = match self.encoding {
+            Encoding::Split(_) => Arithmetic::SplitF32,
+            Encoding::Whole([DType::F32 | DType::C32, _]) => Arithmetic::WgmmaTf32,
+            Encoding::Whole(_) => Arithmetic::Wgmma,
         };
         let launcher = move |planner: &mut Planner<'_>, problem: &Problem| planner.carry_out(&self.assignment(problem));
         let candidate = Candidate::new(arithmetic, work::passes(&self.assignment(problem), problem, gpu), launcher);
@@ -128,10 +133,10 @@ impl Choice {
 
 /// Split-K for split `f32`. Each slice of k becomes a product of its own in a batch, and so has its own way out for what
 /// pieces cannot carry.
-fn in_slices(problem: &Problem, method: Method, gpu: &Gpu) -> Vec<Candidate> {
+fn in_slices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Candidate> {
     let product @ Product { alpha, a, b, c, count, .. } = problem.product();
     // The slices are computed without alpha, so it must be known not to be zero.
-    if !(method.is_split()
+    if !(encoding.is_split()
         && *count == 1
         && is_sliceable(a)
         && is_sliceable(b)
@@ -141,7 +146,7 @@ fn in_slices(problem: &Problem, method: Method, gpu: &Gpu) -> Vec<Candidate> {
     }
     // Powers of two most often leave no rest.
     let filling =
-        ((gpu.multiprocessors / work::units(problem, method, Tile::SPLIT_FLAT)) as usize).min(a.cols / LEAST_SLICE);
+        ((gpu.multiprocessors / work::units(problem, encoding, Tile::SPLIT_FLAT)) as usize).min(a.cols / LEAST_SLICE);
     let parts = split_k::parts(problem, a.cols, filling.checked_ilog2().map(|bits| 1 << bits));
     let mut all = Vec::new();
     for parts in parts.into_iter().filter(|&parts| parts > 1) {
@@ -165,7 +170,7 @@ fn in_slices(problem: &Problem, method: Method, gpu: &Gpu) -> Vec<Candidate> {
                 .into_iter()
                 .chain([split_k::adding(problem, parts, gpu)])
         };
-        let inner = choices(&batch, method, gpu).into_iter().map(|choice| choice.candidate(&batch, gpu));
+        let inner = choices(&batch, encoding, gpu).into_iter().map(|choice| choice.candidate(&batch, gpu));
         all.extend(inner.map(|inner| Candidate { parts, ..inner.within(after(), launcher) }));
     }
     all

@@ -5,10 +5,11 @@ use std::ops::Range;
 use warpblas_core::{Coefficient, Matmul, Operand, Product, Result};
 
 use super::{Assignment, Planner, are_twins};
-use crate::gemm::hopper::{Feed, Groups, Job, Planes, Repack, Surveyor, Turn};
+use crate::gemm::hopper::{Groups, Job};
 use crate::gemm::portable::Portable;
 use crate::plan::shapes::ranges;
-use crate::tile::split::Marks;
+use crate::tile::split::{Marks, Planes, Repack, Surveyor, Transpose};
+use crate::tile::tma::Feed;
 
 /// The most of k that is split at a time. It is fixed because, unlike the other sides of a panel, it changes the bits.
 const SPLIT_DEPTH: usize = 8192;
@@ -40,8 +41,8 @@ impl Assignment<'_> {
     /// Some rows of a (side 0) or of the transpose of b (side 1), and their planes at `address`.
     fn planes(&self, product: &Product, side: usize, [rows, depth]: [Range<usize>; 2], address: u64) -> Planes {
         let (input, after) = if side == 0 { (product.a, None) } else { (product.b.t(), Some(product.a.rows)) };
-        let (method, major) = (self.kernel.method, self.kernel.majors[side]);
-        Planes { method, input, rows, depth, count: product.count, major, after, address }
+        let (encoding, major) = (self.kernel.encoding, self.kernel.majors[side]);
+        Planes { encoding, input, rows, depth, count: product.count, major, after, address }
     }
 
     fn sizes(&self, panels: Panels) -> Sections<usize> {
@@ -50,7 +51,7 @@ impl Assignment<'_> {
             let is_there = self.direct[side].is_some() || (side == 1 && self.has_twins(panels));
             if is_there { 0 } else { self.planes(&part, side, [0..rows, 0..panels.depth], 0).bytes() }
         });
-        let marks = match self.kernel.method.is_split() {
+        let marks = match self.kernel.encoding.is_split() {
             true => Marks::bytes(part.c.rows, Portable::for_product(&part)[1].tiles(&part)[1], panels.count),
             false => 0,
         };
@@ -67,7 +68,7 @@ impl Assignment<'_> {
     fn panels(&self, room: usize) -> Panels {
         let Product { a, c, count, .. } = self.matmul.product;
         // Equal parts, so that the last is not too shallow. A 16-bit c could not carry the sums from one to the next.
-        let depth = match self.kernel.method.is_split() {
+        let depth = match self.kernel.encoding.is_split() {
             true => a.cols.div_ceil(a.cols.div_ceil(SPLIT_DEPTH)).next_multiple_of(64).min(a.cols),
             false => a.cols,
         };
@@ -157,7 +158,7 @@ impl Planner<'_> {
                 self.push(kernel, kernel.launch(&job, self.gpu.multiprocessors));
             }
         }
-        if kernel.method.is_split() {
+        if kernel.encoding.is_split() {
             // No flag reaches the host: this always runs, and its blocks leave at once if nothing is marked.
             self.portable(Portable::for_product(product)[1], &product.t().into(), depth, marks)?;
         }
@@ -169,7 +170,7 @@ impl Planner<'_> {
         if let Some(kernel) = kept.first().map(|planes| Repack { dtype: planes.input.dtype }) {
             self.push(kernel, kernel.launch(&kept, alpha, survey));
         }
-        if let Some(kernel) = turned.first().map(|planes| Turn::new(planes.method)) {
+        if let Some(kernel) = turned.first().map(|planes| Transpose::new(planes.encoding)) {
             self.push(kernel, kernel.launch(&turned, alpha));
         }
     }

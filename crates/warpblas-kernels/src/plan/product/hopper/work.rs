@@ -4,24 +4,28 @@ use warpblas_core::{Activation, DType, Operand, Product};
 
 use super::{Assignment, are_twins};
 use crate::cost::{Pass, Traffic, Work};
-use crate::gemm::hopper::{Epilogue, Feed, Grid, Hopper, Major, Method, Repack, Surveyor, Tile, Turn, has_wide_rows};
+use crate::gemm::hopper::{Hopper, Tile, Writeback, has_wide_rows};
 use crate::plan::Gpu;
 use crate::plan::product::candidate::priced_as;
 use crate::plan::product::problem::{Problem, bytes, filled, flag, matrices};
 use crate::plan::product::split_k;
+use crate::tile::layout::Major;
+use crate::tile::schedule::Grid;
+use crate::tile::split::{Encoding, Repack, Surveyor, Transpose};
+use crate::tile::tma::Feed;
 
 /// The side of the squares in which inputs are copied.
 const SQUARE: usize = 64;
 
 /// Those of a tile that has all of k.
-pub(super) fn steps(product: &Product, method: Method) -> usize {
-    (product.a.cols * method.parts() as usize).div_ceil(method.step_depth() as usize)
+pub(super) fn steps(product: &Product, encoding: Encoding) -> usize {
+    (product.a.cols * encoding.parts() as usize).div_ceil(encoding.step_depth() as usize)
 }
 
 /// What the clusters have to compute.
-pub(super) fn units(problem: &Problem, method: Method, tile: Tile) -> u32 {
+pub(super) fn units(problem: &Problem, encoding: Encoding, tile: Tile) -> u32 {
     let Product { c, count, .. } = problem.product();
-    let units = |rows| Grid::new(method, tile, [rows, c.cols], c.structure.triangle()).units();
+    let units = |rows| Grid::new(encoding, tile, [rows, c.cols], c.structure.triangle()).units();
     match problem.ends() {
         // On average a group leaves half of its last unit empty.
         Some(_) => units(c.rows + c.rows.min(*count).min(1 << 20) * tile.unit()[0] as usize / 2),
@@ -37,7 +41,7 @@ pub(super) fn passes(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) 
         repacking,
         transposing,
         Some(multiplying(assignment, problem, gpu)),
-        kernel.method.is_split().then(|| over_tiles("marks", problem, Traffic::default(), gpu)),
+        kernel.encoding.is_split().then(|| over_tiles("marks", problem, Traffic::default(), gpu)),
         (parts > 1).then(|| split_k::adding(problem, parts, gpu)),
     ];
     passes.into_iter().flatten()
@@ -81,13 +85,13 @@ fn surveying(problem: &Problem, gpu: &Gpu) -> Pass {
 /// The launch that copies the inputs which keep their direction, or the one that `transposes` the others.
 fn copying(assignment: &Assignment<'_>, transposes: bool, gpu: &Gpu) -> Option<Pass> {
     let (Assignment { kernel, direct, surveyed, .. }, product) = (*assignment, &assignment.matmul.product);
-    let (method, count, mut traffic, mut blocks, mut own) =
-        (kernel.method, product.count, Traffic::default(), 0.0, [0.0; 4]);
-    let pieces = if surveyed { 2 } else { method.pieces() };
+    let (encoding, count, mut traffic, mut blocks, mut own) =
+        (kernel.encoding, product.count, Traffic::default(), 0.0, [0.0; 4]);
+    let pieces = if surveyed { 2 } else { encoding.pieces() };
     let sides = [product.a, product.b.t()].into_iter().enumerate().take(2 - usize::from(are_twins(product, kernel)));
     for (side, input) in sides.filter(|&(side, _)| direct[side].is_none()) {
-        if transposes != (method.element_bytes() == 2 && Major::of(input) == kernel.majors[side]) {
-            let widening = method.parts().pow(side as u32 + 1) * method.element_bytes() * pieces;
+        if transposes != (encoding.element_bytes() == 2 && Major::of(input) == kernel.majors[side]) {
+            let widening = encoding.parts().pow(side as u32 + 1) * encoding.element_bytes() * pieces;
             let elements = input.rows as f64 * input.cols as f64 * matrices(&input, count);
             traffic.inputs += bytes(&input, count);
             traffic.written += elements * f64::from(widening);
@@ -105,22 +109,22 @@ fn copying(assignment: &Assignment<'_>, transposes: bool, gpu: &Gpu) -> Option<P
     let work =
         (blocks > 0.0).then(|| Work::new(gpu.multiprocessors, blocks, 8, traffic, own.map(|all| all / blocks)))?;
     let pass = match transposes {
-        true => Pass::new(Turn::new(method), Turn::new(method), work),
+        true => Pass::new(Transpose::new(encoding), Transpose::new(encoding), work),
         false => Pass::new(Repack { dtype: product.a.dtype }, Repack { dtype: priced_as(product.a.dtype) }, work),
     };
     Some(pass.in_role(if surveyed { "surveyed" } else { "" }))
 }
 
 fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass {
-    let Assignment { matmul, kernel: kernel @ Hopper { method, tile, majors, epilogue }, parts, surveyed, .. } =
+    let Assignment { matmul, kernel: kernel @ Hopper { encoding, tile, majors, writeback }, parts, surveyed, .. } =
         *assignment;
     let product @ Product { a, c, count, .. } = &matmul.product;
-    let units = units(problem, method, tile) * parts as u32;
+    let units = units(problem, encoding, tile) * parts as u32;
     let rounds = f64::from(tile.rounds_and_blocks(units, gpu.multiprocessors).0);
-    let longest = steps(product, method).div_ceil(parts) as f64;
-    let steps = if method.is_split() && problem.has_zeros() { (longest + 1.0) / 2.0 } else { longest };
+    let longest = steps(product, encoding).div_ceil(parts) as f64;
+    let steps = if encoding.is_split() && problem.has_zeros() { (longest + 1.0) / 2.0 } else { longest };
 
-    let (sizes, sides) = ([c.rows, c.cols * method.parts() as usize], [tile.rows, tile.cols]);
+    let (sizes, sides) = ([c.rows, c.cols * encoding.parts() as usize], [tile.rows, tile.cols]);
     let rows = if problem.ends().is_some() { c.rows.div_ceil(*count) } else { c.rows };
     let [height, width] = [
         filled(rows, tile.unit()[0]) / f64::from(tile.sharers[1]),
@@ -128,7 +132,7 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
     ];
     // TMA is slow over lines beyond the edge, and over those that end inside a sector when all blocks queue for them.
     let beyond = (f64::from(kernel.lines_of_a(sizes[0])) - height).max(0.0) + f64::from(tile.cols) - width;
-    let line_bytes = a.cols * (method.parts() * method.element_bytes()) as usize;
+    let line_bytes = a.cols * (encoding.parts() * encoding.element_bytes()) as usize;
     let ragged = |side: usize| match majors[side] {
         _ if *count > 1 || sizes[side] > sides[side] as usize => 0.0,
         Major::K => flag(!line_bytes.is_multiple_of(32)) * sizes[side] as f64,
@@ -155,10 +159,12 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
     // Blocks stay, and take their tiles in rounds.
     work.counts[1..3].copy_from_slice(&[rounds, rounds]);
 
-    let method = if let Method::Whole([dtype, _]) = method { Method::Whole([priced_as(dtype); 2]) } else { method };
-    let by_tma = if matches!(method, Method::Whole([DType::BF16, _])) { Epilogue::Store } else { Epilogue::Direct };
-    let epilogue = if epilogue == Epilogue::Scatter { epilogue } else { by_tma };
-    Pass::new(kernel, Hopper { method, tile, majors: [Major::K; 2], epilogue }, work).in_role(if surveyed {
+    let encoding =
+        if let Encoding::Whole([dtype, _]) = encoding { Encoding::Whole([priced_as(dtype); 2]) } else { encoding };
+    let by_tma =
+        if matches!(encoding, Encoding::Whole([DType::BF16, _])) { Writeback::Store } else { Writeback::Direct };
+    let writeback = if writeback == Writeback::Scatter { writeback } else { by_tma };
+    Pass::new(kernel, Hopper { encoding, tile, majors: [Major::K; 2], writeback }, work).in_role(if surveyed {
         "surveyed"
     } else {
         ""

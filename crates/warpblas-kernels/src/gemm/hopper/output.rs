@@ -12,7 +12,7 @@ use super::fused::Bias;
 use super::schedule::Place;
 use super::{Args, Details, Hopper, Tile};
 use crate::parts::Matrix;
-use crate::tile::epilogue;
+use crate::tile::epilogue::Epilogue;
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::layout::{CHUNK, LINE_BYTES, swizzled};
 use crate::tile::pipeline::{Cursor, Reader};
@@ -23,8 +23,9 @@ pub(super) const STAGING_BYTES: u32 = 2 * WARP_ROWS * LINE_BYTES;
 /// A thread's sums in one chunk.
 pub(super) const SUMS: u32 = CHUNK / 2;
 
+/// How a kernel's epilogue writes c.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Epilogue {
+pub(crate) enum Writeback {
     /// TMA writes c, which is not read.
     Store,
     /// TMA also brings the addend, through the ring.
@@ -37,7 +38,7 @@ pub(crate) enum Epilogue {
     Scatter,
 }
 
-impl Epilogue {
+impl Writeback {
     pub const ALL: [Self; 5] = [Self::Store, Self::Update, Self::Fused, Self::Direct, Self::Scatter];
 
     pub(super) fn name(self) -> &'static str {
@@ -98,13 +99,13 @@ pub(super) struct Output<'a> {
     pub kernel: Hopper,
     details: Option<Param<Details>>,
     pub maps: &'a [Tensor],
-    pub epilogue: epilogue::Epilogue<f32>,
+    pub epilogue: Epilogue<f32>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(kernel: Hopper, args: Param<Args>, details: Option<Param<Details>>, maps: &'a [Tensor]) -> Self {
         let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
-        let epilogue = epilogue::Epilogue::new(Target::Sm90a, kernel.method.scalar(), coefficients);
+        let epilogue = Epilogue::new(Target::Sm90a, kernel.encoding.scalar(), coefficients);
         Self { kernel, details, maps, epilogue: epilogue.without_alpha_if(args.get(|args| &args.partial).ne(0)) }
     }
 
@@ -114,7 +115,7 @@ impl<'a> Output<'a> {
 
     /// The rows and columns of c.
     pub fn shape(&self) -> [Val<u32>; 2] {
-        let c = Matrix::new(self.details().part(|details| &details.c), self.kernel.method.scalar());
+        let c = Matrix::new(self.details().part(|details| &details.c), self.kernel.encoding.scalar());
         [c.rows, c.cols].map(Val::cast)
     }
 
@@ -128,7 +129,7 @@ impl<'a> Output<'a> {
     }
 
     fn reads_through_ring(&self) -> Val<bool> {
-        if self.kernel.epilogue == Epilogue::Update { self.epilogue.reads_addend } else { val(false) }
+        if self.kernel.writeback == Writeback::Update { self.epilogue.reads_addend } else { val(false) }
     }
 
     /// The producer's part: the old tile follows the last step through the ring, so it arrives in time.
@@ -148,8 +149,8 @@ impl<'a> Output<'a> {
 
     /// A consumer warp's part.
     pub fn writer<H: Half>(self, Warp { index, buffer }: Warp) -> Writer<'a, H> {
-        let held = if self.kernel.epilogue.holds_tile() { self.kernel.tile.cols / 4 } else { 0 };
-        let factor = (self.kernel.epilogue == Epilogue::Direct).then(|| self.direct_factor());
+        let held = if self.kernel.writeback.holds_tile() { self.kernel.tile.cols / 4 } else { 0 };
+        let factor = (self.kernel.writeback == Writeback::Direct).then(|| self.direct_factor());
         Writer {
             output: self,
             first_row: index * WARP_ROWS,
@@ -184,7 +185,7 @@ impl<H: Half> Writer<'_, H> {
         let output = &self.output;
         if let Some(factor) = self.factor {
             return output.store_directly(sum, factor, self.buffer, place);
-        } else if output.kernel.epilogue == Epilogue::Scatter {
+        } else if output.kernel.writeback == Writeback::Scatter {
             return output.scatter(sum, self.buffer, place);
         }
         let scaled = |pair: u32| [0, 1].map(|half| sum(2 * pair + half) * output.epilogue.alpha.re);
