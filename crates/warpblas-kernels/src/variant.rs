@@ -4,12 +4,12 @@ use warpblas_ptx::ir::Kernel;
 
 use crate::cholesky::Factoriser;
 use crate::gemm::hopper::Hopper;
-use crate::gemm::partial::PartialSums;
 use crate::gemm::pipelined::Pipelined;
 use crate::gemm::portable::Portable;
-use crate::gemm::ragged::Ragged;
-use crate::gemm::shallow::Shallow;
-use crate::gemm::thin::Thin;
+use crate::gemm::short_k::ShortK;
+use crate::gemm::skinny::Skinny;
+use crate::gemm::split_k::PartialSums;
+use crate::gemm::unaligned::Unaligned;
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
@@ -35,13 +35,15 @@ pub const FORCEABLE: &[&str] = &[
     "hopper_64x128",
     "hopper_64x64",
     "survey",
-    "turn_16",
+    "transpose_16",
     "sum_parts",
-    "ragged",
-    "shallow",
-    "thin_4x4",
-    "thin_8x4",
+    "unaligned",
+    "short_k",
+    "skinny_4x4",
+    "skinny_8x4",
     "solve_chain",
+    "matvec_direct",
+    "matvec_band",
     "small_dots",
     "small_tile1_",
     "small_tile4",
@@ -119,9 +121,9 @@ families! {
     Transpose,
     Surveyor,
     PartialSums,
-    Thin,
-    Ragged,
-    Shallow,
+    Skinny,
+    Unaligned,
+    ShortK,
     Matvec,
     Solver,
     Small,

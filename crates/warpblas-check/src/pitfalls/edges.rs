@@ -133,8 +133,8 @@ fn zero_alpha_reads_nothing(context: &Context) -> Result<(), Failure> {
     let zero = DeviceScalar::new(blas, 0f32)?;
     let large = blas.device().raw_context().filter(|_| !context.quick).map(|_| 2048);
     [4, 136].into_iter().chain(large).try_for_each(|order| without_inputs(blas, (&zero).into(), order))?;
-    // Only a long sum is split into pieces, and only a short one is shallow.
-    let by_depth = [("survey", 136), ("hopper_128x128", 136), ("shallow", 24)];
+    // Only a long sum is split into pieces, and only a short one gets the kernel for short k.
+    let by_depth = [("survey", 136), ("hopper_128x128", 136), ("short_k", 24)];
     let forced = FORCEABLE.iter().map(|&part| (part, 40)).chain(by_depth);
     forced.filter(|_| !blas.device().is_cpu() && !context.quick).try_for_each(|(part, order)| {
         let outcome = without_inputs(&forcing(blas.clone(), part), (&zero).into(), order);

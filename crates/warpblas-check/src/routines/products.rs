@@ -2,8 +2,8 @@
 
 mod deep;
 mod repacked;
-mod shallow;
-mod thin;
+mod short_k;
+mod skinny;
 
 use std::cell::LazyCell;
 
@@ -186,8 +186,8 @@ fn cases(dtype: DType, routines: &[(&'static str, Form, Call)]) -> Vec<Case> {
         }
         cases.extend(routine.repacked_cases());
         cases.extend(routine.deep_case());
-        cases.extend(routine.shallow_case());
-        cases.extend(routine.thin_cases());
+        cases.extend(routine.short_k_case());
+        cases.extend(routine.skinny_cases());
         let trials = match form {
             Form::Gemm => 96,
             Form::Trmm => 12,

@@ -1,9 +1,9 @@
 //! Matrix products.
 
 pub(crate) mod hopper;
-pub(crate) mod partial;
 pub(crate) mod pipelined;
 pub(crate) mod portable;
-pub(crate) mod ragged;
-pub(crate) mod shallow;
-pub(crate) mod thin;
+pub(crate) mod short_k;
+pub(crate) mod skinny;
+pub(crate) mod split_k;
+pub(crate) mod unaligned;

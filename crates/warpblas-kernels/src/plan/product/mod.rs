@@ -136,13 +136,13 @@ mod tests {
     #[test]
     fn each_family_gets_the_shapes_that_it_is_for() {
         for (dtype, sizes, family) in [
-            (DType::BF16, [1 << 20, 24, 9, 1], "gemm_shallow"),
-            (DType::F16, [12, 12, 12, 100_000], "gemm_shallow"),
-            (DType::BF16, [51, 53, 1 << 20, 1], "gemm_ragged"),
+            (DType::BF16, [1 << 20, 24, 9, 1], "gemm_short_k"),
+            (DType::F16, [12, 12, 12, 100_000], "gemm_short_k"),
+            (DType::BF16, [51, 53, 1 << 20, 1], "gemm_unaligned"),
             (DType::BF16, [3000, 5000, 2000, 1], "gemm_hopper"),
             (DType::BF16, [3001, 5001, 2001, 1], "gemm_hopper"),
             (DType::F32, [3000, 5000, 2000, 1], "gemm_hopper"),
-            (DType::F32, [1 << 22, 7, 20, 1], "gemm_thin"),
+            (DType::F32, [1 << 22, 7, 20, 1], "gemm_skinny"),
             (DType::F32, [3000, 5000, 100, 1], "gemm_fma"),
             (DType::C64, [3000, 5000, 2000, 1], "gemm_dmma"),
         ] {
@@ -152,20 +152,21 @@ mod tests {
     }
 
     #[test]
-    fn a_symmetric_input_is_never_turned() {
+    fn a_symmetric_input_is_never_transposed() {
         let whole = product(DType::BF16, [100, 1 << 16, 100, 1]);
         let structure = Structure::GENERAL.restricted_to(Triangle::Lower);
         let a = Operand { structure, ..whole.a }.mirrored(Mirror::Symmetric);
-        let turns = |product| kernels(Op::Product(product), Some("turn_16")).iter().any(|name| name.contains("turn"));
+        let turns =
+            |product| kernels(Op::Product(product), Some("transpose_16")).iter().any(|name| name.contains("transpose"));
         assert!(turns(whole) && !turns(Product { a, ..whole }));
     }
 
     #[test]
-    fn a_turned_input_shares_no_copy_with_its_transpose() {
+    fn a_transposed_input_shares_no_copy_with_its_transpose() {
         let whole = product(DType::BF16, [100, 100, 4096, 1]);
         let gram = Product { b: whole.a.t(), c: Operand { dtype: DType::F32, ..whole.c }, ..whole };
-        let kernels = kernels(Op::Matmul(Matmul::from(gram)), Some("turn_16"));
-        assert!(kernels[0].contains("repack") && kernels[1].contains("turn"), "{kernels:?}");
+        let kernels = kernels(Op::Matmul(Matmul::from(gram)), Some("transpose_16"));
+        assert!(kernels[0].contains("repack") && kernels[1].contains("transpose"), "{kernels:?}");
     }
 
     #[test]

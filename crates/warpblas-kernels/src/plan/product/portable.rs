@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpblas_core::{Operand, Product, Result};
+use warpblas_core::{DType, Operand, Product, Result};
 
 use super::candidate::{Arithmetic, Candidate, priced_as};
 use super::problem::{Problem, filled, flag};
@@ -47,8 +47,10 @@ fn pass(kernel: Portable, problem: &Problem, gpu: &Gpu) -> Pass {
         flag(is_grouped) * *count as f64,
     ];
     let work = Work::new(gpu.multiprocessors, blocks, if kernel.large { 2 } else { 8 }, problem.traffic(), own);
-    let like = Portable { inputs: [priced_as(a.dtype); 2], ..kernel };
-    // With no depth it only applies an epilogue.
+    // With no depth it only applies an epilogue. That, and a structure in 16 bits, are too rare to time in each type.
+    let is_rare = a.cols == 0 || (kernel.structured && a.dtype.is_half());
+    let widened = if a.dtype.real() == DType::F64 { DType::F64 } else { DType::F32 };
+    let like = Portable { inputs: [if is_rare { widened } else { priced_as(a.dtype) }; 2], ..kernel };
     Pass::new(kernel, like, work).in_role(if a.cols == 0 { "epilogue" } else { "" })
 }
 

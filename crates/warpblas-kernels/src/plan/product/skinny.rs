@@ -7,7 +7,7 @@ use super::candidate::{Arithmetic, Candidate, priced_as};
 use super::problem::{Problem, filled, flag};
 use super::split_k;
 use crate::cost::{Pass, Work};
-use crate::gemm::thin::{THREADS, Thin, Tiling};
+use crate::gemm::skinny::{Skinny, THREADS, Tiling};
 use crate::plan::shapes::has_aligned_columns;
 use crate::plan::{Gpu, Planner};
 
@@ -31,12 +31,12 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     }
     let transposed = !c.runs_down_columns();
     let problem = &problem.transposed_if(transposed);
-    for kernel in [4, 8].map(|rows| Thin { dtype: c.dtype, rows }).into_iter().filter(|kernel| kernel.exists()) {
+    for kernel in [4, 8].map(|rows| Skinny { dtype: c.dtype, rows }).into_iter().filter(|kernel| kernel.exists()) {
         let tiling = tiling(kernel, problem.product(), gpu.multiprocessors as usize);
         let parts = tiling.parts as usize;
         if tiling.blocks(problem.product()).saturating_mul(parts) <= i32::MAX as usize {
             let pass =
-                Pass::new(kernel, Thin { dtype: priced_as(c.dtype), ..kernel }, work(kernel, tiling, problem, gpu));
+                Pass::new(kernel, Skinny { dtype: priced_as(c.dtype), ..kernel }, work(kernel, tiling, problem, gpu));
             let adding = (parts > 1 || !c.is_general()).then(|| split_k::adding(problem, parts, gpu));
             let launcher =
                 move |planner: &mut Planner<'_>, problem: &Problem| launch(planner, kernel, tiling, problem.product());
@@ -49,7 +49,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     }
 }
 
-fn launch(planner: &mut Planner<'_>, kernel: Thin, tiling: Tiling, product: &Product) -> Result<()> {
+fn launch(planner: &mut Planner<'_>, kernel: Skinny, tiling: Tiling, product: &Product) -> Result<()> {
     if tiling.parts == 1 && product.c.is_general() {
         planner.push(kernel, kernel.launch(product, &tiling, false));
         return Ok(());
@@ -60,7 +60,7 @@ fn launch(planner: &mut Planner<'_>, kernel: Thin, tiling: Tiling, product: &Pro
     })
 }
 
-fn work(kernel: Thin, tiling: Tiling, problem: &Problem, gpu: &Gpu) -> Work {
+fn work(kernel: Skinny, tiling: Tiling, problem: &Problem, gpu: &Gpu) -> Work {
     let (product @ Product { a, b, c, count, .. }, parts) = (problem.product(), tiling.parts as usize);
     let Tiling { tile, members, slices, .. } = tiling;
     let ([height, width], depth) = ([filled(c.rows, tile[0]), filled(c.cols, tile[1])], a.cols as f64 / parts as f64);
@@ -86,7 +86,7 @@ fn work(kernel: Thin, tiling: Tiling, problem: &Problem, gpu: &Gpu) -> Work {
     Work::new(gpu.multiprocessors, blocks, kernel.resident_blocks(), traffic, own)
 }
 
-fn tiling(kernel: Thin, product: &Product, multiprocessors: usize) -> Tiling {
+fn tiling(kernel: Skinny, product: &Product, multiprocessors: usize) -> Tiling {
     let (k, tile) = (product.a.cols, spread(product, largest_tile(kernel, product), multiprocessors));
     let whole_k = (k <= 2 * DEPTHS[0] as usize).then_some(k as u32);
     let mut depths = whole_k.into_iter().chain(DEPTHS.into_iter().filter(|&depth| (depth as usize) < k));
@@ -136,7 +136,7 @@ fn spread(product: &Product, mut tile: [u32; 2], multiprocessors: usize) -> [u32
 }
 
 /// All of c's short side if it is small, and as much of the long one as there are threads and room for.
-fn largest_tile(kernel: Thin, product: &Product) -> [u32; 2] {
+fn largest_tile(kernel: Skinny, product: &Product) -> [u32; 2] {
     let (sizes, share, k) = ([product.c.rows, product.c.cols], kernel.share(), product.a.cols);
     let (short, long) = if sizes[0] < sizes[1] && sizes[0] <= SMALL { (0, 1) } else { (1, 0) };
     let mut tile = [0; 2];
@@ -168,14 +168,14 @@ mod tests {
     use crate::{Resources, plan};
 
     #[test]
-    fn thin_shapes_fill_the_gpu_whatever_the_scratch() {
+    fn skinny_shapes_fill_the_gpu_whatever_the_scratch() {
         for dtype in [DType::F32, DType::F64, DType::C32, DType::C64] {
             for sizes in [[3, 3, 3, 1 << 20], [1 << 22, 7, 20, 1], [5, 7, 1 << 24, 1], [9000, 8, 7000, 1]] {
                 let op = Op::Product(product(dtype, sizes));
-                let resources = Resources { forced: Some("gemm_thin"), ..Resources::default() };
+                let resources = Resources { forced: Some("gemm_skinny"), ..Resources::default() };
                 let planned = |scratch_limit| plan(&op, h100(), Resources { scratch_limit, ..resources }).unwrap();
                 let (ample, first) = (planned(1 << 30), planned(0).steps.remove(0));
-                assert!(first.variant.name().starts_with("gemm_thin") && first.launch.blocks >= 132, "{sizes:?}");
+                assert!(first.variant.name().starts_with("gemm_skinny") && first.launch.blocks >= 132, "{sizes:?}");
                 assert!(ample.steps[0] == first && ample.scratch_bytes <= 32 << 20, "{sizes:?}");
             }
         }
@@ -186,7 +186,7 @@ mod tests {
         let sides = [2, 3, 5, 8, 12, 20, 33, 60, 64, 65, 100, 1000, 1 << 20];
         let shapes = sides.into_iter().flat_map(|m| sides.into_iter().flat_map(move |n| sides.map(|k| [m, n, k])));
         for ([m, n, k], count) in shapes.flat_map(|shape| [(shape, 1), (shape, 100_000)]) {
-            for kernel in Thin::all() {
+            for kernel in Skinny::all() {
                 let product = product(kernel.dtype, [m, n, k, count]);
                 let tiling @ Tiling { tile, members, depth, slices, parts } = tiling(kernel, &product, 132);
                 let [down, across] = kernel.share();

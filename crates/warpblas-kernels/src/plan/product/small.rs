@@ -176,12 +176,13 @@ mod tests {
     }
 
     #[test]
-    fn a_tiny_triangle_multiplies_in_one_launch_with_no_scratch() {
+    fn a_tiny_triangle_can_multiply_in_one_launch_with_no_scratch() {
         for dtype in [DType::F32, DType::F64, DType::C32, DType::C64] {
             for (order, cols) in [2, 7, 16, 32].into_iter().flat_map(|order| [1, 9, 5000, 200_000].map(|n| (order, n)))
             {
                 for b in [Operand::contiguous(0, dtype, order, cols), Operand::contiguous(0, dtype, cols, order).t()] {
-                    let plan = planned(in_place(b));
+                    let resources = Resources { forced: Some("small_"), ..Resources::default() };
+                    let plan = plan(&in_place(b), h100(), resources).unwrap();
                     assert_eq!((plan.steps.len(), plan.scratch_bytes), (1, 0), "{b:?}");
                 }
             }

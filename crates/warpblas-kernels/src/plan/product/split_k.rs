@@ -5,7 +5,7 @@ use warpblas_ptx::ir::Target;
 
 use super::problem::{Problem, Scope};
 use crate::cost::{Pass, Traffic, Work};
-use crate::gemm::partial::PartialSums;
+use crate::gemm::split_k::PartialSums;
 use crate::plan::{Gpu, Planner};
 
 /// A product that fills the GPU is still offered in so many parts, which can even out its last wave, if their sums

@@ -7,7 +7,7 @@ use super::candidate::{Arithmetic, Candidate, priced_as};
 use super::problem::{Problem, filled, flag};
 use super::split_k;
 use crate::cost::{Pass, Work};
-use crate::gemm::ragged::{RESIDENT_BLOCKS, Ragged, SIDE};
+use crate::gemm::unaligned::{RESIDENT_BLOCKS, SIDE, Unaligned};
 use crate::plan::{Gpu, Planner};
 
 pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
@@ -17,11 +17,11 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let transposed = !problem.product().c.runs_down_columns();
     let problem = &problem.transposed_if(transposed);
     let Product { a, b, c, count, .. } = problem.product();
-    let tiles = Ragged::tiles(c).into_iter().fold(*count, usize::saturating_mul);
-    if tiles > i32::MAX as usize || ![a, &b.t()].into_iter().all(Ragged::can_read) {
+    let tiles = Unaligned::tiles(c).into_iter().fold(*count, usize::saturating_mul);
+    if tiles > i32::MAX as usize || ![a, &b.t()].into_iter().all(Unaligned::can_read) {
         return;
     }
-    let (kernel, all_steps) = (Ragged { dtype: c.dtype }, a.cols.div_ceil(SIDE as usize));
+    let (kernel, all_steps) = (Unaligned { dtype: c.dtype }, a.cols.div_ceil(SIDE as usize));
     let wave = (gpu.multiprocessors * RESIDENT_BLOCKS) as usize;
     for parts in split_k::parts(problem, all_steps, [(wave / tiles).min(all_steps)]) {
         let (steps, depth) = (all_steps.div_ceil(parts), a.cols as f64 / parts as f64);
@@ -38,7 +38,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
             split_k::traffic(problem, parts),
             own,
         );
-        let passes = [Pass::new(kernel, Ragged { dtype: priced_as(c.dtype) }, work)];
+        let passes = [Pass::new(kernel, Unaligned { dtype: priced_as(c.dtype) }, work)];
         let passes = passes.into_iter().chain((parts > 1).then(|| split_k::adding(problem, parts, gpu)));
         let launcher =
             move |planner: &mut Planner<'_>, problem: &Problem| launch(planner, problem.product(), parts, steps);
@@ -47,7 +47,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
 }
 
 fn launch(planner: &mut Planner<'_>, product: &Product, parts: usize, steps: usize) -> Result<()> {
-    let (kernel, part_depth) = (Ragged { dtype: product.c.dtype }, steps * SIDE as usize);
+    let (kernel, part_depth) = (Unaligned { dtype: product.c.dtype }, steps * SIDE as usize);
     if parts == 1 {
         planner.push(kernel, kernel.launch(product, part_depth));
         return Ok(());

@@ -31,7 +31,7 @@ impl Family for Transpose {
     }
 
     fn name(self) -> String {
-        format!("turn_{}_bits{}", 8 * self.bytes, if self.is_complex { "_complex" } else { "" })
+        format!("transpose_{}_bits{}", 8 * self.bytes, if self.is_complex { "_complex" } else { "" })
     }
 
     fn build(self) -> Kernel {

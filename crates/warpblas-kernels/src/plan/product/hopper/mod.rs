@@ -12,7 +12,7 @@ use super::candidate::{Arithmetic, Candidate};
 use super::problem::{Problem, Scope};
 use super::split_k;
 use crate::gemm::hopper::{Groups, Hopper, Job, Tile, Writeback};
-use crate::gemm::partial::PartialSums;
+use crate::gemm::split_k::PartialSums;
 use crate::plan::{Gpu, Planner};
 use crate::tile::layout::Major;
 use crate::tile::split::Encoding;

@@ -31,7 +31,7 @@ const PITCH: u32 = (SIDE + 4) * 4;
 const BURST: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Shallow {
+pub(crate) struct ShortK {
     pub dtype: DType,
 }
 
@@ -50,13 +50,13 @@ struct Args {
 /// For each of a lane's four columns, which lie eight apart, the sums of its rows.
 type Sums = [[Var<f32>; RUN as usize]; 4];
 
-impl Family for Shallow {
+impl Family for ShortK {
     fn all() -> Vec<Self> {
         [DType::F16, DType::BF16].map(|dtype| Self { dtype }).into()
     }
 
     fn name(self) -> String {
-        format!("gemm_shallow_{}", self.dtype)
+        format!("gemm_short_k_{}", self.dtype)
     }
 
     fn build(self) -> Kernel {
@@ -66,7 +66,7 @@ impl Family for Shallow {
     }
 }
 
-impl Shallow {
+impl ShortK {
     /// The longest side of c, and the most warps.
     pub const MOST: usize = 1 << 30;
 

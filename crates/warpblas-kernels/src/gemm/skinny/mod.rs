@@ -26,7 +26,7 @@ pub(crate) const THREADS: u32 = 128;
 const BURST: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Thin {
+pub(crate) struct Skinny {
     pub dtype: DType,
     /// The rows of a thread's sums: 4, or 8 for fewer reads of shared memory.
     pub rows: u32,
@@ -46,14 +46,14 @@ pub(crate) struct Tiling {
     pub parts: u32,
 }
 
-impl Family for Thin {
+impl Family for Skinny {
     fn all() -> Vec<Self> {
         let each = |dtype| [4, 8].map(|rows| Self { dtype, rows });
         DType::ALL.into_iter().flat_map(each).filter(|kernel| kernel.exists()).collect()
     }
 
     fn name(self) -> String {
-        format!("gemm_thin_{}x4_{}", self.rows, self.dtype)
+        format!("gemm_skinny_{}x4_{}", self.rows, self.dtype)
     }
 
     fn build(self) -> Kernel {
@@ -65,7 +65,7 @@ impl Family for Thin {
     }
 }
 
-impl Thin {
+impl Skinny {
     /// Complex numbers get as much from each read in four rows as real ones do in eight.
     pub fn exists(self) -> bool {
         self.rows == 4 || matches!(self.dtype, DType::F32 | DType::F64)

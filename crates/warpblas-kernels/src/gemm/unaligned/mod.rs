@@ -30,7 +30,7 @@ const THREADS: u32 = 256;
 const SQUARE: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Ragged {
+pub(crate) struct Unaligned {
     pub dtype: DType,
 }
 
@@ -46,13 +46,13 @@ struct Args {
     parts: Radix,
 }
 
-impl Family for Ragged {
+impl Family for Unaligned {
     fn all() -> Vec<Self> {
         [DType::F16, DType::BF16].map(|dtype| Self { dtype }).into()
     }
 
     fn name(self) -> String {
-        format!("gemm_ragged_{}", self.dtype)
+        format!("gemm_unaligned_{}", self.dtype)
     }
 
     fn build(self) -> Kernel {
@@ -61,7 +61,7 @@ impl Family for Ragged {
     }
 }
 
-impl Ragged {
+impl Unaligned {
     /// Whether the elements of an input are neighbours one way or the other.
     pub fn can_read(input: &Operand) -> bool {
         input.is_general() && input::runs_across_k(input).is_some()

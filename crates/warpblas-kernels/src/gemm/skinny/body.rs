@@ -1,4 +1,4 @@
-//! What a block of the thin product does.
+//! What a block of the skinny product does.
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::Product;
@@ -7,7 +7,7 @@ use warpblas_ptx::build::*;
 use super::input::{self, ChunkedInput, InputArg};
 use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Walk, Walks};
-use super::{BURST, TARGET, THREADS, Thin, Tiling};
+use super::{BURST, Skinny, TARGET, THREADS, Tiling};
 use crate::parts::{CoefficientArg, Number, NumberVar, Precision, Radix};
 use crate::tile::epilogue::{Access, Epilogue, Site};
 
@@ -36,7 +36,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub fn new(kernel: Thin, product: &Product, tiling: &Tiling, is_partial: bool) -> Self {
+    pub fn new(kernel: Skinny, product: &Product, tiling: &Tiling, is_partial: bool) -> Self {
         let Tiling { tile, members, depth, slices, parts } = *tiling;
         let (inputs, c) = ([product.a, product.b.t()], product.c);
         let bytes = [0, 1].map(|side| {
@@ -92,7 +92,7 @@ struct Share {
 }
 
 impl Share {
-    fn new(kernel: Thin, args: Param<Args>, block: &Block) -> Self {
+    fn new(kernel: Skinny, args: Param<Args>, block: &Block) -> Self {
         let (member, [in_pair, col, pair, slice]) =
             Radix::digits(args.part(|args| &args.thread_digits), thread_index());
         let row = pair * args.get(|args| &args.thread_digits[0].value) + in_pair;
@@ -102,7 +102,7 @@ impl Share {
     }
 }
 
-impl Thin {
+impl Skinny {
     pub(super) fn body<F: Precision>(self, args: Param<Args>) {
         let (block, shared) = (Block::new(args), Shared::allocate(self.shared_bytes(), 128));
         let [depth, parts] =

@@ -9,13 +9,13 @@ use crate::operand::Habit;
 use crate::{Case, Context, Failure, Need};
 
 impl Routine {
-    pub(super) fn shallow_case(self) -> Option<Case> {
+    pub(super) fn short_k_case(self) -> Option<Case> {
         let name = format!("{}/{}/shallow", self.name, self.dtype);
-        let case = || sweep(name, 24, move |context, dice| self.shallow(context, dice)).needs(Need::Ampere);
+        let case = || sweep(name, 24, move |context, dice| self.short_k(context, dice)).needs(Need::Ampere);
         (self.dtype.is_half() && matches!(self.form, Form::Gemm | Form::Batched)).then(case)
     }
 
-    fn shallow(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+    fn short_k(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         // An aligned c is stored in runs as far as they are whole, and any other an element at a time.
         let habit = dice.turn(&[Some(false), Some(true), None]).map(Habit::aligned);
         // Only that is crossed. All else is left to chance.
@@ -30,7 +30,7 @@ impl Routine {
         let matrices = [0, 1, 2].map(|index| self.matrix(index, shapes[index], habit.filter(|_| index == 2), dice));
         let mut coefficients = self.coefficients(dice);
         coefficients[0].on_host &= coefficients[0].value() != Complex64::ZERO;
-        let (side, math, every_plan_with) = (Side::Left, MathMode::Default, Some("shallow"));
+        let (side, math, every_plan_with) = (Side::Left, MathMode::Default, Some("short_k"));
         self.run(context, dice, Problem { side, coefficients, matrices, math, plain: false, every_plan_with })
     }
 }

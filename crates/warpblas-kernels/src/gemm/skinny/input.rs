@@ -6,7 +6,7 @@ use warpblas_ptx::build::*;
 
 use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Place, Walk, Walks};
-use super::{BURST, Thin, Tiling};
+use super::{BURST, Skinny, Tiling};
 use crate::parts::{Number, Pack, Precision};
 
 /// An input that every block reads whole lies in few lines of the L2 cache up to this size.
@@ -44,7 +44,7 @@ pub(super) fn bytes(input: &Operand, rows: u32, depth: u32) -> [u32; 2] {
 }
 
 impl InputArg {
-    pub fn new(kernel: Thin, product: &Product, tiling: &Tiling, side: usize, start: u32) -> Self {
+    pub fn new(kernel: Skinny, product: &Product, tiling: &Tiling, side: usize, start: u32) -> Self {
         let input = &[product.a, product.b.t()][side];
         let (upright, mut held) = (input.runs_down_columns(), layout(input, tiling.tile[side], tiling.depth));
         let (rows, mut members) = (input.rows.min(tiling.tile[side] as usize) as u32, tiling.members);
@@ -67,7 +67,7 @@ impl InputArg {
 
 #[derive(Clone, Copy)]
 pub(super) struct ChunkedInput {
-    kernel: Thin,
+    kernel: Skinny,
     arg: Param<InputArg>,
     pub upright: Val<bool>,
     /// The origin of the next chunk.
@@ -77,7 +77,7 @@ pub(super) struct ChunkedInput {
 
 impl ChunkedInput {
     /// The block's first chunk starts at this row, k and member.
-    pub fn new(kernel: Thin, arg: Param<InputArg>, [row, k, member]: [Val<i64>; 3]) -> Self {
+    pub fn new(kernel: Skinny, arg: Param<InputArg>, [row, k, member]: [Val<i64>; 3]) -> Self {
         let (upright, walks) = (arg.get(|arg| &arg.upright).ne(0), arg.part(|arg| &arg.walks));
         let origin = Walks::origin(walks, [upright.select(row, k), upright.select(k, row), member]);
         Self { kernel, arg, upright, next: Var::new(origin.address()), first_member: member }

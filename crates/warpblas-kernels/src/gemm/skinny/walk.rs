@@ -8,7 +8,7 @@ use warpblas_core::{DType, Operand};
 use warpblas_ptx::build::*;
 
 use super::layout::{GROUP, Pitches};
-use super::{THREADS, Thin};
+use super::{Skinny, THREADS};
 use crate::parts::{Pack, Radix, batch_in_bytes};
 
 /// About how many steps cost as much as starting a walk.
@@ -80,7 +80,7 @@ impl Walks {
     /// Wide copies bypass the L1 cache, so they are not for an operand that `is_hot`: thousands of blocks would
     /// queue for the same few lines of the L2 cache.
     pub fn new(
-        kernel: Thin,
+        kernel: Skinny,
         operand: &Operand,
         extent: [u32; 3],
         (layout, held): (Pitches, DType),
@@ -149,7 +149,7 @@ impl Walks {
     }
 
     /// Gives `visit` this thread's walks over `area`. Its elements have the type `held` in shared memory.
-    pub fn each(walks: Param<Self>, kernel: Thin, area: Area, (shared, held): (Shared, DType), visit: impl Fn(Walk)) {
+    pub fn each(walks: Param<Self>, kernel: Skinny, area: Area, (shared, held): (Shared, DType), visit: impl Fn(Walk)) {
         let (dtype, run, held_bytes) = (kernel.dtype, kernel.run(), held.bytes() as u32);
         let Area { origin, first_member, extent } = area;
         for_range(thread_index(), walks.get(|walks| &walks.count), THREADS, |number| {

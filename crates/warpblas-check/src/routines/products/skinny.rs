@@ -21,7 +21,7 @@ enum Kind {
 }
 
 impl Routine {
-    pub(super) fn thin_cases(self) -> Option<Case> {
+    pub(super) fn skinny_cases(self) -> Option<Case> {
         let kinds: &[Kind] = match self.form {
             Form::Batched => &[Kind::Tiny, Kind::Small, Kind::Tiny, Kind::Deep],
             Form::Gemm => &[Kind::Tall, Kind::Deep, Kind::FewColumns],
@@ -30,12 +30,12 @@ impl Routine {
         };
         let name = format!("{}/{}/thin", self.name, self.dtype);
         Some(
-            sweep(name, 3 * kinds.len(), move |context, dice| self.thin(dice.turn(kinds), context, dice))
+            sweep(name, 3 * kinds.len(), move |context, dice| self.skinny(dice.turn(kinds), context, dice))
                 .needs(Need::Ampere),
         )
     }
 
-    fn thin(self, kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+    fn skinny(self, kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         // Only the kinds are crossed. All else is left to chance.
         let dice = &mut Dice::new(dice.bits(), dice.below(1 << 16));
         // A real GPU has far more blocks to fill.
@@ -56,7 +56,7 @@ impl Routine {
         let matrices = [0, 1, 2].map(|index| self.matrix(index, shapes[index], None, dice));
         let mut coefficients = self.coefficients(dice);
         coefficients[0].on_host &= coefficients[0].value() != Complex64::ZERO;
-        let (math, every_plan_with) = (dice.pick(&MATH_MODES), Some("thin"));
+        let (math, every_plan_with) = (dice.pick(&MATH_MODES), Some("skinny"));
         self.run(
             context,
             dice,
