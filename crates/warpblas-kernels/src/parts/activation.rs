@@ -37,8 +37,9 @@ fn gated_f32(activation: Activation, x: Val<f32>) -> Val<f32> {
 }
 
 fn gated_f64(activation: Activation, x: Val<f64>) -> Val<f64> {
-    /// `exp` of this is finite, and that of its negative is lost beside one.
-    const REACH: f64 = 708.0;
+    /// `exp` of this is finite, and that of its negative is lost beside one. Beyond it the result is under 512 times the
+    /// smallest normal number.
+    const REACH: f64 = 709.0;
     let z = if activation == Activation::Gelu { x * (x * x).mul_add(GELU[1], GELU[0]) } else { x };
     z.lt(-REACH).select(val(-0.0), x / (exp(-z.min(REACH)) + 1.0))
 }

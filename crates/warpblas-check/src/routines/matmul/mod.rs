@@ -193,6 +193,9 @@ fn activations(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Fai
     problem.is_exact = true;
     let [.., addend, _, _, _] = problem.operands_mut();
     addend.fill_with(&mut |at: At| match at.row % 2 {
+        // Where SiLU leaves the normal numbers of `f64`, and of `f32`.
+        _ if at.row == 1 => (-706.0 - at.col as f64 / 8.0).into(),
+        _ if at.row == 3 => (-86.0 - at.col as f64 / 8.0).into(),
         0 => Values::Anything.draw(kind.types[2], dice),
         _ => (dice.signed() * power_of_two(at.col as i32 % 12 - 1)).into(),
     });
