@@ -8,7 +8,7 @@ use warpblas_core::{
 use warpblas_kernels::{Candidate, Gpu, candidates};
 
 /// With an `n` of one, those with a structured or general a are their matrix-vector kin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Routine {
     Gemm,
@@ -158,9 +158,10 @@ impl Case {
 
     pub(crate) fn op(&self, Places { operands, values, ends }: Places) -> Op {
         let [a, b, c] = [0, 1, 2].map(|index| self.operand(index, operands[index]).0);
-        // Results stay as large as the inputs, however often a call is repeated.
+        // Results stay finite however often a call is repeated. Split `f32` would be slow over any that did not.
         let scalar = |value: f32| Coefficient::real(if c.dtype.is_integer() { 1.0 } else { value.into() });
-        let alpha = scalar((self.sizes[2] as f32).sqrt().recip());
+        let depth = self.sizes[2] as f32;
+        let alpha = scalar(if self.routine == Routine::Trmm { 0.5 / depth } else { depth.sqrt().recip() });
         let beta = if self.epilogue == Epilogue::Beta { scalar(-0.5) } else { Coefficient::ZERO };
         let math = [MathMode::Default, MathMode::Pedantic, MathMode::Fast][self.math as usize];
         let product = Product { alpha, a, b, beta, c, symmetrized: false, count: self.count, math };

@@ -13,10 +13,13 @@ const LONGEST_SIDE: usize = 1 << 22;
 pub(crate) fn case(rng: &mut SmallRng, limit: f64, room: usize, capability: (u32, u32)) -> Case {
     let mut dice = Dice { rng, roundness: 0 };
     let kind = dice.kind(capability);
+    // Most drawn calls are brief, while programs spend their time in long ones. Some kinds cannot be long.
+    let mut least = dice.pick(&[(0.0, 5), (limit / 200.0, 3), (limit / 10.0, 1)]);
     loop {
         let case = dice.shaped(kind);
+        least *= 0.999;
         let [a, b, c] = case.spans();
-        if a.saturating_add(b).max(c) <= room && case.least_time() <= limit {
+        if a.saturating_add(b).max(c) <= room && (least..=limit).contains(&case.least_time()) {
             return case;
         }
     }

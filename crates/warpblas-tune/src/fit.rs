@@ -16,17 +16,20 @@ const PRICES: usize = TERMS * QUANTITIES;
 const SHARED: f64 = 0.15;
 const REGRET: f64 = 1.0;
 const INERTIA: f64 = 0.002;
+/// A large loss is worse than several small ones: its square counts so many times.
+const GRAVITY: f64 = 10.0;
 /// Relative errors beyond this count linearly, so that a disturbed timing does little harm.
 const OUTLIER: f64 = 0.1;
 /// The relative difference between two estimates at which the uncertain planner is mostly right.
 const DOUBT: f64 = 0.04;
-/// What a candidate that was too hopeless to time is taken to lose.
-const UNTIMED_LOSS: f64 = 1.0;
+/// A call counts the more the longer it takes, from so many nanoseconds on and up to this weight.
+const LONG_CALL: f64 = 20e3;
+const MOST_WEIGHT: f64 = 5.0;
 /// Adam's first step, and its memories of the gradient and of its square.
 const RATE: f64 = 0.15;
 const MEMORIES: [f64; 2] = [0.9, 0.99];
 /// The largest share of any time that a price starts at if it is new, and below which it becomes zero.
-const NEW_SHARE: f64 = 0.3;
+const NEW_SHARE: f64 = 0.1;
 const LEAST_SHARE: f64 = 0.003;
 
 /// `start`, fitted in so many `steps` to the calls that are not held out. Rows that they do not reach stay as they are.
@@ -97,38 +100,31 @@ fn gradient(samples: &[Sample], rows: &[Row]) -> Vec<f64> {
 }
 
 fn add_gradient(sample: &Sample, rows: &[Row], gradient: &mut [f64]) {
-    let time = |(row, work): &(usize, Work)| rows[*row].time(work);
-    // A row that no timing has reached is all zeros, and is kept out of the choice.
-    let estimate = |passes: &[(usize, Work)]| {
-        passes.iter().map(time).map(|time| if time > 0.0 { time } else { f64::INFINITY }).sum::<f64>()
-    };
-    let estimates = Vec::from_iter(sample.entrants.iter().map(|entrant| estimate(&entrant.passes)));
+    let timed = Vec::from_iter(sample.entrants.iter().filter_map(|entrant| Some((&entrant.passes, entrant.time?))));
+    let estimates = Vec::from_iter(
+        timed.iter().map(|(passes, _)| passes.iter().map(|(row, work)| rows[*row].time(work)).sum::<f64>()),
+    );
     let least = estimates.iter().copied().fold(f64::INFINITY, f64::min);
     // For each candidate: its weight, its error, the odds of its being chosen, and what that would lose.
-    let judged = Vec::from_iter(sample.entrants.iter().zip(&estimates).map(|(entrant, estimate)| {
-        let odds = (least / estimate).powi((1.0 / DOUBT) as i32);
-        match entrant.time {
-            Some(time) => {
-                [(sample.best / time).powi(2).max(0.1), (estimate / time).ln(), odds, time / sample.best - 1.0]
-            }
-            None => [0.0, 0.0, odds, UNTIMED_LOSS],
-        }
+    let judged = Vec::from_iter(timed.iter().zip(&estimates).map(|((_, time), estimate)| {
+        let (odds, loss) = ((least / estimate).powi((1.0 / DOUBT) as i32), time / sample.best - 1.0);
+        [(sample.best / time).powi(2).max(0.1), (estimate / time).ln(), odds, loss + GRAVITY * loss.min(0.5).powi(2)]
     }));
+    let importance = (sample.best / LONG_CALL).sqrt().clamp(1.0, MOST_WEIGHT);
     let mean = |by: usize, of: usize| {
         judged.iter().map(|it| it[by] * it[of]).sum::<f64>() / judged.iter().map(|it| it[by]).sum::<f64>()
     };
     let (shared_error, expected_loss, all_odds) = (mean(0, 1), mean(2, 3), judged.iter().map(|it| it[2]).sum::<f64>());
-    for ((entrant, estimate), [weight, error, odds, loss]) in sample.entrants.iter().zip(estimates).zip(judged) {
+    for (((passes, _), estimate), [weight, error, odds, loss]) in timed.into_iter().zip(estimates).zip(judged) {
         let [own, shared] = [error - shared_error, error].map(|error| error.clamp(-OUTLIER, OUTLIER) / OUTLIER);
         let by_log = weight * (own + SHARED * shared) + REGRET * odds / all_odds * (expected_loss - loss) / DOUBT;
-        if by_log.abs() < 1e-4 {
-            continue;
-        }
-        for (row, work) in &entrant.passes {
+        for (row, work) in passes {
             let terms = rows[*row].terms(work);
             let bound = terms[1..].iter().map(|bound| bound * bound).sum::<f64>().sqrt().max(1e-9);
             for (term, slopes) in gradient[row * PRICES..][..PRICES].chunks_mut(QUANTITIES).enumerate() {
-                let by_term = by_log / estimate * work.counts[term] * if term == 0 { 1.0 } else { terms[term] / bound };
+                let by_term = importance * by_log / estimate
+                    * work.counts[term]
+                    * if term == 0 { 1.0 } else { terms[term] / bound };
                 slopes.iter_mut().zip(work.each).for_each(|(slope, each)| *slope += by_term * each);
             }
         }

@@ -11,11 +11,14 @@ use std::time::{Duration, Instant};
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use rustc_hash::FxHashMap;
 use warpblas_core::Result;
 use warpblas_driver::Driver;
-use warpblas_kernels::cost::CostTable;
+use warpblas_kernels::Candidate;
+use warpblas_kernels::cost::{CostTable, Entry, Pass};
 
 pub use self::case::Case;
+use self::case::Routine;
 pub use self::fit::fit;
 pub use self::sample::Quality;
 use self::stopwatch::{Contest, Stopwatch};
@@ -23,12 +26,16 @@ pub use self::timings::{Timed, Timings};
 
 /// The most that a call may take of an H100 at its peak, in nanoseconds. The limit starts far lower and grows with each
 /// call, so that a table which does not suit the GPU is mended before a wrong guess can cost seconds.
-const LONGEST: f64 = 1e6;
+const LONGEST: f64 = 2e6;
 const FIRST_LIMIT: f64 = 0.1;
 const GROWTH: f64 = 1.012;
 /// The calls after which that table is first fitted, and the steps that such a fit gets.
 const FIRST_FIT: usize = 500;
 const HASTY_STEPS: usize = 200;
+/// A candidate that is never timed can never be found quick. So for each length of call, its kernels are tried so many
+/// times whatever the table says, short of so many nanoseconds.
+const TRIALS: u32 = 4;
+const LONGEST_TRIAL: f64 = 12e6;
 /// The steps of a fit that is kept.
 pub const STEPS: usize = 1500;
 
@@ -45,9 +52,10 @@ pub fn measure(
     let (capability, multiprocessors) = (properties.capability, properties.multiprocessors);
     let mut timings = Timings { gpu: properties.name.clone(), capability, multiprocessors, calls: Vec::new() };
     let (mut refitted, mut next_fit, mut limit) = (None, FIRST_FIT, FIRST_LIMIT);
+    let mut trials = Trials::default();
     while start.elapsed() < duration {
         let case = draw::case(&mut dice, limit, stopwatch.room(), capability);
-        let contest = contest(case, &timings, refitted.as_ref().unwrap_or(table), &mut dice);
+        let contest = contest(case, &timings, refitted.as_ref().unwrap_or(table), &mut trials, &mut dice);
         if contest.candidates.is_empty() {
             continue;
         }
@@ -62,20 +70,37 @@ pub fn measure(
     Ok(timings)
 }
 
-/// The candidates that are worth timing: those near the best, and a few others, so that their rows stay true.
-fn contest(case: Case, timings: &Timings, table: &CostTable, dice: &mut SmallRng) -> Contest {
+/// How often each series of kernels has been timed, for each routine and length of call.
+type Trials = FxHashMap<(Vec<Entry>, Routine, i32), u32>;
+
+/// The candidates that are worth timing: those near the best, those still on trial, and a few others.
+fn contest(case: Case, timings: &Timings, table: &CostTable, trials: &mut Trials, dice: &mut SmallRng) -> Contest {
     let gpu = timings.gpu_for(&case);
     let estimated = Vec::from_iter(case.candidates(gpu).into_iter().map(|candidate| {
-        let time = |pass: &warpblas_kernels::cost::Pass| Some(table.row(&pass.entry.to_string())?.time(&pass.work));
+        let time = |pass: &Pass| Some(table.row(&pass.entry.to_string())?.time(&pass.work));
         (candidate.passes.iter().map(time).sum::<Option<f64>>(), candidate)
     }));
     let best = estimated.iter().filter_map(|(time, _)| *time).reduce(f64::min);
-    let mut is_worth = |time: Option<f64>| match time.zip(best) {
-        Some((time, best)) => time < 1.8 * best || (time < (10.0 * best).min(2.0 * LONGEST) && dice.random_bool(0.12)),
-        // A kernel with no row may be of any speed, so it starts on brief calls.
-        None => case.least_time() < LONGEST / 20.0,
+    let length = case.least_time().max(100.0).log(4.0) as i32;
+    let mut is_worth = |time: Option<f64>, candidate: &Candidate| {
+        let tried =
+            trials.entry((candidate.passes.iter().map(|pass| pass.entry).collect(), case.routine, length)).or_default();
+        let is_worth = match time.zip(best) {
+            Some((time, best)) if time < 1.7 * best => true,
+            Some((time, best)) => {
+                time < LONGEST_TRIAL.min(30.0 * best)
+                    && (*tried < TRIALS || dice.random_bool(0.5 * (best / time).powi(2)))
+            }
+            // A kernel with no row may be of any speed, so it starts on brief calls.
+            None => case.least_time() < LONGEST / 40.0,
+        };
+        *tried += u32::from(is_worth);
+        is_worth
     };
-    let candidates =
-        estimated.into_iter().filter(|(time, _)| is_worth(*time)).map(|(_, candidate)| candidate).collect();
-    Contest { case, gpu, candidates, estimate: best.unwrap_or(LONGEST / 50.0) }
+    let candidates = estimated
+        .into_iter()
+        .filter(|(time, candidate)| is_worth(*time, candidate))
+        .map(|(_, candidate)| candidate)
+        .collect();
+    Contest { case, gpu, candidates, estimate: best.unwrap_or(LONGEST / 100.0) }
 }

@@ -7,10 +7,14 @@ use std::fmt;
 pub use self::table::CostTable;
 use crate::Variant;
 
-/// The quantities that describe a block: one, its three shares of the [`Traffic`], and up to ten of its family's own.
-pub const QUANTITIES: usize = 14;
+/// The quantities that describe a block: one, its three shares of the [`Traffic`], two that say where those bytes come
+/// from, and up to twelve of its family's own.
+pub const QUANTITIES: usize = 18;
 /// What is paid once, and the three bounds: see [`Work::counts`].
 pub const TERMS: usize = 4;
+
+/// About the size of an L2 cache.
+const CACHE_BYTES: f64 = 50e6;
 
 /// One launch of a candidate, as the cost model sees it.
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +68,8 @@ pub(crate) struct Traffic {
     pub written: f64,
     /// Of the old output.
     pub reread: f64,
+    /// Whether the call is bound by the memory. Its operands are then taken not to wait in the L2 cache.
+    pub is_cold: bool,
 }
 
 /// What a launch does.
@@ -79,6 +85,7 @@ pub struct Work {
 
 impl Work {
     /// `blocks`, of which a multiprocessor holds `resident`, and each of which does so much of its family's `own` quantities.
+    /// The first of those counts its trips to memory.
     pub(crate) fn new<const N: usize>(
         multiprocessors: u32,
         blocks: f64,
@@ -86,10 +93,15 @@ impl Work {
         traffic: Traffic,
         own: [f64; N],
     ) -> Self {
-        const { assert!(4 + N <= QUANTITIES) };
+        const { assert!(6 + N <= QUANTITIES) };
         let (mean, mut each) = (blocks / f64::from(multiprocessors), [0.0; QUANTITIES]);
-        each[..4].copy_from_slice(&[1.0, traffic.inputs / blocks, traffic.written / blocks, traffic.reread / blocks]);
-        each[4..4 + N].copy_from_slice(&own);
+        let [inputs, written, reread] = [traffic.inputs, traffic.written, traffic.reread].map(|bytes| bytes / blocks);
+        let trips = own.first().copied().unwrap_or(0.0);
+        let cold_trips = if traffic.is_cold { trips } else { 0.0 };
+        // Blocks find less of what they share in the cache, the further the inputs outgrow it.
+        let missed_trips = trips * traffic.inputs / (traffic.inputs + CACHE_BYTES);
+        each[..6].copy_from_slice(&[1.0, inputs, written, reread, cold_trips, missed_trips]);
+        each[6..6 + N].copy_from_slice(&own);
         Self { counts: [1.0, (mean.ceil() / f64::from(resident)).ceil(), mean.ceil(), mean], each }
     }
 

@@ -13,7 +13,7 @@ use crate::plan::{Gpu, Planner};
 /// A launch of the map kernel that copies `count` matrices.
 pub(super) fn copying(from: &Operand, to: &Operand, count: usize, gpu: &Gpu) -> Pass {
     const BLOCK_BYTES: f64 = 16384.0;
-    let traffic = Traffic { inputs: bytes(from, count), written: bytes(to, count), reread: 0.0 };
+    let traffic = Traffic { inputs: bytes(from, count), written: bytes(to, count), ..Traffic::default() };
     let blocks = (traffic.written / BLOCK_BYTES).ceil();
     let elements = traffic.written / blocks / to.dtype.bytes() as f64;
     let upright = |operand: &Operand| if operand.runs_down_columns() { *operand } else { operand.t() };

@@ -3,7 +3,7 @@
 use warpblas_core::{Batch, Operand, Product, Result};
 
 use super::candidate::{Arithmetic, Candidate, priced_as};
-use super::problem::{Problem, flag};
+use super::problem::{Problem, flag, terms};
 use crate::cost::{Pass, Traffic, Work};
 use crate::matvec::{
     Band, Direct, Form, Gather, Matvec, Method, Partials, Split, THREADS, Tiling, patch_cols, patch_rows,
@@ -112,7 +112,7 @@ fn passes(division: Division, aligned: bool, problem: &Problem, gpu: &Gpu) -> im
     let sums = c.rows as f64 * *count as f64 * slots * c.dtype.scalar().bytes() as f64;
     let traffic = if slots > 0.0 { Traffic { written: sums, reread: 0.0, ..whole } } else { whole };
     let blocks = division.blocks(c) as f64 * *count as f64;
-    let terms = super::small::terms(a) as f64;
+    let terms = terms(a) as f64;
     // A block's steps in turn, and what else makes them longer.
     let (blocks, steps, detail) = match division {
         Division::Direct => ((blocks / f64::from(Direct::THREADS)).ceil(), terms, terms * flag(form != Form::Rows)),

@@ -5,7 +5,7 @@ use warpblas_ptx::ir::Capability;
 
 use super::candidate::{Arithmetic, Candidate, priced_as};
 use super::composite::copying;
-use super::problem::{Problem, filled, flag, matrices};
+use super::problem::{Problem, filled, flag, matrices, straddles};
 use super::split_k;
 use crate::cost::{Pass, Work};
 use crate::gemm::pipelined::{Groups, Pipelined, Unit};
@@ -128,6 +128,8 @@ fn pass(Cut { kernel, parts }: Cut, blocks: usize, problem: &Problem, gpu: &Gpu)
         steps * (height + width),
         steps * lines(&|input| !input.runs_down_columns()),
         steps * lines(&is_unaligned),
+        steps * lines(&|input| straddles(input, 32) > 0.0),
+        steps * lines(&|input| straddles(input, 128) > 0.0),
         steps
             * flag(c.rows % tile.size[0] as usize > 0 || c.cols % tile.size[1] as usize > 0)
             * (2.0 - height / f64::from(tile.size[0]) - width / f64::from(tile.size[1])),

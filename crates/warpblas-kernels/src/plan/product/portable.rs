@@ -5,7 +5,7 @@ use std::ops::Range;
 use warpblas_core::{DType, Operand, Product, Result};
 
 use super::candidate::{Arithmetic, Candidate, priced_as};
-use super::problem::{Problem, filled, flag};
+use super::problem::{Problem, filled, flag, straddles};
 use crate::cost::{Pass, Work};
 use crate::gemm::portable::Portable;
 use crate::plan::shapes::{per_grid, ranges};
@@ -45,6 +45,8 @@ fn pass(kernel: Portable, problem: &Problem, gpu: &Gpu) -> Pass {
         problem.reads_c(),
         flag(problem.matmul.has_epilogue()),
         flag(is_grouped) * *count as f64,
+        height * width * straddles(c, 32),
+        flag(c.runs_down_columns()),
     ];
     let work = Work::new(gpu.multiprocessors, blocks, if kernel.large { 2 } else { 8 }, problem.traffic(), own);
     // With no depth it only applies an epilogue. That, and a structure in 16 bits, are too rare to time in each type.

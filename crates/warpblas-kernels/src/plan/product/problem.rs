@@ -72,7 +72,7 @@ impl Problem {
         self.scope == Scope::Whole && self.matmul.is_plain() && !self.product().symmetrized
     }
 
-    /// All that a choice may depend on. Of its addresses there remain their alignment to 16 bytes, and which are the
+    /// All that a choice may depend on. Of its addresses there remain their alignment to 32 bytes, and which are the
     /// same; of its scalars, whether they are on the host, zero or real.
     pub fn outline(&self) -> Self {
         let Self { mut matmul, scope } = *self;
@@ -81,7 +81,7 @@ impl Problem {
         let places = operands.each_ref().map(|operand| (operand.address, operand.batch));
         for (operand, place) in operands.into_iter().zip(places) {
             let number = places.iter().take_while(|&&other| other != place).count() as u64 + 1;
-            operand.address = (number << 48) + operand.address % 16;
+            operand.address = (number << 48) + operand.address % 32;
             if let Batch::List(table) = &mut operand.batch {
                 *table = number << 48;
             }
@@ -98,8 +98,16 @@ impl Problem {
 
     pub fn traffic(&self) -> Traffic {
         let Product { a, b, c, count, .. } = self.product();
-        let written = bytes(c, *count);
-        Traffic { inputs: bytes(a, *count) + bytes(b, *count), written, reread: written * self.reads_c() }
+        let [inputs, written] = [bytes(a, *count) + bytes(b, *count), bytes(c, *count)];
+        let work = c.rows as f64
+            * c.cols as f64
+            * terms(a) as f64
+            * matrices(c, *count)
+            * if a.dtype.is_complex() { 4.0 } else { 1.0 };
+        // The multiply-adds for each byte at which arithmetic starts to count.
+        let balance = [140.0, 70.0, 20.0, 5.0][a.dtype.real().bytes().ilog2() as usize];
+        let is_cold = inputs + written > 1e6 && work < balance * (inputs + written);
+        Traffic { inputs, written, reread: written * self.reads_c(), is_cold }
     }
 
     /// One if the old c is read, and otherwise zero.
@@ -118,7 +126,12 @@ impl Problem {
 pub(super) fn bytes(operand: &Operand, count: usize) -> f64 {
     let ([rows, cols], structure) = ([operand.rows as f64, operand.cols as f64], operand.structure);
     let elements = match operand.is_general() {
-        true => rows * cols,
+        true => {
+            // A line with a gap after it takes whole sectors.
+            let upright = if operand.runs_down_columns() { *operand } else { operand.t() };
+            let spread = (upright.rows + 32 / operand.dtype.bytes() - 1).min(upright.col_stride.unsigned_abs());
+            upright.cols as f64 * if upright.cols > 1 { spread.max(upright.rows) } else { upright.rows } as f64
+        }
         false if structure.is_banded() => cols * rows.min((structure.below + structure.above + 1) as f64),
         false => (rows + 1.0) * cols / 2.0,
     };
@@ -137,4 +150,18 @@ pub(super) fn filled(size: usize, side: u32) -> f64 {
 
 pub(super) fn flag(condition: bool) -> f64 {
     f64::from(u8::from(condition))
+}
+
+/// The most terms in a sum.
+pub(super) fn terms(a: &Operand) -> usize {
+    let band = a.structure.below.min(a.rows) + a.structure.above.min(a.cols);
+    a.cols.min(1 + (band << usize::from(a.structure.mirror != Mirror::None)))
+}
+
+/// One if an operand's lines do not all start on multiples of so many `bytes`, as far as an outline shows.
+pub(super) fn straddles(operand: &Operand, bytes: usize) -> f64 {
+    let upright = if operand.runs_down_columns() { *operand } else { operand.t() };
+    let is_off_pitch =
+        upright.cols > 1 && !upright.col_stride.unsigned_abs().is_multiple_of(bytes / operand.dtype.bytes());
+    flag(is_off_pitch || !operand.address.is_multiple_of(32))
 }

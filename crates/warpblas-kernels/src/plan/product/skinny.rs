@@ -72,15 +72,17 @@ fn work(kernel: Skinny, tiling: Tiling, problem: &Problem, gpu: &Gpu) -> Work {
     let warps = (tile[0] * tile[1] / kernel.share().iter().product::<u32>() * slices * members).div_ceil(32);
     let each_k = depth / f64::from(slices);
     let own = [
+        (depth / f64::from(tiling.depth)).ceil(),
         from_a + from_b,
         from_a * singles(a) + from_b * singles(b),
         from_a * flag(!a.runs_down_columns()) + from_b * flag(b.runs_down_columns()),
-        (depth / f64::from(tiling.depth)).ceil(),
         each_k,
         each_k * f64::from(warps),
         outputs * f64::from(slices),
         outputs * singles(c),
         f64::from(slices),
+        f64::from(members),
+        width * f64::from(members),
     ];
     let (blocks, traffic) = ((tiling.blocks(product) * parts) as f64, split_k::traffic(problem, parts));
     Work::new(gpu.multiprocessors, blocks, kernel.resident_blocks(), traffic, own)

@@ -3,7 +3,7 @@
 use warpblas_core::{Mirror, Operand, Product, Triangle};
 
 use super::candidate::{Arithmetic, Candidate, priced_as};
-use super::problem::{Problem, Scope, filled, flag};
+use super::problem::{Problem, Scope, filled, flag, straddles, terms};
 use crate::cost::{Pass, Work};
 use crate::plan::{Gpu, Planner};
 use crate::small::{Dots, Footprint, Scheme, Share, Small, THREADS, is_near};
@@ -94,12 +94,14 @@ fn dots_work(kernel: Small, dots: Dots, problem: &Problem, gpu: &Gpu) -> Option<
     let deep = threads / 8 / (down * across);
     let lines = |input: Operand, side: usize| {
         let (run, runs) = if input.runs_down_columns() { (side, deep) } else { (deep, side) };
-        (runs * (run * input.dtype.bytes()).div_ceil(128)) as f64
+        let pitch = input.row_stride.unsigned_abs().max(input.col_stride.unsigned_abs()).max(run);
+        (runs * (run * input.dtype.bytes()).div_ceil(128))
+            .min((runs * pitch.min(128) * input.dtype.bytes()).div_ceil(128)) as f64
     };
     let mirrored = flag(a.structure.mirror != Mirror::None) * lines(a.t(), down);
     let own = [
-        rounds,
         trips,
+        rounds,
         loads,
         loads * lines(*a, down),
         loads * lines(b.t(), across),
@@ -108,6 +110,9 @@ fn dots_work(kernel: Small, dots: Dots, problem: &Problem, gpu: &Gpu) -> Option<
         rounds * problem.reads_c(),
         rounds * f64::from(deep.ilog2()),
         rounds * flag(slices > deep),
+        loads * lines(*a, down) * (1.0 - straddles(a, 1024))
+            + loads * lines(b.t(), across) * (1.0 - straddles(b, 1024)),
+        loads * flag(product.symmetrized),
     ];
     work(kernel, dots.grid(product), problem, gpu, own)
 }
@@ -149,12 +154,6 @@ fn work<const N: usize>(
     let blocks = if c.is_general() { down * across * count } else { (down * across + down.max(across)) / 2 };
     (down * across * count <= MOST_BLOCKS)
         .then(|| Work::new(gpu.multiprocessors, blocks as f64, kernel.resident_blocks(), problem.traffic(), own))
-}
-
-/// The most terms in a sum.
-pub(super) fn terms(a: &Operand) -> usize {
-    let band = a.structure.below.min(a.rows) + a.structure.above.min(a.cols);
-    a.cols.min(1 + (band << usize::from(a.structure.mirror != Mirror::None)))
 }
 
 #[cfg(test)]

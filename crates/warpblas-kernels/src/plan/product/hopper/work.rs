@@ -7,7 +7,7 @@ use crate::cost::{Pass, Traffic, Work};
 use crate::gemm::hopper::{Hopper, Tile, Writeback, has_wide_rows};
 use crate::plan::Gpu;
 use crate::plan::product::candidate::priced_as;
-use crate::plan::product::problem::{Problem, bytes, filled, flag, matrices};
+use crate::plan::product::problem::{Problem, bytes, filled, flag, matrices, straddles};
 use crate::plan::product::split_k;
 use crate::tile::layout::Major;
 use crate::tile::schedule::Grid;
@@ -50,7 +50,7 @@ pub(super) fn passes(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) 
 /// The product for what slices of equal depth leave of k.
 pub(super) fn rest(slices: &Problem, gpu: &Gpu) -> Pass {
     let (one, written) = (Product { count: 1, ..*slices.product() }, bytes(&slices.product().c, 1));
-    over_tiles("rest", &one.into(), Traffic { inputs: 0.0, written, reread: written }, gpu)
+    over_tiles("rest", &one.into(), Traffic { written, reread: written, ..Traffic::default() }, gpu)
 }
 
 fn over_tiles(role: &'static str, problem: &Problem, traffic: Traffic, gpu: &Gpu) -> Pass {
@@ -138,6 +138,9 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
         Major::K => flag(!line_bytes.is_multiple_of(32)) * sizes[side] as f64,
         Major::MN => flag(!sizes[side].is_multiple_of(16)) * 64.0 * steps,
     };
+    let straddling = |side: usize| {
+        assignment.direct[side].map_or(0.0, |feed| straddles(&feed.matrix, 32) + straddles(&feed.matrix, 128))
+    };
     let cut_short = [0, 1].map(|side| flag(majors[side] == Major::MN && sizes[side] < sides[side] as usize));
     let (chunks, is_wide) =
         ((width / 64.0).ceil(), parts > 1 || (has_wide_rows(c) && (sizes[1] % 4 == 0 || sizes[1] > 64)));
@@ -148,6 +151,8 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
         steps * beyond,
         steps * (cut_short[0] + cut_short[1]),
         ragged(0) + ragged(1),
+        steps * (height * straddling(0) + width * straddling(1)),
+        height * width * flag(c.runs_down_columns() && c.cols > 1),
         chunks * height,
         chunks * flag(!is_wide),
         chunks * problem.reads_c() * flag(parts == 1),
