@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use warpblas_kernels::cost::{CostTable, QUANTITIES, Row, TERMS, Work};
 
 use crate::Timings;
-use crate::sample::{Sample, samples};
+use crate::sample::{Entrant, Sample, samples};
 
 const PRICES: usize = TERMS * QUANTITIES;
 /// The weights in the loss: of the error that candidates share, of the time lost, and of leaving the starting table.
@@ -36,12 +36,15 @@ const LEAST_SHARE: f64 = 0.003;
 /// It tells `progress` each step, and the same arguments give the same table.
 pub fn fit(timings: &Timings, start: &CostTable, steps: usize, progress: impl Fn(usize)) -> CostTable {
     let (samples, names) = samples(timings, false);
-    let reach = reach(&samples, names.len());
+    // Brief calls cannot tell a price for each step from a fixed one. It starts so low that no candidate, timed or not,
+    // looks hopeless for it, and rises only if timings ask for that.
+    let widest = reach(&samples, names.len(), |sample, entrant| entrant.time.or(Some(sample.best)));
+    let reach = reach(&samples, names.len(), |_, entrant| entrant.time);
     let known = Vec::from_iter(names.iter().map(|name| start.row(name)));
     let old = |index: usize| known[index / PRICES].map(|row| row.0.as_flattened()[index % PRICES]);
     let first = Vec::from_iter(reach.iter().enumerate().map(|(index, &reach)| match reach {
         0.0 => old(index).unwrap_or(0.0).ln(),
-        _ => old(index).map_or(NEW_SHARE / reach, |price| price.max(LEAST_SHARE / reach)).ln(),
+        _ => old(index).map_or(NEW_SHARE / widest[index], |price| price.max(LEAST_SHARE / widest[index])).ln(),
     }));
     let (mut logs, mut moments) = (first.clone(), vec![[0.0; 2]; first.len()]);
     for step in 0..steps {
@@ -75,11 +78,13 @@ fn rows(prices: impl Iterator<Item = f64>) -> Vec<Row> {
     Vec::from_iter(prices).chunks(PRICES).map(row).collect()
 }
 
-/// For each price, the largest share of a measured time that it would make if it were one.
-fn reach(samples: &[Sample], rows: usize) -> Vec<f64> {
+/// For each price, the largest share of a `time` that it would make if it were one.
+fn reach(samples: &[Sample], rows: usize, time: impl Fn(&Sample, &Entrant) -> Option<f64>) -> Vec<f64> {
     let mut reach = vec![0.0; rows * PRICES];
-    for entrant in samples.iter().flat_map(|sample| &sample.entrants) {
-        let Some(time) = entrant.time else { continue };
+    for (sample, entrant) in
+        samples.iter().flat_map(|sample| sample.entrants.iter().map(move |entrant| (sample, entrant)))
+    {
+        let Some(time) = time(sample, entrant) else { continue };
         for (row, Work { counts, each }) in &entrant.passes {
             let shares = counts.iter().flat_map(|count| each.map(|each| count * each / time));
             reach[row * PRICES..].iter_mut().zip(shares).for_each(|(most, share)| *most = share.max(*most));

@@ -33,9 +33,9 @@ const GROWTH: f64 = 1.012;
 const FIRST_FIT: usize = 500;
 const HASTY_STEPS: usize = 200;
 /// A candidate that is never timed can never be found quick. So for each length of call, its kernels are tried so many
-/// times whatever the table says, short of so many nanoseconds.
-const TRIALS: u32 = 4;
-const LONGEST_TRIAL: f64 = 12e6;
+/// times although the table finds them slow, short of so many nanoseconds.
+const TRIALS: u32 = 3;
+const LONGEST_TRIAL: f64 = 6e6;
 /// The steps of a fit that is kept.
 pub const STEPS: usize = 1500;
 
@@ -62,8 +62,7 @@ pub fn measure(
         timings.calls.push(stopwatch.time(&contest)?);
         limit = LONGEST.min(limit * GROWTH);
         if timings.calls.len() == next_fit {
-            (refitted, next_fit) =
-                (Some(fit(&timings, refitted.as_ref().unwrap_or(table), HASTY_STEPS, |_| ())), next_fit * 3 / 2);
+            (refitted, next_fit) = (Some(fit(&timings, table, HASTY_STEPS, |_| ())), next_fit * 3 / 2);
         }
         progress(start.elapsed());
     }
@@ -78,7 +77,11 @@ fn contest(case: Case, timings: &Timings, table: &CostTable, trials: &mut Trials
     let gpu = timings.gpu_for(&case);
     let estimated = Vec::from_iter(case.candidates(gpu).into_iter().map(|candidate| {
         let time = |pass: &Pass| Some(table.row(&pass.entry.to_string())?.time(&pass.work));
-        (candidate.passes.iter().map(time).sum::<Option<f64>>(), candidate)
+        // A row that has seen only brief calls may promise the impossible.
+        (
+            candidate.passes.iter().map(time).sum::<Option<f64>>().map(|time| time.max(0.7 * case.least_time())),
+            candidate,
+        )
     }));
     let best = estimated.iter().filter_map(|(time, _)| *time).reduce(f64::min);
     let length = case.least_time().max(100.0).log(4.0) as i32;
@@ -88,7 +91,7 @@ fn contest(case: Case, timings: &Timings, table: &CostTable, trials: &mut Trials
         let is_worth = match time.zip(best) {
             Some((time, best)) if time < 1.7 * best => true,
             Some((time, best)) => {
-                time < LONGEST_TRIAL.min(30.0 * best)
+                time < LONGEST_TRIAL.min(15.0 * best)
                     && (*tried < TRIALS || dice.random_bool(0.5 * (best / time).powi(2)))
             }
             // A kernel with no row may be of any speed, so it starts on brief calls.
