@@ -179,24 +179,25 @@ impl Case {
         }
     }
 
-    /// What an H100 needs for its arithmetic and for its memory, in nanoseconds.
-    pub(crate) fn least_times(&self) -> [f64; 2] {
-        let ([m, n, k], dtype) = (self.sizes.map(|size| size as f64), self.types.dtypes()[0]);
+    /// The real ones.
+    pub(crate) fn multiply_adds(&self) -> f64 {
+        let [m, n, k] = self.sizes.map(|size| size as f64);
         let depth = if self.band > 0 { 2.0 * self.band as f64 } else { k };
         let count = if self.routine == Routine::Grouped { 1.0 } else { self.count as f64 };
-        let flops = m * n * depth * count * if dtype.is_complex() { 8.0 } else { 2.0 };
-        let peak = match dtype.real().bytes() {
-            _ if self.math == Math::Pedantic || (self.as_sm80 && dtype.is_fp8()) => 3e4,
-            1 => 1.4e6,
-            2 => 7e5,
-            4 if !self.as_sm80 => 2e5,
-            _ => 5e4,
-        };
-        [flops / peak, self.spans().iter().map(|&span| span as f64 - 255.0).sum::<f64>() / 3000.0]
+        m * n * depth * count * if self.types.dtypes()[0].is_complex() { 4.0 } else { 1.0 }
     }
 
+    /// About what an H100 needs for its arithmetic or for its memory, in nanoseconds.
     pub(crate) fn least_time(&self) -> f64 {
-        let [arithmetic, memory] = self.least_times();
-        arithmetic.max(memory)
+        let rate = match self.types {
+            _ if self.math == Math::Pedantic => 15e3,
+            Types::F64 | Types::C64 => 25e3,
+            Types::F32 | Types::C32 | Types::E4m3Bf16 if self.as_sm80 => 25e3,
+            Types::F32 | Types::C32 => 100e3,
+            Types::F16 | Types::Bf16 | Types::Bf16F32 => 350e3,
+            Types::I8I32 | Types::E4m3Bf16 => 700e3,
+        };
+        let bytes = self.spans().iter().map(|&span| span as f64 - 255.0).sum::<f64>();
+        (self.multiply_adds() / rate).max(bytes / 3000.0)
     }
 }

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpblas_core::{DType, Result};
 use warpblas_driver::{CopyRegion, Direction, Driver, FunctionId, GraphId, MemoryKind, Start, StreamId};
+use warpblas_kernels::cost::is_cold;
 use warpblas_kernels::{COUNTER_BYTES, Candidate, Gpu, Plan, Resources, Variant};
 
 use crate::case::{Case, Places, Routine};
@@ -65,7 +66,9 @@ impl<'a> Stopwatch<'a> {
     }
 
     fn inputs(&self, dtype: DType) -> u64 {
-        let kind = KINDS.iter().position(|&kind| kind == dtype.real()).unwrap_or(0);
+        let part = if dtype.is_complex() { dtype.real() } else { dtype };
+        // Any bits are an integer, but an integer's bits may be a NaN: its outputs go where no others do.
+        let kind = KINDS.iter().position(|&kind| kind == part).unwrap_or(0);
         self.memory + (2 * kind * self.room) as u64
     }
 
@@ -117,9 +120,8 @@ impl<'a> Stopwatch<'a> {
 
     /// Where memory is the limit, each call has operands of its own, as a program's seldom wait in the L2 cache.
     fn places(&self, case: &Case, call: usize) -> Places {
-        let ([a, b, c], [arithmetic, memory], [input, output]) =
-            (case.spans(), case.least_times(), case.types.dtypes());
-        let turn = if a + b + c > 1 << 20 && arithmetic < 0.6 * memory { call } else { 0 };
+        let ([a, b, c], [input, output]) = (case.spans(), case.types.dtypes());
+        let turn = if is_cold(input, case.multiply_adds(), (a + b + c) as f64) { call } else { 0 };
         let [inputs, outputs] = [a + b, c].map(|span| (turn % (self.room / span) * span) as u64);
         let inputs = self.inputs(input) + inputs;
         let operands = [inputs, inputs + a as u64, self.inputs(output) + self.room as u64 + outputs];

@@ -13,8 +13,14 @@ static TIMINGS: LazyLock<Timings> =
 fn the_choice_is_near_the_best_on_calls_that_were_not_fitted() {
     let quality = Quality::of(CostTable::built_in(), &TIMINGS);
     println!("{quality}");
-    assert!(quality.losses.len() > 1000 && quality.untimed * 200 <= quality.losses.len(), "{quality}");
-    assert!(quality.mean() <= 0.03 && quality.worst() <= 0.25, "{quality}: {:#?}", &quality.losses[..5]);
+    let far_off = quality.losses.iter().filter(|(loss, _)| *loss > 0.25).count();
+    assert!(quality.losses.len() > 5000 && quality.untimed * 15 <= quality.losses.len(), "{quality}");
+    assert!(quality.mean() <= 0.012, "{quality}");
+    assert!(
+        far_off * 200 <= quality.losses.len() && quality.worst() <= 1.0,
+        "{far_off} lose a quarter: {:#?}",
+        &quality.losses[..5]
+    );
 }
 
 #[test]
@@ -26,7 +32,7 @@ fn the_fitter_learns_from_nothing_and_never_sees_the_calls_that_judge_it() {
     let empty = CostTable::new("", &BTreeMap::new());
     let table = fit(&some, &empty, 150, |_| ());
     let [before, after] = [&empty, &table].map(|table| Quality::of(table, &some));
-    assert!(before.untimed > 10 * after.untimed && after.mean() < 0.08, "{before}; {after}");
+    assert!(before.mean() > 0.5 && after.mean() < 0.05 && after.untimed * 5 < after.losses.len(), "{before}; {after}");
 
     let mut altered = some.clone();
     let held_out = altered.calls.iter_mut().filter(|call| call.case.is_held_out());

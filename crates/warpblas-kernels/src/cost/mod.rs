@@ -4,12 +4,14 @@ mod table;
 
 use std::fmt;
 
+use warpblas_core::DType;
+
 pub use self::table::CostTable;
 use crate::Variant;
 
-/// The quantities that describe a block: one, its three shares of the [`Traffic`], two that say where those bytes come
+/// The quantities that describe a block: one, its three shares of the [`Traffic`], four that say where those bytes come
 /// from, and up to twelve of its family's own.
-pub const QUANTITIES: usize = 18;
+pub const QUANTITIES: usize = 20;
 /// What is paid once, and the three bounds: see [`Work::counts`].
 pub const TERMS: usize = 4;
 
@@ -68,8 +70,13 @@ pub(crate) struct Traffic {
     pub written: f64,
     /// Of the old output.
     pub reread: f64,
-    /// Whether the call is bound by the memory. Its operands are then taken not to wait in the L2 cache.
     pub is_cold: bool,
+}
+
+/// Whether a call does little with each of many bytes. Its operands are then taken not to wait in the L2 cache, as a
+/// program's weights seldom do, and it is timed so.
+pub fn is_cold(dtype: DType, real_multiply_adds: f64, bytes: f64) -> bool {
+    bytes > 1e6 && real_multiply_adds < bytes * if dtype.real() == DType::F64 { 5.0 } else { 20.0 }
 }
 
 /// What a launch does.
@@ -93,15 +100,25 @@ impl Work {
         traffic: Traffic,
         own: [f64; N],
     ) -> Self {
-        const { assert!(6 + N <= QUANTITIES) };
+        const { assert!(8 + N <= QUANTITIES) };
         let (mean, mut each) = (blocks / f64::from(multiprocessors), [0.0; QUANTITIES]);
         let [inputs, written, reread] = [traffic.inputs, traffic.written, traffic.reread].map(|bytes| bytes / blocks);
         let trips = own.first().copied().unwrap_or(0.0);
-        let cold_trips = if traffic.is_cold { trips } else { 0.0 };
+        let cold = if traffic.is_cold { 1.0 } else { 0.0 };
         // Blocks find less of what they share in the cache, the further the inputs outgrow it.
-        let missed_trips = trips * traffic.inputs / (traffic.inputs + CACHE_BYTES);
-        each[..6].copy_from_slice(&[1.0, inputs, written, reread, cold_trips, missed_trips]);
-        each[6..6 + N].copy_from_slice(&own);
+        let missed = traffic.inputs / (traffic.inputs + CACHE_BYTES);
+        let spilled = traffic.written / (traffic.written + CACHE_BYTES);
+        each[..8].copy_from_slice(&[
+            1.0,
+            inputs,
+            written,
+            reread,
+            cold * trips,
+            missed * trips,
+            cold * inputs,
+            spilled * written,
+        ]);
+        each[8..8 + N].copy_from_slice(&own);
         Self { counts: [1.0, (mean.ceil() / f64::from(resident)).ceil(), mean.ceil(), mean], each }
     }
 

@@ -103,7 +103,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
 
 fn passes(division: Division, aligned: bool, problem: &Problem, gpu: &Gpu) -> impl Iterator<Item = Pass> {
     let Product { a, b, c, count, .. } = problem.product();
-    let pass = |method, blocks: f64, traffic, own: [f64; 8]| {
+    let pass = |method, blocks: f64, traffic, own: [f64; 12]| {
         let kernel = Matvec { dtype: a.dtype, method };
         let work = Work::new(gpu.multiprocessors, blocks, kernel.resident_blocks(), traffic, own);
         Pass::new(kernel, Matvec { dtype: priced_as(a.dtype), method }, work)
@@ -112,10 +112,13 @@ fn passes(division: Division, aligned: bool, problem: &Problem, gpu: &Gpu) -> im
     let sums = c.rows as f64 * *count as f64 * slots * c.dtype.scalar().bytes() as f64;
     let traffic = if slots > 0.0 { Traffic { written: sums, reread: 0.0, ..whole } } else { whole };
     let blocks = division.blocks(c) as f64 * *count as f64;
-    let terms = terms(a) as f64;
+    let (terms, is_banded) = (terms(a) as f64, a.structure.is_banded());
+    // The sectors that a warp of the direct kernel touches with each load.
+    let apart = if form == Form::Rows && !is_banded { 1 } else { stored.col_stride.unsigned_abs() };
+    let sectors = (apart.min(32) * a.dtype.bytes()).min(32) as f64;
     // A block's steps in turn, and what else makes them longer.
     let (blocks, steps, detail) = match division {
-        Division::Direct => ((blocks / f64::from(Direct::THREADS)).ceil(), terms, terms * flag(form != Form::Rows)),
+        Division::Direct => ((blocks / f64::from(Direct::THREADS)).ceil(), terms, terms * sectors),
         Division::Band(_) => (blocks, terms, c.rows as f64 / division.blocks(c) as f64),
         Division::Split(_, split) => {
             let height = 1 << split.height_log;
@@ -131,12 +134,30 @@ fn passes(division: Division, aligned: bool, problem: &Problem, gpu: &Gpu) -> im
     let [unaligned, structured, strided] =
         [!aligned, !a.is_general(), b.row_stride != 1].map(|is_so| steps * flag(is_so));
     let (unaligned_bytes, reads) = (whole.inputs / blocks * flag(!aligned), problem.reads_c());
-    let own = [steps, detail, unaligned, structured, strided, unaligned_bytes, steps * flag(a.is_packed()), reads];
+    let [of_columns, mirrored] =
+        [Form::Columns, Form::Mirrored].map(|other| whole.inputs / blocks * flag(form == other));
+    let [packed, crowded] = [flag(a.is_packed()), terms.min(64.0)].map(|share| steps * share);
+    let own = [
+        steps,
+        detail,
+        unaligned,
+        structured,
+        strided,
+        unaligned_bytes,
+        packed,
+        reads,
+        of_columns,
+        mirrored,
+        crowded,
+        steps * flag(*count > 1),
+    ];
     let gathering = division.gather(c).map(|gather| {
-        let own = [slots, slots.log2(), reads, 0.0, 0.0, 0.0, 0.0, 0.0];
+        let mut own = [0.0; 12];
+        own[..3].copy_from_slice(&[slots, slots.log2(), reads]);
         pass(Method::Gather, gather.blocks() as f64 * *count as f64, Traffic { inputs: sums, ..whole }, own)
     });
-    [pass(division.method(), blocks, traffic, own)].into_iter().chain(gathering)
+    let role = if is_banded && division.method() != Method::Band { "band" } else { "" };
+    [pass(division.method(), blocks, traffic, own).in_role(role)].into_iter().chain(gathering)
 }
 
 /// Runs as much of the batch at once as the grid and the scratch allow.

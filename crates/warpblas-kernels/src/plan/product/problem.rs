@@ -2,7 +2,7 @@
 
 use warpblas_core::{Batch, Broadcast, Coefficient, Grouped, Matmul, Mirror, Operand, Product, Triangular};
 
-use crate::cost::Traffic;
+use crate::cost::{Traffic, is_cold};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::plan) struct Problem {
@@ -104,9 +104,7 @@ impl Problem {
             * terms(a) as f64
             * matrices(c, *count)
             * if a.dtype.is_complex() { 4.0 } else { 1.0 };
-        // The multiply-adds for each byte at which arithmetic starts to count.
-        let balance = [140.0, 70.0, 20.0, 5.0][a.dtype.real().bytes().ilog2() as usize];
-        let is_cold = inputs + written > 1e6 && work < balance * (inputs + written);
+        let is_cold = is_cold(a.dtype, work, inputs + written);
         Traffic { inputs, written, reread: written * self.reads_c(), is_cold }
     }
 

@@ -31,7 +31,15 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let upright = &problem.transposed_if(transposed);
     let (dots, small) = (dots(upright.product(), in_place, gpu.multiprocessors as usize), kernel(Scheme::Dots));
     if let Some(work) = dots_work(small, dots, upright, gpu) {
-        let pass = pass(Scheme::Dots, work).in_role(if upright.product().c.cols == 1 { "vector" } else { "" });
+        let Product { a, c, .. } = upright.product();
+        let role = if a.structure.is_banded() {
+            "band"
+        } else if c.cols == 1 {
+            "vector"
+        } else {
+            ""
+        };
+        let pass = pass(Scheme::Dots, work).in_role(role);
         let launcher = move |planner: &mut Planner<'_>, problem: &Problem| {
             planner.push(small, dots.launch(&prepared(problem)));
             Ok(())

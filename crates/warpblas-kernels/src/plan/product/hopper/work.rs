@@ -122,7 +122,9 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
     let units = units(problem, encoding, tile) * parts as u32;
     let rounds = f64::from(tile.rounds_and_blocks(units, gpu.multiprocessors).0);
     let longest = steps(product, encoding).div_ceil(parts) as f64;
-    let steps = if encoding.is_split() && problem.has_zeros() { (longest + 1.0) / 2.0 } else { longest };
+    // A triangle's tiles have half the steps on average, but some block gets the longest.
+    let steps =
+        if encoding.is_split() && problem.has_zeros() { (longest / 2.0 + 0.5).max(longest / rounds) } else { longest };
 
     let (sizes, sides) = ([c.rows, c.cols * encoding.parts() as usize], [tile.rows, tile.cols]);
     let rows = if problem.ends().is_some() { c.rows.div_ceil(*count) } else { c.rows };
@@ -146,7 +148,7 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
         ((width / 64.0).ceil(), parts > 1 || (has_wide_rows(c) && (sizes[1] % 4 == 0 || sizes[1] > 64)));
     let own = [
         steps,
-        (longest - steps) / rounds,
+        steps * flag(problem.ends().is_some()),
         steps * (height + width),
         steps * beyond,
         steps * (cut_short[0] + cut_short[1]),
