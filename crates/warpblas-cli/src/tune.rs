@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use warpblas::internal::kernels::cost::CostTable;
 use warpblas::internal::{self, Costs};
-use warpblas_tune::{Quality, STEPS, Timings};
+use warpblas_tune::{FEWEST_CALLS, Quality, STEPS, Timings};
 
 use crate::Result;
 use crate::output::{Destination, say};
@@ -68,6 +68,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if let Some(kept) = kept {
         kept.write(&[&timings.to_bytes()?])?;
+    }
+    if timings.calls.len() < FEWEST_CALLS && args.output.is_none() {
+        let calls = timings.calls.len();
+        return Err(format!(
+            "{calls} calls were timed, and a table to plan by needs {FEWEST_CALLS}; give more --seconds"
+        )
+        .into());
     }
     let bar = bar(STEPS as u64, "fitting")?;
     let table = warpblas_tune::fit(&timings, CostTable::built_in(), STEPS, |_| bar.inc(1));

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use warpblas::internal::kernels::cost::{CostTable, Row};
+use warpblas_tune::{FEWEST_CALLS, Timings};
 
 const TABLE: &str = "costs/Emulated-sm-90.costs";
 const EXPLAIN: &str = "matmul --random 40 --device emu:sm90 --explain";
@@ -26,16 +27,33 @@ fn partial_table(gpu: &str) -> String {
 }
 
 #[test]
-fn a_tuned_table_is_saved_and_its_timings_give_it_again() {
+fn a_short_run_is_saved_only_where_it_is_asked_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    let (succeeded, printed, reported) =
+        run(path, "tune --device emu:sm90 --seconds 1 --timings t.csv.gz -o first.txt");
+    assert!(succeeded && printed.ends_with("saved first.txt\n"), "{printed}{reported}");
+    assert!(run(path, "tune --from t.csv.gz -o again.txt").0);
+    assert_eq!(fs::read(path.join("first.txt")).unwrap(), fs::read(path.join("again.txt")).unwrap());
+
+    let (succeeded, _, reported) = run(path, "tune --from t.csv.gz");
+    assert!(!succeeded && reported.contains("give more --seconds") && !path.join(TABLE).exists(), "{reported}");
+}
+
+#[test]
+fn later_processes_find_a_tuned_table() {
     let folder = tempfile::tempdir().unwrap();
     let (path, info) = (folder.path(), || run(folder.path(), "info").1);
+    let mut timings = Timings::from_bytes(&fs::read("../warpblas-tune/timings/h100.csv.gz").unwrap()).unwrap();
+    timings.gpu = "Emulated sm_90".into();
+    timings.calls.truncate(FEWEST_CALLS);
+    timings.calls.iter_mut().for_each(|call| call.times.truncate(2));
+    fs::write(path.join("t.csv.gz"), timings.to_bytes().unwrap()).unwrap();
+
     assert!(!info().contains("tuned"));
-    let (succeeded, printed, reported) = run(path, "tune --device emu:sm90 --seconds 2 --timings t.csv.gz");
+    let (succeeded, printed, reported) = run(path, "tune --from t.csv.gz");
     assert!(succeeded && printed.ends_with(&format!("saved {TABLE}\n")), "{printed}{reported}");
     assert!(info().contains(&format!("cost table: tuned, from {TABLE}")), "{}", info());
-
-    assert!(run(path, "tune --from t.csv.gz -o again.txt").0);
-    assert_eq!(fs::read(path.join(TABLE)).unwrap(), fs::read(path.join("again.txt")).unwrap());
 }
 
 #[test]

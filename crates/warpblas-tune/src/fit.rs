@@ -42,6 +42,9 @@ pub fn fit(timings: &Timings, start: &CostTable, steps: usize, progress: impl Fn
     let reach = reach(&samples, names.len(), |_, entrant| entrant.time);
     let known = Vec::from_iter(names.iter().map(|name| start.row(name)));
     let old = |index: usize| known[index / PRICES].map(|row| row.0.as_flattened()[index % PRICES]);
+    // A price that these calls barely show may decide longer ones, and so stays as it is.
+    let is_unseen = |index: usize| old(index).is_some_and(|price| price > 0.0 && price * reach[index] <= LEAST_SHARE);
+    let reach = Vec::from_iter((0..reach.len()).map(|index| if is_unseen(index) { 0.0 } else { reach[index] }));
     let first = Vec::from_iter(reach.iter().enumerate().map(|(index, &reach)| match reach {
         0.0 => old(index).unwrap_or(0.0).ln(),
         _ => old(index).map_or(NEW_SHARE / widest[index], |price| price.max(LEAST_SHARE / widest[index])).ln(),
@@ -66,7 +69,7 @@ pub fn fit(timings: &Timings, start: &CostTable, steps: usize, progress: impl Fn
     let fitted =
         rows(prices.map(|(price, reach)| if reach > 0.0 && price * reach <= LEAST_SHARE { 0.0 } else { price }));
     let mut table = BTreeMap::from_iter(start.names().filter_map(|name| Some((name.to_owned(), start.row(name)?))));
-    let is_timed = reach.chunks(PRICES).map(|row| row[0] > 0.0);
+    let is_timed = reach.chunks(PRICES).map(|row| row.iter().any(|&reach| reach > 0.0));
     table.extend(names.into_iter().zip(fitted).zip(is_timed).filter_map(|(row, is_timed)| is_timed.then_some(row)));
     CostTable::new(&timings.gpu, &table)
 }

@@ -36,6 +36,8 @@ const HASTY_STEPS: usize = 200;
 /// times although the table finds them slow, short of so many nanoseconds.
 const TRIALS: u32 = 3;
 const LONGEST_TRIAL: f64 = 6e6;
+/// Fewer calls hold too few long ones to plan by.
+pub const FEWEST_CALLS: usize = 2000;
 /// The steps of a fit that is kept.
 pub const STEPS: usize = 1500;
 

@@ -41,6 +41,16 @@ fn the_fitter_learns_from_nothing_and_never_sees_the_calls_that_judge_it() {
 }
 
 #[test]
+fn brief_calls_leave_the_prices_of_long_ones_alone() {
+    let brief = Timings { calls: TIMINGS.calls[..300].to_vec(), ..TIMINGS.clone() };
+    let (built_in, table) = (CostTable::built_in(), fit(&brief, CostTable::built_in(), 50, |_| ()));
+    let prices =
+        |table: &CostTable| Vec::from_iter(table.names().flat_map(|name| table.row(name).unwrap().0).flatten());
+    let lost = prices(built_in).into_iter().zip(prices(&table)).filter(|&(old, new)| old > 0.0 && new == 0.0).count();
+    assert!(lost < 50, "{lost} prices became zero");
+}
+
+#[test]
 fn timings_are_read_as_they_were_written() {
     let mut some = Timings { calls: TIMINGS.calls[..200].to_vec(), ..TIMINGS.clone() };
     some.calls.insert(0, some.calls[0].clone());

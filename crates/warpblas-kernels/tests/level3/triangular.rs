@@ -62,17 +62,16 @@ fn numbers(seed: u64, len: usize, spread: i32) -> Vec<f32> {
 fn a_limit_on_scratch_changes_no_bit_of_a_product() {
     // The last panel of the first has one column. The second splits its sums, which take scratch too.
     for (order, cols, count, forced, limits) in
-        [(40, 7, 2, "gemm", [1024, 512, 0]), (300, 1, 3, "matvec", [8192, 1024, 0])]
+        [(40, 7, 2, "gemm", [1280, 512, 0]), (300, 1, 3, "matvec", [8192, 4096, 0])]
     {
         let batch = Batch { order, a: numbers(1, order * order * count, 2), b: numbers(2, order * cols * count, 2) };
         let run = |scratch_limit| {
             batch.run(Op::TriangularProduct, Resources { scratch_limit, forced: Some(forced), ..Resources::default() })
         };
         let ((expected, ample), least) = (run(1 << 30), run(0).1);
-        assert_eq!(least < ample, cols > 1, "only columns can be cut into panels");
         for scratch_limit in limits {
             let (found, used) = run(scratch_limit);
-            assert!(used <= scratch_limit.max(least), "{used} of {scratch_limit}");
+            assert!(used <= scratch_limit.max(least) && least < ample, "{used} of {scratch_limit}");
             assert_eq!(found, expected, "order {order} in {scratch_limit} bytes");
         }
     }

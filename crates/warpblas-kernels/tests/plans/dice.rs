@@ -77,7 +77,7 @@ impl Dice {
             product([dtype; 2], 1),
         ];
         let (order, field) = (m.min(1 << 16), self.pick(&[F32, F64, C32, C64]));
-        match self.0.random_range(0..12) {
+        match self.0.random_range(0..13) {
             0 => Op::Map(Map { out: batch.c, formula: Formula::Copy { x: self.operand(dtype, [m, n], count) }, count }),
             1 => {
                 let x = self.operand(dtype, [m * k, 1], 1);
@@ -106,6 +106,22 @@ impl Dice {
                 kind(Triangular { alpha, a, b, count, math })
             }
             9 => Op::Product(single),
+            10 => {
+                let (stored, [b, c]) =
+                    (self.triangle(dtype, order, 1), [(); 2].map(|()| self.operand(dtype, [order, 1], 1)));
+                let narrowed = |diagonals: usize| diagonals.min(k % 40);
+                let structure = Structure {
+                    below: narrowed(stored.structure.below),
+                    above: narrowed(stored.structure.above),
+                    ..stored.structure
+                };
+                let a = self.pick(&[
+                    stored,
+                    Operand { structure, ..stored },
+                    Operand::packed(1 << 46, dtype, order, Triangle::Lower),
+                ]);
+                Op::Product(Product { a: a.mirrored(self.pick(&[Mirror::Hermitian, Mirror::None])), b, c, ..single })
+            }
             _ => Op::Product(batch),
         }
     }

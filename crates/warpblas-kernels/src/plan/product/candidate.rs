@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use warpblas_core::{DType, Error, ErrorKind, Op, Result};
+use warpblas_core::{DType, Error, ErrorKind, Op, Operand, Result};
 
 use super::problem::Problem;
 use crate::cost::Pass;
@@ -94,4 +94,9 @@ pub(super) fn priced_as(dtype: DType) -> DType {
         DType::E5M2 => DType::E4M3,
         _ => dtype,
     }
+}
+
+/// The same for an input. A structure in 16 bits is too rare to be timed.
+pub(super) fn input_priced_as(input: &Operand) -> DType {
+    if input.dtype.is_half() && !input.is_general() { DType::F32 } else { priced_as(input.dtype) }
 }

@@ -8,7 +8,7 @@ use super::{list, portable};
 use crate::cost::{Pass, Traffic, Work};
 use crate::gemm::hopper::Hopper;
 use crate::plan::shapes::{has_aligned_columns, ranges};
-use crate::plan::{Gpu, Planner};
+use crate::plan::{Gpu, Planner, Resources};
 
 /// A launch of the map kernel that copies `count` matrices.
 pub(super) fn copying(from: &Operand, to: &Operand, count: usize, gpu: &Gpu) -> Pass {
@@ -36,19 +36,27 @@ fn in_panels(planner: &mut Planner<'_>, problem: &Problem, inner: &Candidate) ->
     let whole @ Triangular { b, .. } = problem.triangular();
     // Split `f32` needs room for its pieces, and marks whole tiles for the portable kernel.
     let (share, least) = if inner.arithmetic == Arithmetic::SplitF32 { (2, Hopper::PANEL) } else { (1, 1) };
+    let inner_problem = |product: Product| Problem { matmul: product.into(), scope: Scope::Panels };
+    // A batch is the columns that meet a band, and leaves room for the partial sums of one.
+    let mut one = Planner::new(planner.gpu, Resources { scratch_limit: 0, ..planner.resources });
+    if whole.count > 1 {
+        inner.launch(&mut one, &inner_problem(Triangular { count: 1, ..whole }.product_through(0).1))?;
+    }
     let column_bytes = b.rows * b.dtype.bytes();
-    let cols = match planner.scratch_left() / share / 256 * 256 / column_bytes {
-        columns if columns >= b.cols => b.cols,
-        columns @ ..Hopper::PANEL => columns.max(least).min(b.cols),
-        columns => columns - columns % Hopper::PANEL,
+    let columns = planner.scratch_left().saturating_sub(one.plan.scratch_bytes) / share / 256 * 256 / column_bytes;
+    let cols = match columns {
+        _ if columns >= b.cols => b.cols,
+        ..Hopper::PANEL => columns.max(least).min(b.cols),
+        _ => columns - columns % Hopper::PANEL,
     };
-    planner.with_scratch(column_bytes * cols, |planner, scratch| {
-        for member in 0..whole.count {
+    let count = (columns / b.cols).clamp(1, whole.count);
+    planner.with_scratch(column_bytes * cols * count, |planner, scratch| {
+        for batch in ranges(whole.count, count) {
             for cols in ranges(b.cols, cols) {
-                let (a, b) = (whole.a.skip_batch(member), b.skip_batch(member).block(0..b.rows, cols));
-                let (copy, product) = Triangular { a, b, count: 1, ..whole }.product_through(scratch);
+                let (a, b) = (whole.a.skip_batch(batch.start), b.skip_batch(batch.start).block(0..b.rows, cols));
+                let (copy, product) = Triangular { a, b, count: batch.len(), ..whole }.product_through(scratch);
                 planner.op(Op::Map(copy))?;
-                inner.launch(planner, &Problem { matmul: product.into(), scope: Scope::Panels })?;
+                inner.launch(planner, &inner_problem(product))?;
             }
         }
         Ok(())
@@ -79,7 +87,7 @@ fn terms(problem: &Problem) -> [Problem; 2] {
 /// For a product with an epilogue: runs a plain one, with a copy before it or a pass over c after it.
 pub(super) fn unfused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let Product { a, c, .. } = problem.product();
-    if !problem.matmul.has_epilogue() || a.cols == 0 || a.dtype != c.dtype {
+    if !problem.matmul.has_epilogue() || a.dtype != c.dtype {
         return;
     }
     let (mut inner, mut around, mut last_passes) = (Vec::new(), Vec::new(), Vec::new());

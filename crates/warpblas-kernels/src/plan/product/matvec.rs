@@ -2,7 +2,7 @@
 
 use warpblas_core::{Batch, Operand, Product, Result};
 
-use super::candidate::{Arithmetic, Candidate, priced_as};
+use super::candidate::{Arithmetic, Candidate, input_priced_as};
 use super::problem::{Problem, flag, terms};
 use crate::cost::{Pass, Traffic, Work};
 use crate::matvec::{
@@ -106,7 +106,7 @@ fn passes(division: Division, aligned: bool, problem: &Problem, gpu: &Gpu) -> im
     let pass = |method, blocks: f64, traffic, own: [f64; 12]| {
         let kernel = Matvec { dtype: a.dtype, method };
         let work = Work::new(gpu.multiprocessors, blocks, kernel.resident_blocks(), traffic, own);
-        Pass::new(kernel, Matvec { dtype: priced_as(a.dtype), method }, work)
+        Pass::new(kernel, Matvec { dtype: input_priced_as(a), method }, work)
     };
     let (whole, slots, (stored, form)) = (problem.traffic(), division.slots() as f64, Form::of(*a));
     let sums = c.rows as f64 * *count as f64 * slots * c.dtype.scalar().bytes() as f64;

@@ -34,6 +34,11 @@ const MATRIX_FAMILIES: &[List] =
     &[portable::list, pipelined::list, hopper::list, skinny::list, unaligned::list, short_k::list];
 
 fn list(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
+    if problem.product().a.cols == 0 {
+        let mut epilogues = Vec::new();
+        portable::list(problem, gpu, &mut epilogues);
+        return epilogues;
+    }
     let families: &[List] = match problem.scope {
         Scope::InPlace => &[composite::through_copy],
         // Tiles would multiply the zeros that a triangle or a band implies, which only level 3 may.
@@ -122,7 +127,7 @@ fn halves_if_too_large(matmul: &Matmul) -> Option<[Matmul; 2]> {
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::{DType, Mirror, Operand, Structure, Triangle};
+    use warpblas_core::{Broadcast, Coefficient, DType, Mirror, Operand, Structure, Triangle, Triangular};
 
     use super::*;
     use crate::plan::fixtures::{h100, product};
@@ -149,6 +154,22 @@ mod tests {
             let kernels = kernels(Op::Product(product(dtype, sizes)), None);
             assert!(kernels.iter().any(|name| name.starts_with(family)), "{dtype} {sizes:?}: {kernels:?}");
         }
+    }
+
+    #[test]
+    fn a_band_meets_many_columns_in_a_few_launches() {
+        let structure = Structure { below: 5, above: 0, ..Structure::GENERAL };
+        let (a, b) = (Operand::strided(0, DType::F32, [64, 64], [1, 5]), Operand::contiguous(0, DType::F32, 64, 1));
+        let (alpha, math) = (Coefficient::ONE, MathMode::Default);
+        let op = Op::TriangularProduct(Triangular { alpha, a: Operand { structure, ..a }, b, count: 100_000, math });
+        assert!(kernels(op, None).len() <= 3);
+    }
+
+    #[test]
+    fn scales_that_a_zero_alpha_leaves_unused_are_one_pass_over_c() {
+        let scale = Some(Broadcast { address: 0, dtype: DType::F32, row_stride: 0, col_stride: 0 });
+        let product = Product { alpha: Coefficient::ZERO, ..product(DType::BF16, [70, 70, 70, 1]) };
+        assert_eq!(kernels(Op::Matmul(Matmul { scales: [scale; 2], ..product.into() }), None).len(), 1);
     }
 
     #[test]

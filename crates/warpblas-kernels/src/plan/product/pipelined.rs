@@ -28,7 +28,7 @@ struct Cut {
 
 pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let Product { a, b, c, count, .. } = problem.product();
-    let is_tidy = a.cols > 0 && !c.is_packed() && (Pipelined::fuses(a.dtype) || !problem.matmul.has_epilogue());
+    let is_tidy = !c.is_packed() && (Pipelined::fuses(a.dtype) || !problem.matmul.has_epilogue());
     if !is_tidy || c.rows.max(c.cols).max(a.cols).max(problem.ends().map_or(0, |_| *count)) > Pipelined::LONGEST {
         return;
     }

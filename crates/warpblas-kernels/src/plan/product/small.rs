@@ -2,7 +2,7 @@
 
 use warpblas_core::{Mirror, Operand, Product, Triangle};
 
-use super::candidate::{Arithmetic, Candidate, priced_as};
+use super::candidate::{Arithmetic, Candidate, input_priced_as};
 use super::problem::{Problem, Scope, filled, flag, straddles, terms};
 use crate::cost::{Pass, Work};
 use crate::plan::{Gpu, Planner};
@@ -26,7 +26,9 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     // Only a may be structured.
     let transposed = a.is_general() && !(b.is_general() && c.runs_down_columns());
     let kernel = |scheme| Small { scheme, dtype: c.dtype };
-    let pass = |scheme, work| Pass::new(kernel(scheme), Small { scheme, dtype: priced_as(c.dtype) }, work);
+    let pass = |scheme, work| {
+        Pass::new(kernel(scheme), Small { scheme, dtype: input_priced_as(if transposed { b } else { a }) }, work)
+    };
 
     let upright = &problem.transposed_if(transposed);
     let (dots, small) = (dots(upright.product(), in_place, gpu.multiprocessors as usize), kernel(Scheme::Dots));

@@ -70,7 +70,7 @@ fn methods(problem: &Problem) -> impl Iterator<Item = Encoding> {
     // What pieces cannot carry is left to a kernel that knows only plain products, and takes its neighbours along.
     let is_plain = problem.matmul.is_plain() && problem.ends().is_none();
     let [whole, split] = match a.dtype {
-        _ if a.cols == 0 || c.is_packed() => [false; 2],
+        _ if c.is_packed() => [false; 2],
         DType::F32 => [a.is_general() && b.is_general(), is_plain],
         DType::C32 => [a.is_general() && b.is_general() && is_plain && a.cols <= DEEPEST_COMPLEX_TF32, is_plain],
         DType::F64 | DType::C64 => [false; 2],
