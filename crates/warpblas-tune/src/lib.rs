@@ -49,13 +49,12 @@ pub fn measure(
     duration: Duration,
     progress: impl Fn(Duration),
 ) -> Result<Timings> {
-    let (start, mut dice) = (Instant::now(), SmallRng::seed_from_u64(seed));
     let (mut stopwatch, properties) = (Stopwatch::new(driver)?, driver.properties());
     let (capability, multiprocessors) = (properties.capability, properties.multiprocessors);
     let mut timings = Timings { gpu: properties.name.clone(), capability, multiprocessors, calls: Vec::new() };
     let (mut refitted, mut next_fit, mut limit) = (None, FIRST_FIT, FIRST_LIMIT);
-    let mut trials = Trials::default();
-    while start.elapsed() < duration {
+    let (mut trials, mut dice, start) = (Trials::default(), SmallRng::seed_from_u64(seed), Instant::now());
+    while start.elapsed() < duration || timings.calls.is_empty() {
         let case = draw::case(&mut dice, limit, stopwatch.room(), capability);
         let contest = contest(case, &timings, refitted.as_ref().unwrap_or(table), &mut trials, &mut dice);
         if contest.candidates.is_empty() {

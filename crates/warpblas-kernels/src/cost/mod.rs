@@ -9,8 +9,8 @@ use warpblas_core::DType;
 pub use self::table::CostTable;
 use crate::Variant;
 
-/// The quantities that describe a block: one, its shares of the bytes read, written and reread, four that say where those bytes come
-/// from, and up to twelve of its family's own.
+/// The quantities that describe a block: one, its shares of the bytes read, written and reread, four that say
+/// where those bytes come from, and up to twelve of its family's own.
 pub const QUANTITIES: usize = 20;
 /// What is paid once, and the three bounds: see [`Work::counts`].
 pub const TERMS: usize = 4;
