@@ -80,6 +80,10 @@ impl<'a> Stopwatch<'a> {
         self.scratch() + 2 * self.room as u64
     }
 
+    fn ends(&self) -> u64 {
+        self.counters() + COUNTER_BYTES as u64
+    }
+
     fn upload(&self, bytes: &[u8], to: u64) -> Result<()> {
         let region = CopyRegion::contiguous(Direction::HostToDevice, bytes.as_ptr() as u64, to, bytes.len());
         // SAFETY: the callers give places in `memory`, and `bytes` outlives the copy.
@@ -94,7 +98,7 @@ impl<'a> Stopwatch<'a> {
             let end =
                 |group: usize| (case.sizes[0] as f64 * (group as f64 / case.count as f64).powf(1.5)).round() as i32;
             let ends = Vec::from_iter((1..=case.count).flat_map(|group| end(group).to_le_bytes()));
-            self.upload(&ends, self.counters() + COUNTER_BYTES as u64)?;
+            self.upload(&ends, self.ends())?;
         }
         let calls = ((GRAPH_TIME / contest.estimate) as usize).clamp(1, MOST_CALLS);
         let resources =
@@ -125,7 +129,7 @@ impl<'a> Stopwatch<'a> {
         let [inputs, outputs] = [a + b, c].map(|span| (turn % (self.room / span) * span) as u64);
         let inputs = self.inputs(input) + inputs;
         let operands = [inputs, inputs + a as u64, self.inputs(output) + self.room as u64 + outputs];
-        Places { operands, values: self.inputs(output), ends: self.counters() + COUNTER_BYTES as u64 }
+        Places { operands, values: self.inputs(output), ends: self.ends() }
     }
 
     fn compile<'p>(&mut self, plans: impl Iterator<Item = &'p Plan>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpblas_core::{Batch, Error, ErrorKind, Operand, Product, Result};
+use warpblas_core::{Batch, Error, ErrorKind, Operand, Product, Result, Triangular};
 
 /// Whether accesses of 16 bytes can run down the columns. A list counts as aligned: a kernel must look at each of its matrices.
 pub(super) fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
@@ -14,6 +14,16 @@ pub(super) fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
     is_batch_aligned
         && (matrix.rows == 1 || matrix.row_stride == 1)
         && (matrix.cols == 1 || is_aligned(matrix.col_stride))
+}
+
+/// Whether such accesses can run neither down the columns nor along the rows.
+pub(super) fn is_unaligned(matrix: &Operand, count: usize) -> bool {
+    !has_aligned_columns(matrix, count) && !has_aligned_columns(&matrix.t(), count)
+}
+
+/// The matrix or its transpose, whichever runs down its columns.
+pub(super) fn upright(matrix: &Operand) -> Operand {
+    if matrix.runs_down_columns() { *matrix } else { matrix.t() }
 }
 
 /// How many problems of `blocks` blocks each fit in one grid.
@@ -33,4 +43,12 @@ pub(super) fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usiz
 pub(super) fn part_of_batch(whole: Product, batch: Range<usize>) -> Product {
     let [a, b, c] = [whole.a, whole.b, whole.c].map(|operand| operand.skip_batch(batch.start));
     Product { a, b, c, count: batch.len(), ..whole }
+}
+
+/// The batch, `at_once` systems at a time.
+pub(super) fn parts_of_batch(whole: Triangular, at_once: usize) -> impl Iterator<Item = Triangular> {
+    ranges(whole.count, at_once).map(move |batch| {
+        let (a, b) = (whole.a.skip_batch(batch.start), whole.b.skip_batch(batch.start));
+        Triangular { a, b, count: batch.len(), ..whole }
+    })
 }

@@ -4,7 +4,7 @@ use warpblas_core::{Coefficient, DType, Error, ErrorKind, MathMode, Op, Product,
 use warpblas_ptx::ir::Target;
 
 use super::Planner;
-use super::shapes::{per_grid, ranges};
+use super::shapes::{parts_of_batch, per_grid};
 use crate::small::{Lanes, Scheme, Small, is_near};
 use crate::solve::{Chain, Direct, Panel, Solver};
 
@@ -124,14 +124,6 @@ impl Planner<'_> {
             ..small
         }
     }
-}
-
-/// The batch, `at_once` systems at a time.
-fn parts_of_batch(whole: Triangular, at_once: usize) -> impl Iterator<Item = Triangular> {
-    ranges(whole.count, at_once).map(move |batch| {
-        let (a, b) = (whole.a.skip_batch(batch.start), whole.b.skip_batch(batch.start));
-        Triangular { a, b, count: batch.len(), ..whole }
-    })
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 
 use super::{Printer, untyped};
 use crate::ir::{
-    AtomicOp, BinaryOp, Capability, Comparison, Instr, Operand, Reg, ShuffleMode, Space, Special, TensorInput, Ty,
-    UnaryOp, Wgmma,
+    AtomicOp, BinaryOp, Capability, Comparison, Instr, Operand, Reg, ShuffleMode, Space, Special, Target, TensorInput,
+    Ty, UnaryOp, Wgmma,
 };
 
 impl Printer<'_> {
@@ -177,7 +177,7 @@ impl Printer<'_> {
     }
 
     fn is_for_hopper(&self) -> bool {
-        self.adds_wait || self.kernel.header.target == crate::ir::Target::Sm90a
+        self.adds_wait || self.kernel.header.target == Target::Sm90a
     }
 
     fn access(&self, space: Space, registers: &[Reg]) -> String {

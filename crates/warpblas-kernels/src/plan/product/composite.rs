@@ -7,7 +7,7 @@ use super::problem::{Problem, Scope, bytes, flag};
 use super::{list, portable};
 use crate::cost::{Pass, Traffic, Work};
 use crate::gemm::hopper::Hopper;
-use crate::plan::shapes::{has_aligned_columns, ranges};
+use crate::plan::shapes::{has_aligned_columns, parts_of_batch, ranges, upright};
 use crate::plan::{Gpu, Planner, Resources};
 
 /// A launch of the map kernel that copies `count` matrices.
@@ -16,7 +16,6 @@ pub(super) fn copying(from: &Operand, to: &Operand, count: usize, gpu: &Gpu) -> 
     let traffic = Traffic { inputs: bytes(from, count), written: bytes(to, count), ..Traffic::default() };
     let blocks = (traffic.written / BLOCK_BYTES).ceil();
     let elements = traffic.written / blocks / to.dtype.bytes() as f64;
-    let upright = |operand: &Operand| if operand.runs_down_columns() { *operand } else { operand.t() };
     let unaligned = |operand| flag(!has_aligned_columns(&upright(operand), count));
     let transposes = flag(from.runs_down_columns() != to.runs_down_columns());
     let own = [unaligned(from), unaligned(to), transposes, 1.0 / upright(to).rows as f64].map(|share| share * elements);
@@ -51,10 +50,9 @@ fn in_panels(planner: &mut Planner<'_>, problem: &Problem, inner: &Candidate) ->
     };
     let count = (columns / b.cols).clamp(1, whole.count);
     planner.with_scratch(column_bytes * cols * count, |planner, scratch| {
-        for batch in ranges(whole.count, count) {
+        for part in parts_of_batch(whole, count) {
             for cols in ranges(b.cols, cols) {
-                let (a, b) = (whole.a.skip_batch(batch.start), b.skip_batch(batch.start).block(0..b.rows, cols));
-                let (copy, product) = Triangular { a, b, count: batch.len(), ..whole }.product_through(scratch);
+                let (copy, product) = Triangular { b: part.b.block(0..b.rows, cols), ..part }.product_through(scratch);
                 planner.op(Op::Map(copy))?;
                 inner.launch(planner, &inner_problem(product))?;
             }

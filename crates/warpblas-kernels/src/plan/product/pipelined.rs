@@ -10,7 +10,7 @@ use super::split_k;
 use crate::cost::{Pass, Work};
 use crate::gemm::pipelined::{Groups, Pipelined, Unit};
 use crate::gemm::split_k::PartialSums;
-use crate::plan::shapes::{has_aligned_columns, per_grid, ranges};
+use crate::plan::shapes::{has_aligned_columns, is_unaligned, per_grid, ranges};
 use crate::plan::{Gpu, Planner};
 use crate::tile::layout::Major;
 
@@ -119,21 +119,17 @@ fn pass(Cut { kernel, parts }: Cut, blocks: usize, problem: &Problem, gpu: &Gpu)
     let lines = |counts: &dyn Fn(&Operand) -> bool| {
         inputs.iter().map(|(input, lines)| lines * flag(counts(input))).sum::<f64>()
     };
-    let is_unaligned =
-        |input: &Operand| !has_aligned_columns(input, *count) && !has_aligned_columns(&input.t(), *count);
     let own = [
         steps,
         (longest - steps) / waves,
         on_diagonal,
         steps * (height + width),
         steps * lines(&|input| !input.runs_down_columns()),
-        steps * lines(&is_unaligned),
+        steps * lines(&|input| is_unaligned(input, *count)),
         steps * lines(&|input| straddles(input, 32) > 0.0),
         steps * lines(&|input| straddles(input, 128) > 0.0),
-        steps
-            * flag(c.rows % tile.size[0] as usize > 0 || c.cols % tile.size[1] as usize > 0)
-            * (2.0 - height / f64::from(tile.size[0]) - width / f64::from(tile.size[1])),
-        height * width * flag(parts == 1 && (is_unaligned(c) || !c.is_general())),
+        steps * (2.0 - height / f64::from(tile.size[0]) - width / f64::from(tile.size[1])),
+        height * width * flag(parts == 1 && (is_unaligned(c, *count) || !c.is_general())),
         problem.reads_c() * flag(parts == 1),
         height * width * flag(problem.matmul.has_epilogue()),
     ];

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpblas_core::{DType, Operand, Product, Result};
+use warpblas_core::{Operand, Product, Result};
 
 use super::candidate::{Arithmetic, Candidate, priced_as};
 use super::problem::{Problem, filled, flag, straddles};
@@ -29,7 +29,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
 }
 
 fn pass(kernel: Portable, problem: &Problem, gpu: &Gpu) -> Pass {
-    let (product @ Product { a, b, c, count, .. }, is_grouped) = (problem.product(), problem.ends().is_some());
+    let (product @ Product { a, c, count, .. }, is_grouped) = (problem.product(), problem.ends().is_some());
     let blocks = kernel.grid(product, is_grouped).tiles() as f64 * if is_grouped { 1.0 } else { *count as f64 };
     let longest = a.cols.next_multiple_of(8) as f64;
     let depth = if problem.has_zeros() { (longest + longest.min(kernel.tile().into())) / 2.0 } else { longest };
@@ -39,7 +39,7 @@ fn pass(kernel: Portable, problem: &Problem, gpu: &Gpu) -> Pass {
         depth,
         (longest - depth) / (blocks / f64::from(gpu.multiprocessors)).max(1.0),
         depth * (height + width),
-        depth * (height * flag(!a.runs_down_columns()) + width * flag(b.runs_down_columns())),
+        depth * problem.lines_along_k([height, width]),
         height,
         width,
         problem.reads_c(),
@@ -51,8 +51,7 @@ fn pass(kernel: Portable, problem: &Problem, gpu: &Gpu) -> Pass {
     let work = Work::new(gpu.multiprocessors, blocks, if kernel.large { 2 } else { 8 }, problem.traffic(), own);
     // With no depth it only applies an epilogue. That, and a structure in 16 bits, are too rare to time in each type.
     let is_rare = a.cols == 0 || (kernel.structured && a.dtype.is_half());
-    let widened = if a.dtype.real() == DType::F64 { DType::F64 } else { DType::F32 };
-    let like = Portable { inputs: [if is_rare { widened } else { priced_as(a.dtype) }; 2], ..kernel };
+    let like = Portable { inputs: [if is_rare { a.dtype.real() } else { priced_as(a.dtype) }; 2], ..kernel };
     Pass::new(kernel, like, work).in_role(if a.cols == 0 { "epilogue" } else { "" })
 }
 

@@ -3,6 +3,7 @@
 use warpblas_core::{Batch, Broadcast, Coefficient, Grouped, Matmul, Mirror, Operand, Product, Triangular};
 
 use crate::cost::{Traffic, is_cold};
+use crate::plan::shapes::upright;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::plan) struct Problem {
@@ -113,6 +114,12 @@ impl Problem {
         flag(self.product().beta != Coefficient::ZERO)
     }
 
+    /// Of so many lines of a and of b, those that run along k.
+    pub fn lines_along_k(&self, [of_a, of_b]: [f64; 2]) -> f64 {
+        let Product { a, b, .. } = self.product();
+        of_a * flag(!a.runs_down_columns()) + of_b * flag(b.runs_down_columns())
+    }
+
     /// Whether an input is a triangle, whose zeros tiles skip.
     pub fn has_zeros(&self) -> bool {
         let Product { a, b, .. } = self.product();
@@ -126,7 +133,7 @@ pub(super) fn bytes(operand: &Operand, count: usize) -> f64 {
     let elements = match operand.is_general() {
         true => {
             // A line with a gap after it takes whole sectors.
-            let upright = if operand.runs_down_columns() { *operand } else { operand.t() };
+            let upright = upright(operand);
             let spread = (upright.rows + 32 / operand.dtype.bytes() - 1).min(upright.col_stride.unsigned_abs());
             upright.cols as f64 * if upright.cols > 1 { spread.max(upright.rows) } else { upright.rows } as f64
         }
@@ -158,7 +165,7 @@ pub(super) fn terms(a: &Operand) -> usize {
 
 /// One if an operand's lines do not all start on multiples of so many `bytes`, as far as an outline shows.
 pub(super) fn straddles(operand: &Operand, bytes: usize) -> f64 {
-    let upright = if operand.runs_down_columns() { *operand } else { operand.t() };
+    let upright = upright(operand);
     let is_off_pitch =
         upright.cols > 1 && !upright.col_stride.unsigned_abs().is_multiple_of(bytes / operand.dtype.bytes());
     flag(is_off_pitch || !operand.address.is_multiple_of(32))

@@ -33,7 +33,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     // Columns that share their sectors with another warp's, and short ones that are written far apart.
     let has_gaps = c.rows > SIDE as usize || c.col_stride != c.rows as isize;
     let [shared, scattered] = [has_gaps && !(is_aligned && c.col_stride % 16 == 0), c.rows.min(c.cols) > 128].map(flag);
-    let along_k = height * flag(!a.runs_down_columns()) + width * flag(b.runs_down_columns());
+    let along_k = problem.lines_along_k([height, width]);
     let steps = a.cols.div_ceil(STEP as usize) as f64;
     let own = [steps, depth, depth * along_k, bursts, bursts * reads, reads, shared * width, scattered * width];
     let blocks = warps.div_ceil(WARPS as usize) as f64;

@@ -8,7 +8,7 @@ use super::problem::{Problem, filled, flag};
 use super::split_k;
 use crate::cost::{Pass, Work};
 use crate::gemm::skinny::{Skinny, THREADS, Tiling};
-use crate::plan::shapes::has_aligned_columns;
+use crate::plan::shapes::is_unaligned;
 use crate::plan::{Gpu, Planner};
 
 /// The longest side of a product that one block can take whole.
@@ -67,15 +67,14 @@ fn work(kernel: Skinny, tiling: Tiling, problem: &Problem, gpu: &Gpu) -> Work {
     let [from_a, from_b, outputs] =
         [height * depth, width * depth, height * width].map(|each| each * f64::from(members));
     // Elements of these move one by one.
-    let singles =
-        |operand: &Operand| flag(!has_aligned_columns(operand, *count) && !has_aligned_columns(&operand.t(), *count));
+    let singles = |operand: &Operand| flag(is_unaligned(operand, *count));
     let warps = (tile[0] * tile[1] / kernel.share().iter().product::<u32>() * slices * members).div_ceil(32);
     let each_k = depth / f64::from(slices);
     let own = [
         (depth / f64::from(tiling.depth)).ceil(),
         from_a + from_b,
         from_a * singles(a) + from_b * singles(b),
-        from_a * flag(!a.runs_down_columns()) + from_b * flag(b.runs_down_columns()),
+        problem.lines_along_k([from_a, from_b]),
         each_k,
         each_k * f64::from(warps),
         outputs * f64::from(slices),

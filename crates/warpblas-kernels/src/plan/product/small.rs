@@ -135,11 +135,11 @@ fn tile(share: Share, Product { a, c, .. }: &Product, in_place: bool) -> Option<
 }
 
 fn tile_work(kernel: Small, tile: Footprint, problem: &Problem, gpu: &Gpu) -> Option<Work> {
-    let product @ Product { a, b, c, .. } = problem.product();
+    let product @ Product { a, c, .. } = problem.product();
     let depth = (a.cols << usize::from(product.symmetrized)) as f64;
     let steps = (a.cols.div_ceil(tile.deepest_step()) << usize::from(product.symmetrized)) as f64;
     let [height, width] = [filled(c.rows, tile.sides[0] as u32), filled(c.cols, tile.sides[1] as u32)];
-    let along_k = height * flag(!a.runs_down_columns()) + width * flag(b.runs_down_columns());
+    let along_k = problem.lines_along_k([height, width]);
     let own = [
         steps,
         depth,
@@ -185,13 +185,12 @@ mod tests {
     }
 
     #[test]
-    fn a_tiny_triangle_can_multiply_in_one_launch_with_no_scratch() {
+    fn a_tiny_triangle_multiplies_in_one_launch_with_no_scratch() {
         for dtype in [DType::F32, DType::F64, DType::C32, DType::C64] {
             for (order, cols) in [2, 7, 16, 32].into_iter().flat_map(|order| [1, 9, 5000, 200_000].map(|n| (order, n)))
             {
                 for b in [Operand::contiguous(0, dtype, order, cols), Operand::contiguous(0, dtype, cols, order).t()] {
-                    let resources = Resources { forced: Some("small_"), ..Resources::default() };
-                    let plan = plan(&in_place(b), h100(), resources).unwrap();
+                    let plan = planned(in_place(b));
                     assert_eq!((plan.steps.len(), plan.scratch_bytes), (1, 0), "{b:?}");
                 }
             }

@@ -27,7 +27,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
         let (steps, depth) = (all_steps.div_ceil(parts), a.cols as f64 / parts as f64);
         let ([height, width], reads) =
             ([c.rows, c.cols].map(|size| filled(size, SIDE)), problem.reads_c() * flag(parts == 1));
-        let along_k = height * flag(!a.runs_down_columns()) + width * flag(b.runs_down_columns());
+        let along_k = problem.lines_along_k([height, width]);
         let squares = (height / 16.0).ceil() * (width / 16.0).ceil();
         let own =
             [steps as f64, depth, depth * (height + width), depth * along_k, depth * squares, width, width * reads];

@@ -58,14 +58,14 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     }
     let transposed = !grouped && product.c.runs_down_columns();
     let (problem, start) = (&problem.transposed_if(transposed), all.len());
-    for encoding in methods(problem) {
+    for encoding in encodings(problem) {
         all.extend(choices(problem, encoding, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)));
         all.extend(in_slices(problem, encoding, gpu));
     }
     all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed);
 }
 
-fn methods(problem: &Problem) -> impl Iterator<Item = Encoding> {
+fn encodings(problem: &Problem) -> impl Iterator<Item = Encoding> {
     let Product { a, b, c, .. } = problem.product();
     // What pieces cannot carry is left to a kernel that knows only plain products, and takes its neighbours along.
     let is_plain = problem.matmul.is_plain() && problem.ends().is_none();

@@ -9,6 +9,7 @@ use crate::plan::Gpu;
 use crate::plan::product::candidate::priced_as;
 use crate::plan::product::problem::{Problem, bytes, filled, flag, matrices, straddles};
 use crate::plan::product::split_k;
+use crate::plan::shapes::upright;
 use crate::tile::layout::Major;
 use crate::tile::schedule::Grid;
 use crate::tile::split::{Encoding, Repack, Surveyor, Transpose};
@@ -63,7 +64,7 @@ fn squares(input: &Operand, count: usize) -> f64 {
     input.rows.div_ceil(SQUARE) as f64 * input.cols.div_ceil(SQUARE) as f64 * matrices(input, count)
 }
 
-fn is_unaligned(input: &Operand, count: usize) -> f64 {
+fn is_beyond_tma(input: &Operand, count: usize) -> f64 {
     flag(Feed::direct(*input, count).is_none())
 }
 
@@ -74,7 +75,7 @@ fn surveying(problem: &Problem, gpu: &Gpu) -> Pass {
     let (blocks, traffic) =
         (sum(&|input| squares(input, 1)), Traffic { inputs: sum(&|input| bytes(input, 1)), ..Traffic::default() });
     let own = [
-        sum(&|input| bytes(input, 1) * is_unaligned(input, 1)),
+        sum(&|input| bytes(input, 1) * is_beyond_tma(input, 1)),
         sum(&|input| bytes(input, 1) * flag(input.runs_down_columns())),
         sum(&|input| input.rows as f64) * f64::from(gpu.multiprocessors),
     ];
@@ -96,12 +97,11 @@ fn copying(assignment: &Assignment<'_>, transposes: bool, gpu: &Gpu) -> Option<P
             traffic.inputs += bytes(&input, count);
             traffic.written += elements * f64::from(widening);
             blocks += squares(&input, count);
-            let line = if input.runs_down_columns() { input.rows } else { input.cols };
             let shares = [
-                is_unaligned(&input, count),
+                is_beyond_tma(&input, count),
                 flag(!input.is_general()),
                 flag(input.runs_down_columns()),
-                1.0 / line as f64,
+                1.0 / upright(&input).rows as f64,
             ];
             own.iter_mut().zip(shares).for_each(|(own, share)| *own += share * elements);
         }
