@@ -24,6 +24,9 @@ pub struct Args {
     /// Decides the calls that are timed
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Time only calls that a kernel with this in its name can run. It may be given several times
+    #[arg(long, value_name = "PART")]
+    only: Vec<String>,
     /// Write the table here, and not where later processes look for it
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -31,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     timings: Option<PathBuf>,
     /// Measure nothing, and fit the timings in these files, which needs no GPU
-    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["device", "seconds", "seed"])]
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["device", "seconds", "seed", "only"])]
     from: Vec<PathBuf>,
 }
 
@@ -56,9 +59,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let destination = destination(&driver.properties().name)?;
             say(format_args!("timing drawn products on {device} ({}) for {} s", device.model(), args.seconds))?;
             let (bar, duration) = (bar(args.seconds, "measuring")?, Duration::from_secs(args.seconds));
-            let timings = warpblas_tune::measure(&*driver, CostTable::built_in(), args.seed, duration, |time| {
-                bar.set_position(time.as_secs())
-            });
+            let timings =
+                warpblas_tune::measure(&*driver, CostTable::built_in(), args.seed, duration, &args.only, |time| {
+                    bar.set_position(time.as_secs())
+                });
             bar.finish_and_clear();
             (destination, timings?)
         }

@@ -18,7 +18,8 @@ use crate::small::Small;
 use crate::solve::Solver;
 use crate::tile::split::{Repack, Surveyor, Transpose};
 
-/// Parts of kernel names that, forced in turn, reach the variants that only large problems get unforced.
+/// Words that, forced in turn, reach what only large problems get unforced: parts of kernel names, or of the way that a
+/// product is launched.
 pub const FORCEABLE: &[&str] = &[
     "portable_large",
     "portable_small",
@@ -34,6 +35,9 @@ pub const FORCEABLE: &[&str] = &[
     "hopper_128x128",
     "hopper_64x128",
     "hopper_64x64",
+    "_fused swapped",
+    "_fused stream_aligned",
+    "stream_even",
     "survey",
     "transpose_16",
     "sum_parts",

@@ -379,9 +379,9 @@ pub enum Instr {
     FenceAsyncProxy,
     /// `stmatrix.x4`: stores four 8x8 matrices of 16-bit elements. Lane `l` gives the address of row
     /// `l % 8` of matrix `l / 8`, and its `src[i]` holds row `l / 4`, columns `2 (l % 4)..`, of matrix `i`.
-    StoreMatrices { address: Reg, src: [Reg; 4] },
-    /// `ldmatrix.x4`: loads as `StoreMatrices` stores. If `transposed`, lane `l` gets column `l / 4` of rows
-    /// `2 (l % 4)..` instead.
+    /// If `transposed`, it holds column `l / 4` of rows `2 (l % 4)..` instead.
+    StoreMatrices { address: Reg, src: [Reg; 4], transposed: bool },
+    /// `ldmatrix.x4`: loads as `StoreMatrices` stores.
     LoadMatrices { dst: [Reg; 4], address: Reg, transposed: bool },
     /// A warp's `dst = a b + c`: 16 x 8 x 32 bytes of k, on any input but FP8. With `g = lane / 4` and
     /// `t = lane % 4`, `a[i]` is bytes `16 (i / 2) + 4 t..` of row `g + 8 (i % 2)`, `b[i]` is bytes `16 i + 4 t..` of

@@ -93,6 +93,10 @@ impl Dice<'_> {
             _ => false,
         };
         let is_batch = case.routine == Routine::Gemm && self.chance(0.17);
+        let is_layer = case.routine == Routine::Gemm && input.bytes() <= 2 && !is_batch && self.chance(0.4);
+        if is_layer {
+            return self.layer(case);
+        }
         let [m, n, k] = if is_batch { self.small_sizes() } else { self.sizes() };
         case.sizes = match (case.routine, if is_vector { 1 } else { n }) {
             (Routine::Syrk | Routine::Syr2k, _) => [m, m, k],
@@ -127,6 +131,19 @@ impl Dice<'_> {
             case.offsets = [(); 3].map(|()| self.rng.random_range(0..4));
         }
         case
+    }
+
+    /// A model's weights times any number of tokens, or one of the two products of its backward pass.
+    fn layer(&mut self, case: Case) -> Case {
+        self.roundness = usize::BITS;
+        let ([outputs, inputs], tokens) = ([(); 2].map(|()| self.size(512, 20000) / 64 * 64), self.size(1, SIDE));
+        let (sizes, by_rows) = self.pick(&[
+            (([outputs, tokens, inputs], [true, false, false]), 10),
+            (([inputs, tokens, outputs], [false; 3]), 1),
+            (([inputs, outputs, tokens], [false, true, false]), 1),
+        ]);
+        let has_bias = case.epilogue == Epilogue::None && case.types != Types::I8I32 && self.chance(0.3);
+        Case { sizes, by_rows, epilogue: if has_bias { Epilogue::Bias } else { case.epilogue }, ..case }
     }
 
     fn sizes(&mut self) -> [usize; 3] {

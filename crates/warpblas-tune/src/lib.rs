@@ -41,12 +41,14 @@ pub const FEWEST_CALLS: usize = 2000;
 /// The steps of a fit that is kept.
 pub const STEPS: usize = 1500;
 
-/// Times drawn calls for `duration`, on each candidate that has a chance by `table` or its refits. It tells `progress` the time so far.
+/// Times drawn calls for `duration`, on each candidate that has a chance by `table` or its refits. With `only`, it passes over
+/// calls with no candidate that [answers to](Candidate::answers_to) one of those. It tells `progress` the time so far.
 pub fn measure(
     driver: &dyn Driver,
     table: &CostTable,
     seed: u64,
     duration: Duration,
+    only: &[String],
     progress: impl Fn(Duration),
 ) -> Result<Timings> {
     let (mut stopwatch, properties) = (Stopwatch::new(driver)?, driver.properties());
@@ -54,8 +56,12 @@ pub fn measure(
     let mut timings = Timings { gpu: properties.name.clone(), capability, multiprocessors, calls: Vec::new() };
     let (mut refitted, mut next_fit, mut limit) = (None, FIRST_FIT, FIRST_LIMIT);
     let (mut trials, mut dice, start) = (Trials::default(), SmallRng::seed_from_u64(seed), Instant::now());
-    while start.elapsed() < duration || timings.calls.is_empty() {
+    while start.elapsed() < duration || (timings.calls.is_empty() && only.is_empty()) {
         let case = draw::case(&mut dice, limit, stopwatch.room(), capability);
+        let is_wanted = |candidate: &Candidate| only.iter().any(|words| candidate.answers_to(words));
+        if !only.is_empty() && !case.candidates(timings.gpu_for(&case)).iter().any(is_wanted) {
+            continue;
+        }
         let contest = contest(case, &timings, refitted.as_ref().unwrap_or(table), &mut trials, &mut dice);
         if contest.candidates.is_empty() {
             continue;

@@ -50,12 +50,22 @@ fn matrices(sheet: &mut Sheet) {
     let pairs = [0, 1, 2, 3].map(|matrix| sheet.input(&format!("pair {matrix}"), &|thread| pair_of(thread, matrix)));
     let rows = Shared::allocate(16 * THREADS, 16).offset(thread_index() / 32 * 512);
     // Rows go in reverse, to show that each lane's own address counts.
-    store_matrices(rows.offset((lane_index() ^ 31) * 16), pairs);
+    store_matrices(rows.offset((lane_index() ^ 31) * 16), pairs, false);
     sync_warp();
     for (word, value) in rows.offset(lane_index() * 16).load_vector::<u32>(4).into_iter().enumerate() {
         sheet.column(&format!("word {word} of the row at the lane's index"), value, &|thread| {
             let row = 31 - thread % 32;
             pair_of(thread / 32 * 32 + row % 8 * 4 + word, row / 8)
+        });
+    }
+    sync_warp();
+    store_matrices(rows.offset(lane_index() * 16), pairs, true);
+    sync_warp();
+    for (word, value) in rows.offset(lane_index() * 16).load_vector::<u32>(4).into_iter().enumerate() {
+        sheet.column(&format!("word {word} of that row, transposed"), value, &|thread| {
+            let (matrix, row) = (thread % 32 / 8, thread % 8);
+            let element = |column| pair_of(thread / 32 * 32 + column * 4 + row / 2, matrix) >> (row % 2 * 16) & 0xffff;
+            element(2 * word) | element(2 * word + 1) << 16
         });
     }
 }

@@ -87,18 +87,15 @@ impl Executor<'_> {
             #[inline(always)]
             || self.gather::<16>(Space::Shared, address, &mut packets),
         )?;
-        for (reg, mut rows) in dst.into_iter().zip(bytemuck::cast::<_, [[[u16; 8]; 8]; 4]>(packets)) {
-            if transposed {
-                rows = std::array::from_fn(|column| rows.map(|row| row[column]));
-            }
-            *self.warp.registers.get_mut::<u32>(reg) = bytemuck::cast(rows);
+        for (reg, matrix) in dst.into_iter().zip(bytemuck::cast::<_, [[u32; LANES]; 4]>(packets)) {
+            *self.warp.registers.get_mut::<u32>(reg) = transposed_if(transposed, matrix);
         }
         Ok(())
     }
 
     /// Each row counts as written by the lane that gives its address.
-    pub(super) fn store_matrices(&mut self, address: Reg, src: [Reg; 4]) -> Checked {
-        let matrices = src.map(|reg| *self.warp.registers.get::<u32>(reg));
+    pub(super) fn store_matrices(&mut self, address: Reg, src: [Reg; 4], transposed: bool) -> Checked {
+        let matrices = src.map(|reg| transposed_if(transposed, *self.warp.registers.get::<u32>(reg)));
         self.scatter::<16>(Space::Shared, address, &bytemuck::cast(matrices))
     }
 
@@ -185,4 +182,13 @@ impl Executor<'_> {
                 .map_err(|trap| trap.in_lane(lane)),
         }
     }
+}
+
+/// An 8x8 matrix of 16-bit elements.
+fn transposed_if(condition: bool, matrix: [u32; LANES]) -> [u32; LANES] {
+    if !condition {
+        return matrix;
+    }
+    let rows: [[u16; 8]; 8] = bytemuck::cast(matrix);
+    bytemuck::cast(std::array::from_fn::<_, 8, _>(|column| rows.map(|row| row[column])))
 }

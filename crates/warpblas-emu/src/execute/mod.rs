@@ -89,7 +89,7 @@ impl Executor<'_> {
             }
             Instr::Load { space, ref dst, address } => self.load(space, dst, address)?,
             Instr::Store { space, address, ref src } => self.store(space, address, src)?,
-            Instr::StoreMatrices { address, src } => self.store_matrices(address, src)?,
+            Instr::StoreMatrices { address, src, transposed } => self.store_matrices(address, src, transposed)?,
             Instr::LoadByte { space, dst, address } => self.load_byte(space, dst, address)?,
             Instr::StoreByte { space, address, src } => self.store_byte(space, address, src)?,
             Instr::LoadMatrices { dst, address, transposed } => self.load_matrices(dst, address, transposed)?,

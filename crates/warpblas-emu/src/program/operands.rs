@@ -54,7 +54,7 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
         Instr::LoadMatrices { dst, address, .. } => all(&mut [], &mut [address], &mut dst.each_mut()),
         Instr::StoreByte { address, src, .. } => all(&mut [], &mut [address, src], &mut []),
         Instr::CopyAsync { dst, src, src_bytes, .. } => all(&mut Vec::from_iter(src_bytes), &mut [dst, src], &mut []),
-        Instr::StoreMatrices { address, src: [a, b, c, d] } => all(&mut [], &mut [address, a, b, c, d], &mut []),
+        Instr::StoreMatrices { address, src: [a, b, c, d], .. } => all(&mut [], &mut [address, a, b, c, d], &mut []),
         Instr::AtomicAdd { dst, address: reg, value } | Instr::Shuffle { dst, src: reg, lane: value, .. } => {
             all(&mut [value], &mut [reg], &mut [dst]);
         }

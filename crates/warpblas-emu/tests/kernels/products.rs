@@ -140,7 +140,11 @@ fn hopper_kernel([m, n, k]: [u32; 3]) -> Kernel {
                     let first = 32 * half + 8 * part;
                     let pairs =
                         [0, 2, 4, 6].map(|i| Val::round_pair::<bf16>(sums.get(first + i), sums.get(first + i + 1)));
-                    store_matrices(buffer.offset(lane % 16 * 128 + ((lane / 16 + 2 * part) ^ (lane % 8)) * 16), pairs);
+                    store_matrices(
+                        buffer.offset(lane % 16 * 128 + ((lane / 16 + 2 * part) ^ (lane % 8)) * 16),
+                        pairs,
+                        false,
+                    );
                 }
                 fence_async_proxy();
                 sync_warp();

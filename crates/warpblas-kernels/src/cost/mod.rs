@@ -76,7 +76,12 @@ pub(crate) struct Traffic {
 /// Whether a call does little with each of many bytes. Its operands are then taken not to wait in the L2 cache, as a
 /// program's weights seldom do, and it is timed so.
 pub fn is_cold(dtype: DType, real_multiply_adds: f64, bytes: f64) -> bool {
-    bytes > 1e6 && real_multiply_adds < bytes * if dtype.real() == DType::F64 { 5.0 } else { 20.0 }
+    let little = match dtype.real() {
+        DType::F64 => 5.0,
+        DType::F32 => 20.0,
+        _ => 120.0,
+    };
+    bytes > 1e6 && real_multiply_adds < bytes * little
 }
 
 /// What a launch does.

@@ -105,6 +105,11 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
+    /// Where matrix number `index` of a batch starts that is known to be no list.
+    pub fn strided_origin(arg: Param<MatrixArg>, index: Val<i64>) -> Global {
+        Global::at(arg.get(|arg| &arg.address)).offset(index * arg.get(|arg| &arg.batch_stride))
+    }
+
     /// The operand of an operation that is not batched.
     pub fn new(arg: Param<MatrixArg>, dtype: DType) -> Self {
         let [conjugate, mirrored, hermitian, unit_diagonal] = Flags::read(arg.part(|arg| &arg.flags), dtype);

@@ -8,4 +8,5 @@ pub(crate) mod layout;
 pub(crate) mod pipeline;
 pub(crate) mod schedule;
 pub(crate) mod split;
+pub(crate) mod stream_k;
 pub(crate) mod tma;

@@ -8,8 +8,8 @@ use warpblas_ptx::build::*;
 #[derive(Clone, Copy)]
 pub(crate) struct Pipeline {
     pub memory: Shared,
-    stages: u32,
-    stage_bytes: u32,
+    stages: Val<u32>,
+    stage_bytes: Val<u32>,
     /// Without them all warps both copy and read, and meet at the block's barrier.
     barriers: Option<(Shared, Roles)>,
 }
@@ -52,7 +52,7 @@ impl Pipeline {
     /// Every thread calls it. With `roles`, the block or the cluster must then meet before it uses a stage.
     pub fn new(memory: Shared, stages: u32, stage_bytes: u32, roles: Option<Roles>) -> Self {
         let barriers = roles.map(|roles| (Shared::allocate(stages * 16, 8), roles));
-        let pipeline = Self { memory, stages, stage_bytes, barriers };
+        let pipeline = Self { memory, stages: val(stages), stage_bytes: val(stage_bytes), barriers };
         if let Some(roles) = roles {
             when(thread_index().lt(stages), || {
                 pipeline.filled(thread_index()).init(roles.arrivals);
@@ -61,6 +61,11 @@ impl Pipeline {
             });
         }
         pipeline
+    }
+
+    /// With its memory cut into no more `stages` than it was made with, of a size that only the launch knows.
+    pub fn recut(self, stages: Val<u32>, stage_bytes: Val<u32>) -> Self {
+        Self { stages, stage_bytes, ..self }
     }
 
     fn barriers(self) -> (Shared, Roles) {
@@ -147,7 +152,7 @@ impl Cursor {
     /// Keeps the producer, and so its block, alive until its neighbours' last releases have landed.
     pub fn drain(self) {
         if self.pipeline.barriers().1.cluster > 1 {
-            for_range(0, val(self.pipeline.stages), 1, |_| self.advance().await_room());
+            for_range(0, self.pipeline.stages, 1, |_| self.advance().await_room());
         }
     }
 

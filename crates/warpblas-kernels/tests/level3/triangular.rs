@@ -78,6 +78,25 @@ fn a_limit_on_scratch_changes_no_bit_of_a_product() {
 }
 
 #[test]
+fn panels_of_a_surveyed_product_all_take_the_route_of_the_whole() {
+    let (order, cols, rig) = (130, 300, Rig::new(Architecture::Sm90));
+    let mut batch = Batch { order, a: numbers(1, order * order, 2), b: numbers(2, order * cols, 2) };
+    let run = |batch: &Batch<f32>, scratch_limit| {
+        batch.run_on(
+            &rig,
+            Op::TriangularProduct,
+            Resources { scratch_limit, forced: Some("survey"), ..Resources::default() },
+        )
+    };
+    let narrow_range = run(&batch, 1 << 30).1;
+    // Only the last panel has an element that `f16` cannot hold.
+    batch.b[order * cols - 1] = 1e-30;
+    let ((whole, expected), (panels, found)) = (run(&batch, 1 << 30), run(&batch, 0));
+    assert!(panels.steps.len() > whole.steps.len() && expected[..order] != narrow_range[..order]);
+    assert_eq!(found, expected);
+}
+
+#[test]
 fn every_solver_gives_the_bits_of_plain_substitution_at_any_scale() {
     for (order, count, spread) in [(1, 300, 140), (2, 100, 70), (3, 100, 30), (16, 2, 1), (20, 3, 1)] {
         let batch = Batch { order, a: numbers(3, order * order * count, spread), b: numbers(4, order * count, spread) };

@@ -181,8 +181,8 @@ pub fn fence_async_proxy() {
 
 /// Stores four 8x8 matrices of 16-bit elements, as [`Instr::StoreMatrices`] lays them out.
 #[track_caller]
-pub fn store_matrices(row: Shared, pairs: [Val<u32>; 4]) {
-    emit(Instr::StoreMatrices { address: row.address().register(), src: pairs.map(Val::register) });
+pub fn store_matrices(row: Shared, pairs: [Val<u32>; 4], transposed: bool) {
+    emit(Instr::StoreMatrices { address: row.address().register(), src: pairs.map(Val::register), transposed });
 }
 
 /// A warpgroup's 64 rows of sums, spread over its threads as [`Wgmma::accumulator`] says.
@@ -194,6 +194,18 @@ impl Accumulator {
     pub fn new(columns: u32) -> Self {
         assert!(columns.is_multiple_of(8) && (8..=256).contains(&columns), "wgmma has no n = {columns}");
         Self((0..columns / 2).map(|_| new_register(Width::B32)).collect())
+    }
+
+    /// Its first `columns` columns, in the same registers.
+    pub fn left(&self, columns: u32) -> Self {
+        assert!(columns.is_multiple_of(8) && columns > 0, "wgmma has no n = {columns}");
+        Self(self.0[..columns as usize / 2].to_vec())
+    }
+
+    /// Replaces this thread's sum number `index`.
+    #[track_caller]
+    pub fn set(&self, index: u32, sum: Val<f32>) {
+        emit(Instr::Move { dst: self.0[index as usize], src: sum.operand });
     }
 
     /// Sets every sum to zero.

@@ -153,8 +153,9 @@ impl Printer<'_> {
             }
             Instr::PrefetchTensorMap { map } => format!("prefetch.tensormap [%map{map}]"),
             Instr::FenceAsyncProxy => "fence.proxy.async.shared::cta".into(),
-            Instr::StoreMatrices { address, src } => {
-                format!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {}", r(address), self.list(src))
+            Instr::StoreMatrices { address, src, transposed } => {
+                let order = if *transposed { ".trans" } else { "" };
+                format!("stmatrix.sync.aligned.m8n8.x4{order}.shared.b16 [{}], {}", r(address), self.list(src))
             }
             Instr::LoadMatrices { dst, address, transposed } => {
                 let order = if *transposed { ".trans" } else { "" };

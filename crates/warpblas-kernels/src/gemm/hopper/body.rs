@@ -5,14 +5,15 @@ use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::input::TmaInput;
-use super::output::{Output, STAGING_BYTES};
+use super::output::Output;
 use super::schedule::{Place, Schedule};
-use super::{Args, Details, Encoding, Hopper, Major, Writeback};
+use super::{Args, Details, Encoding, Hopper, MOST_STAGES, Major, Writeback};
 use crate::parts::uniform_warp_index;
 use crate::tile::fragment::WARP_ROWS;
 use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
 use crate::tile::pipeline::{Cursor, Pipeline, Reader, Roles};
 use crate::tile::split::tensor_input;
+use crate::tile::stream_k::{StreamArg, WarpSums};
 
 /// The steps in a turn of the widest FP8 loop.
 const FP8_UNROLL: u32 = 4;
@@ -21,8 +22,6 @@ const FP8_UNROLL: u32 = 4;
 pub(super) struct Block<'a> {
     pub kernel: Hopper,
     pub inputs: [TmaInput; 2],
-    /// What each takes of a stage.
-    pub bytes: [Val<u32>; 2],
     pub pipeline: Pipeline,
     pub schedule: Schedule,
     pub output: Output<'a>,
@@ -38,27 +37,42 @@ pub(super) struct Warp {
 impl Hopper {
     pub(super) fn body(self, args: Param<Args>, details: Option<Param<Details>>) {
         let (tile, warps) = (self.tile, 4 * self.tile.consumers());
-        let inputs = [(0, tile.rows), (1, tile.cols)].map(|(side, rows)| {
-            TmaInput::declare(self.majors[side], rows, tile.sharers[side], args.get(|args| &args.batch_steps[side]))
+        let narrowed = details.filter(|_| self.narrows());
+        let lines = [
+            (if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) }, tile.rows),
+            (narrowed.map_or(val(tile.cols), |details| details.get(|details| &details.lines_of_b)), tile.cols),
+        ];
+        let inputs = [0, 1].map(|side| {
+            TmaInput::declare(
+                self.majors[side],
+                lines[side],
+                tile.sharers[side],
+                args.get(|args| &args.batch_steps[side]),
+            )
         });
         let c_maps: Vec<Tensor> = self.writeback.box_rows(tile).map(|_| Tensor::declare()).collect();
-        let staging = Shared::allocate(warps * STAGING_BYTES, 1024);
+        let staging = Shared::allocate(warps * self.writeback.staging_bytes(), 1024);
         when(thread_index().eq(32 * warps), || {
             inputs.iter().map(|input| &input.map).chain(&c_maps).for_each(|map| map.prefetch())
         });
         let roles = Roles { arrivals: 1, uses_tma: true, consumer_warps: warps, cluster: tile.cluster() };
-        let memory = Shared::allocate(tile.stages * self.stage_bytes(), 1024);
-        let pipeline = Pipeline::new(memory, tile.stages, self.stage_bytes(), Some(roles));
+        // A stage holds one step of a, and then of b.
+        let (memory, most_lines) = (Shared::allocate(self.ring_bytes(), 1024), tile.rows + tile.cols);
+        let stages = if self.narrows() { MOST_STAGES } else { self.stages(most_lines) };
+        let pipeline = Pipeline::new(memory, stages, most_lines * LINE_BYTES, Some(roles));
+        let pipeline = narrowed.map_or(pipeline, |details| {
+            pipeline.recut(details.get(|details| &details.stages), inputs[0].bytes() + inputs[1].bytes())
+        });
         branch(val(tile.cluster() > 1), meet_cluster, sync_block);
         await_previous_grid();
         release_next_grid();
 
         let output = Output::new(self, args, details, &c_maps);
         let (arg, c) = (args.part(|args| &args.schedule), details.map(|details| details.part(|details| &details.c)));
-        let schedule = Schedule { kernel: self, arg, c, reads_inputs: output.epilogue.has_product };
-        let a_lines = if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) };
-        let bytes = [a_lines * LINE_BYTES, val(tile.cols * LINE_BYTES)];
-        let block = Block { kernel: self, inputs, bytes, pipeline, schedule, output };
+        let stream = details.filter(|_| self.streams()).map(|details| details.part(|details| &details.stream));
+        let width = if self.narrows() { arg.get(|arg| &arg.width) } else { val(tile.cols) };
+        let schedule = Schedule { kernel: self, arg, c, stream, width, reads_inputs: output.epilogue.has_product };
+        let block = Block { kernel: self, inputs, pipeline, schedule, output };
         let index = uniform_warp_index();
         let produce = || {
             when(val(self.trades_registers()), || release_registers(40));
@@ -69,7 +83,7 @@ impl Hopper {
         };
         let consume = || {
             when(val(self.trades_registers()), || take_registers(232));
-            let warp = Warp { index, buffer: staging.offset(index * STAGING_BYTES) };
+            let warp = Warp { index, buffer: staging.offset(index * self.writeback.staging_bytes()) };
             match self.encoding {
                 Encoding::Split(_) => block.consume_pieces(warp),
                 Encoding::Whole(types) if self.encoding.is_fp8() => block.consume_fp8(warp, types),
@@ -85,11 +99,6 @@ impl Hopper {
     pub(super) fn trades_registers(self) -> bool {
         self.tile.consumers() > 1 && (self.tile.cols > 128 || self.encoding.sums_outside())
     }
-
-    /// A stage holds one step of a, and then of b.
-    fn stage_bytes(self) -> u32 {
-        (self.tile.rows + self.tile.cols) * LINE_BYTES
-    }
 }
 
 impl Block<'_> {
@@ -99,9 +108,11 @@ impl Block<'_> {
         self.schedule.for_each_tile(|place| {
             for_range(place.first_step * depth, (place.first_step + place.steps) * depth, depth, |k| {
                 let fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
-                    let bytes = [0, 1].map(|side| wanted[side].select(self.bytes[side], 0));
+                    let bytes = [0, 1].map(|side| wanted[side].select(self.inputs[side].bytes(), 0));
                     cursor.fill(bytes[0] + bytes[1], |stage, filled| {
-                        for (side, row, to) in [(0, place.row, stage), (1, place.col, stage.offset(self.bytes[0]))] {
+                        for (side, row, to) in
+                            [(0, place.row, stage), (1, place.col, stage.offset(self.inputs[0].bytes()))]
+                        {
                             when(wanted[side], || self.inputs[side].load([row, k, place.batch], piece, to, filled));
                         }
                     });
@@ -119,12 +130,42 @@ impl Block<'_> {
 
     /// Starts one step's product of the a in one stage and the b in another, or the same.
     pub fn multiply(&self, sums: &Accumulator, warp: Warp, types: [DType; 2], [a, b]: [Shared; 2], adds: Val<bool>) {
-        let tiles = [a.offset(warp.index / 4 * CHUNK_BYTES), b.offset(self.bytes[0])];
+        let tiles = [a.offset(warp.index / 4 * CHUNK_BYTES), b.offset(self.inputs[0].bytes())];
         let [a, b] = [0, 1].map(|side| descriptors(self.kernel.majors[side], tiles[side]));
         let transposed = self.kernel.majors.map(|major| major == Major::MN);
         for (slice, (a, b)) in a.into_iter().zip(b).enumerate() {
             sums.multiply(types.map(tensor_input), [a, b], transposed, if slice == 0 { adds } else { val(true) });
         }
+    }
+
+    /// Runs `body` with the tile's width, which an instruction must know, out of the `widths` that it may have.
+    fn with_width(&self, widths: &[u32], body: &dyn Fn(u32)) {
+        match widths.split_at(widths.len() / 2) {
+            ([], only) => body(only[0]),
+            (narrow, wide) => branch(
+                self.schedule.width.lt(wide[0]),
+                || self.with_width(narrow, body),
+                || self.with_width(wide, body),
+            ),
+        }
+    }
+
+    /// Runs `finish` in the one warp that ends up with all the sums of its rows at `place`.
+    pub fn combine(
+        &self,
+        (warp, place): (Warp, Place),
+        (get, set): (&dyn Fn(u32) -> Val<f32>, &dyn Fn(u32, Val<f32>)),
+        gathered: impl FnOnce(),
+        finish: impl FnOnce(),
+    ) {
+        let (Some(stream), tile) = (self.schedule.stream, self.kernel.tile) else { return finish() };
+        let (warps, rank) = (4 * tile.consumers(), if tile.cluster() > 1 { cluster_rank() } else { val(0) });
+        let (warp, warps, cols) = (rank * warps + warp.index, warps * tile.cluster(), self.schedule.width);
+        let least_cols = self.kernel.widths().min().unwrap_or(tile.cols);
+        let sums = WarpSums { warp, warps, cols, least_cols, most_cols: tile.cols, get, set };
+        when(place.c_row.lt(place.bottom), || {
+            StreamArg::combine(stream, [self.schedule.worker(), place.unit], &sums, gathered, finish)
+        });
     }
 
     pub fn release(&self, stage: Val<u32>) {
@@ -133,7 +174,7 @@ impl Block<'_> {
 
     /// All of k is summed inside the tensor cores. `H` is the type of a c that TMA writes.
     fn consume<H: Half>(&self, warp: Warp, types: [DType; 2]) {
-        let sums = Accumulator::new(self.kernel.tile.cols);
+        let (sums, widths) = (Accumulator::new(self.kernel.tile.cols), Vec::from_iter(self.kernel.widths()));
         let (cursor, writer) = (self.pipeline.cursor(), self.output.writer::<H>(warp));
         // A zero alpha makes no steps. Clearing anywhere later would make older drivers serialise the products.
         sums.clear();
@@ -141,21 +182,32 @@ impl Block<'_> {
             let (previous, own) = (Var::<u32>::new(0), place.below(warp.index * WARP_ROWS));
             let bias = (self.kernel.writeback == Writeback::Fused).then(|| self.output.fetch_bias(own));
             let steps = self.pass_if_idle(cursor, warp, place);
-            for_range(0, steps, 1, |step| {
-                let stage = cursor.next_filled();
-                wgmma_fence();
-                self.multiply(&sums, warp, types, [stage.data; 2], step.ne(0));
-                wgmma_commit();
-                // One group stays in flight, so the tensor cores never wait for this loop.
-                wgmma_wait(1);
-                when(step.ne(0), || self.release(previous.get()));
-                previous.set(stage.index);
-                writer.advance();
-            });
+            let sum = |widths: &[u32]| {
+                for_range(0, steps, 1, |step| {
+                    let stage = cursor.next_filled();
+                    self.with_width(widths, &|width| {
+                        wgmma_fence();
+                        self.multiply(&sums.left(width), warp, types, [stage.data; 2], step.ne(0));
+                        wgmma_commit();
+                    });
+                    // One group stays in flight, so the tensor cores never wait for this loop.
+                    wgmma_wait(1);
+                    when(step.ne(0), || self.release(previous.get()));
+                    previous.set(stage.index);
+                    writer.advance();
+                });
+            };
+            // Long steps hide the choice of a width, and a loop for each would repeat the writer's code.
+            if writer.defers() {
+                sum(&widths)
+            } else {
+                self.with_width(&widths, &|width| sum(&[width]))
+            }
             writer.flush();
             wgmma_wait(0);
             when(steps.ne(0), || self.release(previous.get()));
-            writer.take(&|index| sums.get(index), cursor, own, bias);
+            let (get, set) = (|index| sums.get(index), |index, sum| sums.set(index, sum));
+            self.combine((warp, own), (&get, &set), || writer.forget(), || writer.take(&get, cursor, own, bias));
         });
         writer.finish();
     }

@@ -61,6 +61,6 @@ fn fill_with_halves<H: Half>(at: Shared, pair: &dyn Fn(u32) -> [Val<f32>; 2]) {
     for square in 0..4 {
         let words =
             [0, 1, 2, 3].map(|index| pair(4 * square + index)).map(|[low, high]| Val::round_pair::<H>(low, high));
-        store_matrices(at.offset(swizzled(fragment::line_to_store(square))), words);
+        store_matrices(at.offset(swizzled(fragment::line_to_store(square))), words, false);
     }
 }

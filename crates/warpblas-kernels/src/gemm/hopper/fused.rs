@@ -1,13 +1,15 @@
-//! A bias and an activation, applied to sums that stay in their registers.
+//! A bias and an activation, applied to sums that stay in their registers; and the stores of a tile of any width.
 
-use warpblas_core::Activation;
+use warpblas_core::{Activation, DType};
 use warpblas_ptx::build::*;
 
 use super::output::Output;
 use super::schedule::Place;
+use crate::parts::Matrix;
 use crate::parts::activation::{ACTIVATIONS, activate};
 use crate::tile::fragment;
 use crate::tile::fusion::Broadcasted;
+use crate::tile::layout::swizzled;
 
 /// The bias for a warp's rows of a tile. It is fetched before the tile is summed, and spread over the lanes since
 /// there are no registers for each thread's own. What is absent is -0, which changes no sum.
@@ -43,24 +45,79 @@ impl Output<'_> {
         let word = |pair: &[Var<u16>; 2]| Val::<u32>::join(pair[0].get(), pair[1].get());
         let nothing = u32::from(MINUS_ZERO) * 0x1_0001;
         let by_column: Vec<_> = bias.pairs.iter().map(|pair| has_rows.select(val(nothing), word(pair))).collect();
-        let finish = |activation: Activation| {
-            for group in 0..self.kernel.tile.cols / 8 {
-                let word = by_column[group as usize / 8].shuffle(fragment::lane_with_pair(4 * group));
-                let by_column = word.split::<H>().map(Val::cast::<f32>);
+        // Tensor cores are idle meanwhile, so the usual cases leave out what they lack.
+        let finish = |activation: Activation, [rows, columns]: [bool; 2]| {
+            let group = |group: u32| {
+                let word = columns.then(|| by_column[group as usize / 8].shuffle(fragment::lane_with_pair(4 * group)));
+                let by_column = word.map(|word| word.split::<H>().map(Val::cast::<f32>));
                 for (pair, by_row) in (2 * group..).zip(by_row) {
                     let sums = scaled(pair);
-                    hold(pair, [0, 1].map(|half| activate(activation, sums[half] + by_column[half] + by_row)));
+                    let biased = |half: usize| {
+                        let terms = by_column.map(|both| both[half]).into_iter().chain(rows.then_some(by_row));
+                        terms.fold(sums[half], |sum, term| sum + term)
+                    };
+                    hold(pair, [0, 1].map(|half| activate(activation, biased(half))));
                 }
+            };
+            (0..self.kernel.tile.cols / 8).for_each(group);
+        };
+        let linear = |sides| move || finish(Activation::None, sides);
+        let biased = || branch(has_rows, linear([true, false]), linear([false, true]));
+        let unactivated = || branch(self.bias().is_present, biased, linear([false; 2]));
+        let activation = self.details().get(|details| &details.fusion.activation);
+        let activated = || choose(activation, &ACTIVATIONS, &|activation| finish(activation, [true; 2]));
+        branch(activation.eq(Activation::None as u32), unactivated, activated);
+    }
+
+    /// Stores the chunk that starts `left` columns into the warp's rows at `corner`. `fill` puts it into the `buffer`, with
+    /// an `stmatrix` at each of four offsets that may transpose.
+    pub fn store_chunk(
+        &self,
+        buffer: Shared,
+        [row, col, batch]: [Val<u32>; 3],
+        left: Val<u32>,
+        fill: impl Fn([Val<u32>; 4], bool),
+    ) {
+        let (details, lane) = (self.details(), lane_index());
+        let (c, schedule) = (
+            Matrix::new(details.part(|details| &details.c), DType::BF16),
+            details.part(|details| &details.args.schedule),
+        );
+        let right = (col + self.width()).min(schedule.get(|schedule| &schedule.right));
+        let (col, bottom) = (col + left, schedule.get(|schedule| &schedule.bottom));
+        let origin = Matrix::strided_origin(details.part(|details| &details.c), batch.cast());
+        // The buffer is 128 pieces of 16 bytes, in the order of c. A lane stores every 32nd.
+        let store = |runs_down: bool| {
+            let (per_line, mask) = if runs_down { (2, 1) } else { (8, 7) };
+            let slot = |piece: Val<u32>| (piece ^ ((piece / 8) & mask)) * 16;
+            let offset = |square: u32| match runs_down {
+                true => slot((lane / 16 * 8 + lane % 8 + 16 * square) * 2 + lane / 8 % 2),
+                false => swizzled(fragment::line_to_store(square)),
+            };
+            sync_warp();
+            fill([0, 1, 2, 3].map(offset), runs_down);
+            sync_warp();
+            let pieces = [0, 32, 64, 96].map(|first| buffer.offset(slot(lane + first)).load_vector::<u32>(4));
+            let ([line, along], [lines, length], pitch) = match runs_down {
+                true => ([col, row], [right, bottom], c.col_stride),
+                false => ([row, col], [bottom, right], c.row_stride),
+            };
+            let (line, along) = (line + lane / per_line, along + lane % per_line * 8);
+            let first = origin.offset(line.cast::<i64>() * pitch + along.cast::<i64>() * 2);
+            for (down, piece) in (0..).step_by(32 / per_line as usize).zip(pieces) {
+                let at = first.offset(pitch * i64::from(down));
+                when((line + down).lt(lines) & along.lt(length), || at.store_vector(&piece));
             }
         };
-        choose(self.details().get(|details| &details.fusion.activation), &ACTIVATIONS, &finish);
+        branch(details.get(|details| &details.runs_down).ne(0), || store(true), || store(false));
     }
 }
 
 /// Runs `finish` exactly once, so that the compiler need not keep what was held before.
 fn choose(chosen: Val<u32>, among: &[Activation], finish: &dyn Fn(Activation)) {
     match *among {
-        [] => finish(Activation::None),
+        [] => (),
+        [last] => finish(last),
         [first, ref rest @ ..] => branch(chosen.eq(first as u32), || finish(first), || choose(chosen, rest, finish)),
     }
 }

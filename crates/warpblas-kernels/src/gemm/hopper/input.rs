@@ -8,28 +8,39 @@ use crate::tile::layout::{CHUNK, LINE_BYTES, Major};
 pub(super) struct TmaInput {
     pub map: Tensor,
     major: Major,
+    /// Those of the kernel's tile, and those in a stage, which may be fewer if they run along k.
     rows: u32,
+    lines: Val<u32>,
     /// The blocks that need the same tile, each of which fetches a part for all.
     sharers: u32,
     batch_step: Val<u32>,
 }
 
 impl TmaInput {
-    pub fn declare(major: Major, rows: u32, sharers: u32, batch_step: Val<u32>) -> Self {
-        Self { map: Tensor::declare(), major, rows, sharers, batch_step }
+    pub fn declare(major: Major, (lines, rows): (Val<u32>, u32), sharers: u32, batch_step: Val<u32>) -> Self {
+        Self { map: Tensor::declare(), major, rows, lines, sharers, batch_step }
+    }
+
+    /// What it takes of a stage.
+    pub fn bytes(&self) -> Val<u32> {
+        self.lines * LINE_BYTES
     }
 
     /// Starts copying this block's part of one piece of a tile into `tile`.
     pub fn load(&self, [row, k, batch]: [Val<u32>; 3], piece: Val<u32>, tile: Shared, filled: Mbarrier) {
-        let (lines, batch) = (self.rows / self.sharers, batch * self.batch_step + piece);
-        let first = if self.sharers > 1 { cluster_rank() * lines } else { val(0) };
+        let (rank, batch) = (if self.sharers > 1 { cluster_rank() } else { val(0) }, batch * self.batch_step + piece);
         let ranks = (self.sharers > 1).then(|| (1 << self.sharers) - 1);
+        let load = |corner, line: Val<u32>| self.map.load(corner, tile.offset(line * LINE_BYTES), filled, ranks);
         match self.major {
-            Major::K => self.map.load([k, row + first, batch], tile.offset(first * LINE_BYTES), filled, ranks),
+            Major::K => {
+                let first = rank * (self.lines / self.sharers);
+                load([k, row + first, batch], first);
+            }
             Major::MN => {
-                for line in (0..lines).step_by(CHUNK as usize).map(|offset| first + offset) {
-                    let corner = [row + (line & !(CHUNK - 1)), k + line % CHUNK, batch];
-                    self.map.load(corner, tile.offset(line * LINE_BYTES), filled, ranks);
+                for turn in (0..self.rows).step_by((CHUNK * self.sharers) as usize) {
+                    let line = rank * CHUNK + turn;
+                    let exists = if turn + CHUNK * self.sharers <= self.rows { val(true) } else { line.lt(self.rows) };
+                    when(exists, || load([row + line, k, batch], line));
                 }
             }
         }

@@ -4,7 +4,8 @@
 //! TMA, and each consumer warpgroup multiplies 64 rows of them with wgmma. The two blocks of a cluster
 //! need the same tile of one input, so each fetches half of it for both.
 //!
-//! wgmma leaves neighbours along a row in one thread, so this kernel likes a c that runs along its rows.
+//! wgmma leaves neighbours along a row in one thread, so this kernel likes a c that runs along its rows. Only the
+//! [fused](Writeback::Fused) epilogue writes columns as fast, which lets either input be wgmma's N.
 
 mod body;
 mod direct;
@@ -25,18 +26,25 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 pub(crate) use self::output::Writeback;
+use self::output::has_whole_boxes;
 pub(crate) use self::scatter::has_wide_rows;
 use self::schedule::ScheduleArg;
 pub(crate) use self::tile::Tile;
 use crate::parts::{CoefficientArg, MatrixArg};
 use crate::tile::fusion::FusionArg;
-use crate::tile::layout::Major;
+use crate::tile::layout::{CHUNK, LINE_BYTES, Major};
 use crate::tile::split::Encoding;
+use crate::tile::stream_k::{Deal, StreamArg};
 use crate::tile::tma::Feed;
 use crate::tile::tma::tensor_map;
 use crate::variant::Family;
 
 const WARPGROUP: u32 = 128;
+/// The shared memory for stages and for the warps' buffers. Two blocks with half as much on one multiprocessor were slower
+/// at every size.
+const SHARED_BYTES: u32 = 224 << 10;
+/// A thread initialises each stage's barriers, and a narrow tile gains nothing from more.
+const MOST_STAGES: u32 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Hopper {
@@ -57,10 +65,21 @@ pub(crate) struct Job<'a> {
     pub depth: Range<usize>,
     /// Those of k. With more than one, c is the batch of their sums, which lack alpha unless there are scales.
     pub parts: usize,
+    /// The kernel's own, or a narrower one.
+    pub tile: Tile,
+    pub stream: Option<Stream>,
     pub feeds: [Feed; 2],
     /// Where split `f32` leaves its [marks](crate::tile::split::Marks), and finds its survey if it had one.
     pub marks: u64,
     pub survey: u64,
+}
+
+/// Stream-K: its deal, and the addresses of its scratch and its counters.
+#[derive(Clone, Copy)]
+pub(crate) struct Stream {
+    pub deal: Deal,
+    pub sums: u64,
+    pub tickets: u64,
 }
 
 /// The batch is groups of the rows of a and c.
@@ -89,10 +108,15 @@ struct Args {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Details {
     args: Args,
+    stream: StreamArg,
+    /// For a tile that narrows: the lines of b that a stage holds, and the stages.
+    lines_of_b: u32,
+    stages: u32,
     c: MatrixArg,
     /// Whether c and the addend have [wide rows](has_wide_rows).
     wide: u32,
-    padding: u32,
+    /// Whether the fused epilogue writes columns.
+    runs_down: u32,
     marks: u64,
     survey: u64,
     fusion: FusionArg,
@@ -108,13 +132,15 @@ impl Family for Hopper {
                 let for_groups =
                     Self::tiles(encoding, true).iter().filter(|&&tile| tile == Tile::ABREAST && majors[0] == Major::K);
                 for &tile in Self::tiles(encoding, false).iter().chain(for_groups) {
-                    let kernels = Writeback::ALL.map(|writeback| Self { encoding, tile, majors, writeback });
+                    let kernels = Writeback::FIXED.map(|writeback| Self { encoding, tile, majors, writeback });
                     all.extend(
                         kernels
                             .into_iter()
                             .filter(|kernel| *kernel == Self::new(encoding, tile, majors, kernel.writeback)),
                     );
                 }
+                let fused = Tile::NARROWING.map(|tile| Self::new(encoding, tile, majors, Writeback::Fused));
+                all.extend(fused.into_iter().filter(|_| encoding.is_half()));
             }
         }
         all
@@ -152,20 +178,20 @@ impl Hopper {
     /// With the `fastest` epilogue that could write c, or the next best that is built for the tile.
     pub fn new(encoding: Encoding, tile: Tile, majors: [Major; 2], fastest: Writeback) -> Self {
         let writeback = match (fastest, tile) {
+            (Writeback::Fused, _) => fastest,
             (Writeback::Direct, Tile::LARGE) if !encoding.is_half() && encoding.is_one_to_one() => fastest,
             _ if !encoding.is_half() || fastest == Writeback::Direct => Writeback::Scatter,
-            (_, Tile::LARGE) => fastest,
-            (Writeback::Fused, _) | (_, Tile::ABREAST) => Writeback::Scatter,
+            (_, Tile::ABREAST) => Writeback::Scatter,
             (Writeback::Store, Tile::WIDE | Tile::MEDIUM | Tile::FLAT) => Writeback::Update,
             _ => fastest,
         };
         Self { encoding, tile, majors, writeback }
     }
 
-    /// The tiles that it is built in.
+    /// The tiles of fixed width that it is built in.
     pub fn tiles(encoding: Encoding, grouped: bool) -> &'static [Tile] {
         match encoding {
-            Encoding::Split(_) => &[Tile::SPLIT, Tile::SPLIT_FLAT],
+            Encoding::Split(_) => &[Tile::SPLIT, Tile::FLAT],
             _ if encoding.is_half() && grouped => &[Tile::ABREAST, Tile::MEDIUM, Tile::SMALL],
             _ if encoding.is_half() => &[Tile::LARGE, Tile::WIDE, Tile::MEDIUM, Tile::FLAT, Tile::SMALL],
             _ => &[Tile::LARGE, Tile::MEDIUM, Tile::SMALL],
@@ -179,9 +205,38 @@ impl Hopper {
 
     /// The lines of a in a stage, for a launch with `rows` rows. TMA is slow to fill lines beyond the edge, so where it
     /// can it leaves them out, and b moves up. wgmma then takes some of b for rows of a, whose sums are not used.
-    pub fn lines_of_a(self, rows: usize) -> u32 {
-        let Tile { rows: all, cols, .. } = self.tile;
-        if self.may_shorten_a() { (rows as u32).next_multiple_of(8).clamp(all.saturating_sub(cols), all) } else { all }
+    pub fn lines_of_a(self, tile: Tile, rows: usize) -> u32 {
+        let least = tile.rows.saturating_sub(self.lines_of_b(tile));
+        if self.may_shorten_a() { (rows as u32).next_multiple_of(8).clamp(least, tile.rows) } else { tile.rows }
+    }
+
+    /// The lines of b in a stage. Each block that shares them fetches whole periods of the swizzle.
+    pub fn lines_of_b(self, tile: Tile) -> u32 {
+        tile.cols.next_multiple_of(8 * tile.sharers[1])
+    }
+
+    /// Whether a launch may use fewer columns than its tile has.
+    pub fn narrows(self) -> bool {
+        self.writeback == Writeback::Fused && self.majors[1] == Major::K
+    }
+
+    /// The columns that a launch may give its tile, from the fewest on.
+    pub fn widths(self) -> impl Iterator<Item = u32> {
+        (self.tile.cols - if self.narrows() { CHUNK - 8 } else { 0 }..=self.tile.cols).step_by(8)
+    }
+
+    /// Whether it can run stream-K.
+    pub fn streams(self) -> bool {
+        self.writeback == Writeback::Fused || self.encoding.is_split()
+    }
+
+    fn ring_bytes(self) -> u32 {
+        SHARED_BYTES - 4 * self.tile.consumers() * self.writeback.staging_bytes()
+    }
+
+    /// As many stages of so many `lines` as fit.
+    pub fn stages(self, lines: u32) -> u32 {
+        (self.ring_bytes() / (lines * LINE_BYTES)).min(MOST_STAGES)
     }
 
     fn may_shorten_a(self) -> bool {
@@ -199,28 +254,35 @@ impl Hopper {
     }
 
     pub fn launch(self, job: &Job<'_>, multiprocessors: u32) -> Launch {
-        let (Matmul { product, addend, .. }, tile, pieces) = (job.matmul, self.tile, self.encoding.pieces());
+        let (Matmul { product, addend, .. }, tile, pieces) = (job.matmul, job.tile, self.encoding.pieces());
         let args = Args {
             schedule: ScheduleArg::new(self, job),
             coefficients: [product.alpha.into(), product.beta.into()],
             batch_steps: job.feeds.each_ref().map(|feed| if feed.planes > pieces as usize { pieces } else { 0 }),
-            lines_of_a: self.lines_of_a(job.rows.len()),
+            lines_of_a: self.lines_of_a(tile, job.rows.len()),
             partial: (job.parts > 1 && job.matmul.scales == [None; 2]).into(),
         };
+        let whole = || Deal::whole(args.schedule.units, tile.room(multiprocessors));
+        let Stream { deal, sums, tickets } =
+            job.stream.unwrap_or_else(|| Stream { deal: whole(), sums: 0, tickets: 0 });
+        let (blocks, lines_of_b) = (deal.workers * tile.cluster(), self.lines_of_b(tile));
         let details = || Details {
             args,
+            stream: StreamArg::new(deal, sums, tickets),
+            lines_of_b,
+            stages: self.stages(args.lines_of_a + lines_of_b),
             c: product.c.into(),
             wide: (has_wide_rows(&product.c) && (product.beta == Coefficient::ZERO || has_wide_rows(addend))).into(),
-            padding: 0,
+            runs_down: (self.writeback == Writeback::Fused && !has_whole_boxes(&product.c, product.count)).into(),
             marks: job.marks,
             survey: job.survey,
             fusion: job.matmul.into(),
         };
-        let (_, blocks) = tile.rounds_and_blocks(args.schedule.units, multiprocessors);
         let mut launch =
             if self.writeback.has_details() { Launch::new(blocks, &details()) } else { Launch::new(blocks, &args) };
-        let lines = [args.lines_of_a / tile.sharers[0], tile.cols / tile.sharers[1]];
-        job.feeds.iter().zip(lines).for_each(|(feed, lines)| launch.tensor_maps.push(feed.map(lines)));
+        for ((feed, lines), sharers) in job.feeds.iter().zip([args.lines_of_a, lines_of_b]).zip(tile.sharers) {
+            launch.tensor_maps.push(feed.map(if feed.major == Major::K { lines / sharers } else { CHUNK }));
+        }
         let addend = if product.beta == Coefficient::ZERO { &product.c } else { addend };
         let outputs = self.writeback.box_rows(tile).zip([&product.c, addend]);
         outputs.for_each(|(rows, matrix)| launch.tensor_maps.push(tensor_map(matrix, product.count, rows)));

@@ -18,8 +18,6 @@ use crate::tile::layout::{CHUNK, LINE_BYTES, swizzled};
 use crate::tile::pipeline::{Cursor, Reader};
 use crate::tile::tma::{self, has_aligned_rows};
 
-/// A warp's buffer: its rows of two chunks in 16 bits, or of one in `f32`.
-pub(super) const STAGING_BYTES: u32 = 2 * WARP_ROWS * LINE_BYTES;
 /// A thread's sums in one chunk.
 pub(super) const SUMS: u32 = CHUNK / 2;
 
@@ -30,7 +28,8 @@ pub(crate) enum Writeback {
     Store,
     /// TMA also brings the addend, through the ring.
     Update,
-    /// As `Store`, after a bias and an activation.
+    /// After any bias and activation, threads write 16 bytes at a time, along the rows or the columns of a c that is not
+    /// read. Unlike a box of TMA's, that can end wherever a tile that narrows does.
     Fused,
     /// TMA writes a c whose type is not the inputs', or has 32 bits, and which is not read.
     Direct,
@@ -39,18 +38,28 @@ pub(crate) enum Writeback {
 }
 
 impl Writeback {
-    pub const ALL: [Self; 5] = [Self::Store, Self::Update, Self::Fused, Self::Direct, Self::Scatter];
+    /// Those of the tiles of fixed width.
+    pub const FIXED: [Self; 4] = [Self::Store, Self::Update, Self::Direct, Self::Scatter];
 
     pub(super) fn name(self) -> &'static str {
         ["store", "update", "fused", "direct", "scatter"][self as usize]
     }
 
-    /// The fastest that can write the output of `matmul`.
+    /// Whether [`Self::Fused`] can write the output of `matmul`, or of its transpose.
+    pub fn can_fuse(Matmul { product: Product { a, c, count, beta, .. }, scales, .. }: &Matmul) -> bool {
+        (a.dtype.is_half() && c.dtype == a.dtype && *beta == Coefficient::ZERO && *scales == [None; 2])
+            && (has_whole_boxes(c, *count) || has_whole_boxes(&c.t(), *count))
+    }
+
+    /// A warp's buffer: its rows of one or two chunks in 16 bits, or of one in `f32`.
+    pub(super) fn staging_bytes(self) -> u32 {
+        WARP_ROWS * LINE_BYTES * if self == Self::Fused { 1 } else { 2 }
+    }
+
+    /// The fastest that can write the output of `matmul` in a tile of fixed width.
     pub fn of(matmul: &Matmul) -> Self {
         let Product { a, c, count, beta, .. } = &matmul.product;
-        // TMA stores whole 16-byte chunks, so a row that ends inside one would lose its padding.
-        let takes_boxes =
-            c.is_general() && has_aligned_rows(c, *count) && (c.cols * c.dtype.bytes()).is_multiple_of(16);
+        let takes_boxes = has_whole_boxes(c, *count);
         if !a.dtype.is_half() {
             let is_uniform = |scale: &Broadcast| a.dtype.is_fp8() && (scale.row_stride, scale.col_stride) == (0, 0);
             let is_linear = matmul.bias.is_none() && matmul.activation == Activation::None;
@@ -58,10 +67,7 @@ impl Writeback {
             return if takes_boxes && only_scales { Self::Direct } else { Self::Scatter };
         }
         match c.dtype == a.dtype && takes_boxes {
-            true if fuses(matmul) => match *beta == Coefficient::ZERO && matmul.scales == [None; 2] {
-                true => Self::Fused,
-                false => Self::Scatter,
-            },
+            true if fuses(matmul) => Self::Scatter,
             true if *beta == Coefficient::ZERO => Self::Store,
             true if has_aligned_rows(&matmul.addend, *count) && steps_like(&matmul.addend, c) => Self::Update,
             _ => Self::Scatter,
@@ -79,8 +85,14 @@ impl Writeback {
 
     /// The rows in the box of each of its maps of c: the one that stores, then the one that loads.
     pub(super) fn box_rows(self, tile: Tile) -> impl Iterator<Item = u32> {
-        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 1, 1, 0][self as usize])
+        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 0, 1, 0][self as usize])
     }
+}
+
+/// Whether the rows of c are aligned and end on 16 bytes. TMA stores whole chunks of that size, so any other row would lose
+/// its padding.
+pub(super) fn has_whole_boxes(c: &Operand, count: usize) -> bool {
+    c.is_general() && has_aligned_rows(c, count) && (c.cols * c.dtype.bytes()).is_multiple_of(16)
 }
 
 /// Whether there is a scale, a bias or an activation.
@@ -121,7 +133,15 @@ impl<'a> Output<'a> {
 
     /// Chunks across a tile go in rounds of as many as a warp's buffer, and a stage of the ring, can hold.
     fn chunks_per_round(&self) -> u32 {
-        2 - self.kernel.tile.cols / CHUNK % 2
+        if self.kernel.writeback == Writeback::Fused { 1 } else { 2 - self.kernel.tile.cols / CHUNK % 2 }
+    }
+
+    /// That of a tile.
+    pub fn width(&self) -> Val<u32> {
+        match self.kernel.narrows() {
+            true => self.details().get(|details| &details.args.schedule.width),
+            false => val(self.kernel.tile.cols),
+        }
     }
 
     fn rounds(&self) -> u32 {
@@ -217,17 +237,25 @@ impl<H: Half> Writer<'_, H> {
         });
         self.corner.iter().zip([place.c_col, place.c_row, place.batch]).for_each(|(held, now)| held.set(now));
         self.next_round.set(0);
+        if !self.defers() {
+            (0..output.rounds()).for_each(|round| self.store_round(val(round)));
+        }
+    }
+
+    /// Tells the compiler that nothing is held, which frees those registers up to here.
+    pub fn forget(&self) {
+        self.pairs.iter().for_each(|pair| pair.set(0));
     }
 
     /// Stores one round of the tile that is held, if any is left.
     pub fn advance(&self) {
-        when(self.holds_any(), || self.store_round());
+        when(self.holds_any(), || self.store_next());
     }
 
     /// Stores all that is held.
     pub fn flush(&self) {
-        if !self.pairs.is_empty() {
-            while_loop(|| self.holds_any(), || self.store_round());
+        if self.defers() {
+            while_loop(|| self.holds_any(), || self.store_next());
         }
     }
 
@@ -237,31 +265,51 @@ impl<H: Half> Writer<'_, H> {
         when(val(!self.output.maps.is_empty()), || when(elect_one(), || wait_tensor_store_reads(0)));
     }
 
-    fn holds_any(&self) -> Val<bool> {
-        if self.pairs.is_empty() { val(false) } else { self.next_round.get().lt(self.output.rounds()) }
+    /// Whether a tile is held at all. Narrow fused tiles seldom have a next one.
+    pub fn defers(&self) -> bool {
+        let Hopper { tile, writeback, .. } = self.output.kernel;
+        !self.pairs.is_empty() && (writeback != Writeback::Fused || tile.cols > 128)
     }
 
-    fn store_round(&self) {
-        let (chunks, round) = (self.output.chunks_per_round(), self.next_round.get());
-        let lines = [0, 1, 2, 3].map(fragment::line_to_store);
+    fn holds_any(&self) -> Val<bool> {
+        if self.defers() { self.next_round.get().lt(self.output.rounds()) } else { val(false) }
+    }
+
+    fn store_next(&self) {
+        let round = self.next_round.get();
+        self.store_round(round);
+        self.next_round.set(round + 1);
+    }
+
+    fn store_round(&self, round: Val<u32>) {
+        let chunks = self.output.chunks_per_round();
         let chunk_at = |chunk: u32| self.buffer.offset(chunk * WARP_ROWS * LINE_BYTES);
         // Registers cannot be indexed, so each round has its own copy of these few instructions.
-        let fill = || {
+        let fill = |offsets: [Val<u32>; 4], transposed: bool| {
             for (number, pairs) in (0..).zip(self.pairs.chunks((chunks * SUMS / 2) as usize)) {
                 when(round.eq(number), || {
                     for (square, pairs) in (0..).zip(pairs.chunks(4)) {
-                        let at = chunk_at(square / 4).offset(swizzled(lines[square as usize % 4]));
-                        store_matrices(at, std::array::from_fn(|index| pairs[index].get()));
+                        let at = chunk_at(square / 4).offset(offsets[square as usize % 4]);
+                        store_matrices(at, std::array::from_fn(|index| pairs[index].get()), transposed);
                     }
                 });
             }
         };
-        tma::store_from_warp(0, fill, || {
-            let [col, row, batch] = self.corner.map(Var::get);
-            for chunk in 0..chunks {
-                self.output.maps[0].store([col + (round * chunks + chunk) * CHUNK, row, batch], chunk_at(chunk));
-            }
-        });
-        self.next_round.set(round + 1);
+        let [col, row, batch] = self.corner.map(Var::get);
+        if self.output.kernel.writeback == Writeback::Fused {
+            self.output.store_chunk(self.buffer, [row, col, batch], round * CHUNK, fill);
+        } else {
+            let offsets = [0, 1, 2, 3].map(|square| swizzled(fragment::line_to_store(square)));
+            tma::store_from_warp(
+                0,
+                || fill(offsets, false),
+                || {
+                    for chunk in 0..chunks {
+                        self.output.maps[0]
+                            .store([col + (round * chunks + chunk) * CHUNK, row, batch], chunk_at(chunk));
+                    }
+                },
+            );
+        }
     }
 }

@@ -10,6 +10,7 @@ use super::{Encoding, Hopper, Job, Tile, Writeback};
 use crate::parts::{Matrix, MatrixArg, Radix};
 use crate::tile::groups::GroupWalk;
 use crate::tile::schedule::{Grid, TileOrder};
+use crate::tile::stream_k::{Part, StreamArg};
 
 impl Grid {
     /// The units for `shape` rows and columns of c. With a `triangle`, they are a square on its diagonal.
@@ -40,9 +41,12 @@ pub(super) struct ScheduleArg {
     order: TileOrder,
     /// Those of k.
     parts: Radix,
-    /// Where in c the first tile lies, and the row at which this launch's share of c ends.
+    /// Where in c the first tile lies, and the row and the column at which this launch's share of c ends.
     corner: [u32; 2],
-    bottom: u32,
+    pub bottom: u32,
+    pub right: u32,
+    /// That of a tile.
+    pub width: u32,
     steps: u32,
     part_steps: u32,
     /// For a and b: a row is zero outside this range of k, counted from where it meets the diagonal.
@@ -53,7 +57,7 @@ impl ScheduleArg {
     pub fn new(kernel: Hopper, job: &Job<'_>) -> Self {
         let (product, encoding, parts) = (&job.matmul.product, kernel.encoding, job.parts as u32);
         let triangle = product.c.structure.triangle().filter(|_| job.rows == job.cols);
-        let grid = Grid::new(encoding, kernel.tile, [job.rows.len(), job.cols.len()], triangle);
+        let grid = Grid::new(encoding, job.tile, [job.rows.len(), job.cols.len()], triangle);
         let (count, steps) =
             (product.count as u32, (job.depth.len() as u32 * encoding.parts()).div_ceil(encoding.step_depth()));
         let reach = |input: &Operand, first_row: usize| {
@@ -76,6 +80,8 @@ impl ScheduleArg {
             parts: Radix::new(parts),
             corner: [job.rows.start as u32, job.cols.start as u32 * encoding.parts()],
             bottom: job.rows.end as u32,
+            right: job.cols.end as u32,
+            width: job.tile.cols,
             steps,
             part_steps: steps.div_ceil(parts),
             reach: match encoding {
@@ -101,6 +107,8 @@ pub(super) struct Place {
     pub bottom: Val<u32>,
     pub first_step: Val<u32>,
     pub steps: Val<u32>,
+    /// The number of its unit.
+    pub unit: Val<u32>,
 }
 
 impl Place {
@@ -117,6 +125,9 @@ pub(super) struct Schedule {
     pub kernel: Hopper,
     pub arg: Param<ScheduleArg>,
     pub c: Option<Param<MatrixArg>>,
+    pub stream: Option<Param<StreamArg>>,
+    /// That of a tile.
+    pub width: Val<u32>,
     /// With a zero alpha there are no steps.
     pub reads_inputs: Val<bool>,
 }
@@ -131,7 +142,7 @@ impl Schedule {
         let (order, bottom) = (arg.part(|arg| &arg.order), arg.get(|arg| &arg.bottom));
         let [first_group, end_group] = [0, 1].map(|bound| arg.get(|arg| &arg.groups[bound]));
         let group = GroupWalk::new(corner[0]);
-        for_range(block_index() / tile.cluster(), arg.get(|arg| &arg.units), block_count() / tile.cluster(), |unit| {
+        self.for_each_part(|unit, part| {
             let (found, exists) = ([(); 3].map(|()| Var::<u32>::new(0)), Var::new(true));
             let find = |(batch, [row, col]): (Val<u32>, [Val<u32>; 2])| {
                 found.iter().zip([batch, row, col]).for_each(|(to, at)| to.set(at))
@@ -150,7 +161,7 @@ impl Schedule {
                 false => find(TileOrder::place_in_rectangle(order, unit)),
             });
             let [c_batch, row, col] = found.map(Var::get);
-            let (c_row, col) = (group.start.get() + row * tile.unit()[0], col * tile.unit()[1]);
+            let (c_row, col) = (group.start.get() + row * tile.unit()[0], col * (self.width * tile.sharers[0]));
             let place = self.with_steps(Place {
                 row: c_row - corner[0],
                 col,
@@ -161,6 +172,12 @@ impl Schedule {
                 bottom: grouped.select(group.end.get(), bottom),
                 first_step: val(0),
                 steps: arg.get(|arg| &arg.steps),
+                unit,
+            });
+            let place = part.map_or(place, |Part { first_step, most_steps, .. }| Place {
+                first_step: place.first_step + first_step,
+                steps: (place.steps - first_step).min(most_steps),
+                ..place
             });
             let place = Place { steps: self.reads_inputs.select(place.steps, 0), ..place };
             let exists = if is_general { exists.get() & self.stores_any(place) } else { val(true) };
@@ -168,10 +185,25 @@ impl Schedule {
                 body(match tile.sharers {
                     [1, 1] => place,
                     [1, _] => place.below(cluster_rank() * tile.rows),
-                    _ => place.right(cluster_rank() * tile.cols),
+                    _ => place.right(cluster_rank() * self.width),
                 });
             });
         });
+    }
+
+    /// The number of this block's cluster.
+    pub fn worker(&self) -> Val<u32> {
+        block_index() / self.kernel.tile.cluster()
+    }
+
+    fn for_each_part(&self, body: impl FnOnce(Val<u32>, Option<Part>)) {
+        let workers = block_count() / self.kernel.tile.cluster();
+        match self.stream {
+            Some(stream) => {
+                StreamArg::for_each_part(stream, self.worker(), workers, |part| body(part.tile, Some(part)))
+            }
+            None => for_range(self.worker(), self.arg.get(|arg| &arg.units), workers, |unit| body(unit, None)),
+        }
     }
 
     /// Narrows a unit's steps to its part of k, or to where no triangular input is zero.

@@ -31,9 +31,18 @@ impl Block<'_> {
                     _ => self.sum_bf16(&totals, warp, cursor, place.steps, route.pieces()),
                 });
             }
-            let sums: Vec<_> = totals.iter().map(|total| total.get()).collect();
-            let marked = self.mark_unless_finite(&sums, marks, place);
-            when(!marked, || self.output.scatter(&|index| sums[index as usize], warp.buffer, place));
+            let (get, set) =
+                (|index: u32| totals[index as usize].get(), |index: u32, sum| totals[index as usize].set(sum));
+            self.combine(
+                (warp, place),
+                (&get, &set),
+                || (),
+                || {
+                    let sums: Vec<_> = totals.iter().map(|total| total.get()).collect();
+                    let marked = self.mark_unless_finite(&sums, marks, place);
+                    when(!marked, || self.output.scatter(&|index| sums[index as usize], warp.buffer, place));
+                },
+            );
         });
     }
 

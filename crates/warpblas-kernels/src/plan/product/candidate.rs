@@ -1,12 +1,15 @@
 //! One way to run a product.
 
+use std::fmt;
 use std::rc::Rc;
 
 use warpblas_core::{DType, Error, ErrorKind, Op, Operand, Result};
 
 use super::problem::Problem;
+use crate::Variant;
 use crate::cost::Pass;
 use crate::plan::{Gpu, Plan, Planner, Resources};
+use crate::tile::stream_k::Sharing;
 
 /// How sums are made. Those of one kind that are [invariant](Candidate::is_invariant) give the same bits, and an
 /// invariant product gets the last kind that its GPU has for its types.
@@ -24,6 +27,24 @@ pub(super) enum Arithmetic {
     SplitF32,
 }
 
+/// What a launch of Hopper's kernel decides for itself.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Manner {
+    /// That of a tile that narrows.
+    pub width: Option<u32>,
+    /// Whether wgmma's N is the side that c does not run along.
+    pub is_swapped: bool,
+    pub sharing: Sharing,
+}
+
+impl fmt::Display for Manner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.width.iter().try_for_each(|width| write!(f, " n{width}"))?;
+        let sharing = ["", " stream_aligned", " stream_even"][self.sharing as usize];
+        write!(f, "{}{sharing}", if self.is_swapped { " swapped" } else { "" })
+    }
+}
+
 /// It is given the problem anew, with its real addresses, and so holds decisions only.
 type Launcher = dyn Fn(&mut Planner<'_>, &Problem) -> Result<()>;
 
@@ -34,9 +55,12 @@ pub struct Candidate {
     pub passes: Vec<Pass>,
     /// Those of k.
     pub parts: usize,
+    pub(super) manner: Manner,
     pub(super) arithmetic: Arithmetic,
     /// Whether the bits of an element depend on nothing that m, n, the batch or the layout could change.
     pub(super) is_invariant: bool,
+    /// Whether a survey of the data chooses its arithmetic.
+    pub(super) is_surveyed: bool,
     /// Whether an epilogue is left to other launches.
     pub(super) is_unfused: bool,
     /// Whether it was made for the problem's transpose.
@@ -51,7 +75,17 @@ impl Candidate {
         launcher: impl Fn(&mut Planner<'_>, &Problem) -> Result<()> + 'static,
     ) -> Self {
         let (passes, launcher) = (passes.into_iter().collect(), Rc::new(launcher));
-        Self { passes, parts: 1, arithmetic, is_invariant: false, is_unfused: false, transposed: false, launcher }
+        Self {
+            passes,
+            parts: 1,
+            manner: Manner::default(),
+            arithmetic,
+            is_invariant: false,
+            is_surveyed: false,
+            is_unfused: false,
+            transposed: false,
+            launcher,
+        }
     }
 
     /// A candidate for a larger problem, of which this one runs a part. The `launcher` is given it.
@@ -76,7 +110,14 @@ impl Candidate {
     /// What tells it from the others for its product, in a file of timings.
     pub fn label(&self) -> String {
         let entries = Vec::from_iter(self.passes.iter().map(|pass| pass.entry.to_string()));
-        format!("{} {}", entries.join(" "), self.parts)
+        format!("{} {}{}", entries.join(" "), self.parts, self.manner)
+    }
+
+    /// Whether each word of `forced` is part of the name of one of its kernels, or of its manner.
+    pub fn answers_to(&self, forced: &str) -> bool {
+        let kernels = self.passes.iter().filter_map(|pass| pass.variant).map(Variant::name);
+        let names = Vec::from_iter(kernels.chain([self.manner.to_string()]));
+        forced.split(' ').all(|word| names.iter().any(|name| name.contains(word)))
     }
 
     /// Its launches, for the `op` that it was listed for or the same one at other addresses of like alignment.

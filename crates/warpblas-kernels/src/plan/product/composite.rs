@@ -10,6 +10,9 @@ use crate::gemm::hopper::Hopper;
 use crate::plan::shapes::{has_aligned_columns, parts_of_batch, ranges, upright};
 use crate::plan::{Gpu, Planner, Resources};
 
+/// Panels of a product that has had no survey.
+const PANELS: Scope = Scope::Panels { surveys: [0; 2] };
+
 /// A launch of the map kernel that copies `count` matrices.
 pub(super) fn copying(from: &Operand, to: &Operand, count: usize, gpu: &Gpu) -> Pass {
     const BLOCK_BYTES: f64 = 16384.0;
@@ -26,7 +29,7 @@ pub(super) fn copying(from: &Operand, to: &Operand, count: usize, gpu: &Gpu) -> 
 pub(super) fn through_copy(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let product = problem.triangular().product_through(0).1;
     let copy = copying(&product.c, &product.b, product.count, gpu);
-    let inner = list(&Problem { matmul: product.into(), scope: Scope::Panels }, gpu);
+    let inner = list(&Problem { matmul: product.into(), scope: PANELS }, gpu);
     all.extend(inner.into_iter().map(|inner| inner.within([copy], in_panels)));
 }
 
@@ -35,11 +38,11 @@ fn in_panels(planner: &mut Planner<'_>, problem: &Problem, inner: &Candidate) ->
     let whole @ Triangular { b, .. } = problem.triangular();
     // Split `f32` needs room for its pieces, and marks whole tiles for the portable kernel.
     let (share, least) = if inner.arithmetic == Arithmetic::SplitF32 { (2, Hopper::PANEL) } else { (1, 1) };
-    let inner_problem = |product: Product| Problem { matmul: product.into(), scope: Scope::Panels };
+    let inner_problem = |product: Product, scope: Scope| Problem { matmul: product.into(), scope };
     // A batch is the columns that meet a band, and leaves room for the partial sums of one.
     let mut one = Planner::new(planner.gpu, Resources { scratch_limit: 0, ..planner.resources });
     if whole.count > 1 {
-        inner.launch(&mut one, &inner_problem(Triangular { count: 1, ..whole }.product_through(0).1))?;
+        inner.launch(&mut one, &inner_problem(Triangular { count: 1, ..whole }.product_through(0).1, PANELS))?;
     }
     let column_bytes = b.rows * b.dtype.bytes();
     let columns = planner.scratch_left().saturating_sub(one.plan.scratch_bytes) / share / 256 * 256 / column_bytes;
@@ -49,16 +52,23 @@ fn in_panels(planner: &mut Planner<'_>, problem: &Problem, inner: &Candidate) ->
         _ => columns - columns % Hopper::PANEL,
     };
     let count = (columns / b.cols).clamp(1, whole.count);
-    planner.with_scratch(column_bytes * cols * count, |planner, scratch| {
-        for part in parts_of_batch(whole, count) {
-            for cols in ranges(b.cols, cols) {
-                let (copy, product) = Triangular { b: part.b.block(0..b.rows, cols), ..part }.product_through(scratch);
-                planner.op(Op::Map(copy))?;
-                inner.launch(planner, &inner_problem(product))?;
+    let panels = |planner: &mut Planner<'_>, scope: Scope| {
+        planner.with_scratch(column_bytes * cols * count, |planner, scratch| {
+            for part in parts_of_batch(whole, count) {
+                for cols in ranges(b.cols, cols) {
+                    let (copy, product) =
+                        Triangular { b: part.b.block(0..b.rows, cols), ..part }.product_through(scratch);
+                    planner.op(Op::Map(copy))?;
+                    inner.launch(planner, &inner_problem(product, scope))?;
+                }
             }
-        }
-        Ok(())
-    })
+            Ok(())
+        })
+    };
+    match inner.is_surveyed && cols < b.cols {
+        true => planner.with_surveys(problem.transposed_if(inner.transposed).product(), panels),
+        false => panels(planner, PANELS),
+    }
 }
 
 /// For syr2k and her2k: runs one term and then the other, in the same way.
@@ -69,7 +79,9 @@ pub(super) fn term_by_term(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate
     let [firsts, seconds] = terms(problem).map(|term| list(&term, gpu));
     let entries = |candidate: &Candidate| Vec::from_iter(candidate.passes.iter().map(|pass| pass.entry));
     for first in firsts {
-        let is_alike = |second: &&Candidate| second.parts == first.parts && entries(second) == entries(&first);
+        let is_alike = |second: &&Candidate| {
+            (second.parts, second.manner) == (first.parts, first.manner) && entries(second) == entries(&first)
+        };
         let Some(second) = seconds.iter().find(is_alike).cloned() else { continue };
         all.push(first.within(second.passes.clone(), move |planner, problem, first| {
             [first, &second].iter().zip(terms(problem)).try_for_each(|(way, term)| way.launch(planner, &term))

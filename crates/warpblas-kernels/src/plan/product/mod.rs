@@ -67,9 +67,7 @@ fn admitted(problem: &Problem, gpu: &Gpu, forced: Option<&str>) -> Vec<Candidate
         keeps_bound && (candidate.is_invariant || !must_be_invariant)
     });
     if let Some(part) = forced {
-        let is_forced = |candidate: &Candidate| {
-            candidate.passes.iter().filter_map(|pass| pass.variant).any(|kernel| kernel.name().contains(part))
-        };
+        let is_forced = |candidate: &Candidate| candidate.answers_to(part);
         if all.iter().any(is_forced) {
             all.retain(is_forced);
         }

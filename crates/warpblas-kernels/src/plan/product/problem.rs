@@ -18,8 +18,9 @@ pub(in crate::plan) enum Scope {
     Whole,
     /// One whose c is its b, and whose a is a triangle.
     InPlace,
-    /// Any panel of a product's columns, with the bits that it has in the whole.
-    Panels,
+    /// Any panel of a product's columns, with the bits that it has in the whole. The whole's surveys, if it has had any,
+    /// start at this address and are so many bytes apart.
+    Panels { surveys: [u64; 2] },
     /// Groups of rows, which end at the rows that are stored at this address.
     Groups(u64),
 }

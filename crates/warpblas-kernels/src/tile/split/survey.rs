@@ -97,6 +97,8 @@ struct Args {
     inputs: [MatrixArg; 2],
     alpha: CoefficientArg,
     result: u64,
+    /// Zero, or an earlier survey whose route this one takes.
+    earlier: u64,
     /// The blocks that have finished, and what they found.
     counters: u64,
     depth: [u32; 2],
@@ -130,14 +132,17 @@ impl Surveyor {
         SHIFTS_OFFSET as usize + 4 * (product.c.rows + product.c.cols)
     }
 
-    /// For `depth` of a single product. With `twins`, b is the transpose of a.
-    pub fn launch(self, product: &Product, depth: Range<usize>, twins: bool, result: u64, counters: u64) -> Launch {
+    /// For `depth` of a single product. That of a panel takes the route of an `earlier` one of the whole, so that panels change
+    /// no bit.
+    pub fn launch(self, product: &Product, depth: Range<usize>, [result, earlier, counters]: [u64; 3]) -> Launch {
         let inputs = [product.a, product.b.t()];
+        let twins = inputs[0] == inputs[1];
         let [a_blocks, b_blocks] = inputs.map(|input| (input.rows as u32).div_ceil(SIDE));
         let args = Args {
             inputs: inputs.map(MatrixArg::from),
             alpha: product.alpha.into(),
             result,
+            earlier,
             counters,
             depth: [depth.start as u32, depth.end as u32],
             runs_down: inputs.map(|input| input.runs_down_columns().into()),
@@ -186,7 +191,10 @@ impl Surveyor {
             when(lane.eq(0), || {
                 finished.offset(all_found).atomic_or(found);
                 when(finished.atomic_add(1).eq(block_count() - 1), || {
-                    result.store(route(finished.offset(all_found).load(), args.get(|args| &args.most_loss)));
+                    let (own, earlier) = (finished.offset(all_found).load(), args.get(|args| &args.earlier));
+                    let route = Var::new(route(own, args.get(|args| &args.most_loss)));
+                    when(earlier.ne(0), || route.set(Global::at(earlier).load()));
+                    result.store(route.get());
                     finished.store_vector(&[val(0u32); 2]);
                 });
             });

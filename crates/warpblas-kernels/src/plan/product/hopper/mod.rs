@@ -1,5 +1,6 @@
 //! Candidates of Hopper's wgmma kernel: what the tensor cores are given, the tile, the parts of k, and what is copied.
 
+mod narrowing;
 mod panels;
 mod work;
 
@@ -8,14 +9,15 @@ use std::ops::Range;
 use warpblas_core::{Batch, Coefficient, DType, Matmul, Op, Operand, Product, Result};
 use warpblas_ptx::ir::Capability;
 
-use super::candidate::{Arithmetic, Candidate};
+use super::candidate::{Arithmetic, Candidate, Manner};
 use super::problem::{Problem, Scope};
 use super::split_k;
-use crate::gemm::hopper::{Groups, Hopper, Job, Tile, Writeback};
+use crate::gemm::hopper::{Groups, Hopper, Job, Stream, Tile, Writeback};
 use crate::gemm::split_k::PartialSums;
 use crate::plan::{Gpu, Planner};
 use crate::tile::layout::Major;
 use crate::tile::split::Encoding;
+use crate::tile::stream_k::{Deal, Sharing};
 use crate::tile::tma::Feed;
 
 /// Fewer steps do not repay a part of their own.
@@ -25,11 +27,15 @@ const LEAST_SLICE: usize = 512;
 /// Complex TF32 copies all of k at once, and with more the scratch would hold too few rows and columns.
 const DEEPEST_COMPLEX_TF32: usize = 1 << 15;
 
-/// All that is decided about a product whose c runs along its rows.
+/// Stream-K's bits would depend on panels, so it is for split products whose pieces take no more than so many bytes.
+const MOST_STREAMED_BYTES: usize = 128 << 20;
+
+/// All that is decided about a product whose c runs along its rows, unless it is swapped.
 #[derive(Clone, Copy)]
 struct Choice {
     encoding: Encoding,
     tile: Tile,
+    manner: Manner,
     /// Those of k.
     parts: usize,
     /// Whether a survey chooses the pieces.
@@ -44,7 +50,12 @@ struct Assignment<'a> {
     matmul: &'a Matmul,
     /// The address of the rows at which its groups end, if it has groups.
     ends: Option<u64>,
+    /// Those of the whole, if it is a [panel](Scope::Panels).
+    surveys: [u64; 2],
     kernel: Hopper,
+    /// The kernel's, or a narrower one.
+    tile: Tile,
+    sharing: Sharing,
     parts: usize,
     /// The inputs that are read where they lie.
     direct: [Option<Feed>; 2],
@@ -62,7 +73,15 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
         all.extend(choices(problem, encoding, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)));
         all.extend(in_slices(problem, encoding, gpu));
     }
-    all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed);
+    if !grouped && Writeback::can_fuse(&problem.matmul) {
+        for is_swapped in [false, true] {
+            let problem = &problem.transposed_if(is_swapped);
+            all.extend(
+                narrowing::choices(problem, is_swapped, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)),
+            );
+        }
+    }
+    all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed != candidate.manner.is_swapped);
 }
 
 fn encodings(problem: &Problem) -> impl Iterator<Item = Encoding> {
@@ -83,13 +102,12 @@ fn encodings(problem: &Problem) -> impl Iterator<Item = Encoding> {
 
 fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
     let (Product { a, b, c, count, .. }, mut all) = (problem.product(), Vec::new());
-    // A survey of a panel would make the bits depend on the panels.
-    let may_survey = encoding.is_split() && *count == 1 && problem.scope == Scope::Whole;
+    let may_survey = encoding.is_split() && *count == 1;
     // TMA is slow over lines that end inside a box, so a short input may repay a copy that runs along k.
     let (short, input) = if c.cols < c.rows { (1, b.t()) } else { (0, *a) };
     let is_short = encoding.is_half() && input.is_general() && input.rows < 128;
     for &tile in Hopper::tiles(encoding, problem.ends().is_some()) {
-        let whole = Choice { encoding, tile, parts: 1, surveyed: false, transposed_input: None };
+        let whole = Choice::new(encoding, tile);
         let steps = if encoding.is_split() { 1 } else { work::steps(problem.product(), encoding) };
         let filling = (gpu.multiprocessors / (work::units(problem, encoding, tile) * tile.cluster())) as usize;
         let may_transpose = is_short && whole.assignment(problem).kernel.majors[short] == Major::MN;
@@ -98,13 +116,39 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
             all.extend(may_survey.then_some(Choice { parts, surveyed: true, ..whole }));
             all.extend(may_transpose.then_some(Choice { parts, transposed_input: Some(short), ..whole }));
         }
+        for shared in whole.shared(problem, gpu) {
+            all.push(shared);
+            all.extend(may_survey.then_some(Choice { surveyed: true, ..shared }));
+        }
     }
     all
 }
 
 impl Choice {
+    fn new(encoding: Encoding, tile: Tile) -> Self {
+        Self { encoding, tile, manner: Manner::default(), parts: 1, surveyed: false, transposed_input: None }
+    }
+
+    /// The same with stream-K, in each way that shares any tile.
+    fn shared(self, problem: &Problem, gpu: &Gpu) -> Vec<Self> {
+        let assignment = self.assignment(problem);
+        let may_share = assignment.kernel.streams()
+            && problem.scope == Scope::Whole
+            && !(problem.matmul.invariant || problem.has_zeros())
+            && assignment.fits_at_once(MOST_STREAMED_BYTES);
+        let (mut all, mut deals) = (Vec::new(), Vec::new());
+        for sharing in [Sharing::Aligned, Sharing::Even].into_iter().filter(|_| may_share) {
+            let deal = Assignment { sharing, ..assignment }.deal(problem, gpu);
+            if deal.shared > 0 && !deals.contains(&deal) {
+                deals.push(deal);
+                all.push(Self { manner: Manner { sharing, ..self.manner }, ..self });
+            }
+        }
+        all
+    }
+
     fn assignment(self, problem: &Problem) -> Assignment<'_> {
-        let (Self { encoding, tile, parts, surveyed, .. }, ends) = (self, problem.ends());
+        let (Self { encoding, tile, manner, parts, surveyed, .. }, ends) = (self, problem.ends());
         let matmul @ Matmul { product, .. } = &problem.matmul;
         let [(a, a_major), (b, b_major)] = [(0, product.a), (1, product.b.t())].map(|(side, input)| {
             // A group may start on any row, and a box only on a multiple of 16 bytes along its lines.
@@ -114,9 +158,15 @@ impl Choice {
             let feed = feed.filter(|feed| encoding.is_one_to_one() && (feed.major == Major::K || may_cross));
             (feed, feed.map_or(if may_cross { Major::of(input) } else { Major::K }, |feed| feed.major))
         });
-        let writeback = if ends.is_some() || parts > 1 { Writeback::Scatter } else { Writeback::of(matmul) };
+        let writeback = match manner.width {
+            Some(_) => Writeback::Fused,
+            None if ends.is_some() || parts > 1 => Writeback::Scatter,
+            None => Writeback::of(matmul),
+        };
         let kernel = Hopper::new(encoding, tile, [a_major, b_major], writeback);
-        Assignment { matmul, ends, kernel, parts, direct: [a, b], surveyed }
+        let tile = Tile { cols: manner.width.unwrap_or(tile.cols), ..tile };
+        let surveys = if let Scope::Panels { surveys } = problem.scope { surveys } else { [0; 2] };
+        Assignment { matmul, ends, surveys, kernel, tile, sharing: manner.sharing, parts, direct: [a, b], surveyed }
     }
 
     fn candidate(self, problem: &Problem, gpu: &Gpu) -> Candidate {
@@ -127,7 +177,17 @@ impl Choice {
         };
         let launcher = move |planner: &mut Planner<'_>, problem: &Problem| planner.carry_out(&self.assignment(problem));
         let candidate = Candidate::new(arithmetic, work::passes(&self.assignment(problem), problem, gpu), launcher);
-        Candidate { parts: self.parts, is_invariant: self.parts == 1, ..candidate }
+        let is_invariant = self.parts == 1 && self.manner.sharing == Sharing::None;
+        Candidate { parts: self.parts, manner: self.manner, is_surveyed: self.surveyed, is_invariant, ..candidate }
+    }
+}
+
+impl Assignment<'_> {
+    /// That of a launch for all of the `problem`.
+    fn deal(&self, problem: &Problem, gpu: &Gpu) -> Deal {
+        let (encoding, tile) = (self.kernel.encoding, self.tile);
+        let units = work::units(problem, encoding, tile) * self.parts as u32;
+        tile.deal(self.sharing, units, work::steps(problem.product(), encoding) as u32, gpu.multiprocessors)
     }
 }
 
@@ -146,7 +206,7 @@ fn in_slices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Candidate>
     }
     // Powers of two most often leave no rest.
     let filling =
-        ((gpu.multiprocessors / work::units(problem, encoding, Tile::SPLIT_FLAT)) as usize).min(a.cols / LEAST_SLICE);
+        ((gpu.multiprocessors / work::units(problem, encoding, Tile::FLAT)) as usize).min(a.cols / LEAST_SLICE);
     let parts = split_k::parts(problem, a.cols, filling.checked_ilog2().map(|bits| 1 << bits));
     let mut all = Vec::new();
     for parts in parts.into_iter().filter(|&parts| parts > 1) {
@@ -170,7 +230,8 @@ fn in_slices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Candidate>
                 .into_iter()
                 .chain([split_k::adding(problem, parts, gpu)])
         };
-        let inner = choices(&batch, encoding, gpu).into_iter().map(|choice| choice.candidate(&batch, gpu));
+        let inner = choices(&batch, encoding, gpu).into_iter().filter(|choice| choice.manner.sharing == Sharing::None);
+        let inner = inner.map(|choice| choice.candidate(&batch, gpu));
         all.extend(inner.map(|inner| Candidate { parts, ..inner.within(after(), launcher) }));
     }
     all
@@ -191,14 +252,29 @@ impl Planner<'_> {
     }
 
     fn multiply(&mut self, assignment: &Assignment<'_>) -> Result<()> {
-        let Assignment { matmul, ends, kernel, parts, direct: [Some(a), Some(b)], .. } = *assignment else {
+        let Assignment { matmul, ends, tile, parts, direct: [Some(a), Some(b)], .. } = *assignment else {
             return self.in_panels(assignment);
         };
         let (product, groups) = (&matmul.product, ends.map(|ends| Groups { ends, first: 0 }));
         let (rows, cols, depth) = (0..product.c.rows, 0..product.c.cols, 0..product.a.cols);
-        let job = Job { matmul, groups, rows, cols, depth, parts, feeds: [a, b], marks: 0, survey: 0 };
-        self.push(kernel, kernel.launch(&job, self.gpu.multiprocessors));
-        Ok(())
+        let job =
+            Job { matmul, groups, rows, cols, depth, parts, tile, stream: None, feeds: [a, b], marks: 0, survey: 0 };
+        self.run_job(assignment, job)
+    }
+
+    /// With stream-K, the `job` is all of the product.
+    fn run_job(&mut self, assignment: &Assignment<'_>, mut job: Job<'_>) -> Result<()> {
+        let (kernel, multiprocessors) = (assignment.kernel, self.gpu.multiprocessors);
+        if assignment.sharing == Sharing::None {
+            self.push(kernel, kernel.launch(&job, multiprocessors));
+            return Ok(());
+        }
+        let (deal, tickets) = (assignment.deal(&(*job.matmul).into(), &self.gpu), self.counters());
+        self.with_scratch(job.tile.shared_bytes(deal), |planner, sums| {
+            job.stream = Some(Stream { deal, sums, tickets });
+            planner.push(kernel, kernel.launch(&job, multiprocessors));
+            Ok(())
+        })
     }
 }
 

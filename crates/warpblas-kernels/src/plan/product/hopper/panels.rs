@@ -7,12 +7,19 @@ use warpblas_core::{Coefficient, Matmul, Operand, Product, Result};
 use super::{Assignment, Planner, are_twins};
 use crate::gemm::hopper::{Groups, Job};
 use crate::gemm::portable::Portable;
+use crate::plan::product::problem::Scope;
 use crate::plan::shapes::ranges;
 use crate::tile::split::{Marks, Planes, Repack, Surveyor, Transpose};
+use crate::tile::stream_k::Sharing;
 use crate::tile::tma::Feed;
 
 /// The most of k that is split at a time. It is fixed because, unlike the other sides of a panel, it changes the bits.
 const SPLIT_DEPTH: usize = 8192;
+
+/// That of equal layers of a split product, so that the last is not too shallow.
+fn layer_depth(depth: usize) -> usize {
+    depth.div_ceil(depth.div_ceil(SPLIT_DEPTH)).next_multiple_of(64).min(depth)
+}
 
 /// How much of a product is repacked and multiplied at a time.
 #[derive(Clone, Copy)]
@@ -64,14 +71,17 @@ impl Assignment<'_> {
         [a, b, marks, survey].into_iter().fold(0, usize::saturating_add)
     }
 
+    /// Whether one launch can take all of the product, with no more than so many `bytes` repacked.
+    pub(super) fn fits_at_once(&self, bytes: usize) -> bool {
+        let whole = self.panels(usize::MAX);
+        whole.depth == self.matmul.product.a.cols && self.bytes(whole) <= bytes
+    }
+
     /// The largest panels that fit in `room`, or else the smallest.
     fn panels(&self, room: usize) -> Panels {
         let Product { a, c, count, .. } = self.matmul.product;
-        // Equal parts, so that the last is not too shallow. A 16-bit c could not carry the sums from one to the next.
-        let depth = match self.kernel.encoding.is_split() {
-            true => a.cols.div_ceil(a.cols.div_ceil(SPLIT_DEPTH)).next_multiple_of(64).min(a.cols),
-            false => a.cols,
-        };
+        // A 16-bit c could not carry the sums from one layer to the next.
+        let depth = if self.kernel.encoding.is_split() { layer_depth(a.cols) } else { a.cols };
         let mut panels = Panels { rows: c.rows, cols: c.cols, depth, count };
         let half = |size: usize, axis: usize| size.div_ceil(2).next_multiple_of(self.kernel.panel()[axis]).min(size);
         while self.bytes(panels) > room {
@@ -95,8 +105,25 @@ impl Assignment<'_> {
 }
 
 impl Planner<'_> {
+    /// Surveys each layer of a `whole` product, and gives `body` the scope of its panels.
+    pub(in crate::plan::product) fn with_surveys(
+        &mut self,
+        whole: &Product,
+        body: impl FnOnce(&mut Self, Scope) -> Result<()>,
+    ) -> Result<()> {
+        let (surveyor, counters) = (Surveyor { dtype: whole.c.dtype }, self.counters());
+        let (layers, each) = (Vec::from_iter(ranges(whole.a.cols, layer_depth(whole.a.cols))), Surveyor::bytes(whole));
+        self.with_scratch(each * layers.len(), |planner, first| {
+            for (result, depth) in (first..).step_by(each).zip(layers) {
+                planner.push(surveyor, surveyor.launch(whole, depth, [result, 0, counters]));
+            }
+            body(planner, Scope::Panels { surveys: [first, each as u64] })
+        })
+    }
+
     pub(super) fn in_panels(&mut self, assignment: &Assignment<'_>) -> Result<()> {
-        let (whole, panels) = (assignment.matmul.product, assignment.panels(self.scratch_left()));
+        let room = if assignment.sharing == Sharing::None { self.scratch_left() } else { usize::MAX };
+        let (whole, panels) = (assignment.matmul.product, assignment.panels(room));
         let Sections { planes: [a_bytes, b_bytes], marks, .. } = assignment.sizes(panels);
         self.with_scratch(assignment.bytes(panels), |planner, scratch| {
             let at = |offset: usize| scratch + offset as u64;
@@ -130,11 +157,12 @@ impl Planner<'_> {
         panels: Panels,
         Sections { planes, marks, survey }: Sections<u64>,
     ) -> Result<()> {
-        let Assignment { matmul, kernel, parts, direct, .. } = *assignment;
+        let Assignment { matmul, kernel, tile, parts, direct, .. } = *assignment;
         let (product, twins) = (&matmul.product, assignment.has_twins(panels));
         if assignment.surveyed {
             let (surveyor, counters) = (Surveyor { dtype: product.c.dtype }, self.counters());
-            self.push(surveyor, surveyor.launch(product, depth.clone(), product.a == product.b.t(), survey, counters));
+            let earlier = assignment.surveys[0] + assignment.surveys[1] * (depth.start / panels.depth) as u64;
+            self.push(surveyor, surveyor.launch(product, depth.clone(), [survey, earlier, counters]));
         }
         let mut held = [0..0, 0..0];
         for cols in ranges(product.c.cols, panels.cols) {
@@ -153,9 +181,9 @@ impl Planner<'_> {
                     wanted.feed()
                 });
                 self.fill(missing, product.alpha, survey);
-                let job =
-                    Job { matmul, groups, rows, cols: cols.clone(), depth: depth.clone(), parts, feeds, marks, survey };
-                self.push(kernel, kernel.launch(&job, self.gpu.multiprocessors));
+                let (cols, depth) = (cols.clone(), depth.clone());
+                let job = Job { matmul, groups, rows, cols, depth, parts, tile, stream: None, feeds, marks, survey };
+                self.run_job(assignment, job)?;
             }
         }
         if kernel.encoding.is_split() {

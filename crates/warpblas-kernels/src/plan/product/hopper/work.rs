@@ -13,6 +13,7 @@ use crate::plan::shapes::upright;
 use crate::tile::layout::Major;
 use crate::tile::schedule::Grid;
 use crate::tile::split::{Encoding, Repack, Surveyor, Transpose};
+use crate::tile::stream_k::Sharing;
 use crate::tile::tma::Feed;
 
 /// The side of the squares in which inputs are copied.
@@ -41,7 +42,10 @@ pub(super) fn passes(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) 
         surveyed.then(|| surveying(problem, gpu)),
         repacking,
         transposing,
-        Some(multiplying(assignment, problem, gpu)),
+        Some(match kernel.writeback == Writeback::Fused || assignment.sharing != Sharing::None {
+            true => streaming(assignment, problem, gpu),
+            false => multiplying(assignment, problem, gpu),
+        }),
         kernel.encoding.is_split().then(|| over_tiles("marks", problem, Traffic::default(), gpu)),
         (parts > 1).then(|| split_k::adding(problem, parts, gpu)),
     ];
@@ -119,8 +123,8 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
     let Assignment { matmul, kernel: kernel @ Hopper { encoding, tile, majors, writeback }, parts, surveyed, .. } =
         *assignment;
     let product @ Product { a, c, count, .. } = &matmul.product;
-    let units = units(problem, encoding, tile) * parts as u32;
-    let rounds = f64::from(tile.rounds_and_blocks(units, gpu.multiprocessors).0);
+    let deal = assignment.deal(problem, gpu);
+    let (units, rounds) = (deal.whole, f64::from(deal.rounds()));
     let longest = steps(product, encoding).div_ceil(parts) as f64;
     // A triangle's tiles have half the steps on average, but some block gets the longest.
     let steps =
@@ -133,7 +137,7 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
         filled(sizes[1], tile.unit()[1]) / f64::from(tile.sharers[0]),
     ];
     // TMA is slow over lines beyond the edge, and over those that end inside a sector when all blocks queue for them.
-    let beyond = (f64::from(kernel.lines_of_a(sizes[0])) - height).max(0.0) + f64::from(tile.cols) - width;
+    let beyond = (f64::from(kernel.lines_of_a(tile, sizes[0])) - height).max(0.0) + f64::from(tile.cols) - width;
     let line_bytes = a.cols * (encoding.parts() * encoding.element_bytes()) as usize;
     let ragged = |side: usize| match majors[side] {
         _ if *count > 1 || sizes[side] > sides[side] as usize => 0.0,
@@ -176,4 +180,57 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
     } else {
         ""
     })
+}
+
+/// A launch whose tile narrows, or which shares tiles. Its quantities are for all that the busiest block does.
+fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass {
+    let Assignment { matmul, kernel, tile, sharing, surveyed, .. } = *assignment;
+    let (product @ Product { c, .. }, encoding) = (&matmul.product, kernel.encoding);
+    let (deal, tile_steps) = (assignment.deal(problem, gpu), steps(product, encoding) as f64);
+    let (shares, span) = (flag(deal.shared > 0), f64::from(deal.span));
+    let tiles = f64::from(deal.rounds()) + shares;
+    let steps = f64::from(deal.rounds()) * tile_steps + shares * span;
+    let mean_steps = f64::from(deal.whole + deal.shared) * tile_steps / f64::from(deal.workers);
+
+    let (sizes, width) = ([c.rows, c.cols * encoding.parts() as usize], f64::from(tile.cols));
+    let lines = [kernel.lines_of_a(tile, sizes[0]), kernel.lines_of_b(tile)];
+    // What a block fetches of each input, inside the matrix.
+    let inside = [0, 1].map(|side| filled(sizes[side], tile.unit()[side]) / f64::from(tile.cluster()));
+    let fetched = inside[0] + inside[1];
+    let beyond = [0, 1].map(|side| f64::from(lines[side] / tile.sharers[side]) - inside[side]);
+    let straddling = |side: usize| {
+        assignment.direct[side].map_or(0.0, |feed| straddles(&feed.matrix, 32) + straddles(&feed.matrix, 128))
+    };
+    let stages = f64::from(kernel.stages(lines[0] + lines[1]));
+    let (parts, is_skewed) = (shares * (f64::from(deal.pitch) / span).ceil(), deal.pitch % deal.span != 0);
+    let traffic = problem.traffic();
+    // Workers that are out of step share an input only for as long as the cache keeps it.
+    let apart = flag(is_skewed) * span * (traffic.inputs / 50e6).min(3.0) * inside[0].min(inside[1]);
+    let is_slow = !matches!(matmul.activation, Activation::None | Activation::Relu);
+    let per_tile = match kernel.writeback == Writeback::Fused {
+        true => width * (1.0 + flag(c.runs_down_columns()) + flag(matmul.has_epilogue()) + 4.0 * flag(is_slow)),
+        false => width * (1.0 + problem.reads_c() + flag(!has_wide_rows(c))),
+    };
+    let own = [
+        steps / stages,
+        steps,
+        steps * width,
+        mean_steps * fetched,
+        mean_steps * inside[0] * inside[1],
+        steps * (beyond[0].max(0.0) + beyond[1].max(0.0)),
+        steps * (inside[0] * straddling(0) + inside[1] * straddling(1)),
+        tiles,
+        tiles * per_tile,
+        shares * width * (1.0 + flag(is_skewed)),
+        (parts - shares) * width.max(16.0),
+        apart,
+    ];
+    let work = Work::new(gpu.multiprocessors, f64::from(deal.workers * tile.cluster()), 1, traffic, own);
+    let encoding = if encoding.is_half() { Encoding::Whole([DType::BF16; 2]) } else { encoding };
+    let role = match (surveyed, sharing) {
+        (true, _) => "surveyed_stream",
+        (_, Sharing::None) => "",
+        _ => "stream",
+    };
+    Pass::new(kernel, Hopper { encoding, majors: [Major::K; 2], ..kernel }, work).in_role(role)
 }

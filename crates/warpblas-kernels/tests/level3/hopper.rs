@@ -1,0 +1,113 @@
+//! Every way in which the planner can launch Hopper's kernel, where the suite forces only some. Small integers make every
+//! result exact.
+
+use std::collections::BTreeSet;
+
+use half::bf16;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use warpblas_core::{Activation, Batch, Broadcast, Coefficient, DType, MathMode, Matmul, Op, Operand, Product};
+use warpblas_driver::emulated::Architecture;
+
+use crate::rig::Rig;
+
+/// What stands between the lines of c, and must stay.
+const GAP: f32 = 77.0;
+
+/// A batch of matrices with padded lines.
+struct Batched {
+    values: Vec<f32>,
+    operand: Operand,
+}
+
+impl Batched {
+    fn new(dtype: DType, [rows, cols, count]: [usize; 3], by_rows: bool, mut value: impl FnMut() -> f32) -> Self {
+        let [line, lines] = if by_rows { [cols, rows] } else { [rows, cols] };
+        let pitch = line.next_multiple_of(8) + 8;
+        let upright = Operand::strided(0, dtype, [line, lines], [1, pitch as isize]);
+        let operand = Operand { batch: Batch::Strided((pitch * lines) as isize), ..upright };
+        let values = Vec::from_iter((0..pitch * lines * count).map(|_| value()));
+        Self { values, operand: if by_rows { operand.t() } else { operand } }
+    }
+
+    fn index(&self, [row, col, member]: [usize; 3]) -> usize {
+        let Operand { row_stride, col_stride, batch: Batch::Strided(stride), .. } = self.operand else {
+            unreachable!()
+        };
+        row * row_stride as usize + col * col_stride as usize + member * stride as usize
+    }
+
+    fn bytes(&self, values: &[f32]) -> Vec<u8> {
+        match self.operand.dtype {
+            DType::BF16 => values.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes()).collect(),
+            _ => bytemuck::cast_slice(values).to_vec(),
+        }
+    }
+
+    fn placed(&self, rig: &Rig) -> Operand {
+        Operand { address: rig.place(&self.bytes(&self.values)), ..self.operand }
+    }
+}
+
+/// Draws a product, runs some of its candidates that answer to `forced`, and gives their labels.
+fn try_drawn(dice: &mut SmallRng, dtype: DType, forced: &str) -> Vec<String> {
+    let rig = Rig::with_multiprocessors(Architecture::Sm90, dice.random_range(2..14));
+    let by_rows = [(); 3].map(|()| dice.random_bool(0.5));
+    let mut size = |most: f64| dice.random_range(1.0..most.ln()).exp() as usize;
+    let (mut sides, k, count) = ([size(700.0), size(700.0)], 128 + size(700.0), size(3.5) - 1);
+    sides[usize::from(by_rows[2])] = sides[usize::from(by_rows[2])].next_multiple_of(8);
+    let [m, n] = sides;
+    let mut small = || dice.random_range(-2..=2) as f32;
+    let a = Batched::new(dtype, [m, k, count], by_rows[0], &mut small);
+    let b = Batched::new(dtype, [k, n, count], by_rows[1], &mut small);
+    let biases = Batched::new(dtype, [m.max(n), 1, 1], false, &mut small);
+    let c = Batched::new(dtype, [m, n, count], by_rows[2], || GAP);
+    let bias_strides = [[1, 0], [0, 1]].get(dice.random_range(0..3)).filter(|_| dtype.is_half());
+    let is_relu = dtype.is_half() && dice.random_bool(0.3);
+
+    let mut expected = c.values.clone();
+    for (i, j, member) in (0..m * n * count).map(|index| (index % m, index / m % n, index / m / n)) {
+        let sum: f32 = (0..k).map(|l| a.values[a.index([i, l, member])] * b.values[b.index([l, j, member])]).sum();
+        let value = 2.0 * sum + bias_strides.map_or(0.0, |[down, across]| biases.values[i * down + j * across]);
+        expected[c.index([i, j, member])] = if is_relu { value.max(0.0) } else { value } + 0.0;
+    }
+    let (alpha, beta, math) = (Coefficient::real(2.0), Coefficient::ZERO, MathMode::Default);
+    let [a, b, out] = [&a, &b, &c].map(|matrices| matrices.placed(&rig));
+    let bias = bias_strides.map(|&[down, across]| Broadcast {
+        address: biases.placed(&rig).address,
+        dtype,
+        row_stride: down as isize,
+        col_stride: across as isize,
+    });
+    let activation = if is_relu { Activation::Relu } else { Activation::None };
+    let op = |c| {
+        let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
+        Op::Matmul(Matmul { bias, activation, ..product.into() })
+    };
+    let mut all = rig.candidates(&op(out));
+    all.retain(|candidate| candidate.answers_to(forced));
+    let chance = (3.0 / all.len() as f64).min(1.0);
+    all.retain(|_| dice.random_bool(chance));
+    for candidate in &all {
+        let (out, expected) = (c.placed(&rig), c.bytes(&expected));
+        let found = rig.run_candidate(candidate, &op(out), (out.address, &expected));
+        assert!(found == expected, "{} on {:?}", candidate.label(), op(out));
+    }
+    all.iter().map(|candidate| candidate.label()).collect()
+}
+
+#[test]
+fn narrowed_swapped_and_shared_tiles_give_the_exact_product_and_touch_nothing_else() {
+    let mut dice = SmallRng::seed_from_u64(1);
+    for forced in ["_fused", "_fused swapped", "_fused stream_aligned", "_fused stream_even"] {
+        let labels = BTreeSet::from_iter((0..20).flat_map(|_| try_drawn(&mut dice, DType::BF16, forced)));
+        assert!(labels.len() >= 10, "{forced}: {labels:?}");
+    }
+}
+
+#[test]
+fn split_f32_shares_tiles_too() {
+    let mut dice = SmallRng::seed_from_u64(2);
+    let labels = BTreeSet::from_iter((0..10).flat_map(|_| try_drawn(&mut dice, DType::F32, "hopper stream_")));
+    assert!(labels.len() >= 4, "{labels:?}");
+}
