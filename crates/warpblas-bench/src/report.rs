@@ -320,9 +320,10 @@ fn sweep_summary(table: &Table, lines: &[Line]) -> String {
         0 => format!("{floor} is met"),
         under => format!("{floor} is missed by {under}"),
     });
+    let behind = 100.0 * timed.iter().filter(|(ratio, _)| *ratio < 0.95).count() as f64 / timed.len() as f64;
     format!(
-        "\nThe worst, each of which --case reruns:\n{}\n\n{} cases timed: geometric mean {mean:.3}, worst {worst:.3}; \
-         the must of {must}; the goal of {goal}",
+        "\nThe worst, each of which --case reruns:\n{}\n\n{} cases timed: geometric mean {mean:.3}, worst {worst:.3}, \
+         {behind:.0}% under 0.95; the must of {must}; the goal of {goal}",
         shown.join("\n"),
         timed.len()
     )

@@ -8,7 +8,7 @@ use warpblas::MathMode;
 use warpblas_core::DType;
 
 use super::rows::peak;
-use crate::trial::case::{Case, Flag, Form, ROUTINES, Routine, Storage};
+use crate::trial::case::{Case, Flag, Form, Layer, ROUTINES, Routine, Storage};
 
 /// The most that a drawn call may take of an H100 at its peak, and the most bytes in its buffers.
 const MOST_SECONDS: f64 = 500e-6;
@@ -22,24 +22,26 @@ const LONGEST_SIDE: usize = 1 << 18;
 pub struct Sweep {
     /// The same seed draws the same calls.
     pub seed: u64,
-    /// One kind, or else both in turn.
+    /// One kind, or else products and others in turn.
     pub only: Option<Kind>,
     /// How many.
     pub count: usize,
 }
 
-/// The two kinds of call.
+/// The kinds of call.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 #[allow(missing_docs, reason = "clap would print them")]
 pub enum Kind {
     // gemm, alone and in batches.
     Products,
     Others,
+    // The linear layers of models.
+    Layers,
 }
 
-/// Without a `kind`, the two take turns. Each has its own sequence, so that choosing one draws the same cases.
+/// Without a `kind`, products and others take turns. Each has its own sequence, so that choosing one draws the same cases.
 pub fn draw(seed: u64, kind: Option<Kind>, count: usize) -> Vec<Case> {
-    let mut dice = [seed, !seed].map(|seed| Dice(SmallRng::seed_from_u64(seed)));
+    let mut dice = [seed, !seed, seed.rotate_left(32) ^ 1].map(|seed| Dice(SmallRng::seed_from_u64(seed)));
     let kinds = kind.map_or(vec![Kind::Products, Kind::Others], |kind| vec![kind]);
     kinds.into_iter().cycle().take(count).map(|kind| dice[kind as usize].case(kind)).collect()
 }
@@ -48,6 +50,9 @@ struct Dice(SmallRng);
 
 impl Dice {
     fn case(&mut self, kind: Kind) -> Case {
+        if kind == Kind::Layers {
+            return self.layer();
+        }
         // Level 3 has few routines and the most shapes, so it gets more than its share.
         let level3 = self.chance(0.4);
         let routines: Vec<Routine> = (ROUTINES.iter().copied())
@@ -66,6 +71,15 @@ impl Dice {
                 return case;
             }
         }
+    }
+
+    /// Any number of tokens through weights of any usual size. Half have a bias, and a third of those an activation.
+    fn layer(&mut self) -> Case {
+        let [outputs, inputs] = [(); 2].map(|()| 64 * self.0.random_range(768 / 64..=20_000 / 64usize));
+        let tokens = self.size(1, 8192, false);
+        let fused = if self.chance(1.0 / 3.0) { self.pick(&[Layer::BIAS_RELU, Layer::BIAS_GELU]) } else { Layer::BIAS };
+        let layer = Some(self.pick(&[Layer::PLAIN, fused]));
+        Case { layer, ..format!("gemm bf16 TN {outputs}x{tokens}x{inputs}").parse().expect("it is a valid case") }
     }
 
     fn arguments(&mut self, routine: Routine, dtype: DType) -> Case {
@@ -161,9 +175,20 @@ mod tests {
 
     #[test]
     fn a_case_is_rerun_by_its_name() {
-        for case in draw(1, None, 2000) {
+        for case in draw(1, None, 2000).into_iter().chain(draw(1, Some(Kind::Layers), 100)) {
             assert_eq!(case.to_string().parse(), Ok(case));
         }
+    }
+
+    #[test]
+    fn layers_have_the_sizes_and_epilogues_of_models() {
+        let layers = draw(5, Some(Kind::Layers), 1000);
+        let is_width = |size: usize| size.is_multiple_of(64) && (768..=20_000).contains(&size);
+        assert!(layers.iter().all(|case| is_width(case.sizes[0]) && case.sizes[1] <= 8192 && is_width(case.sizes[2])));
+        let count = |counts: &dyn Fn(&Case) -> bool| layers.iter().filter(|case| counts(case)).count();
+        assert!((450..550).contains(&count(&|case| case.sizes[1] <= 90)));
+        assert!((450..550).contains(&count(&|case| case.layer == Some(Layer::PLAIN))));
+        assert!(Layer::ALL.iter().all(|&(_, layer)| count(&|case| case.layer == Some(layer)) > 50));
     }
 
     #[test]

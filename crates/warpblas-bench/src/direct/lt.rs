@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 
 use libloading::Library;
-use warpblas::Handle;
 use warpblas::internal::driver::library::symbol;
+use warpblas::{Activation, Handle};
 
 use super::library::{WORKSPACE_BYTES, open, workspace};
 use super::types::{BF16, COMPUTE_F32, E4M3, F32};
@@ -18,7 +18,12 @@ const TRANSPOSE_B: c_int = 4;
 const EPILOGUE: c_int = 7;
 const BIAS_POINTER: c_int = 8;
 const MOST_WORKSPACE_BYTES: c_int = 1;
-const GELU_AND_BIAS: c_int = 32 | 4;
+const REDUCTION_SCHEMES: c_int = 3;
+const IN_COMPUTE_TYPE: u32 = 2;
+/// The flags of an epilogue.
+const RELU: c_int = 2;
+const BIAS: c_int = 4;
+const GELU: c_int = 32;
 
 /// `cublasLtMatmulHeuristicResult_t`, which starts with the algorithm.
 type Heuristic = [u64; 12];
@@ -103,14 +108,21 @@ pub fn matmul(blas: &Handle, kind: Extended, shape: Shape, at: Addresses) -> Res
             Object::new(library, "MatmulDesc", |create: CreateOperation, raw| create(raw, COMPUTE_F32, F32))?;
         operation.set(TRANSPOSE_A, transposes[0])?;
         operation.set(TRANSPOSE_B, transposes[1])?;
-        if kind == Extended::BiasGelu {
-            operation.set(EPILOGUE, GELU_AND_BIAS)?;
+        if kind.layer().bias {
+            let activation = match kind.layer().activation {
+                Activation::Relu => RELU,
+                Activation::Gelu => GELU,
+                _ => 0,
+            };
+            operation.set(EPILOGUE, BIAS | activation)?;
             operation.set(BIAS_POINTER, at.bias)?;
         }
         let (a, b) = (layout(input, [m, k], shape.transposed[0])?, layout(input, [k, n], shape.transposed[1])?);
         let c = layout(BF16, [m, n], false)?;
         let preference = Object::new(library, "MatmulPreference", |create: Create, raw| create(raw))?;
         preference.set(MOST_WORKSPACE_BYTES, WORKSPACE_BYTES as u64)?;
+        // Split-K's partial sums would otherwise be rounded to 16 bits, which fails the check.
+        preference.set(REDUCTION_SCHEMES, IN_COMPUTE_TYPE)?;
         let choose: Choose = symbol(library, "cuBLASLt", "cublasLtMatmulAlgoGetHeuristic")?;
         let (mut heuristic, mut found) = (Heuristic::default(), 0);
         let code = choose(

@@ -2,6 +2,7 @@
 
 use super::{Method, OnDevice, Row, Work, ratios};
 use crate::direct;
+use crate::trial::case::Layer;
 use crate::trial::{Extended, GROUP_SIZES, Shape};
 
 pub fn rows() -> Vec<Row> {
@@ -14,18 +15,19 @@ pub fn rows() -> Vec<Row> {
     rows.extend([1, 16, 64].map(|n| product(&format!("bf16 TN 4096x{n}x4096"), 0.95, 1.2)));
     rows.extend([1, 16, 128].map(|n| product(&format!("bf16 TN 14336x{n}x4096"), 0.9, 1.05)));
     rows.push(product("bf16 TN 128x128x262144", 0.9, 1.05));
-    rows.push(extended(Extended::BiasGelu, tn(4096), 0.95, 1.05));
+    rows.push(extended(Extended::Layer(Layer::BIAS_GELU, 1), tn(4096), 0.95, 1.05));
     rows.push(extended(Extended::Grouped, Shape { n: GROUP_SIZES.iter().sum(), ..tn(4096) }, 1.0, 1.3));
     rows.extend([4096, 8192].map(|n| Row { bounds_error: true, ..product(&cube("f32", n), 2.0, 4.0) }));
     rows.extend([product(&cube("f32", 1024), 1.2, 2.5), product(&cube("f32", 256), 0.85, 1.2)]);
     rows.push(product("f32 NN 4096x4096x4096 math=pedantic", 0.85, 1.0));
     rows.push(product("f32 TN 4096x4096x4096 math=fast", 0.9, 1.0));
     rows.push(product("f32 NN 4096x4096x4096 math=fast", 0.75, 1.0));
-    rows.extend([1024, 4096, 8192].map(|n| product(&cube("f64", n), 0.9, 1.05)));
+    rows.extend([(1024, 0.9), (4096, 0.97), (8192, 0.9)].map(|(n, must)| product(&cube("f64", n), must, 1.05)));
     rows.extend([product(&cube("c64", 4096), 0.9, 1.05), product(&cube("c32", 4096), 1.8, 3.5)]);
     rows.push(extended(Extended::Integers, tn(8192), 0.9, 1.05));
+    rows.push(extended(Extended::Integers, Shape::cube(4096), 5.0, 9.0));
     rows.push(extended(Extended::Integers, Shape::cube(8192), 6.0, 10.0));
-    rows.push(extended(Extended::Fp8, tn(8192), 0.9, 1.05));
+    rows.push(extended(Extended::Fp8, tn(8192), 0.97, 1.05));
     rows.extend([product("f32 TN 16x16x4194304", 2.2, 3.2), product("f32 NN 4194304x16x16", 1.4, 1.75)]);
     for dtype in ["f32", "f64"] {
         for (n, must, goal) in [(4, 15.0, 25.0), (8, 4.5, 6.5), (16, 1.4, 1.8), (32, 0.85, 1.0), (64, 0.85, 1.0)] {
@@ -49,7 +51,7 @@ fn extended(kind: Extended, shape: Shape, must: f64, goal: f64) -> Row {
             (format!("i8 {shape}"), 1450e12, vec![Box::new(move |blas, _| direct::integers(blas, shape))])
         }
         Extended::Fp8 => (format!("e4m3 {shape}"), 1450e12, vec![lt]),
-        Extended::BiasGelu => (format!("bf16 {shape}, bias and GELU"), 790e12, vec![lt]),
+        Extended::Layer(..) => (format!("bf16 {shape}, bias and GELU"), 790e12, vec![lt]),
         Extended::Grouped => (
             format!("bf16 {shape}, {} groups", GROUP_SIZES.len()),
             790e12,

@@ -12,8 +12,10 @@ pub fn rows() -> Vec<Row> {
     let products = |dtype| shapes.clone().map(move |shape| product(format!("gemm {dtype} {shape}")));
     let mut rows: Vec<_> = ["bf16", "f16"].into_iter().flat_map(products).collect();
 
-    let tiny = Shape::cube(32);
-    rows.push(Row::new(format!("A/host time, bf16 {tiny}"), Method::HostTime(tiny), Work::Latency, ratios(2.0, 2.8)));
+    for (shape, must) in [(Shape::cube(32), 2.0), (Shape::cube(1024), 1.8)] {
+        let name = format!("A/host time, bf16 {shape}");
+        rows.push(Row::new(name, Method::HostTime(shape), Work::Latency, ratios(must, 2.8)));
+    }
     for (cache, warm, targets) in [("warm", true, ratios(4.0, 10.0)), ("cold", false, ratios(0.45, 1.0))] {
         let name = format!("A/first result {}^3, {cache}", first_result::SIZE);
         rows.push(Row::new(name, Method::FirstResult { warm }, Work::Latency, targets));

@@ -11,12 +11,14 @@ use warpblas_core::DType;
 
 use super::direct;
 use crate::Result;
-use crate::trial::case::Form;
-use crate::trial::{Case, Shape, Trial};
+use crate::trial::case::{Flag, Form, Layer};
+use crate::trial::{Case, Extended, Shape, Trial};
 
 pub const MIB: f64 = (1 << 20) as f64;
 /// The bytes per second of an H100's memory.
 const MEMORY_LIMIT: f64 = 3.2e12;
+/// Four times an H100's L2 cache.
+const OUT_OF_CACHE: f64 = 200.0 * MIB;
 /// No more copies of a call's operands are made once they take this many bytes.
 const MOST_HELD: usize = 2 << 30;
 /// The must and the goal of the CPU in all but gemm.
@@ -108,7 +110,17 @@ impl Row {
 
     /// A call that is held to the floor alone.
     pub fn unlisted(case: Case) -> Self {
-        Self::on_device(case.to_string(), case, FLOOR.map(Target::Ratio))
+        let row = Self::on_device(case.to_string(), case.clone(), FLOOR.map(Target::Ratio));
+        let Some(layer) = case.layer else { return row };
+        // As in PyTorch, a layer with a bias goes to cuBLASLt and one without to cuBLAS.
+        let [m, n, k] = [0, 1, 2].map(|index| case.sizes[index]);
+        let shape = Shape { m, n, k, transposed: [Flag::TransA, Flag::TransB].map(|flag| case.letter(flag) != 'N') };
+        let weight_bytes = (m * k * case.dtype.bytes()) as f64;
+        let kind = Extended::Layer(layer, (OUT_OF_CACHE / weight_bytes.max(MIB)).ceil() as usize);
+        let lt: direct::Build = Box::new(move |blas, at| direct::matmul(blas, kind, shape, at));
+        let (build, has_engine_peer) = (Box::new(move |blas: &_| kind.trial(blas, shape)), layer == Layer::PLAIN);
+        let direct_peers = if has_engine_peer { Vec::new() } else { vec![lt] };
+        Self { method: Method::DeviceTime(OnDevice { build, has_engine_peer, direct_peers, forced: None }), ..row }
     }
 
     /// A row that times a call on the CPU, beside OpenBLAS.
@@ -158,9 +170,9 @@ pub fn peak(case: &Case) -> f64 {
     }
 }
 
-/// Operands of over 1 MiB rotate through four times an H100's L2 cache.
+/// Operands of over 1 MiB rotate.
 fn copies_to_miss_the_cache(bytes: f64) -> usize {
-    ((200.0 * MIB / bytes).ceil() as usize).max(2)
+    ((OUT_OF_CACHE / bytes).ceil() as usize).max(2)
 }
 
 /// A must and a goal.

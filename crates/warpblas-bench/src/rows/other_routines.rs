@@ -34,7 +34,8 @@ fn level3_in(dtype: &str) -> Vec<Row> {
     let mut rows = Vec::new();
     for (n, targets) in [(8192, by_type(dtype, ratios(1.8, 3.5), ratios(0.95, 1.15))), (1024, ratios(0.9, 1.5))] {
         let routines = [("syrk", "LN"), ("syr2k", "LN"), ("symm", "LL"), ("trmm", "LLNN")];
-        rows.extend(routines.map(|(name, letters)| row(name, dtype, n, &format!("{letters} {n}x{n}"), targets)));
+        let targets = |name| if (name, dtype, n) == ("trmm", "f32", 8192) { ratios(3.3, 4.5) } else { targets };
+        rows.extend(routines.map(|(name, letters)| row(name, dtype, n, &format!("{letters} {n}x{n}"), targets(name))));
     }
     for (place, letters) in [("left lower", "LL"), ("left upper", "LU"), ("right lower", "RL"), ("right upper", "RU")] {
         let targets = by_type(dtype, ratios(1.8, 4.0), ratios(1.2, 1.6));

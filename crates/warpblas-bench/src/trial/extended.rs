@@ -4,7 +4,7 @@ use warpblas::{Activation, Complex, Element, Factor, Groups, Handle, Layout, Mat
 use warpblas_check::{Bound, Sum, activate};
 use warpblas_core::DType;
 
-use super::case::Place;
+use super::case::{Layer, Place};
 use super::noise::{Fill, Noise};
 use super::sample::{Sample, bound, fetching_as};
 use super::{Addresses, Shape, Trial, address};
@@ -19,13 +19,18 @@ pub enum Extended {
     Integers,
     /// `e4m3` to `bf16`.
     Fp8,
-    /// `bf16`, with a bias for each row and then GELU.
-    BiasGelu,
+    /// `bf16`, with this many copies of `a` that take turns.
+    Layer(Layer, usize),
     /// `bf16`. The columns are cut into [`GROUP_SIZES`], and each group has its own `a`.
     Grouped,
 }
 
 impl Extended {
+    /// What follows the product.
+    pub fn layer(self) -> Layer {
+        if let Self::Layer(layer, _) = self { layer } else { Layer::PLAIN }
+    }
+
     pub fn trial(self, blas: &Handle, shape: Shape) -> Result<Box<dyn Trial>> {
         let half = bound(DType::BF16, shape.k, MathMode::Default);
         match self {
@@ -41,8 +46,9 @@ impl Extended {
                 Prepared::<e4m3, bf16>::boxed(self, blas, shape, [1.0; 2], bound, Prepared::plain)
             }
             // The sums are about 1, where GELU is unlike any other activation. Its tanh may have 11 bits.
-            Self::BiasGelu => {
-                let (deviation, bound) = ((shape.k as f64).sqrt().recip(), half.widened(2f64.powi(-11)));
+            Self::Layer(layer, _) => {
+                let bound = if layer.activation == Activation::Gelu { half.widened(2f64.powi(-11)) } else { half };
+                let deviation = (shape.k as f64).sqrt().recip();
                 Prepared::boxed(self, blas, shape, [deviation, 1.0], bound, Prepared::fused)
             }
             Self::Grouped => Prepared::boxed(self, blas, shape, [1.0; 2], half, Prepared::grouped),
@@ -112,6 +118,22 @@ struct Prepared<A, C> {
     c: Vector<C>,
     /// The column at which each group ends, here and on the device.
     ends: (Vec<i32>, Vector<i32>),
+    /// Where the last call's `a` starts, and whether another library made that call.
+    last: (usize, bool),
+}
+
+impl<A: Value, C: Value> Prepared<A, C> {
+    /// Moves on to the next copy of `a`, and says where it starts.
+    fn take_turn(&mut self, is_peers: bool) -> usize {
+        let next = self.last.0 + copy_stride(self.shape);
+        self.last = (if matches!(self.kind, Extended::Layer(..)) && next < self.a.len() { next } else { 0 }, is_peers);
+        self.last.0
+    }
+}
+
+/// The elements from one copy of `a` to the next, which keep them all aligned alike.
+fn copy_stride(shape: Shape) -> usize {
+    (shape.m * shape.k).next_multiple_of(256)
 }
 
 impl<A: Value + Factor<A, C>, C: Value> Prepared<A, C> {
@@ -126,17 +148,18 @@ impl<A: Value + Factor<A, C>, C: Value> Prepared<A, C> {
         fn operand<T: Value>(blas: &Handle, index: usize, len: usize, deviation: f64) -> Result<(Noise, Vector<T>)> {
             let noise = Noise::rounded(index, len, &|value| T::narrow(value * deviation).widen());
             let mut vector = Vector::zeros(blas, len)?;
-            noise.write_as(blas, vector.view_mut(), Fill::Uploads, T::narrow)?;
+            noise.write_as(blas, vector.view_mut(), Fill::Copies, T::narrow)?;
             Ok((noise, vector))
         }
         let Shape { m, n, k, .. } = shape;
         let sizes = if kind == Extended::Grouped { &GROUP_SIZES[..] } else { &[n] };
         let ends: Vec<i32> = (1..=sizes.len()).map(|count| sizes[..count].iter().sum::<usize>() as i32).collect();
-        let (a_noise, a) = operand(blas, 0, m * k * ends.len(), deviations[0])?;
+        let len = if let Extended::Layer(_, copies) = kind { copy_stride(shape) * copies } else { m * k * ends.len() };
+        let (a_noise, a) = operand(blas, 0, len, deviations[0])?;
         let ((b_noise, b), (bias_noise, bias)) = (operand(blas, 1, k * n, deviations[1])?, operand(blas, 2, m, 1.0)?);
         let (noise, c, on_device) =
             ([a_noise, b_noise, bias_noise], Vector::zeros(blas, m * n)?, Vector::from_slice(blas, &ends)?);
-        Ok(Box::new(Self { kind, shape, bound, call, noise, a, b, bias, c, ends: (ends, on_device) }))
+        Ok(Box::new(Self { kind, shape, bound, call, noise, a, b, bias, c, ends: (ends, on_device), last: (0, false) }))
     }
 
     fn plain(&mut self, blas: &Handle) -> warpblas::Result<()> {
@@ -149,8 +172,10 @@ impl<A: Value + Factor<A, C>, C: Value> Prepared<A, C> {
 impl Prepared<bf16, bf16> {
     fn fused(&mut self, blas: &Handle) -> warpblas::Result<()> {
         let ([a, b], c) = (self.shape.factors(), self.shape.output());
+        let (a, layer) = (a.with_offset(self.take_turn(false)), self.kind.layer());
         let product = blas.matmul(self.a.view().as_matrix(a)?, self.b.view().as_matrix(b)?);
-        product.row_bias(&self.bias).activation(Activation::Gelu).store(self.c.view_mut().as_matrix(c)?)
+        let product = if layer.bias { product.row_bias(&self.bias) } else { product };
+        product.activation(layer.activation).store(self.c.view_mut().as_matrix(c)?)
     }
 
     fn grouped(&mut self, blas: &Handle) -> warpblas::Result<()> {
@@ -167,32 +192,39 @@ impl<A: Value, C: Value> Trial for Prepared<A, C> {
     }
 
     fn addresses(&mut self) -> Addresses {
+        let skipped = (self.take_turn(true) * size_of::<A>()) as u64;
         let ([a, b], [c, bias]) =
             ([self.a.view(), self.b.view()].map(address), [self.c.view(), self.bias.view()].map(address));
-        Addresses { a, b, c, bias }
+        Addresses { a: a + skipped, b, c, bias }
     }
 
     fn reset(&mut self, blas: &Handle) -> Result<()> {
-        Ok(Noise::poison(self.c.len()).write_as(blas, self.c.view_mut(), Fill::Uploads, C::narrow)?)
+        Ok(Noise::poison(self.c.len()).write_as(blas, self.c.view_mut(), Fill::Copies, C::narrow)?)
     }
 
     fn judge(&self, blas: &Handle) -> Result<f64> {
         let (Shape { m, n, k, .. }, [left, right], [a, b, bias]) = (self.shape, self.shape.factors(), &self.noise);
         let index = |layout: Layout, i, j| i * layout.row_stride() as usize + j * layout.col_stride() as usize;
-        let (kind, ends) = (self.kind, &self.ends.0);
-        let sample = Sample { result: Place::general(m, n), depth: k, needs_whole_columns: false, bound: self.bound };
+        let (layer, ends, (start, is_peers), bound) = (self.kind.layer(), &self.ends.0, self.last, self.bound);
+        let sample = Sample { result: Place::general(m, n), depth: k, needs_whole_columns: false, bound };
         sample.judge(&fetching_as(blas, self.c.view(), C::widen), &|part, i| {
-            let first = m * k * ends.partition_point(|&end| end as usize <= part.col);
+            let first = start + m * k * ends.partition_point(|&end| end as usize <= part.col);
             let sum =
                 Sum::of_products((0..k).map(|l| [a.at(first + index(left, i, l)), b.at(index(right, l, part.col))]));
-            (if kind == Extended::BiasGelu { gelu(sum + Sum::of(bias.at(i))) } else { sum }, part.at(i))
+            // For some shapes cuBLASLt stores the product, and adds the bias in a second kernel.
+            let sum = if is_peers && layer.bias { bound.rounded_early(sum) } else { sum };
+            let sum = if layer.bias { sum + Sum::of(bias.at(i)) } else { sum };
+            (activated(layer.activation, sum), part.at(i))
         })
     }
 }
 
-/// Its slope is under 2, so it at most doubles an error.
-fn gelu(sum: Sum) -> Sum {
-    Sum::of(activate(Activation::Gelu, sum.rounded().re).into()).with_size(2.0 * sum.size)
+/// An activation's slope is under 2, so it at most doubles an error.
+fn activated(activation: Activation, sum: Sum) -> Sum {
+    if activation == Activation::None {
+        return sum;
+    }
+    Sum::of(activate(activation, sum.rounded().re).into()).with_size(2.0 * sum.size)
 }
 
 #[cfg(test)]
@@ -204,10 +236,13 @@ mod tests {
     #[test]
     fn each_passes_its_check_only_if_it_runs() {
         let cpu = Handle::new(&Device::cpu()).unwrap();
-        for kind in [Extended::Integers, Extended::Fp8, Extended::BiasGelu, Extended::Grouped] {
+        let layers = Layer::ALL.map(|(_, layer)| Extended::Layer(layer, 3));
+        for kind in [Extended::Integers, Extended::Fp8, Extended::Grouped].into_iter().chain(layers) {
             let shape = Shape { m: 5, n: GROUP_SIZES.iter().sum(), k: 16, transposed: [true, false] };
             let mut trial = kind.trial(&cpu, shape).unwrap();
-            trial.check(&cpu).unwrap_or_else(|fault| panic!("{kind:?}: {fault}"));
+            for _turn in 0..4 {
+                trial.check(&cpu).unwrap_or_else(|fault| panic!("{kind:?}: {fault}"));
+            }
             trial.reset(&cpu).unwrap();
             assert!(trial.judge(&cpu).is_err(), "{kind:?}");
         }

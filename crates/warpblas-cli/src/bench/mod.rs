@@ -45,7 +45,7 @@ pub struct Args {
     /// Time calls drawn at random from this seed, and list the worst
     #[arg(long, value_name = "SEED", conflicts_with_all = ["filter", "gemm", "case"], help_heading = "Sweeps")]
     sweep: Option<u64>,
-    /// Draw only `products`, which are gemm, or only the `others`
+    /// Draw only `products`, which are gemm, only the `others`, or the `layers` of models
     #[arg(long, value_name = "KIND", requires = "sweep", hide_possible_values = true, help_heading = "Sweeps")]
     only: Option<Kind>,
     /// How many calls to draw

@@ -1,5 +1,6 @@
 //! A call of any routine, described by a line of text such as `trsm f32 LUNN 512x64 pad=1`.
 
+mod layer;
 mod place;
 mod routine;
 mod text;
@@ -7,6 +8,7 @@ mod text;
 use warpblas::{MathMode, Side, Triangle};
 use warpblas_core::DType;
 
+pub use self::layer::Layer;
 pub use self::place::{Implied, Place};
 pub use self::routine::{Flag, Form, ROUTINES, Routine, Storage};
 pub use self::text::{MATH_MODES, math_mode};
@@ -32,12 +34,15 @@ pub struct Case {
     pub(crate) batch: usize,
     pub(crate) beta: f64,
     pub(crate) math: MathMode,
+    /// Only a `bf16` gemm with no other option has one.
+    pub(crate) layer: Option<Layer>,
 }
 
 impl Case {
     pub(crate) fn new(routine: Routine, dtype: DType, sizes: Vec<usize>) -> Self {
         let ([band, pad, inc, offset], letters) = (Default::default(), ['L', 'L', 'N', 'N', 'N']);
-        Self { routine, dtype, letters, sizes, band, pad, inc, offset, batch: 1, beta: 0.0, math: MathMode::Default }
+        let (batch, beta, math, layer) = (1, 0.0, MathMode::Default, None);
+        Self { routine, dtype, letters, sizes, band, pad, inc, offset, batch, beta, math, layer }
     }
 
     pub(crate) fn letter(&self, flag: Flag) -> char {

@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use warpblas::MathMode;
+use warpblas_core::DType;
 
-use super::{Case, Form, ROUTINES, Storage};
+use super::{Case, Form, Layer, ROUTINES, Storage};
 
 pub const MATH_MODES: [(&str, MathMode); 3] =
     [("default", MathMode::Default), ("pedantic", MathMode::Pedantic), ("fast", MathMode::Fast)];
@@ -46,6 +47,10 @@ impl FromStr for Case {
             .ok_or_else(|| format!("{name} needs its sizes as {}, each from 1 to 2^40", joined(sizes.chars(), "x")))?;
 
         words.try_for_each(|option| case.set(option))?;
+        let bare = Self { letters: case.letters, layer: case.layer, ..Self::new(routine, *dtype, case.sizes.clone()) };
+        if case.layer.is_some() && case != bare {
+            return Err("a layer takes no other option".into());
+        }
         if routine.storage == Storage::Band && case.band.is_empty() {
             return Err(format!("{name} needs its number of diagonals beside the main one, such as band=4"));
         }
@@ -63,6 +68,7 @@ impl Case {
     fn set(&mut self, option: &str) -> Result<(), String> {
         let ((key, value), form) = (option.split_once('=').unwrap_or((option, "")), self.routine.form);
         let list = LISTS.into_iter().zip(self.list_lengths()).position(|(name, most)| name == key && most > 0);
+        let may_be_layer = form == Form::Gemm && self.dtype == DType::BF16;
         match (key, list) {
             (_, Some(index)) => {
                 let (least, most) = (usize::from(key == "inc"), self.list_lengths()[index]);
@@ -79,10 +85,19 @@ impl Case {
                 self.beta = beta.ok_or("beta takes a number from -1 to 1")?.into();
             }
             ("math", _) if form.is_level3() => self.math = math_mode(value)?,
+            ("layer", _) if may_be_layer => {
+                let layer = Layer::ALL.iter().find(|(name, _)| *name == value).map(|(_, layer)| *layer);
+                let names = || joined(Layer::ALL.map(|(name, _)| name), ", ");
+                self.layer = Some(layer.ok_or_else(|| format!("layer takes one of {}", names()))?);
+            }
             _ => {
                 let lists = LISTS.into_iter().zip(self.list_lengths().map(|most| most > 0));
                 let others = [("batch", form == Form::Gemm), ("beta", form.has_beta()), ("math", form.is_level3())];
-                let known = lists.chain(others).filter(|(_, applies)| *applies).map(|(key, _)| format!("{key}="));
+                let known = lists
+                    .chain(others)
+                    .chain([("layer", may_be_layer)])
+                    .filter(|(_, applies)| *applies)
+                    .map(|(key, _)| format!("{key}="));
                 return Err(format!("{} has no option {key}; it has {}", self.routine.name, joined(known, ", ")));
             }
         }
@@ -101,6 +116,8 @@ impl fmt::Display for Case {
         words.extend((self.beta != 0.0).then(|| format!("beta={}", self.beta as f32)));
         let math = MATH_MODES[1..].iter().find(|(_, mode)| *mode == self.math);
         words.extend(math.map(|(name, _)| format!("math={name}")));
+        let layer = Layer::ALL.iter().find(|(_, layer)| Some(*layer) == self.layer);
+        words.extend(layer.map(|(name, _)| format!("layer={name}")));
         f.write_str(&joined(words.iter().filter(|word| !word.is_empty()), " "))
     }
 }
@@ -129,6 +146,9 @@ mod tests {
             ("herk c32 LT 4x4", "[LU][NC]"),
             ("gemm f32 4x4x4", "[NTC][NTC]"),
             ("gemm f32 NN 4x4", "mxnxk"),
+            ("gemm f32 TN 4x4x4 layer=bias", "no option layer"),
+            ("gemm bf16 TN 4x4x4 layer=gelu", "plain, bias, bias+relu, bias+gelu"),
+            ("gemm bf16 TN 4x4x4 layer=bias beta=1", "no other option"),
             ("gemm f32 NN 4x0x4", "from 1"),
             ("gemm f32 NN 1099511627776x1099511627776x9 batch=1099511627776", "larger than any memory"),
             ("gemm f32 NN 4x4x4 inc=2", "it has pad=, offset=, batch=, beta=, math="),
