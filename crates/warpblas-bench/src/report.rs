@@ -379,7 +379,9 @@ mod tests {
             Line::new(&row, None, Ok(samples), &Device::cpu())
         });
         let summary = sweep_summary(&Table::new(&[], &[]), &lines);
-        assert!(summary.ends_with("mean 2.000, worst 0.800; the must of 0.6 is met; the goal of 1 is missed by 1"));
+        assert!(summary.ends_with(
+            "mean 2.000, worst 0.800, 33% under 0.95; the must of 0.6 is met; the goal of 1 is missed by 1"
+        ));
     }
 
     #[test]
