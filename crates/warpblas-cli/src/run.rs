@@ -46,8 +46,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     command.env("LD_LIBRARY_PATH", prepended("LD_LIBRARY_PATH", &folder, b":;")?);
     let preloads = prepended("LD_PRELOAD", &library, b": ");
     command.env("LD_PRELOAD", preloads.or_else(|_| prepended("LD_PRELOAD", &folder.join(OPENED_NAME), b": "))?);
-    // PyTorch otherwise gives a linear layer that has a bias to cuBLASLt.
-    command.env("DISABLE_ADDMM_CUDA_LT", env::var_os("DISABLE_ADDMM_CUDA_LT").unwrap_or("1".into()));
+    // JAX opens NVIDIA's libraries and looks their functions up, which passes a preload by.
+    command.env("WARPBLAS_DLSYM", env::var_os("WARPBLAS_DLSYM").unwrap_or("1".into()));
     let error = command.exec();
     tell("error", format_args!("cannot run {}: {error}", args.command[0].display()));
     // As a shell and `env` have it.

@@ -27,7 +27,7 @@ fn add_library(prefix: &Path, folder: &str) -> PathBuf {
 fn run(prefix: &Path, options: &[&str], script: &str) -> Output {
     let mut command = Command::new(prefix.join("bin/warpblas"));
     command.env("HOME", prefix).env("XDG_CACHE_HOME", prefix.join("cache")).env("LD_LIBRARY_PATH", "/earlier");
-    command.env_remove("LD_PRELOAD").env_remove("DISABLE_ADDMM_CUDA_LT");
+    command.env_remove("LD_PRELOAD").env_remove("WARPBLAS_DLSYM");
     command.arg("run").args(options).args(["--", "sh", "-c", script, "--alone"]).output().unwrap()
 }
 
@@ -40,7 +40,7 @@ fn printed(output: Output) -> String {
 #[test]
 fn the_program_has_the_library_under_the_names_that_it_may_ask_for() {
     let script = r#"grep -o '/.*libwarpblas_cublas.so' /proc/$$/maps | uniq; cd "${LD_LIBRARY_PATH%%:*}"
-                    echo *; readlink libcublas.so; echo "${LD_LIBRARY_PATH#*:} $DISABLE_ADDMM_CUDA_LT $0""#;
+                    echo *; readlink libcublas.so; echo "${LD_LIBRARY_PATH#*:} $WARPBLAS_DLSYM $0""#;
     let prefix = installed();
     let expected = |library: &Path, names| format!("{0}\n{names}\n{0}\n/earlier 1 --alone\n", library.display());
     for folder in ["lib", "bin"] {

@@ -4,14 +4,15 @@ use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use warpblas::{Accumulator, Handle, Scalar, ScalarMut, Side, Triangle};
+use warpblas::{Accumulator, Handle, Scalar, ScalarMut, Side, Triangle, c_support, f16};
+use warpblas_classic::level1::Run;
 use warpblas_classic::{Context, Diag, Diagonal, Int, Memory, Order, Outcome, Sided, Trans, Transpose, Uplo};
 use warpblas_core::DType;
 
 use crate::Word;
 use crate::site::Site;
 use crate::status::require;
-use crate::workspace::{NO_OFFER, Offer};
+use crate::workspace::Offer;
 
 /// A routine, given its arguments after any handle.
 pub type Body = unsafe fn(&Call<'_>, &[Word]) -> Outcome;
@@ -51,7 +52,7 @@ impl<'a> Call<'a> {
     /// A call on the default stream with its scalars on the host.
     pub fn new(site: &'static Site, blas: &'a Handle, memory: &'a dyn Memory, width: Width) -> Self {
         let context = Context { blas, memory, order: Order::ColumnMajor };
-        Self { context, site, stream: 0, offer: NO_OFFER, width, scalars_on_device: false }
+        Self { context, site, stream: 0, offer: Offer::None, width, scalars_on_device: false }
     }
 
     /// The place on the device for a result.
@@ -67,6 +68,44 @@ impl<'a> Call<'a> {
         let Some(gpu) = &self.site.gpu else { return body(&raw mut on_host as Word) };
         // SAFETY: the stream is live during the call, and the offer is that of its handle.
         unsafe { gpu.lender(self.stream, self.offer) }.with_temporary(body)
+    }
+
+    /// The same with more bytes, and a handle in the default math mode whose workspace is apart from them.
+    pub fn with_vector(&self, bytes: usize, body: impl FnOnce(&Handle, Word) -> Outcome) -> Outcome {
+        let Some(gpu) = &self.site.gpu else {
+            let mut on_host = vec![0u64; bytes.div_ceil(8)];
+            return body(&self.site.own_handle(), on_host.as_mut_ptr() as Word);
+        };
+        // SAFETY: the stream is live during the call, and the offer is the call's.
+        let lender = unsafe { gpu.lender(self.stream, self.offer) }.with_room_for(bytes);
+        lender.with_temporary(|address| body(&c_support::on_foreign_stream(self.site.own_handle(), lender), address))
+    }
+
+    /// Runs `body` with alpha and beta, or with copies of them in `f32` if their type is `f16`.
+    pub unsafe fn with_wide_scalars(
+        &self,
+        dtype: DType,
+        scalars: [Word; 2],
+        body: impl Fn([Word; 2]) -> Outcome,
+    ) -> Outcome {
+        if dtype != DType::F16 {
+            return body(scalars);
+        }
+        require(!scalars.contains(&0))?;
+        let halves = scalars.map(|word| word as *const f16);
+        if !self.scalars_on_device {
+            // SAFETY: the caller's promise.
+            let widened = halves.map(|half| unsafe { half.read_unaligned() }.to_f32());
+            return body(widened.each_ref().map(|value| std::ptr::from_ref(value) as Word));
+        }
+        self.with_temporary(|temporary| {
+            let (widened, one) = ([temporary, temporary + 4], Run::whole(self, 1));
+            for (half, to) in halves.into_iter().zip(widened) {
+                // SAFETY: the caller's promise, and the temporary has room for both.
+                unsafe { self.blas.convert(one.input(half, 1)?, one.output(to as *mut f32, 1)?) }?;
+            }
+            body(widened)
+        })
     }
 }
 

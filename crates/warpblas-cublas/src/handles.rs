@@ -54,8 +54,8 @@ struct State {
 
 /// The handles that we have made.
 static OURS: RwLock<BTreeMap<Word, State>> = RwLock::new(BTreeMap::new());
-/// The address and size of the workspace that anyone's handle has been given, which NVIDIA's would not tell.
-static WORKSPACES: RwLock<BTreeMap<Word, (Word, usize)>> = RwLock::new(BTreeMap::new());
+/// The workspace that anyone's handle has been given, which NVIDIA's would not tell.
+static WORKSPACES: RwLock<BTreeMap<Word, Offer>> = RwLock::new(BTreeMap::new());
 
 /// NVIDIA's library, if it is there and the handle is not ours.
 fn maker_of(handle: Word) -> Option<Nvidia> {
@@ -97,7 +97,7 @@ pub unsafe fn routine(symbol: &Symbol, width: Width, body: Body, words: &[Word])
         symbol.serve(words, nvidia, &|| {
             let state = ours.or_else(|| state_in(nvidia?, handle)).ok_or_else(status::unknown_handle)?;
             let site = Site::current(state.home)?;
-            let offer: Offer = (|handle| WORKSPACES.read().get(&handle).copied().filter(|offer| offer.0 != 0), handle);
+            let offer = Offer::OfHandle(|handle| *WORKSPACES.read().get(&handle).unwrap_or(&Offer::None), handle);
             let blas = site.handle_on(state.stream, offer);
             let blas = blas.with_math_mode(match state.settings[Setting::MathMode as usize] & METHOD {
                 1 | 3 => fast_math(),
@@ -179,9 +179,7 @@ pub unsafe fn set_workspace(symbol: &Symbol, words @ [handle, address, bytes]: [
     // SAFETY: the caller's promise.
     let status = unsafe { symbol.manage(&words, maker_of(handle), &|| with_state(handle, |_| Ok(()))) };
     if status == status::SUCCESS {
-        let skipped = address.wrapping_neg() % 256;
-        let bytes = if address == 0 { 0 } else { bytes.saturating_sub(skipped) as usize };
-        WORKSPACES.write().insert(handle, (address.wrapping_add(skipped), bytes));
+        WORKSPACES.write().insert(handle, Offer::given(address, bytes));
     }
     status
 }

@@ -13,7 +13,7 @@ use crate::call::{Argument, Body, Call, Update, Width, store};
 use crate::dispatch::Symbol;
 use crate::site::Site;
 use crate::status::{self, Status, require};
-use crate::workspace::NO_OFFER;
+use crate::workspace::Offer;
 use crate::{Word, tell};
 
 static STREAM: AtomicU64 = AtomicU64::new(0);
@@ -71,7 +71,7 @@ pub unsafe fn routine(symbol: &Symbol, body: Body, words: &[Word]) {
     let status = unsafe {
         symbol.serve(words, None, &|| {
             let (site, stream) = (Site::current(None)?, STREAM.load(Ordering::Relaxed));
-            let blas = site.handle_on(stream, NO_OFFER);
+            let blas = site.handle_on(stream, Offer::None);
             let mut call = Call::new(site, &blas, site.device(), Width::Narrow);
             call.stream = stream;
             body(&call, words)

@@ -1,4 +1,4 @@
-//! warpblas as `libcublas.so`: the cuBLAS C interface, with cublasXt and the legacy routines.
+//! warpblas as `libcublas.so`: the cuBLAS C interface, with cublasXt, the legacy routines and `cublasLtMatmul`.
 //!
 //! `symbols` is the tables. Each symbol hands its arguments, as machine words, to `dispatch`, which runs the
 //! routine from `warpblas-classic` or `routines`, or else forwards the same words to NVIDIA's library.
@@ -8,7 +8,7 @@
 //! Every `unsafe fn` here needs what cuBLAS asks of the caller of the symbol that it serves.
 
 // On these, an integer or a pointer of any width is passed as one word, and the caller removes the arguments.
-#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#![cfg(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
 mod call;
@@ -16,6 +16,8 @@ mod dispatch;
 mod graphs;
 mod handles;
 mod legacy;
+mod lookup;
+mod lt;
 mod nvidia;
 mod routines;
 mod site;

@@ -1,12 +1,12 @@
-//! NVIDIA's cuBLAS, if the program has loaded it. We never load it ourselves.
+//! NVIDIA's cuBLAS and cuBLASLt, if the program has loaded them. We never load them ourselves.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
 
-use crate::Word;
 use crate::dispatch::Symbol;
+use crate::{Word, lookup};
 
 /// As many as `cublasGemmStridedBatchedEx` has.
 const MOST_ARGUMENTS: usize = 23;
@@ -17,19 +17,31 @@ thread_local! {
 
 static FOUND: OnceLock<Nvidia> = OnceLock::new();
 
+/// One of the two libraries.
 #[derive(Clone, Copy)]
 pub struct Nvidia {
     library: usize,
 }
 
 impl Nvidia {
-    /// It is asked for by name, since `RTLD_NEXT` misses a library that was loaded locally, as Python's are.
+    /// cuBLAS.
     pub fn find() -> Option<Self> {
-        if let Some(found) = Self::known() {
+        Self::first_of(&FOUND, &[c"libcublas.so.13", c"libcublas.so.12"], c"cublasCreate_v2")
+    }
+
+    /// cuBLASLt. Its calls come here whatever its version, and can be neither served nor forwarded without it.
+    pub fn find_lt() -> Option<Self> {
+        static FOUND: OnceLock<Nvidia> = OnceLock::new();
+        Self::first_of(&FOUND, &[c"libcublasLt.so.13", c"libcublasLt.so.12", c"libcublasLt.so.11"], c"cublasLtMatmul")
+    }
+
+    /// It is asked for by name, since `RTLD_NEXT` misses a library that was loaded locally, as Python's are.
+    fn first_of(known: &OnceLock<Self>, names: &[&CStr], function: &CStr) -> Option<Self> {
+        if let Some(&found) = known.get() {
             return Some(found);
         }
-        let found = [c"libcublas.so.13", c"libcublas.so.12"].into_iter().find_map(Self::named)?;
-        Some(*FOUND.get_or_init(|| found))
+        let found = names.iter().find_map(|name| Self::named(name, function))?;
+        Some(*known.get_or_init(|| found))
     }
 
     /// What [`Self::find`] has found. A search that fails goes through the file system, and is slow.
@@ -37,15 +49,20 @@ impl Nvidia {
         FOUND.get().copied()
     }
 
-    fn named(name: &CStr) -> Option<Self> {
-        // SAFETY: the names are C strings, and nothing is loaded. A library that is found stays for good.
-        unsafe {
-            let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            let create = if library.is_null() { library } else { libc::dlsym(library, c"cublasCreate_v2".as_ptr()) };
-            // This library may itself go by that name.
-            let is_other = !create.is_null() && file_of(create) != file_of(file_of as *const c_void);
-            is_other.then(|| Self { library: library.expose_provenance() })
-        }
+    fn named(name: &CStr, function: &CStr) -> Option<Self> {
+        // SAFETY: the name is a C string, and nothing is loaded. A library that is found stays for good.
+        let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        let found = (!library.is_null()).then(|| Self { library: library.expose_provenance() })?;
+        let function = found.address_of(function);
+        // This library may itself go by that name.
+        let is_other = file_of(function).dli_fbase != file_of(file_of as *const c_void).dli_fbase;
+        (!function.is_null() && is_other).then_some(found)
+    }
+
+    /// Null if it has no such symbol.
+    pub fn address_of(self, name: &CStr) -> *mut c_void {
+        // SAFETY: the library is open, and the name is a C string.
+        unsafe { lookup::next()(std::ptr::with_exposed_provenance_mut(self.library), name.as_ptr()) }
     }
 
     /// Whether this thread is in a call that was forwarded. What that calls in turn belongs to NVIDIA's library too.
@@ -57,9 +74,7 @@ impl Nvidia {
     pub fn function(self, symbol: &Symbol) -> Option<*mut c_void> {
         let mut function = symbol.nvidias.load(Ordering::Relaxed);
         if function.is_null() {
-            let library = std::ptr::with_exposed_provenance_mut(self.library);
-            // SAFETY: the library is open, and the name is a C string.
-            function = unsafe { libc::dlsym(library, symbol.c_name().as_ptr()) };
+            function = self.address_of(symbol.c_name());
             symbol.nvidias.store(function, Ordering::Relaxed);
         }
         (!function.is_null()).then_some(function)
@@ -84,12 +99,12 @@ impl Nvidia {
     }
 }
 
-/// Where the file that holds an address is mapped.
-fn file_of(address: *const c_void) -> *mut c_void {
+/// The file that holds an address.
+pub fn file_of(address: *const c_void) -> libc::Dl_info {
     // SAFETY: zeros are null pointers, and `dladdr` takes any address.
     unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(address, &raw mut found);
-        found.dli_fbase
+        found
     }
 }

@@ -25,13 +25,35 @@ const OWN_SCRATCH_BYTES: usize = (1 << 20) - COUNTER_BYTES;
 const MOST_BLOCKS: usize = 128;
 /// The most free memory that the pool keeps: the workspace of the largest product, on two streams.
 const KEPT_BYTES: usize = 2 << 30;
-/// The room for a call's temporary scalars. In a capture it comes before the rest of the workspace.
-pub const TEMPORARY_BYTES: usize = 256;
+/// The room for a call's temporary scalars, and the alignment of what follows.
+const TEMPORARY_BYTES: usize = 256;
 
-/// Finds the address and size of the client's workspace. Only a call in a capture asks.
-pub type Offer = (fn(Word) -> Option<(Word, usize)>, Word);
+/// The client's workspace.
+#[derive(Clone, Copy)]
+pub enum Offer {
+    None,
+    /// An aligned address and a size.
+    Memory(Word, usize),
+    /// What a function finds for a handle. Only a call in a capture asks.
+    OfHandle(fn(Word) -> Offer, Word),
+}
 
-pub const NO_OFFER: Offer = (|_| None, 0);
+impl Offer {
+    /// The aligned part of the client's memory.
+    pub fn given(address: Word, bytes: Word) -> Self {
+        let skipped = address.wrapping_neg() % 256;
+        let bytes = bytes.saturating_sub(skipped) as usize;
+        if address == 0 || bytes == 0 { Self::None } else { Self::Memory(address.wrapping_add(skipped), bytes) }
+    }
+
+    fn memory(self) -> Option<(Word, usize)> {
+        match self {
+            Self::None => None,
+            Self::Memory(address, bytes) => Some((address, bytes)),
+            Self::OfHandle(find, handle) => find(handle).memory(),
+        }
+    }
+}
 
 /// Each GPU's pool, by its ordinal. A pool outlives any context, so one for each of those would hold its memory for good.
 static POOLS: Mutex<BTreeMap<usize, Option<OrderedPool>>> = Mutex::new(BTreeMap::new());
@@ -71,7 +93,7 @@ impl Gpu {
     ///
     /// The stream is live for as long as the result is used, and the offer's memory is the stream's to use.
     pub unsafe fn lender(&'static self, stream: Word, offer: Offer) -> Lender {
-        Lender { gpu: self, stream: self.stream(stream), offer }
+        Lender { gpu: self, stream: self.stream(stream), offer, temporary_bytes: TEMPORARY_BYTES }
     }
 
     /// Gives the pool's free memory back to the driver. A failure only leaves it where it is.
@@ -126,16 +148,23 @@ pub struct Lender {
     gpu: &'static Gpu,
     stream: StreamId,
     offer: Offer,
+    /// In a capture they come before the rest of the workspace.
+    temporary_bytes: usize,
 }
 
 impl Lender {
-    /// Runs `work` with the address of [`TEMPORARY_BYTES`] for what it queues, apart from that work's own workspace.
+    /// The same, with a temporary of at least `bytes`.
+    pub fn with_room_for(self, bytes: usize) -> Self {
+        Self { temporary_bytes: bytes.max(1).next_multiple_of(TEMPORARY_BYTES), ..self }
+    }
+
+    /// Runs `work` with the address of a temporary for what it queues, apart from that work's own workspace.
     pub fn with_temporary<E: From<Error>>(&self, work: impl FnOnce(u64) -> Result<(), E>) -> Result<(), E> {
         // SAFETY: the stream is live.
         unsafe {
             match self.gpu.driver.is_capturing(self.stream)? {
-                true => self.in_capture(TEMPORARY_BYTES, work),
-                false => self.gpu.with_memory(self.stream, TEMPORARY_BYTES, work),
+                true => self.in_capture(self.temporary_bytes, work),
+                false => self.gpu.with_memory(self.stream, self.temporary_bytes, work),
             }
         }
     }
@@ -144,8 +173,8 @@ impl Lender {
     fn in_capture<E: From<Error>>(&self, bytes: usize, work: impl FnOnce(u64) -> Result<(), E>) -> Result<(), E> {
         // Threads that share a capturing stream must not interleave their launches on the same memory.
         static CAPTURING: ReentrantMutex<()> = ReentrantMutex::new(());
-        let (_one_at_a_time, Self { gpu, stream, offer: (find_offer, handle) }) = (CAPTURING.lock(), *self);
-        work(match (find_offer(handle), gpu.cuda()) {
+        let (_one_at_a_time, Self { gpu, stream, offer, .. }) = (CAPTURING.lock(), *self);
+        work(match (offer.memory(), gpu.cuda()) {
             (Some((address, size)), _) if size >= bytes => address,
             (offer, Some(cuda)) => {
                 // SAFETY: the stream is live, and its owner is in a call on it.
@@ -170,7 +199,7 @@ unsafe impl ForeignStream for Lender {
     }
 
     fn lend(&self, need: Need, work: &mut dyn FnMut(Workspace) -> Result<()>) -> Result<()> {
-        let Self { gpu, stream, .. } = *self;
+        let Self { gpu, stream, temporary_bytes, .. } = *self;
         // SAFETY: the stream is live, and each address has the bytes that are used of it.
         unsafe {
             let block = if need.is_captured { None } else { gpu.block_of(stream)? };
@@ -190,7 +219,7 @@ unsafe impl ForeignStream for Lender {
             if !need.is_captured {
                 return gpu.with_memory(stream, bytes, work_at);
             }
-            self.in_capture(bytes.saturating_add(TEMPORARY_BYTES), |address| work_at(address + TEMPORARY_BYTES as u64))
+            self.in_capture(bytes.saturating_add(temporary_bytes), |address| work_at(address + temporary_bytes as u64))
         }
     }
 }

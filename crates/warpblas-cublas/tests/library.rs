@@ -1,4 +1,4 @@
-//! Builds the programs in `c/`, and runs them on the library: alone, and beside a stand-in for NVIDIA's.
+//! Builds the programs in `c/`, and runs them on the library: alone, and beside stand-ins for NVIDIA's.
 
 #![cfg(target_os = "linux")]
 
@@ -16,7 +16,7 @@ fn library() -> PathBuf {
     std::env::current_exe().unwrap().with_file_name("libwarpblas_cublas.so")
 }
 
-/// It holds the stand-in, the programs, and the library under its soname and, in `alone`, under NVIDIA's.
+/// It holds the stand-ins, the programs, and the library under its soname and, in `alone`, under NVIDIA's.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cublas");
     fs::remove_dir_all(&folder).ok();
@@ -24,9 +24,18 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     std::os::unix::fs::symlink(library(), folder.join("alone/libcublas.so.13")).unwrap();
     std::os::unix::fs::symlink(library(), folder.join("libwarpblas_cublas.so.1")).unwrap();
     fs::write(folder.join("versions"), "libcublas.so.13 { global: cublas*; };").unwrap();
+    fs::write(folder.join("lt_versions"), "libcublasLt.so.13 { global: cublas*; };").unwrap();
     let ours = library().display().to_string();
     for (source, output, options) in [
         ("nvidia.c", "libcublas.so.13", &["-shared", "-Wl,-soname,libcublas.so.13,--version-script=versions"][..]),
+        ("nvidia.c", "libcublas.so.12", &["-shared"]),
+        (
+            "nvidia_lt.c",
+            "libcublasLt.so.13",
+            &["-shared", "-Wl,-soname,libcublasLt.so.13,--version-script=lt_versions"],
+        ),
+        ("lt.c", "lt", &[&ours, "libcublasLt.so.13"]),
+        ("lookups.c", "lookups", &["-rdynamic"]),
         ("cases.c", "on_nvidia", &["libcublas.so.13"]),
         ("cases.c", "on_ours", &[&ours]),
         ("devices.c", "devices", &[&ours]),
@@ -127,6 +136,55 @@ fn beside_nvidias_library_it_forwards_the_rest() {
 }
 
 #[test]
+fn cublaslts_products_are_served() {
+    let [printed, log] = run("lt", "many_products", &[SUMMARY]);
+    assert_eq!(printed, "600 right, 0 wrong, 0 refused\n");
+    assert!(summary(&log).contains(&"LtMatmul: 600 served, 0 forwarded, 0 refused"), "{log}");
+}
+
+#[test]
+#[cfg(feature = "emulator")]
+fn cublaslts_products_are_served_on_an_emulated_gpu() {
+    assert_eq!(run("lt", "few_products", &[("WARPBLAS_DEVICE", "emu:sm90")]), ["60 right, 0 wrong, 0 refused\n", ""]);
+}
+
+#[test]
+fn the_rest_of_cublaslts_products_are_forwarded() {
+    let [printed, log] = run("lt", "forwarded", &[SUMMARY]);
+    assert_eq!(printed, "");
+    assert!(summary(&log).contains(&"LtMatmul: 1 served, 30 forwarded, 0 refused"), "{log}");
+}
+
+/// The numbers, sizes and defaults of attributes are NVIDIA's here. Its descriptors need no GPU.
+#[test]
+#[ignore = "needs NVIDIA_CUBLAS to name a folder with cuBLAS 13's include and lib"]
+fn nvidias_own_descriptors_are_read() {
+    let folder = std::env::var("NVIDIA_CUBLAS").unwrap();
+    let mut compiler = Command::new("cc");
+    compiler.current_dir(&*FOLDER).arg(Path::new(SOURCES).join("lt.c")).args([
+        "-DNVIDIA_HEADERS",
+        "-o",
+        "lt_on_nvidia",
+    ]);
+    compiler.arg(format!("-I{folder}/include")).arg(library()).arg(format!("{folder}/lib/libcublasLt.so.13"));
+    assert!(compiler.arg("-lm").status().unwrap().success());
+    let path = format!("{folder}/lib:{}", FOLDER.display());
+    let [printed, _] = run("lt_on_nvidia", "many_products", &[("LD_LIBRARY_PATH", &path)]);
+    assert_eq!(printed, "600 right, 0 wrong, 0 refused\n");
+}
+
+#[test]
+fn lookups_in_nvidias_libraries_give_our_functions_on_request() {
+    let ours = library();
+    let printed = |wanted| run("lookups", "", &[("LD_PRELOAD", ours.to_str().unwrap()), ("WARPBLAS_DLSYM", wanted)]);
+    let (ours, blas, lt) = ("libwarpblas_cublas.so", "libcublas.so.13", "libcublasLt.so.13");
+    let rest = format!("{lt} none libcublas.so.12 {ours} none lookups ");
+    assert_eq!(printed("1"), [format!("{ours} {ours} {ours} {rest}\ncreate\n6\n"), String::new()]);
+    assert_eq!(printed(""), [format!("{blas} {blas} {lt} {rest}\ncreate\nscal 1\n3\n"), String::new()]);
+    assert!(printed("yes")[1].contains("WARPBLAS_DLSYM=yes means nothing"));
+}
+
+#[test]
 fn the_summary_is_printed_when_it_is_asked_for_even_of_no_calls() {
     assert_eq!(summary(&run("on_ours", "nothing", &[SUMMARY])[1]), ["0 served, 0 forwarded, 0 refused"]);
     assert_eq!(run("on_ours", "threads", &[]), ["", ""]);
@@ -209,11 +267,11 @@ fn a_workspace_limit_that_is_no_size_is_named() {
 }
 
 #[test]
-fn it_exports_cublas_and_nothing_else() {
+fn it_exports_cublas_and_dlsym_and_nothing_else() {
     let listing = Command::new("nm").args(["-D", "--defined-only", "--format=just-symbols"]).arg(library()).output();
     let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
     let (ours, others): (BTreeSet<_>, BTreeSet<_>) = listing.lines().partition(|name| name.starts_with("cublas"));
-    assert_eq!((ours.len(), others), (747, BTreeSet::new()));
+    assert_eq!((ours.len(), others), (748, BTreeSet::from(["dlsym"])));
 }
 
 #[test]

@@ -3,7 +3,8 @@
 #![cfg(target_os = "linux")]
 
 use std::any::Any;
-use std::ffi::c_int;
+use std::ffi::{CStr, CString, c_int};
+use std::process::Command;
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
@@ -33,6 +34,24 @@ unsafe extern "C" {
     fn cublasSetWorkspace_v2(handle: u64, address: u64, bytes: usize) -> c_int;
     fn cublasSetPointerMode_v2(handle: u64, mode: c_int) -> c_int;
     fn cublasSasum_v2(handle: u64, n: c_int, x: u64, incx: c_int, result: u64) -> c_int;
+    fn cublasLtMatmul(
+        handle: u64,
+        operation: u64,
+        alpha: &f32,
+        a: u64,
+        a_layout: u64,
+        b: u64,
+        b_layout: u64,
+        beta: &f32,
+        c: u64,
+        c_layout: u64,
+        d: u64,
+        d_layout: u64,
+        algorithm: u64,
+        workspace: u64,
+        workspace_bytes: usize,
+        stream: u64,
+    ) -> c_int;
     fn cublasCherkx(
         handle: u64,
         uplo: c_int,
@@ -77,6 +96,22 @@ impl Subscriber for Dawdler {
     fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
     fn enter(&self, _: &span::Id) {}
     fn exit(&self, _: &span::Id) {}
+}
+
+/// Loads the stand-in for cuBLASLt, and gives a way to call its functions of up to five integers and pointers.
+fn load_cublaslt() -> impl Fn(&CStr, [u64; 5]) {
+    let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/libcublasLt.so.13");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c/nvidia_lt.c");
+    let options = ["-shared", "-fPIC", "-Wl,-soname,libcublasLt.so.13", "-o", path, source];
+    assert!(Command::new("cc").args(options).status().unwrap().success());
+    // SAFETY: the path is a C string, and the library has no constructor.
+    let library = unsafe { libc::dlopen(CString::new(path).unwrap().as_ptr(), libc::RTLD_NOW) };
+    // SAFETY: each is called with what it takes, and does not see the arguments after those.
+    move |name, [a, b, c, d, e]| unsafe {
+        let function: extern "C" fn(u64, u64, u64, u64, u64) -> c_int =
+            std::mem::transmute(libc::dlsym(library, name.as_ptr()));
+        assert_eq!(function(a, b, c, d, e), 0);
+    }
 }
 
 struct Client<'a> {
@@ -144,6 +179,42 @@ impl Client<'_> {
             self.gpu.launch_graph(stream, self.gpu.end_capture(stream)?)?;
             self.gpu.synchronize(stream)?;
             assert_eq!(*(result as *const f16), f16::from_f32(len as f32 / 4.0));
+        }
+        Ok(())
+    }
+
+    /// The bias is widened into the workspace, beside the partial sums of a deep product.
+    fn a_layer_is_captured_in_the_workspace_of_its_call(&self) -> Result<()> {
+        let ([m, n, k], bytes, lt, stream) = ([200, 8, 4096], 4 << 20, load_cublaslt(), self.gpu.create_stream()?);
+        let [inputs, d] = [2 * m * k, 4 * m * n].map(|bytes| self.gpu.allocate(MemoryKind::Pinned, bytes));
+        let (inputs, d, workspace) = (inputs?, d?, self.gpu.allocate(MemoryKind::Device, bytes)?);
+        let [a_layout, b_layout, d_layout] = [[2, m, k], [2, k, n], [0, m, n]].map(|layout| {
+            let (mut made, [dtype, rows, cols]) = (0, layout.map(|number| number as u64));
+            lt(c"cublasLtMatrixLayoutCreate", [&raw mut made as u64, dtype, rows, cols, rows]);
+            made
+        });
+        let mut operation = 0;
+        lt(c"cublasLtMatmulDescCreate", [&raw mut operation as u64, 68, 0, 0, 0]);
+        // The epilogue, the bias and its type.
+        for (attribute, value, size) in [(7, 4, 4), (8, inputs, 8), (26, 2, 4)] {
+            lt(c"cublasLtMatmulDescSetAttribute", [operation, attribute, &raw const value as u64, size, 0]);
+        }
+        unsafe {
+            self.gpu.begin_capture(stream)?;
+            #[rustfmt::skip]
+            let status = cublasLtMatmul(
+                self.handle, operation, &1.0, inputs, a_layout, inputs, b_layout, &0.0, 0, d_layout, d, d_layout, 0,
+                workspace, bytes, stream.0,
+            );
+            let graph = self.gpu.end_capture(stream)?;
+            assert_eq!(status, 0);
+            for value in [1.0, 2.0] {
+                std::slice::from_raw_parts_mut(inputs as *mut f16, m * k).fill(f16::from_f32(value));
+                self.gpu.launch_graph(stream, graph)?;
+                self.gpu.synchronize(stream)?;
+                let d = std::slice::from_raw_parts(d as *const f32, m * n);
+                assert!(d.iter().all(|&sum| sum == k as f32 * value * value + value), "{d:?}");
+            }
         }
         Ok(())
     }
@@ -236,6 +307,7 @@ fn calls_keep_to_the_clients_stream() -> Result<()> {
     assert_eq!(unsafe { [cublasCreate_v2(&raw mut client.handle), cublasSetPointerMode_v2(client.handle, 1)] }, [0; 2]);
     client.the_first_call_is_captured_with_the_clients_workspace()?;
     client.a_half_result_is_captured_in_the_clients_workspace()?;
+    client.a_layer_is_captured_in_the_workspace_of_its_call()?;
     client.destroying_a_handle_waits_for_its_work()?;
     client.a_call_waits_for_nothing_and_a_failed_one_says_so()?;
     client.memory_that_runs_out_after_the_first_launch_is_a_failed_call()?;

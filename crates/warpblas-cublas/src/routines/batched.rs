@@ -4,7 +4,6 @@ use warpblas::c_support::is_host_zero;
 use warpblas::structure::Structure;
 use warpblas::{BatchMut, BatchRef, Complex, Factor, Field, Layout, MathMode, Scalar, Storable, bf16, f16};
 use warpblas_classic::arguments::{flag, increment, size};
-use warpblas_classic::level1::Run;
 use warpblas_classic::{Diag, Diagonal, Int, Outcome, Sided, Trans, Transpose, Uplo, first, level3};
 use warpblas_core::DType;
 
@@ -59,7 +58,7 @@ impl Operand {
     }
 
     /// The matrices as they are stored.
-    unsafe fn stored<T: Storable>(&self, call: &Call, count: usize) -> Outcome<BatchRef<'static, T>> {
+    pub unsafe fn stored<T: Storable>(&self, call: &Call, count: usize) -> Outcome<BatchRef<'static, T>> {
         let device = call.site.device();
         // SAFETY: the caller's promise.
         Ok(unsafe {
@@ -72,7 +71,7 @@ impl Operand {
         }?)
     }
 
-    fn transposed<'a, T: Storable, S: Structure>(&self, stored: BatchRef<'a, T, S>) -> BatchRef<'a, T, S> {
+    pub fn transposed<'a, T: Storable, S: Structure>(&self, stored: BatchRef<'a, T, S>) -> BatchRef<'a, T, S> {
         match self.trans {
             Transpose::No => stored,
             Transpose::Yes => stored.t(),
@@ -80,7 +79,7 @@ impl Operand {
         }
     }
 
-    unsafe fn output<T: Storable>(&self, call: &Call, count: usize) -> Outcome<BatchMut<'static, T>> {
+    pub unsafe fn output<T: Storable>(&self, call: &Call, count: usize) -> Outcome<BatchMut<'static, T>> {
         let device = call.site.device();
         require(self.is_empty() || count == 0 || !matches!(self.places, Places::Strided(0, _)))?;
         // SAFETY: the caller's promise.
@@ -135,25 +134,11 @@ impl Product {
             _ => return Err(mixture()),
         };
         // SAFETY: the caller's promise.
-        let run = |scalars| unsafe { typed(&Self { scalars, ..self }, call, precision.math) };
-        if precision.scalars != DType::F16 {
-            return run(self.scalars);
+        unsafe {
+            call.with_wide_scalars(precision.scalars, self.scalars, |scalars| {
+                typed(&Self { scalars, ..self }, call, precision.math)
+            })
         }
-        require(!self.scalars.contains(&0))?;
-        let halves = self.scalars.map(|word| word as *const f16);
-        if !call.scalars_on_device {
-            // SAFETY: the caller's promise.
-            let widened = halves.map(|half| unsafe { half.read_unaligned() }.to_f32());
-            return run(widened.each_ref().map(|value| std::ptr::from_ref(value) as Word));
-        }
-        call.with_temporary(|temporary| {
-            let (widened, one) = ([temporary, temporary + 4], Run::whole(call, 1));
-            for (half, to) in halves.into_iter().zip(widened) {
-                // SAFETY: the caller's promise, and the temporary has room for both.
-                unsafe { call.blas.convert(one.input(half, 1)?, one.output(to as *mut f32, 1)?) }?;
-            }
-            run(widened)
-        })
     }
 
     unsafe fn typed<T: Factor<T, U>, U: Storable>(&self, call: &Call, math: Option<MathMode>) -> Outcome {

@@ -21,7 +21,7 @@ fn named<T: Storable>() -> Precision {
 }
 
 /// The types from a `cublasComputeType_t`, or from the `cudaDataType` that stood in its place before cuBLAS 11.
-fn computed(call: &Call, [a, b, c]: [Type; 3], compute: c_int) -> Outcome<Precision> {
+pub fn computed(call: &Call, [a, b, c]: [Type; 3], compute: c_int) -> Outcome<Precision> {
     let (sum, math) = match compute {
         64 | 65 => (Some(DType::F16), (compute == 65).then_some(MathMode::Pedantic)),
         68 | 69 => (Some(DType::F32), (compute == 69).then_some(MathMode::Pedantic)),

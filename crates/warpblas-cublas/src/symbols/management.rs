@@ -1,4 +1,4 @@
-//! The functions that compute nothing, and those that only NVIDIA's library has.
+//! The functions that are no routine of a handle, and those that only NVIDIA's library has.
 
 use std::ffi::{c_char, c_int};
 
@@ -10,7 +10,7 @@ use crate::dispatch::symbol;
 use crate::handles::{self, Setting};
 use crate::routines::copies::copy;
 use crate::status::{self, Status};
-use crate::{Word, legacy, xt};
+use crate::{Word, legacy, lt, xt};
 
 macro_rules! functions {
     ($($name:ident($($word:ident),*) -> $result:ty = $function:path;)*) => {$(
@@ -36,6 +36,11 @@ functions! {
     Alloc(len, size, place) -> Status = legacy::allocate;
     Free(address) -> Status = legacy::free;
     Xerbla(name, position) -> () = legacy::xerbla;
+
+    LtMatmul(
+        handle, operation, alpha, a, a_layout, b, b_layout, beta, c, c_layout, d, d_layout, algorithm, workspace,
+        bytes, stream
+    ) -> Status = lt::matmul;
 
     XtCreate(place) -> Status = xt::create;
     XtDestroy(handle) -> Status = xt::destroy;

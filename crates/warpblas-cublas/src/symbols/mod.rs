@@ -1,4 +1,4 @@
-//! The exported symbols: every function that cuBLAS 13.1's headers declare.
+//! The exported symbols: every function that cuBLAS 13.1's headers declare, and of cuBLASLt's the one that multiplies.
 
 mod management;
 mod routines;
