@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs unchanged cuBLAS clients on warpblas, and checks from the summary that their calls were served.
 
-It needs a GPU, a Python with PyTorch and CuPy, a C compiler, and the CUDA toolkit with cuBLAS.
+It needs a GPU, a Python with PyTorch, CuPy and JAX, a C compiler, and the CUDA toolkit with cuBLAS.
 """
 
 import argparse
@@ -23,6 +23,7 @@ TESTS = Path(__file__).resolve().parent.parent / "crates/warpblas-cublas/tests"
 FORWARDED = re.compile(r"getr[fis]Batched|geqrfBatched|gelsBatched|matinvBatched|Emulation")
 # For each precision: how far the losses may differ, and the least speed-up.
 TRAINING = {"f32": (2**-16, 1.5), "bf16": (2**-9, 1.0)}
+LT_TIMEOUT = ["timeout", "--signal=ABRT", "--kill-after=3", "50"]
 
 Command = Sequence[str | Path]
 
@@ -66,6 +67,44 @@ class Clients:
         expected = each_type("gemm_v2", "gemmStridedBatched", "gemv_v2", "trsm_v2", "trsmBatched")
         expected += ["GemmEx", "GemmStridedBatchedEx", "DotEx", "Sdot_v2", "Ddot_v2", "Cdotu_v2", "Zdotc_v2"]
         return served(run([*self.on_warpblas, sys.executable, TESTS / "clients/torch_cases.py"]).stderr, expected)
+
+    def on_lt(self, script: str, *arguments: str, variables: Sequence[str] = ()) -> str:
+        """Unit tests that must reach cublasLtMatmul. On a timeout, Python says where it was."""
+        program = [sys.executable, "-X", "faulthandler", TESTS / "clients" / script, *arguments]
+        log = run(["env", *variables, *LT_TIMEOUT, *self.on_warpblas, "--", *program]).stderr
+        try:
+            return served(log, ["LtMatmul"]) + "; " + ", ".join(re.findall(r"cublas\w+: \d+", log))
+        except Failure as failure:
+            raise Failure(f"{failure}\n{log}") from failure
+
+    def linear(self) -> str:
+        with ThreadPoolExecutor() as pool:
+            groups = [["Linear.test_bf16"], ["Linear.test_f16", "Linear.test_f64"], ["Linear.test_f32"]]
+            return " | ".join(pool.map(lambda tests: self.on_lt("torch_lt_cases.py", *tests), groups))
+
+    def scaled_mm(self) -> str:
+        return self.on_lt("torch_lt_cases.py", "ScaledMm")
+
+    def int_mm(self) -> str:
+        return self.on_lt("torch_lt_cases.py", "IntMm")
+
+    def jax(self) -> str:
+        return self.on_lt("jax_cases.py")
+
+    def jax_graphs(self) -> str:
+        return self.on_lt("jax_cases.py", variables=["IN_GRAPHS=1"])
+
+    def lt(self) -> str:
+        """Drawn products on NVIDIA's cuBLASLt, to show that the program expects what that gives, and then on ours."""
+        program, cuda = self.folder / "lt", self.options.cuda
+        options = ["-fPIC", "-DNVIDIA_HEADERS", f"-I{cuda}/include", f"-L{cuda}/lib64", f"-Wl,-rpath,{cuda}/lib64"]
+        run(["cc", TESTS / "c/lt.c", "-o", program, *options, "-lcublas", "-lcublasLt", "-lm"])
+        ways: list[Command] = [[program, "many_products"], [*self.on_warpblas, program, "few_products"]]
+        with ThreadPoolExecutor() as pool:
+            theirs, ours = pool.map(lambda way: run([*LT_TIMEOUT, *way], must_succeed=False), ways)
+        report = f"on NVIDIA's: {theirs.stdout[-3000:]}{theirs.stderr[-300:]}on ours: {ours.stdout}"
+        require(" 0 wrong" in theirs.stdout and " 0 wrong, 0 refused" in ours.stdout, report + ours.stderr)
+        return report + served(ours.stderr, ["LtMatmul"])
 
     def cupy(self) -> str:
         expected = each_type("gemv_v2", "trsm_v2", "axpy_v2", "syrk_v2", "geam", "dgmm")
@@ -139,7 +178,7 @@ def passes(name: str, client: Callable[[], str]) -> bool:
 
 
 def main() -> int:
-    names = ["torch", "cupy", "cudarc", "c", "gpt2"]
+    names = ["torch", "cupy", "cudarc", "c", "linear", "scaled_mm", "int_mm", "jax", "jax_graphs", "lt", "gpt2"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("warpblas", type=os.path.abspath, help="the path of the command")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="the clients to run")

@@ -12,7 +12,7 @@ step "Building, and installing tools meanwhile"
 command -v cc >/dev/null || install_packages gcc libc6-dev
 # sudo may ask for a password, which must not be lost among the compiler's lines.
 if ((EUID != 0)); then install_blas_clients; fi
-(install_ptxas; install_blas_clients) &
+(install_ptxas; install_cublas; install_blas_clients) &
 cargo test "${everything[@]}" --no-run
 wait $!
 
@@ -22,6 +22,9 @@ cargo test "${everything[@]}"
 step "Assembling every kernel"
 # ptxas spends a tenth of its time on page faults, unless its heap is in huge pages.
 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 cargo test "${everything[@]}" --test assemble --test probes -- --ignored assembl
+
+step "Reading NVIDIA's descriptors"
+cargo test "${everything[@]}" --test library -- --ignored descriptors
 
 step "netlib's testers, NumPy and LAPACK"
 cargo build "${everything[@]}" --lib --tests

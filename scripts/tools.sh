@@ -5,6 +5,8 @@
 tools="${CARGO_TARGET_DIR:-$PWD/target}/tools"
 export PTXAS="${PTXAS:-$tools/nvidia/cu13/bin/ptxas}"
 export OLDEST_PTXAS="${OLDEST_PTXAS:-$tools/oldest/nvidia/cuda_nvcc/bin/ptxas}"
+# NVIDIA's cuBLAS, with the headers that its own need.
+export NVIDIA_CUBLAS="${NVIDIA_CUBLAS:-$tools/cublas/nvidia/cu13}"
 SEMVER_CHECKS="${SEMVER_CHECKS:-$tools/bin/cargo-semver-checks}"
 
 # Optimising it takes far longer than all that it then does.
@@ -18,9 +20,20 @@ install_ptxas() {
     [[ -x "$OLDEST_PTXAS" ]] || install_wheel "$tools/oldest" nvidia-cuda-nvcc-cu12==12.0.140
 }
 
-install_wheel() {
+install_cublas() {
+    [[ -d "$NVIDIA_CUBLAS" ]] || install_wheel "$tools/cublas" \
+        nvidia-cublas==13.1.0.3 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85
+}
+
+install_python_linters() {
+    [[ -d "$tools/linters" ]] || pip_install "$tools/linters" ruff==0.17.8 mypy==2.5.0
+}
+
+install_wheel() { pip_install "$@" --no-deps; }
+
+pip_install() {
     python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
-    python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$1" "$2"
+    python3 -m pip install --quiet --disable-pip-version-check --target "$@"
 }
 
 # netlib's testers, programs that link libblas.so.3, and a C compiler for more of those.

@@ -75,7 +75,7 @@ impl Dice {
 
     /// Any number of tokens through weights of any usual size. Half have a bias, and a third of those an activation.
     fn layer(&mut self) -> Case {
-        let [outputs, inputs] = [(); 2].map(|()| 64 * self.0.random_range(768 / 64..=20_000 / 64usize));
+        let [outputs, inputs] = [(); 2].map(|()| 64 * self.size(768 / 64, 20_000 / 64, false));
         let tokens = self.size(1, 8192, false);
         let fused = if self.chance(1.0 / 3.0) { self.pick(&[Layer::BIAS_RELU, Layer::BIAS_GELU]) } else { Layer::BIAS };
         let layer = Some(self.pick(&[Layer::PLAIN, fused]));

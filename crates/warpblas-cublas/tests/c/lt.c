@@ -259,6 +259,7 @@ static void forwarded(void) {
 }
 
 int main(int count, char **words) {
+    setlinebuf(stdout);
     /* NVIDIA's library makes none without a GPU. Its descriptors need none, and nor do we. */
     if (STATUS(cublasLtCreate, &handle) != 0) handle = (cublasLtHandle_t)words;
 #define CASE(name) if (strcmp(words[1], #name) == 0) return name(), 0;
