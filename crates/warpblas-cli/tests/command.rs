@@ -317,12 +317,12 @@ fn bench_lists_what_it_cannot_run() {
     assert!(output.status.success());
     let json: serde_json::Value = serde_json::from_slice(&folder.get("out.json")).unwrap();
     let rows = json["rows"].as_array().unwrap();
-    assert_eq!(rows.len(), 18);
+    assert_eq!(rows.len(), 19);
     assert!(rows.iter().all(|row| row["verdict"] == "not_run" && row["reason"].as_str().unwrap().starts_with("needs")));
     folder.refuses(&mut folder.command("bench A/ nonesuch"), "no row");
 
     let [tables, _] = folder.run("bench --from out.json --markdown --chart out.svg");
-    assert_eq!(tables.matches("| not run |").count(), 18);
+    assert_eq!(tables.matches("| not run |").count(), 19);
     assert!(folder.get("out.svg").starts_with(b"<svg"));
     folder.refuses(&mut folder.command("bench --from out.svg"), "not a file from");
 }

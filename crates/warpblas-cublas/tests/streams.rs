@@ -183,20 +183,20 @@ impl Client<'_> {
         Ok(())
     }
 
-    /// The bias is widened into the workspace, beside the partial sums of a deep product.
+    /// An `f16` bias is widened into the workspace, beside the partial sums of a deep product.
     fn a_layer_is_captured_in_the_workspace_of_its_call(&self) -> Result<()> {
         let ([m, n, k], bytes, lt, stream) = ([200, 8, 4096], 4 << 20, load_cublaslt(), self.gpu.create_stream()?);
-        let [inputs, d] = [2 * m * k, 4 * m * n].map(|bytes| self.gpu.allocate(MemoryKind::Pinned, bytes));
-        let (inputs, d, workspace) = (inputs?, d?, self.gpu.allocate(MemoryKind::Device, bytes)?);
-        let [a_layout, b_layout, d_layout] = [[2, m, k], [2, k, n], [0, m, n]].map(|layout| {
-            let (mut made, [dtype, rows, cols]) = (0, layout.map(|number| number as u64));
-            lt(c"cublasLtMatrixLayoutCreate", [&raw mut made as u64, dtype, rows, cols, rows]);
+        let [inputs, bias, d] = [4 * m * k, 2 * m, 4 * m * n].map(|bytes| self.gpu.allocate(MemoryKind::Pinned, bytes));
+        let (inputs, bias, d, workspace) = (inputs?, bias?, d?, self.gpu.allocate(MemoryKind::Device, bytes)?);
+        let [a_layout, b_layout, d_layout] = [[m, k], [k, n], [m, n]].map(|layout| {
+            let (mut made, [rows, cols]) = (0, layout.map(|number| number as u64));
+            lt(c"cublasLtMatrixLayoutCreate", [&raw mut made as u64, 0, rows, cols, rows]);
             made
         });
         let mut operation = 0;
         lt(c"cublasLtMatmulDescCreate", [&raw mut operation as u64, 68, 0, 0, 0]);
         // The epilogue, the bias and its type.
-        for (attribute, value, size) in [(7, 4, 4), (8, inputs, 8), (26, 2, 4)] {
+        for (attribute, value, size) in [(7, 4, 4), (8, bias, 8), (26, 2, 4)] {
             lt(c"cublasLtMatmulDescSetAttribute", [operation, attribute, &raw const value as u64, size, 0]);
         }
         unsafe {
@@ -209,7 +209,8 @@ impl Client<'_> {
             let graph = self.gpu.end_capture(stream)?;
             assert_eq!(status, 0);
             for value in [1.0, 2.0] {
-                std::slice::from_raw_parts_mut(inputs as *mut f16, m * k).fill(f16::from_f32(value));
+                std::slice::from_raw_parts_mut(inputs as *mut f32, m * k).fill(value);
+                std::slice::from_raw_parts_mut(bias as *mut f16, m).fill(f16::from_f32(value));
                 self.gpu.launch_graph(stream, graph)?;
                 self.gpu.synchronize(stream)?;
                 let d = std::slice::from_raw_parts(d as *const f32, m * n);
