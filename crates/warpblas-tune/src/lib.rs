@@ -42,7 +42,7 @@ pub const FEWEST_CALLS: usize = 2000;
 pub const STEPS: usize = 1500;
 
 /// Times drawn calls for `duration`, on each candidate that has a chance by `table` or its refits. With `only`, it passes over
-/// calls with no candidate that [answers to](Candidate::answers_to) one of those. It tells `progress` the time so far.
+/// calls with no candidate that [answers to](Candidate::answers_to) one of those, and takes the table to suit the GPU otherwise. It tells `progress` the time so far.
 pub fn measure(
     driver: &dyn Driver,
     table: &CostTable,
@@ -54,7 +54,8 @@ pub fn measure(
     let (mut stopwatch, properties) = (Stopwatch::new(driver)?, driver.properties());
     let (capability, multiprocessors) = (properties.capability, properties.multiprocessors);
     let mut timings = Timings { gpu: properties.name.clone(), capability, multiprocessors, calls: Vec::new() };
-    let (mut refitted, mut next_fit, mut limit) = (None, FIRST_FIT, FIRST_LIMIT);
+    let (mut refitted, mut next_fit, mut limit) =
+        (None, FIRST_FIT, if only.is_empty() { FIRST_LIMIT } else { LONGEST });
     let (mut trials, mut dice, start) = (Trials::default(), SmallRng::seed_from_u64(seed), Instant::now());
     while start.elapsed() < duration || (timings.calls.is_empty() && only.is_empty()) {
         let case = draw::case(&mut dice, limit, stopwatch.room(), capability);
