@@ -152,12 +152,14 @@ impl Places {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
-    places: Places,
     addresses: [u64; 3],
     rows: i64,
     mode: u32,
     flags: u32,
+    /// The tiling's edge tiles and slots, for a vector.
+    vector: [u32; 2],
     coefficients: [CoefficientArg; 2],
+    places: Places,
     tiling: Tiling,
     count: i64,
     /// In bytes.
@@ -305,6 +307,7 @@ impl Elementwise {
             rows: out.rows as i64,
             mode: job.mode.code(),
             flags: flags.map(|(set, flag)| u32::from(set) * flag.bit()).sum(),
+            vector: [tiling.edge_tiles as u32, tiling.slots],
             coefficients: job.coefficients.map(Into::into),
             tiling,
             count: job.count as i64,

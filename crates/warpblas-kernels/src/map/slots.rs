@@ -162,6 +162,11 @@ impl Slots {
         Self { kernel, args, width: 1, count: 1, wide: false, matrix, trail, square: None }
     }
 
+    /// Only the first `count` of them.
+    pub fn first(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
+
     pub fn transposing(self, square: Square) -> Self {
         Self { square: Some(square), ..self }
     }

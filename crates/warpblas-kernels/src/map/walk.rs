@@ -21,7 +21,10 @@ pub(super) fn for_each_tile(kernel: Elementwise, args: Param<Args>, body: &dyn F
     let each_tile = |visit: &dyn Fn(Val<u64>)| for_range(block, tiles, block_count().cast::<u64>(), visit);
     match kernel.layout {
         // Its grid has a block for every tile: a loop would add a tenth to the time of a short vector.
-        Layout::Vector => wide_tile(block, &|tile| walk.run(tile)),
+        Layout::Vector => {
+            let edge_tiles = args.get(|args| &args.vector[0]);
+            branch(block_index().ge(edge_tiles), || walk.run(block_index() - edge_tiles), || walk.edge(block));
+        }
         Layout::Single => walk.single(),
         Layout::Columns => each_tile(&|tile| wide_tile(tile, &|tile| walk.tile(tile))),
         Layout::Strided => each_tile(&|tile| walk.tile(tile)),
@@ -37,18 +40,23 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// A tile of a vector.
-    fn run(&self, tile: Val<u64>) {
+    fn run(&self, tile: Val<u32>) {
         let Self { kernel, args, .. } = *self;
-        let (width, in_use) = (kernel.width() as u32, args.get(|args| &args.tiling.slots));
+        let (width, in_use) = (kernel.width() as u32, args.get(|args| &args.vector[1]));
         let step = THREADS as u32 * width;
         let head = self.head(Global::at(args.get(|args| &args.addresses[OUT])));
-        let row = head + (tile * (in_use * step).cast::<u64>() + (thread_index() * width).cast::<u64>()).cast::<i64>();
-        let room = args.get(|args| &args.rows) - row - i64::from(width - 1);
-        when(room.gt(0), || {
-            let span = room.min((in_use * step).cast::<i64>()).cast();
-            let trail = Trail { first: [row, val(0)], down: val(true), step: val(step), skip: val(0), span };
-            (self.body)(&Slots::new(kernel, args, val(0), trail));
-        });
+        let with = |in_use: Val<u32>, count: usize| {
+            let own = tile.cast::<u64>() * (in_use * step).cast::<u64>() + (thread_index() * width).cast::<u64>();
+            let row = head + own.cast::<i64>();
+            let room = args.get(|args| &args.rows) - row - i64::from(width - 1);
+            when(room.gt(0), || {
+                let span = if count == 1 { val(1) } else { room.min((in_use * step).cast::<i64>()).cast() };
+                let trail = Trail { first: [row, val(0)], down: val(true), step: val(step), skip: val(0), span };
+                (self.body)(&Slots::new(kernel, args, val(0), trail).first(count));
+            });
+        };
+        // In a short vector, even the instructions that skip the other slots count.
+        branch(in_use.eq(1), || with(val(1), 1), || with(in_use, kernel.slots()));
     }
 
     /// The thread's one element.

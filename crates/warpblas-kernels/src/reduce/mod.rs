@@ -150,32 +150,37 @@ impl Reducer {
             own.set(fold.absorb(own.get(), &chunk, &chunk.read(&vectors, &fold.padding(self.dtype))));
         });
 
-        let finish = |total: State| fold.finish(total, Global::at(args.get(|args| &args.result)));
+        let finish =
+            |total: State| when(thread_index().eq(0), || fold.finish(total, Global::at(args.get(|args| &args.result))));
         let share = |block: Val<u32>| Global::at(args.get(|args| &args.shares)).offset((block * SHARE_BYTES).cast());
-        let (alone, is_last) = (block_count().eq(1), Shared::allocate(4, 4));
+        let read = |block: Val<u32>| {
+            let state = StateVar::new(fold.identity());
+            let words = |at: Global| (0..own.0.len() as i64).map(move |index| at.offset(4 * index).load());
+            when(block.lt(block_count()), || state.set(words(share(block)).collect()));
+            state.get()
+        };
+        let (is_few, is_last) = (block_count().le(32), Shared::allocate(4, 4));
+        let meet = |total: &State| {
+            let last = Var::<u32>::new(0);
+            when(thread_index().eq(0), || {
+                (0..).zip(total).for_each(|(index, &word)| share(block_index()).offset(4 * index).store(word));
+                let ticket = Global::at(args.get(|args| &args.ticket));
+                last.set((ticket.atomic_add(1) + 1).eq(block_count()).select(val(1), 0));
+                when(last.get().ne(0), || ticket.store(val(0u32)));
+                is_last.store(last.get());
+            });
+            sync_warp();
+            // One warp is enough for a few shares, and spares a short vector two barriers.
+            when(is_few & last.get().shuffle(0).ne(0), || finish(join_lanes(fold, read(thread_index()), 32)));
+        };
         join_block(fold, &own, first.lt(len), |total| {
-            branch(
-                alone,
-                || finish(total.clone()),
-                || {
-                    (0..).zip(&total).for_each(|(index, &word)| share(block_index()).offset(4 * index).store(word));
-                    let ticket = Global::at(args.get(|args| &args.ticket));
-                    let last = (ticket.atomic_add(1) + 1).eq(block_count());
-                    when(last, || ticket.store(val(0u32)));
-                    is_last.store(last.select(val(1u32), 0));
-                },
-            );
+            branch(block_count().eq(1), || finish(total.clone()), || meet(&total))
         });
-        when(!alone, || {
+        when(!is_few, || {
             sync_block();
             when(is_last.load::<u32>().ne(0), || {
-                let read = |round: u32| {
-                    let (block, state) = (thread_index() + round * THREADS, StateVar::new(fold.identity()));
-                    let words = |at: Global| (0..own.0.len() as i64).map(move |index| at.offset(4 * index).load());
-                    when(block.lt(block_count()), || state.set(words(share(block)).collect()));
-                    state.get()
-                };
-                let shares: Vec<_> = (0..MOST_BLOCKS / THREADS).map(read).collect();
+                let shares =
+                    Vec::from_iter((0..MOST_BLOCKS / THREADS).map(|round| read(thread_index() + round * THREADS)));
                 own.set(shares.into_iter().reduce(|a, b| fold.join(a, b)).unwrap_or_default());
                 join_block(fold, &own, (thread_index() & !31).lt(block_count()), finish);
             });
@@ -187,24 +192,25 @@ fn warp_index() -> Val<u32> {
     thread_index() >> 5
 }
 
-/// Joins the states of a block's threads, and runs `then` on the result in one of them. A warp that is
+/// Joins the states of each so many `lanes` of a warp.
+fn join_lanes(fold: &dyn Fold, state: State, lanes: u32) -> State {
+    (0..lanes.ilog2()).fold(state, |state, bit| {
+        let other = state.iter().map(|word| word.shuffle_xor(1 << bit)).collect();
+        fold.join(state, other)
+    })
+}
+
+/// Joins the states of a block's threads, and runs `then` on the result in its first warp. A warp that is
 /// not `busy` holds only identities.
 fn join_block(fold: &dyn Fold, own: &StateVar, busy: Val<bool>, then: impl FnOnce(State)) {
-    let join_lanes = |state: State, lanes: u32| {
-        (0..lanes.ilog2()).fold(state, |state, bit| {
-            let other = state.iter().map(|word| word.shuffle_xor(1 << bit)).collect();
-            fold.join(state, other)
-        })
-    };
     let shared = Shared::allocate(WARPS * 4 * own.0.len() as u32, 4);
     let word = |warp: Val<u32>, index: u32| shared.offset((warp + index * WARPS) * 4);
-    when(busy, || own.set(join_lanes(own.get(), 32)));
+    when(busy, || own.set(join_lanes(fold, own.get(), 32)));
     when(lane_index().eq(0), || (0..).zip(own.get()).for_each(|(index, own)| word(warp_index(), index).store(own)));
     sync_block();
     when(thread_index().lt(32), || {
         let of_warp = (0..own.0.len() as u32).map(|index| word(thread_index() & (WARPS - 1), index).load()).collect();
-        let total = join_lanes(of_warp, WARPS);
-        when(thread_index().eq(0), || then(total));
+        then(join_lanes(fold, of_warp, WARPS));
     });
 }
 

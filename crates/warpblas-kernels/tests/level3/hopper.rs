@@ -62,8 +62,8 @@ fn try_drawn(dice: &mut SmallRng, dtype: DType, forced: &str) -> Vec<String> {
     let b = Batched::new(dtype, [k, n, count], by_rows[1], &mut small);
     let biases = Batched::new(dtype, [m.max(n), 1, 1], false, &mut small);
     let c = Batched::new(dtype, [m, n, count], by_rows[2], || GAP);
-    let bias_strides = [[1, 0], [0, 1]].get(dice.random_range(0..3)).filter(|_| dtype.is_half());
-    let is_relu = dtype.is_half() && dice.random_bool(0.3);
+    let bias_strides = [[1, 0], [0, 1]].get(dice.random_range(0..3));
+    let is_relu = dice.random_bool(0.3);
 
     let mut expected = c.values.clone();
     for (i, j, member) in (0..m * n * count).map(|index| (index % m, index / m % n, index / m / n)) {
@@ -96,18 +96,26 @@ fn try_drawn(dice: &mut SmallRng, dtype: DType, forced: &str) -> Vec<String> {
     all.iter().map(|candidate| candidate.label()).collect()
 }
 
+/// Tries drawn products until so many different candidates have run.
+fn try_some(dtype: DType, forced: &str, wanted: usize) {
+    let (mut dice, mut labels) = (SmallRng::seed_from_u64(1), BTreeSet::new());
+    let is_enough = |_| {
+        labels.extend(try_drawn(&mut dice, dtype, forced));
+        labels.len() >= wanted
+    };
+    assert!((0..200).any(is_enough), "{forced}: {labels:?}");
+}
+
 #[test]
 fn narrowed_swapped_and_shared_tiles_give_the_exact_product_and_touch_nothing_else() {
-    let mut dice = SmallRng::seed_from_u64(1);
-    for forced in ["_fused", "_fused swapped", "_fused stream_aligned", "_fused stream_even"] {
-        let labels = BTreeSet::from_iter((0..20).flat_map(|_| try_drawn(&mut dice, DType::BF16, forced)));
-        assert!(labels.len() >= 10, "{forced}: {labels:?}");
+    for forced in ["_fused", "_fused swapped", "_fused stream_"] {
+        try_some(DType::BF16, forced, 20);
     }
 }
 
 #[test]
 fn split_f32_shares_tiles_too() {
-    let mut dice = SmallRng::seed_from_u64(2);
-    let labels = BTreeSet::from_iter((0..10).flat_map(|_| try_drawn(&mut dice, DType::F32, "hopper stream_")));
-    assert!(labels.len() >= 4, "{labels:?}");
+    for forced in ["stream_aligned", "stream_even"] {
+        try_some(DType::F32, forced, 4);
+    }
 }

@@ -5,8 +5,8 @@ use warpblas_ptx::build::*;
 
 use super::output::Output;
 use super::schedule::Place;
-use crate::parts::Matrix;
 use crate::parts::activation::{ACTIVATIONS, activate};
+use crate::parts::{Matrix, spaced};
 use crate::tile::fragment;
 use crate::tile::fusion::Broadcasted;
 use crate::tile::layout::swizzled;
@@ -90,23 +90,30 @@ impl Output<'_> {
         let store = |runs_down: bool| {
             let (per_line, mask) = if runs_down { (2, 1) } else { (8, 7) };
             let slot = |piece: Val<u32>| (piece ^ ((piece / 8) & mask)) * 16;
-            let offset = |square: u32| match runs_down {
-                true => slot((lane / 16 * 8 + lane % 8 + 16 * square) * 2 + lane / 8 % 2),
-                false => swizzled(fragment::line_to_store(square)),
+            // Spelled as steps from the first, since the compiler would work out each from the lane again.
+            let written = match runs_down {
+                true => slot((lane / 16 * 8 + lane % 8) * 2 + lane / 8 % 2),
+                false => swizzled(fragment::line_to_store(0)),
             };
+            let read = slot(lane);
             sync_warp();
-            fill([0, 1, 2, 3].map(offset), runs_down);
+            fill(
+                [0, 1, 2, 3].map(|square| if runs_down { written + 512 * square } else { written ^ (32 * square) }),
+                runs_down,
+            );
             sync_warp();
-            let pieces = [0, 32, 64, 96].map(|first| buffer.offset(slot(lane + first)).load_vector::<u32>(4));
+            let piece =
+                |turn: u32| buffer.offset(read ^ (((4 * turn) & mask) * 16)).offset(512 * turn).load_vector::<u32>(4);
+            let pieces = [0, 1, 2, 3].map(piece);
             let ([line, along], [lines, length], pitch) = match runs_down {
                 true => ([col, row], [right, bottom], c.col_stride),
                 false => ([row, col], [bottom, right], c.row_stride),
             };
             let (line, along) = (line + lane / per_line, along + lane % per_line * 8);
             let first = origin.offset(line.cast::<i64>() * pitch + along.cast::<i64>() * 2);
-            for (down, piece) in (0..).step_by(32 / per_line as usize).zip(pieces) {
-                let at = first.offset(pitch * i64::from(down));
-                when((line + down).lt(lines) & along.lt(length), || at.store_vector(&piece));
+            let (gap, lines) = (32 / per_line, along.lt(length).select(lines, 0));
+            for ((turn, at), piece) in (0..).zip(spaced(first, pitch * i64::from(gap), 4)).zip(pieces) {
+                when((line + turn * gap).lt(lines), || at.store_vector(&piece));
             }
         };
         branch(details.get(|details| &details.runs_down).ne(0), || store(true), || store(false));

@@ -139,8 +139,8 @@ impl Family for Hopper {
                             .filter(|kernel| *kernel == Self::new(encoding, tile, majors, kernel.writeback)),
                     );
                 }
-                let fused = Tile::NARROWING.map(|tile| Self::new(encoding, tile, majors, Writeback::Fused));
-                all.extend(fused.into_iter().filter(|_| encoding.is_half()));
+                let fused = Self::fused_tiles(majors).iter().filter(|_| encoding.is_half());
+                all.extend(fused.map(|&tile| Self::new(encoding, tile, majors, Writeback::Fused)));
             }
         }
         all
@@ -196,6 +196,11 @@ impl Hopper {
             _ if encoding.is_half() => &[Tile::LARGE, Tile::WIDE, Tile::MEDIUM, Tile::FLAT, Tile::SMALL],
             _ => &[Tile::LARGE, Tile::MEDIUM, Tile::SMALL],
         }
+    }
+
+    /// Those of the fused epilogue. A model's layers have both inputs along k, and other layouts get only the first few.
+    pub fn fused_tiles(majors: [Major; 2]) -> &'static [Tile] {
+        if majors == [Major::K; 2] { &Tile::FUSED } else { &Tile::FUSED[..5] }
     }
 
     /// The rows and columns of c that a panel must be a multiple of, so that no tile reaches into the next.

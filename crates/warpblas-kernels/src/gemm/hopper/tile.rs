@@ -25,20 +25,16 @@ impl Tile {
     pub const SPLIT: Self = Self::new(128, 128, [1, 2]);
     /// Those of the fused epilogue. A launch may narrow each by up to 56 columns, which lets any size fill the GPU. More
     /// widths in one kernel would take older drivers a minute to compile.
-    pub const NARROWING: [Self; 13] = [
+    pub const FUSED: [Self; 9] = [
         Self::SMALL,
         Self::FLAT,
-        Self::new(64, 192, [1, 1]),
-        Self::new(128, 64, [1, 1]),
-        Self::new(128, 64, [2, 1]),
-        Self::MEDIUM,
         Self::new(128, 128, [2, 1]),
-        Self::new(128, 128, [1, 2]),
         Self::WIDE,
+        Self::LARGE,
+        Self::new(64, 192, [1, 1]),
+        Self::new(128, 64, [2, 1]),
         Self::new(128, 192, [2, 1]),
         Self::new(128, 192, [1, 2]),
-        Self::ABREAST,
-        Self::LARGE,
     ];
 
     const fn new(rows: u32, cols: u32, sharers: [u32; 2]) -> Self {

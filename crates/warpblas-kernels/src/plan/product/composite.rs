@@ -109,6 +109,8 @@ pub(super) fn unfused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
             _ => unreachable!("no other step is made"),
         }
     }
+    // A tile that narrows could have had the epilogue too.
+    inner.retain(|inner| inner.manner.width.is_none());
     let last_passes = if last_passes.is_empty() { vec![None] } else { last_passes.into_iter().map(Some).collect() };
     for (inner, last) in
         inner.iter().flat_map(|inner| last_passes.iter().map(move |last| (inner.clone(), last.clone())))

@@ -83,8 +83,7 @@ impl Encoding {
         if self.input_type().is_complex() { 2 } else { 1 }
     }
 
-    /// Whether wgmma gets one number for each element. Only then can it read an input where it lies, and only those
-    /// kernels apply scales, a bias and an activation.
+    /// Whether wgmma gets one number for each element. Only then can it read an input where it lies.
     pub fn is_one_to_one(self) -> bool {
         !self.is_split() && self.parts() == 1
     }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use warpblas_core::{Batch, Coefficient, DType, Matmul, Op, Operand, Product, Result};
 use warpblas_ptx::ir::Capability;
 
+use self::panels::SPLIT_DEPTH;
 use super::candidate::{Arithmetic, Candidate, Manner};
 use super::problem::{Problem, Scope};
 use super::split_k;
@@ -86,11 +87,14 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
 
 fn encodings(problem: &Problem) -> impl Iterator<Item = Encoding> {
     let Product { a, b, c, .. } = problem.product();
-    // What pieces cannot carry is left to a kernel that knows only plain products, and takes its neighbours along.
+    // What pieces cannot carry is left to a kernel that takes its neighbours along, and so is neither invariant nor for groups.
+    let Matmul { scales, invariant, .. } = problem.matmul;
     let is_plain = problem.matmul.is_plain() && problem.ends().is_none();
+    // An epilogue must come once, after all of k.
+    let may_fuse = scales == [None; 2] && !invariant && problem.ends().is_none() && a.cols <= SPLIT_DEPTH;
     let [whole, split] = match a.dtype {
         _ if c.is_packed() => [false; 2],
-        DType::F32 => [a.is_general() && b.is_general(), is_plain],
+        DType::F32 => [a.is_general() && b.is_general(), is_plain || may_fuse],
         DType::C32 => [a.is_general() && b.is_general() && is_plain && a.cols <= DEEPEST_COMPLEX_TF32, is_plain],
         DType::F64 | DType::C64 => [false; 2],
         _ => [true, false],
@@ -137,7 +141,9 @@ impl Choice {
             && !(problem.matmul.invariant || problem.has_zeros())
             && assignment.fits_at_once(MOST_STREAMED_BYTES);
         let (mut all, mut deals) = (Vec::new(), Vec::new());
-        for sharing in [Sharing::Aligned, Sharing::Even].into_iter().filter(|_| may_share) {
+        // Widths even out the rounds for less than workers that are out of step lose in the L2 cache.
+        let ways = &[Sharing::Aligned, Sharing::Even][..if self.manner.width.is_some() { 1 } else { 2 }];
+        for &sharing in ways.iter().filter(|_| may_share) {
             let deal = Assignment { sharing, ..assignment }.deal(problem, gpu);
             if deal.shared > 0 && !deals.contains(&deal) {
                 deals.push(deal);

@@ -21,7 +21,7 @@ pub(super) fn choices(problem: &Problem, is_swapped: bool, gpu: &Gpu) -> Vec<Cho
         ..Choice::new(Encoding::Whole([a.dtype, b.dtype]), tile)
     };
     let any = choice(Tile::LARGE, Tile::LARGE.cols).assignment(problem).kernel;
-    for tile in Tile::NARROWING {
+    for &tile in Hopper::fused_tiles(any.majors) {
         let (kernel, room) = (Hopper { tile, ..any }, tile.room(gpu.multiprocessors) as usize);
         let ([height, _], abreast) = (tile.unit().map(|size| size as usize), tile.sharers[0] as usize);
         let units = |width: u32| c.rows.div_ceil(height) * count * c.cols.div_ceil(width as usize * abreast);

@@ -14,7 +14,7 @@ use crate::tile::stream_k::Sharing;
 use crate::tile::tma::Feed;
 
 /// The most of k that is split at a time. It is fixed because, unlike the other sides of a panel, it changes the bits.
-const SPLIT_DEPTH: usize = 8192;
+pub(super) const SPLIT_DEPTH: usize = 8192;
 
 /// That of equal layers of a split product, so that the last is not too shallow.
 fn layer_depth(depth: usize) -> usize {
@@ -188,7 +188,7 @@ impl Planner<'_> {
         }
         if kernel.encoding.is_split() {
             // No flag reaches the host: this always runs, and its blocks leave at once if nothing is marked.
-            self.portable(Portable::for_product(product)[1], &product.t().into(), depth, marks)?;
+            self.portable(Portable::for_product(product)[1], &matmul.t().into(), depth, marks)?;
         }
         Ok(())
     }
