@@ -36,6 +36,10 @@ const HASTY_STEPS: usize = 200;
 /// times although the table finds them slow, short of so many nanoseconds.
 const TRIALS: u32 = 3;
 const LONGEST_TRIAL: f64 = 6e6;
+/// A candidate is timed if its estimate is so close to the best; and about so many of those that are its rivals.
+const CLOSE: f64 = 1.1;
+const RIVAL: f64 = 1.7;
+const MOST_RIVALS: usize = 10;
 /// Fewer calls hold too few long ones to plan by.
 pub const FEWEST_CALLS: usize = 2000;
 /// The steps of a fit that is kept.
@@ -92,12 +96,15 @@ fn contest(case: Case, timings: &Timings, table: &CostTable, trials: &mut Trials
         )
     }));
     let best = estimated.iter().filter_map(|(time, _)| *time).reduce(f64::min);
+    let is_within = |time: f64, ratio: f64| best.is_some_and(|best| time < ratio * best);
+    let rivals = estimated.iter().filter(|(time, _)| time.is_some_and(|time| is_within(time, RIVAL))).count();
     let length = case.least_time().max(100.0).log(4.0) as i32;
     let mut is_worth = |time: Option<f64>, candidate: &Candidate| {
         let tried =
             trials.entry((candidate.passes.iter().map(|pass| pass.entry).collect(), case.routine, length)).or_default();
         let is_worth = match time.zip(best) {
-            Some((time, best)) if time < 1.7 * best => true,
+            Some((time, _)) if is_within(time, CLOSE) => true,
+            Some((time, _)) if is_within(time, RIVAL) => *tried < TRIALS || dice.random_range(0..rivals) < MOST_RIVALS,
             Some((time, best)) => {
                 time < LONGEST_TRIAL.min(15.0 * best)
                     && (*tried < TRIALS || dice.random_bool(0.5 * (best / time).powi(2)))
