@@ -40,6 +40,8 @@ pub struct TensorMap {
     pub swizzle: Swizzle,
     /// Whether the elements are `f32`s that a load rounds to 10 fraction bits. Such a map is not for stores.
     pub rounds_to_tf32: bool,
+    /// A hint that a miss in the L2 cache should fetch 256 bytes, and not 128.
+    pub fetches_ahead: bool,
 }
 
 /// A permutation of 16-byte chunks in shared memory that spreads a tile's columns over the banks.

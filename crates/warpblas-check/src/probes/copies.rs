@@ -32,6 +32,7 @@ pub(super) fn probes() -> Vec<Probe> {
         box_sizes,
         swizzle: Swizzle::Bytes128,
         rounds_to_tf32: false,
+        fetches_ahead: false,
     };
     let swizzled = Transfer { map, corner: [8, 3, 1], shared_offset: 0, streaming: false };
     let with = |map, corner| Transfer { map, corner, ..swizzled };

@@ -42,6 +42,7 @@ pub(super) const LAUNCH_PROGRAMMATIC_SERIALIZATION: c_uint = 6;
 pub(super) const TENSOR_TFLOAT32: c_uint = 11;
 pub(super) const SWIZZLE_128B: c_uint = 3;
 pub(super) const L2_PROMOTION_128B: c_uint = 2;
+pub(super) const L2_PROMOTION_256B: c_uint = 3;
 
 /// `CUtensorMap`.
 #[derive(Clone, Copy)]

@@ -148,7 +148,7 @@ impl Cuda {
                 element_strides.as_ptr(),
                 no_interleave,
                 swizzle,
-                api::L2_PROMOTION_128B,
+                if map.fetches_ahead { api::L2_PROMOTION_256B } else { api::L2_PROMOTION_128B },
                 zero_fill,
             )
         };

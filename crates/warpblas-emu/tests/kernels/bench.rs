@@ -46,5 +46,6 @@ pub fn matrix_map(address: u64, [width, height]: [u32; 2], box_height: u32) -> T
         box_sizes: [64, box_height, 1],
         swizzle: Swizzle::Bytes128,
         rounds_to_tf32: false,
+        fetches_ahead: false,
     }
 }

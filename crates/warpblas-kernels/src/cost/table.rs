@@ -10,7 +10,7 @@ use super::{QUANTITIES, Row, TERMS};
 
 const HEADING: &str = "warpblas cost table, version";
 /// It goes up when the file's form changes, or the meaning of a quantity.
-const VERSION: &str = "1";
+const VERSION: &str = "2";
 
 static BUILT_IN: LazyLock<CostTable> =
     LazyLock::new(|| CostTable::indexed(include_str!("../../costs/h100.txt").into()));
@@ -130,7 +130,7 @@ mod tests {
         fewer.pop_last();
         for (text, cause) in [
             (String::new(), "not a cost table"),
-            (whole.replacen("version 1", "version 2", 1), "version 2"),
+            (whole.replacen("version 2", "version 1", 1), "version 1"),
             (whole[..whole.len() / 2].to_owned(), "damaged"),
             (whole.replacen("e2", "e3", 1), "damaged"),
             (CostTable::new("H100", &fewer).to_string(), "kernels of another version"),

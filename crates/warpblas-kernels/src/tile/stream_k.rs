@@ -66,6 +66,11 @@ impl Deal {
         self.whole.div_ceil(self.workers)
     }
 
+    /// The most steps that a worker gets, of tiles with so many `steps`.
+    pub fn longest(self, steps: f64) -> f64 {
+        f64::from(self.rounds()) * steps + if self.shared > 0 { f64::from(self.span) } else { 0.0 }
+    }
+
     /// The parts that may leave their sums in scratch.
     pub fn slots(self) -> u32 {
         if self.shared == 0 { 0 } else { (self.shared * self.pitch).div_ceil(self.span) + self.shared - 1 }

@@ -76,6 +76,7 @@ pub(crate) fn tensor_map(matrix: &Operand, count: usize, box_rows: u32) -> Tenso
         box_sizes: [LINE_BYTES >> element_bytes.ilog2(), box_rows, 1],
         swizzle: Swizzle::Bytes128,
         rounds_to_tf32: false,
+        fetches_ahead: false,
     }
 }
 

@@ -37,18 +37,15 @@ pub(super) struct Warp {
 impl Hopper {
     pub(super) fn body(self, args: Param<Args>, details: Option<Param<Details>>) {
         let (tile, warps) = (self.tile, 4 * self.tile.consumers());
-        let narrowed = details.filter(|_| self.narrows());
+        let fused = details.filter(|_| self.writeback == Writeback::Fused);
         let lines = [
             (if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) }, tile.rows),
-            (narrowed.map_or(val(tile.cols), |details| details.get(|details| &details.lines_of_b)), tile.cols),
+            (fused.map_or(val(tile.cols), |details| details.get(|details| &details.lines_of_b)), tile.cols),
         ];
         let inputs = [0, 1].map(|side| {
-            TmaInput::declare(
-                self.majors[side],
-                lines[side],
-                tile.sharers[side],
-                args.get(|args| &args.batch_steps[side]),
-            )
+            let is_streamed = fused.map_or(val(false), |details| details.get(|details| &details.streamed[side]).ne(0));
+            let batch_step = args.get(|args| &args.batch_steps[side]);
+            TmaInput::declare(self.majors[side], lines[side], tile.sharers[side], batch_step, is_streamed)
         });
         let c_maps: Vec<Tensor> = self.writeback.box_rows(tile).map(|_| Tensor::declare()).collect();
         let staging = Shared::allocate(warps * self.writeback.staging_bytes(), 1024);
@@ -58,9 +55,9 @@ impl Hopper {
         let roles = Roles { arrivals: 1, uses_tma: true, consumer_warps: warps, cluster: tile.cluster() };
         // A stage holds one step of a, and then of b.
         let (memory, most_lines) = (Shared::allocate(self.ring_bytes(), 1024), tile.rows + tile.cols);
-        let stages = if self.narrows() { MOST_STAGES } else { self.stages(most_lines) };
+        let stages = if fused.is_some() { MOST_STAGES } else { self.most_stages(most_lines) };
         let pipeline = Pipeline::new(memory, stages, most_lines * LINE_BYTES, Some(roles));
-        let pipeline = narrowed.map_or(pipeline, |details| {
+        let pipeline = fused.map_or(pipeline, |details| {
             pipeline.recut(details.get(|details| &details.stages), inputs[0].bytes() + inputs[1].bytes())
         });
         branch(val(tile.cluster() > 1), meet_cluster, sync_block);

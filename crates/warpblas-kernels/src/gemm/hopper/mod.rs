@@ -21,9 +21,9 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Coefficient, Matmul, Product};
-use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::{Launch, TensorMap};
 
 pub(crate) use self::output::Writeback;
 use self::output::has_whole_boxes;
@@ -45,6 +45,11 @@ const WARPGROUP: u32 = 128;
 const SHARED_BYTES: u32 = 224 << 10;
 /// A thread initialises each stage's barriers, and a narrow tile gains nothing from more.
 const MOST_STAGES: u32 = 24;
+/// With more on its way at once, the memory is up to a tenth slower; but fewer stages than these starve the tensor cores.
+const BYTES_IN_FLIGHT: f64 = 8e6;
+const FEWEST_STAGES: u32 = 6;
+/// With no more rows or columns than this in c, little use is made of each element of the larger input.
+const NARROW_OUTPUT: usize = 384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Hopper {
@@ -109,9 +114,10 @@ struct Args {
 struct Details {
     args: Args,
     stream: StreamArg,
-    /// For a tile that narrows: the lines of b that a stage holds, and the stages.
+    /// For a fused kernel: the lines of b that a stage holds, the stages, and whether each input is streamed.
     lines_of_b: u32,
     stages: u32,
+    streamed: [u32; 2],
     c: MatrixArg,
     /// Whether c and the addend have [wide rows](has_wide_rows).
     wide: u32,
@@ -240,8 +246,19 @@ impl Hopper {
     }
 
     /// As many stages of so many `lines` as fit.
-    pub fn stages(self, lines: u32) -> u32 {
+    fn most_stages(self, lines: u32) -> u32 {
         (self.ring_bytes() / (lines * LINE_BYTES)).min(MOST_STAGES)
+    }
+
+    /// Those that a launch uses, for `[rows, cols, depth]` of a batch of `count`.
+    pub fn stages(self, tile: Tile, deal: Deal, [rows, cols, depth]: [usize; 3], count: usize) -> u32 {
+        let most = self.most_stages(self.lines_of_a(tile, rows) + self.lines_of_b(tile));
+        if self.writeback != Writeback::Fused {
+            return most;
+        }
+        let steps = depth.div_ceil(self.encoding.step_depth() as usize) as f64;
+        let all_bytes = (rows + cols) as f64 * count as f64 * steps * f64::from(LINE_BYTES);
+        most.min(((BYTES_IN_FLIGHT * deal.longest(steps) / all_bytes) as u32).max(FEWEST_STAGES))
     }
 
     fn may_shorten_a(self) -> bool {
@@ -271,11 +288,14 @@ impl Hopper {
         let Stream { deal, sums, tickets } =
             job.stream.unwrap_or_else(|| Stream { deal: whole(), sums: 0, tickets: 0 });
         let (blocks, lines_of_b) = (deal.workers * tile.cluster(), self.lines_of_b(tile));
+        let (sides, is_fused) = ([job.rows.len(), job.cols.len()], self.writeback == Writeback::Fused);
+        let streamed = [0, 1].map(|side| is_fused && sides[1 - side] <= NARROW_OUTPUT.min(sides[side] / 2));
         let details = || Details {
             args,
             stream: StreamArg::new(deal, sums, tickets),
             lines_of_b,
-            stages: self.stages(args.lines_of_a + lines_of_b),
+            stages: self.stages(tile, deal, [sides[0], sides[1], job.depth.len()], product.count),
+            streamed: streamed.map(u32::from),
             c: product.c.into(),
             wide: (has_wide_rows(&product.c) && (product.beta == Coefficient::ZERO || has_wide_rows(addend))).into(),
             runs_down: (self.writeback == Writeback::Fused && !has_whole_boxes(&product.c, product.count)).into(),
@@ -285,8 +305,10 @@ impl Hopper {
         };
         let mut launch =
             if self.writeback.has_details() { Launch::new(blocks, &details()) } else { Launch::new(blocks, &args) };
-        for ((feed, lines), sharers) in job.feeds.iter().zip([args.lines_of_a, lines_of_b]).zip(tile.sharers) {
-            launch.tensor_maps.push(feed.map(if feed.major == Major::K { lines / sharers } else { CHUNK }));
+        for (side, feed) in job.feeds.iter().enumerate() {
+            let lines = [args.lines_of_a, lines_of_b][side] / tile.sharers[side];
+            let map = feed.map(if feed.major == Major::K { lines } else { CHUNK });
+            launch.tensor_maps.push(TensorMap { fetches_ahead: streamed[side], ..map });
         }
         let addend = if product.beta == Coefficient::ZERO { &product.c } else { addend };
         let outputs = self.writeback.box_rows(tile).zip([&product.c, addend]);

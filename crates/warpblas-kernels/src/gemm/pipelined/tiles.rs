@@ -42,7 +42,7 @@ const DOUBLE_BY_TMA: Tiles = &[
     Shape { size: [128, 128], depth: 32, warps: [2, 4, 1], bands: 2, stages: 3, resident: 1, feeder_registers: 40 },
     Shape { size: [128, 64], depth: 16, warps: [2, 2, 1], bands: 2, stages: 4, resident: 2, feeder_registers: 24 },
     Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 1, stages: 6, resident: 2, feeder_registers: 56 },
-    Shape { size: [32, 32], depth: 32, warps: [2, 2, 1], bands: 1, stages: 4, resident: 3, feeder_registers: 40 },
+    Shape { size: [32, 32], depth: 32, warps: [2, 2, 1], bands: 1, stages: 3, resident: 4, feeder_registers: 24 },
 ];
 const DOUBLE: Tiles = &[
     Shape { size: [128, 128], depth: 32, warps: [2, 4, 1], bands: 2, stages: 3, resident: 1, feeder_registers: 40 },

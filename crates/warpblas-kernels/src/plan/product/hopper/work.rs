@@ -189,7 +189,7 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let (deal, tile_steps) = (assignment.deal(problem, gpu), steps(product, encoding) as f64);
     let (shares, span) = (flag(deal.shared > 0), f64::from(deal.span));
     let tiles = f64::from(deal.rounds()) + shares;
-    let steps = f64::from(deal.rounds()) * tile_steps + shares * span;
+    let steps = deal.longest(tile_steps);
     let mean_steps = f64::from(deal.whole + deal.shared) * tile_steps / f64::from(deal.workers);
 
     let (sizes, width) = ([c.rows, c.cols * encoding.parts() as usize], f64::from(tile.cols));
@@ -201,7 +201,7 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let straddling = |side: usize| {
         assignment.direct[side].map_or(0.0, |feed| straddles(&feed.matrix, 32) + straddles(&feed.matrix, 128))
     };
-    let stages = f64::from(kernel.stages(lines[0] + lines[1]));
+    let stages = f64::from(kernel.stages(tile, deal, [sizes[0], sizes[1], product.a.cols], product.count));
     let (parts, is_skewed) = (shares * (f64::from(deal.pitch) / span).ceil(), deal.pitch % deal.span != 0);
     let traffic = problem.traffic();
     // Workers that are out of step share an input only for as long as the cache keeps it.
