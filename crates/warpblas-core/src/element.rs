@@ -28,6 +28,7 @@ impl DType {
     pub const ALL: [Self; 6] = [Self::F16, Self::BF16, Self::F32, Self::F64, Self::C32, Self::C64];
 
     /// The size of an element.
+    #[inline]
     pub const fn bytes(self) -> usize {
         match self {
             Self::I8 | Self::E4M3 | Self::E5M2 => 1,
@@ -53,11 +54,13 @@ impl DType {
     }
 
     /// Whether it is `C32` or `C64`. Their elements are aligned to one part only, as in C.
+    #[inline]
     pub const fn is_complex(self) -> bool {
         matches!(self, Self::C32 | Self::C64)
     }
 
     /// Whether it is `F16` or `BF16`.
+    #[inline]
     pub const fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
     }

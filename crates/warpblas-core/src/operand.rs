@@ -45,6 +45,7 @@ pub struct Operand {
 
 impl Operand {
     /// A general matrix.
+    #[inline]
     pub fn strided(address: u64, dtype: DType, [rows, cols]: [usize; 2], [row_stride, col_stride]: [isize; 2]) -> Self {
         Self {
             address,
@@ -62,12 +63,14 @@ impl Operand {
     }
 
     /// A column-major matrix without gaps, followed by the rest of its batch.
+    #[inline]
     pub fn contiguous(address: u64, dtype: DType, rows: usize, cols: usize) -> Self {
         let matrix = Self::strided(address, dtype, [rows, cols], [1, rows as isize]);
         Self { batch: Batch::Strided(rows.wrapping_mul(cols) as isize), ..matrix }
     }
 
     /// A triangle of order `n` whose columns follow one another without gaps.
+    #[inline]
     pub fn packed(address: u64, dtype: DType, n: usize, triangle: Triangle) -> Self {
         let (col_stride, col_curve) = if triangle == Triangle::Lower { (n as isize, -1) } else { (0, 1) };
         let structure = Structure::GENERAL.restricted_to(triangle);
@@ -90,22 +93,26 @@ impl Operand {
     }
 
     /// The conjugate.
+    #[inline]
     pub fn conj(self) -> Self {
         Self { conjugate: self.dtype.is_complex() && !self.conjugate, ..self }
     }
 
     /// The stored triangle, completed by `mirror`.
+    #[inline]
     pub fn mirrored(self, mirror: Mirror) -> Self {
         let mirror = if mirror == Mirror::Hermitian && !self.dtype.is_complex() { Mirror::Symmetric } else { mirror };
         Self { structure: Structure { mirror, ..self.structure }, ..self }
     }
 
     /// Whether it has no elements.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.rows == 0 || self.cols == 0
     }
 
     /// Whether it is in packed storage.
+    #[inline]
     pub fn is_packed(&self) -> bool {
         self.row_curve != 0 || self.col_curve != 0
     }
@@ -142,6 +149,7 @@ impl Operand {
     }
 
     /// A block. One that starts on the diagonal keeps the structure; any other must be wholly stored.
+    #[inline]
     pub fn block(self, rows: Range<usize>, cols: Range<usize>) -> Self {
         Self {
             address: self.address_at(self.offset(rows.start, cols.start)),

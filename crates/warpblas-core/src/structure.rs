@@ -42,6 +42,7 @@ impl Structure {
     pub const GENERAL: Self = Self { below: Self::ALL, above: Self::ALL, mirror: Mirror::None, unit_diagonal: false };
 
     /// Only the part of this that lies in `triangle`.
+    #[inline]
     pub fn restricted_to(self, triangle: Triangle) -> Self {
         match triangle {
             Triangle::Lower => Self { above: 0, ..self },
@@ -50,11 +51,13 @@ impl Structure {
     }
 
     /// The structure of the transpose.
+    #[inline]
     pub fn transposed(self) -> Self {
         Self { below: self.above, above: self.below, ..self }
     }
 
     /// The triangle that holds all stored elements, if one does. A diagonal counts as lower.
+    #[inline]
     pub fn triangle(self) -> Option<Triangle> {
         match (self.below, self.above) {
             (_, 0) => Some(Triangle::Lower),
@@ -64,22 +67,26 @@ impl Structure {
     }
 
     /// Whether every element is stored.
+    #[inline]
     pub fn is_general(self) -> bool {
         self == Self::GENERAL
     }
 
     /// Whether it stops short of a whole triangle or matrix.
+    #[inline]
     pub fn is_banded(self) -> bool {
         !matches!((self.below, self.above), (Self::ALL, Self::ALL | 0) | (0, Self::ALL))
     }
 
     /// Whether the element is in memory.
+    #[inline]
     pub fn stores(self, row: usize, col: usize) -> bool {
         let in_band = if row >= col { row - col <= self.below } else { col - row <= self.above };
         in_band && !(self.unit_diagonal && row == col)
     }
 
     /// The stored rows of column `col` in a matrix of `rows` rows, a unit diagonal included.
+    #[inline]
     pub fn rows_of(self, col: usize, rows: usize) -> std::ops::Range<usize> {
         col.saturating_sub(self.above).min(rows)..(col + self.below + 1).min(rows)
     }

@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 
 use warpblas_core::{Error, Result};
 
+use crate::host::{self, Environment};
+
 /// Callers that are helped at once. Any more work alone.
 const DESKS: usize = 8;
 /// How long a waiting thread keeps its core, and how long it then offers that to others before it sleeps.
@@ -22,6 +24,8 @@ const SPIN: Duration = Duration::from_micros(20);
 const STAY_AWAKE: Duration = Duration::from_micros(500);
 /// Sleepers that each thread wakes as it joins a job, since the system takes microseconds over each.
 const WAKES: usize = 3;
+/// The address space that a thread takes for its stack, and glibc for the thread's own heap.
+const THREAD_BYTES: usize = (2 + 64) << 20;
 
 /// Null until it is needed, and again in a forked child.
 static CREW: AtomicPtr<Crew> = AtomicPtr::new(null_mut());
@@ -72,6 +76,9 @@ struct Job<'a> {
     task: &'a Task<'a>,
     tasks: usize,
     next: &'a [Apart<AtomicUsize>],
+    /// The caller's floating-point mode, and the exceptions that helpers have raised in it.
+    mode: u64,
+    raised: AtomicU64,
     has_failed: AtomicBool,
     failure: Mutex<Option<Failure>>,
 }
@@ -85,6 +92,16 @@ impl Job<'_> {
     fn start_of(&self, share: usize) -> usize {
         let (each, longer) = (self.tasks / self.next.len(), self.tasks % self.next.len());
         share * each + share.min(longer)
+    }
+
+    /// [`Self::work`] on another thread, as if the caller's did it.
+    fn help(&self, number: usize) {
+        Environment { mode: self.mode, raised: 0 }.set();
+        self.work(number);
+        let raised = Environment::get().raised;
+        if raised & !self.raised.load(Relaxed) != 0 {
+            self.raised.fetch_or(raised, Relaxed);
+        }
     }
 
     /// Returns when no task is left to start. It never unwinds.
@@ -122,7 +139,7 @@ impl Crew {
 
     fn get() -> Option<&'static Self> {
         if CREW.load(Acquire).is_null() && forget_crew_in_children() {
-            let new = Box::into_raw(Box::new(Self::new(crate::pool::threads())));
+            let new = Box::into_raw(Box::new(Self::new(crate::pool::most_threads())));
             if CREW.compare_exchange(null_mut(), new, AcqRel, Acquire).is_err() {
                 // SAFETY: another thread's crew came first, so this box was never shared.
                 drop(unsafe { Box::from_raw(new) });
@@ -137,7 +154,16 @@ impl Crew {
         let Some(place) = self.desks.iter().position(is_free) else { return (0..tasks).try_for_each(task) };
         let (desk, notice, workers) = (&self.desks[place].0, &self.notices.0[place], workers.min(self.helpers.len()));
         let next = &desk.next[..shares.clamp(1, workers)];
-        let job = Job { task, tasks, next, has_failed: AtomicBool::new(false), failure: Mutex::new(None) };
+        let Environment { mode, raised } = Environment::get();
+        let job = Job {
+            task,
+            tasks,
+            next,
+            mode,
+            raised: raised.into(),
+            has_failed: AtomicBool::new(false),
+            failure: Mutex::new(None),
+        };
         next.iter().enumerate().for_each(|(share, next)| next.0.store(job.start_of(share), Relaxed));
         desk.job.store((&raw const job).cast_mut().cast(), Relaxed);
         self.hire(workers);
@@ -157,6 +183,9 @@ impl Crew {
             }
         }
         desk.is_taken.store(false, Release);
+        if job.raised.load(Relaxed) != raised {
+            Environment { mode, raised: Environment::get().raised | job.raised.load(Relaxed) }.set();
+        }
 
         match job.failure.into_inner().unwrap_or_else(PoisonError::into_inner) {
             None => Ok(()),
@@ -165,15 +194,22 @@ impl Crew {
         }
     }
 
-    /// Spawns those of the first `workers` threads that no job has wanted yet.
+    /// Spawns those of the first `workers` threads that no job has wanted yet, or as many as the process has room for.
+    /// The others do the share of one that is missing.
     fn hire(&'static self, workers: usize) {
-        if self.hired.load(Relaxed) < workers {
-            for number in self.hired.fetch_max(workers, Relaxed)..workers {
-                let thread = std::thread::Builder::new().name(format!("warpblas-{number}"));
-                // Without it, the others do its share.
-                thread.spawn(move || self.serve(number)).ok();
-            }
+        if self.hired.load(Relaxed) >= workers {
+            return;
         }
+        let (first, each) = (self.hired.fetch_max(workers, Relaxed), THREAD_BYTES + crate::dense::packing_bytes());
+        let mut count = workers.saturating_sub(first);
+        while count > 0 && !host::can_spare((first + count) * each) {
+            count = count * 3 / 4;
+        }
+        host::without_signals(|| {
+            for number in first..first + count {
+                std::thread::Builder::new().name(format!("warpblas-{number}")).spawn(move || self.serve(number)).ok();
+            }
+        });
     }
 
     fn wake(&self, workers: usize) {
@@ -197,7 +233,7 @@ impl Crew {
                     self.wake((notice & WORKERS) as usize);
                     // SAFETY: the notice still stood after the visit was noted, and all four accesses are `SeqCst`.
                     // So its caller, which withdraws it and then reads the visits, keeps the job until this one ends.
-                    unsafe { &*self.desks[place].0.job.load(Relaxed) }.work(number);
+                    unsafe { &*self.desks[place].0.job.load(Relaxed) }.help(number);
                 }
                 visit.store(0, Release);
                 (answered[place], patience) = (notice, Patience::default());

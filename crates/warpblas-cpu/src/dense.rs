@@ -2,14 +2,17 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use faer::linalg::matmul::matmul_with_conj;
 use faer::{Accum, Conj, MatMut, MatRef, Par};
 use warpblas_core::{Operand, Result};
 
+use crate::direct;
 use crate::number::{Factor, Number};
 use crate::pool::{self, Threads};
-use crate::{map, matvec, scratch};
+use crate::{host, map, matvec, scratch};
 
 /// Up to this many multiply-adds, faer packs nothing.
 const UNPACKED: usize = 16 * 16 * 16;
@@ -76,15 +79,24 @@ unsafe fn multiply_panel<S: Number>(
         } else if a.cols == 1 {
             return matvec::rank_one(c, alpha, [a, b], beta, Threads::Caller);
         }
-        let packs = c.rows.saturating_mul(c.cols).saturating_mul(a.cols) > UNPACKED;
-        match PACKING.get() {
-            Packing::Unused if packs => check_room_for_packing()?,
-            Packing::Freed if packs => {
+        let sizes = [c.rows, c.cols, a.cols];
+        let loops = S::loops();
+        let packs = sizes.into_iter().fold(1, usize::saturating_mul) > UNPACKED;
+        let suits_faer = match loops {
+            Some(_) if !packs || direct::is_small_product::<S>(sizes) => false,
+            _ if !(a.address | b.address | c.address).is_multiple_of(align_of::<S>() as u64) => false,
+            // Its small kernels would copy any other through 128 KiB of stack.
+            _ if !packs => (a.row_stride, c.row_stride) == (1, 1),
+            _ => can_pack(),
+        };
+        match loops {
+            _ if suits_faer => {}
+            Some(loops) => return (loops.product)(alpha.value, a, b, beta.value, c),
+            None => {
                 return (0..c.cols).try_for_each(|j| {
                     multiply_panel(&c.block(0..c.rows, j..j + 1), alpha, [a, &b.block(0..b.rows, j..j + 1)], beta)
                 });
             }
-            _ => {}
         }
         let accumulate = if beta.is_zero() {
             Accum::Replace
@@ -98,6 +110,7 @@ unsafe fn multiply_panel<S: Number>(
         matmul_with_conj(out, accumulate, view(a), conj(a), view(b), conj(b), alpha.value, Par::Seq);
         if packs && PACKING.replace(Packing::Reserved) == Packing::Unused {
             WATCH.with(|_| ());
+            FIRST_USER.store(SETTLED, Relaxed);
         }
     }
     Ok(())
@@ -126,12 +139,29 @@ thread_local! {
     static WATCH: Watch = const { Watch };
 }
 
-/// faer's buffer is twice the last-level cache. Reserving as much just before makes a lack of room an error.
-fn check_room_for_packing() -> Result<()> {
-    scratch::with_bytes(2 * last_level_cache() + (1 << 20), &mut |address| {
-        std::hint::black_box(address);
-        Ok(())
-    })
+/// The process in which a thread is making faer's first call, under a lock of faer's. Zero before, and then [`SETTLED`].
+static FIRST_USER: AtomicU32 = AtomicU32::new(0);
+const SETTLED: u32 = u32::MAX;
+
+/// Whether faer can have its buffer on this thread. It cannot in a child that was forked while that lock was held.
+fn can_pack() -> bool {
+    match PACKING.get() {
+        Packing::Reserved => true,
+        Packing::Freed => false,
+        Packing::Unused => {
+            let process = std::process::id();
+            host::can_spare(packing_bytes())
+                && FIRST_USER
+                    .compare_exchange(0, process, SeqCst, SeqCst)
+                    .err()
+                    .is_none_or(|user| [process, SETTLED].contains(&user))
+        }
+    }
+}
+
+/// The size of faer's buffer.
+pub fn packing_bytes() -> usize {
+    2 * last_level_cache()
 }
 
 fn last_level_cache() -> usize {

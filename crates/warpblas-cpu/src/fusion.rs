@@ -59,7 +59,7 @@ pub unsafe fn integer(coefficient: Coefficient) -> i32 {
 }
 
 #[inline(always)]
-unsafe fn value_at<T>(values: Option<Broadcast>, row: usize, col: usize) -> Option<T> {
+unsafe fn value_at<T: Copy>(values: Option<Broadcast>, row: usize, col: usize) -> Option<T> {
     // SAFETY: the caller's promise.
     values.map(|values| unsafe { load(values.address_of(row, col)) })
 }

@@ -24,7 +24,8 @@ pub unsafe fn plane<S: Number>(op: &Givens) {
 
 /// The power of two that brings the largest of `parts` near one. Another part then underflows only if
 /// its ratio to the largest does.
-fn unit_scale(parts: &[f64]) -> f64 {
+#[inline]
+pub fn unit_scale(parts: &[f64]) -> f64 {
     let largest = parts.iter().fold(0.0, |largest, part| part.abs().max(largest));
     let exponent = (largest.to_bits() >> 52) as i64 - 1023;
     power_of_two(-exponent.clamp(-1022, 1022))
@@ -40,7 +41,7 @@ fn real_rotation(a: f64, b: f64, rounds_to_zero: impl Fn(f64) -> bool) -> [f64; 
     }
     let scale = unit_scale(&[a, b]);
     let a_leads = a.abs() > b.abs();
-    let scaled_r = (a * scale).hypot(b * scale).copysign(if a_leads { a } else { b });
+    let scaled_r = Complex64::new(a * scale, b * scale).norm_sqr().sqrt().copysign(if a_leads { a } else { b });
     let r = scaled_r / scale;
     // Scaling would round a subnormal quotient twice, so it is kept for an r that is out of range.
     let [c, s] = [a, b].map(|part| if r.is_normal() { part / r } else { part * scale / scaled_r });
@@ -58,12 +59,13 @@ fn complex_rotation(a: Complex64, b: Complex64) -> (Complex64, f64, Complex64) {
         return (a, 1.0, Complex64::ZERO);
     }
     // The phase gets a scale of its own, as the common one can flush a much smaller `a` to zero.
-    let alone = a * unit_scale(&[a.re, a.im]);
-    let phase = if a == Complex64::ZERO { Complex64::ONE } else { alone / alone.norm() };
+    let own_scale = unit_scale(&[a.re, a.im]);
+    let size = (a * own_scale).norm_sqr().sqrt();
+    let phase = if a == Complex64::ZERO { Complex64::ONE } else { a * own_scale / size };
     let scale = unit_scale(&[a.re, a.im, b.re, b.im]);
     let (a, b) = (a * scale, b * scale);
-    let length = a.norm().hypot(b.norm());
-    (phase * length / scale, a.norm() / length, phase * (b.conj() / length))
+    let length = (a.norm_sqr() + b.norm_sqr()).sqrt();
+    (phase * length / scale, size * (scale / own_scale) / length, phase * (b.conj() / length))
 }
 
 pub unsafe fn modified<S: Number>(op: &ModifiedGivens) {

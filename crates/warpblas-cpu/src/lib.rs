@@ -1,6 +1,6 @@
 //! Runs operations on host memory. Internal to warpblas: nothing here is stable.
 //!
-//! Matrix products go to faer one tile at a time, and all else is loops over lines. How
+//! Large matrix products go to faer one tile at a time, small calls are [`direct`], and all else is loops over lines. How
 //! work is cut up depends only on the operation and on [`threads`], so results repeat bit for bit. Those of levels 1
 //! and 2 do not depend on the threads either.
 //!
@@ -14,8 +14,10 @@ mod bytes;
 mod cholesky;
 mod crew;
 mod dense;
+pub mod direct;
 mod fusion;
 mod givens;
+mod host;
 mod line;
 mod map;
 mod matmul;
@@ -34,7 +36,7 @@ use num_complex::{Complex32, Complex64};
 use warpblas_core::{Coefficient, DType, Formula, Map, Op, Product, Result, Triangular};
 
 use crate::number::{Factor, Number, Stored};
-pub use crate::pool::threads;
+pub use crate::pool::{set_threads, threads};
 
 /// Runs `op`, which [`Op::simplified`] has left, to its end.
 ///
@@ -50,6 +52,8 @@ pub unsafe fn run(op: &Op) -> Result<()> {
         Op::Matmul(matmul) => return unsafe { matmul::run(matmul) },
         // SAFETY: the caller's promise.
         Op::Grouped(grouped) => return unsafe { matmul::run_groups(grouped) },
+        // SAFETY: the caller's promise.
+        Op::Product(product) if matmul::takes(product) => return unsafe { matmul::run(&(*product).into()) },
         Op::Map(map) => map.out.dtype,
         Op::Rotate(rotate) => rotate.x.dtype,
         Op::Reduce(reduce) => reduce.x.dtype,

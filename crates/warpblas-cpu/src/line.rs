@@ -41,6 +41,15 @@ impl<T: Stored> Line<T> {
         Self { address, stride: 1, len, conjugate: false, element: PhantomData }
     }
 
+    /// As a column.
+    #[inline(always)]
+    pub fn operand(self) -> Operand {
+        Operand {
+            conjugate: self.conjugate,
+            ..Operand::strided(self.address, T::DTYPE, [self.len, 1], [self.stride, 0])
+        }
+    }
+
     #[inline(always)]
     pub fn part(self, range: Range<usize>) -> Self {
         Self { address: self.address_at(range.start), len: range.len(), ..self }
@@ -398,7 +407,7 @@ pub unsafe fn transpose<T: Stored>(out: &Operand, x: &Operand) {
 /// The number of a chunk, hidden from the compiler: it would vectorise across chunks, by gathering,
 /// instead of within them.
 #[inline(always)]
-fn opaque(mut chunk: usize) -> usize {
+pub fn opaque(mut chunk: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: there is no instruction.
     unsafe {

@@ -9,20 +9,25 @@ use num_complex::{Complex32, Complex64};
 use warpblas_core::{Coefficient, DType, Grouped, Matmul, Op, Operand, Product, Result, Storable, e4m3, e5m2};
 
 use crate::batch::member;
+use crate::direct::AddSums;
 use crate::line::{address_of, vectorized};
 use crate::number::{Factor, Number, load, store};
 use crate::pool::{self, Threads};
-use crate::{dense, fusion, map, product, scratch};
+use crate::{dense, direct, fusion, map, product, scratch};
 
 /// The most rows or columns of a tile, and the depth of its panels.
 const SIDE: usize = 256;
 /// Rows whose sums stay in registers while [`add_in_order`] goes along k.
 const LANES: usize = 32;
 
+/// The most rows of a tile of a matrix times a vector, and the depth of its panels.
+const LONG_SIDE: usize = 4096;
+
 /// The type of a sum.
 trait Sum: Storable {
     /// `self + a b`, which is the same with `a` and `b` exchanged.
     fn plus_product(self, a: Self, b: Self) -> Self;
+    fn plus(self, other: Self) -> Self;
     unsafe fn is_zero(coefficient: Coefficient) -> bool;
     /// Copies a panel of an input to one of this type.
     unsafe fn widen(to: &Operand, from: &Operand) -> Result<()>;
@@ -34,6 +39,11 @@ impl<S: Number> Sum for S {
     #[inline(always)]
     fn plus_product(self, a: S, b: S) -> S {
         self + a * b
+    }
+
+    #[inline(always)]
+    fn plus(self, other: S) -> S {
+        self + other
     }
 
     unsafe fn is_zero(coefficient: Coefficient) -> bool {
@@ -64,6 +74,11 @@ impl Sum for i32 {
         self.wrapping_add(a.wrapping_mul(b))
     }
 
+    #[inline(always)]
+    fn plus(self, other: i32) -> i32 {
+        self.wrapping_add(other)
+    }
+
     unsafe fn is_zero(coefficient: Coefficient) -> bool {
         // SAFETY: the caller's promise.
         unsafe { fusion::integer(coefficient) == 0 }
@@ -79,27 +94,57 @@ impl Sum for i32 {
     }
 }
 
+/// The loop for a narrow matrix times a vector, if it is one and there is one.
+fn narrow_sums(Product { a, b, c, symmetrized, .. }: &Product) -> Option<AddSums> {
+    let is_plain = a.is_general() && b.is_general() && c.is_general() && !symmetrized;
+    direct::narrow_sums(a).filter(|_| c.cols == 1 && is_plain)
+}
+
+/// Whether a plain product is quicker here. A very deep one needs the compensated sums of [`crate::matvec`].
+pub fn takes(product: &Product) -> bool {
+    let is_wanted = product.c.dtype.is_half() && product.a.cols <= 64 * LONG_SIDE;
+    is_wanted && narrow_sums(&if is_flat(&product.c) { product.t() } else { *product }).is_some()
+}
+
+/// Tiles are vectorised down their columns, so such an output is computed as its transpose.
+fn is_flat(c: &Operand) -> bool {
+    c.rows < c.cols.min(LANES)
+}
+
 pub unsafe fn run(op: &Matmul) -> Result<()> {
-    // Tiles are vectorised down their columns, and transposing changes no bit of a sum that is made in order.
-    let op = &if op.product.c.rows < op.product.c.cols.min(LANES) { op.t() } else { *op };
+    // Transposing changes no bit of a sum that is made in order.
+    let op = &if is_flat(&op.product.c) { op.t() } else { *op };
     let Product { a, c, count, .. } = op.product;
-    let [down, across] = [c.rows, c.cols].map(|size| size.div_ceil(SIDE));
-    let workers = Threads::Pool.worth(product::work(&c, a.cols).saturating_mul(count));
+    let narrow = narrow_sums(&op.product).filter(|_| !op.invariant);
+    let (workers, height) = match narrow {
+        None => (Threads::Pool.worth(product::work(&c, a.cols).saturating_mul(count)), SIDE),
+        Some(_) => {
+            let workers = Threads::Pool.for_pass(a.rows.saturating_mul(a.cols).saturating_mul(count) / 4);
+            (workers, c.rows.div_ceil(workers.div_ceil(count)).next_multiple_of(LANES).min(LONG_SIDE))
+        }
+    };
+    let [down, across] = [c.rows.div_ceil(height), c.cols.div_ceil(SIDE)];
     // SAFETY: the caller's promise covers each matrix of the batch, the tiles are disjoint, and each type is c's.
-    pool::for_each(workers, down * across * count, |task| unsafe {
-        let span = |index: usize, size: usize| index * SIDE..size.min((index + 1) * SIDE);
-        let tile = &one_tile(op, span(task % down, c.rows), span(task / down % across, c.cols), task / down / across);
+    let task = |task: usize| unsafe {
+        let span = |index: usize, side: usize, size: usize| index * side..size.min((index + 1) * side);
+        let (rows, cols) = (span(task % down, height, c.rows), span(task / down % across, SIDE, c.cols));
+        let tile = &one_tile(op, rows, cols, task / down / across);
         match c.dtype {
-            DType::F16 => multiply::<f32>(tile, fusion::finish::<f16>),
-            DType::BF16 => multiply::<f32>(tile, fusion::finish::<bf16>),
-            DType::F32 => multiply::<f32>(tile, fusion::finish::<f32>),
-            DType::F64 => multiply::<f64>(tile, fusion::finish::<f64>),
-            DType::C32 => multiply::<Complex32>(tile, fusion::finish::<Complex32>),
-            DType::C64 => multiply::<Complex64>(tile, fusion::finish::<Complex64>),
-            DType::I32 => multiply::<i32>(tile, fusion::finish_integers),
+            DType::F16 => multiply::<f32>(tile, narrow, fusion::finish::<f16>),
+            DType::BF16 => multiply::<f32>(tile, narrow, fusion::finish::<bf16>),
+            DType::F32 => multiply::<f32>(tile, narrow, fusion::finish::<f32>),
+            DType::F64 => multiply::<f64>(tile, None, fusion::finish::<f64>),
+            DType::C32 => multiply::<Complex32>(tile, None, fusion::finish::<Complex32>),
+            DType::C64 => multiply::<Complex64>(tile, None, fusion::finish::<Complex64>),
+            DType::I32 => multiply::<i32>(tile, narrow, fusion::finish_integers),
             other => unreachable!("no product is stored as {other}"),
         }
-    })
+    };
+    match narrow {
+        None => pool::for_each(workers, down * across * count, task),
+        // A thread that has the same rows in every call may find them in its cache.
+        Some(_) => pool::for_shares(workers, down * count, [1, 1], |mut tasks| tasks.try_for_each(task)),
+    }
 }
 
 unsafe fn one_tile(op: &Matmul, rows: Range<usize>, cols: Range<usize>, index: usize) -> Matmul {
@@ -110,11 +155,17 @@ unsafe fn one_tile(op: &Matmul, rows: Range<usize>, cols: Range<usize>, index: u
     Matmul { product: Product { a, b, c, ..tile.product }, addend, ..tile }
 }
 
+type Finish = unsafe fn(&Matmul, &Operand);
+
 /// Sums one tile, and lets `finish` make c of that.
-unsafe fn multiply<S: Sum>(tile: &Matmul, finish: unsafe fn(&Matmul, &Operand)) -> Result<()> {
+unsafe fn multiply<S: Sum>(tile: &Matmul, narrow: Option<AddSums>, finish: Finish) -> Result<()> {
     let Product { alpha, a, b, c, .. } = &tile.product;
     // SAFETY: the caller's promise.
     let depth = if unsafe { S::is_zero(*alpha) } { 0 } else { a.cols };
+    if let Some(add_sums) = narrow {
+        // SAFETY: the caller's promise.
+        return unsafe { times_vector::<S>(tile, depth, add_sums, finish) };
+    }
     let (pitch, step) = (c.rows.next_multiple_of(LANES), depth.min(SIDE));
     let [sum_bytes, a_bytes, b_bytes] = [pitch * c.cols, pitch * step, step * c.cols].map(|len| len * size_of::<S>());
     // SAFETY: the caller's promise. The three parts of the scratch are disjoint, and start as zeros or are written whole.
@@ -135,6 +186,26 @@ unsafe fn multiply<S: Sum>(tile: &Matmul, finish: unsafe fn(&Matmul, &Operand)) 
             }
         }
         finish(tile, &sums);
+        Ok(())
+    })
+}
+
+/// [`multiply`] for one column, where only `b` is widened in memory.
+unsafe fn times_vector<S: Sum>(tile: &Matmul, depth: usize, add_sums: AddSums, finish: Finish) -> Result<()> {
+    let Product { a, b, c, .. } = &tile.product;
+    let [height, step] = [c.rows, depth.min(LONG_SIDE)].map(|len| len.next_multiple_of(LANES));
+    // SAFETY: the caller's promise. The three parts of the scratch are disjoint, and start as zeros.
+    scratch::with_bytes((2 * height + step) * size_of::<S>(), &mut |address| unsafe {
+        let [totals, sums, x] = [0, height, 2 * height].map(|offset| (address as *mut S).add(offset));
+        totals.write_bytes(0, height);
+        // A long sum would outgrow its terms and lose them, so each panel is summed apart.
+        for along in pool::pieces(0..depth, LONG_SIDE) {
+            sums.write_bytes(0, height + step);
+            S::widen(&Operand::contiguous(x as u64, S::DTYPE, along.len(), 1), &b.block(along.clone(), 0..1))?;
+            add_sums(sums as u64, &a.block(0..c.rows, along), x as u64);
+            (0..c.rows).for_each(|row| *totals.add(row) = (*totals.add(row)).plus(*sums.add(row)));
+        }
+        finish(tile, &Operand::contiguous(address, S::DTYPE, c.rows, 1));
         Ok(())
     })
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use warpblas_core::{Mirror, Operand, Result, Storable, Structure};
 
+use crate::direct::{self, Direct};
 use crate::line::{Line, add_multiples, around, dot, dots, element, exchange, intersection, vectorized, zip};
 use crate::number::{Factor, Number, Stored};
 use crate::pool::{self, Cuts, Threads};
@@ -30,6 +31,10 @@ pub unsafe fn product<T: Stored>(
         return unsafe { mirrored::times_vector(y, alpha, [&a, x], beta, threads) };
     }
     let width = a.cols.min((a.structure.below + 1).saturating_add(a.structure.above));
+    if let Some(loops) = T::Wide::loops().filter(|_| !T::DTYPE.is_half() && is_narrow_band(a, width)) {
+        // SAFETY: the caller's promise, and `T::Wide` is `T`.
+        return unsafe { (loops.matvec)(alpha.value, a, x, beta.value, y) };
+    }
     let workers = threads.for_pass(a.rows.saturating_mul(width));
     let x = Line::<T>::vector(x);
     if suits_panels(a) {
@@ -41,7 +46,7 @@ pub unsafe fn product<T: Stored>(
     let piece = pool::PIECE / width.max(1);
     let cut = if a.runs_down_columns() { [16, piece.max(2048)] } else { [REAL_GROUP, piece] };
     pool::for_shares(workers, a.rows, cut, |rows| {
-        scratch::with_bytes(scratch::STACK_BYTES, &mut |address| {
+        scratch::with_bytes(scratch::STACK_BYTES.min(rows.len() * size_of::<T::Wide>()), &mut |address| {
             pool::pieces(rows.clone(), scratch::STACK_BYTES / size_of::<T::Wide>()).try_for_each(|rows| {
                 let sums = Operand::contiguous(address, T::Wide::DTYPE, rows.len(), 1);
                 // SAFETY: the caller's promise; the scratch holds these rows, which no other task has.
@@ -52,6 +57,11 @@ pub unsafe fn product<T: Stored>(
             })
         })
     })
+}
+
+/// Whether its columns are so short that finding each would cost more here than reading it.
+fn is_narrow_band(a: &Operand, width: usize) -> bool {
+    a.structure.is_banded() && width <= direct::NARROW_BAND && direct::has_lines(a) && !a.structure.unit_diagonal
 }
 
 /// The columns that are summed apart from the others.
@@ -94,7 +104,7 @@ unsafe fn by_panels<T: Stored>(
                 scratch::with_bytes(rows.len() * size_of::<T::Wide>(), &mut |address| {
                     let (sums, kept) = (Line::contiguous(address, rows.len()), Line::of(&all, rows.clone(), panel));
                     sums.fill(T::Wide::ZERO);
-                    add_stored(sums, a, [rows.clone(), panel * width..a.cols.min((panel + 1) * width)], x, false);
+                    add_stored(sums, a, [rows.clone(), panel * width..a.cols.min((panel + 1) * width)], x, false)?;
                     zip(kept, sums, sums, |sum: T::Wide, _: T::Wide| sum);
                     Ok(())
                 })?;
@@ -139,15 +149,15 @@ unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usiz
     }
     // SAFETY: the caller's promise, and each line that this is given holds these rows.
     let add_columns = |sums, cols: Range<usize>| unsafe {
-        add_stored(sums, a, [rows.clone(), cols.clone()], x, diagonal_apart);
+        add_stored(sums, a, [rows.clone(), cols.clone()], x, diagonal_apart)?;
         if mirror != Mirror::None {
-            add_stored(sums, &crate::product::mirror_image(a), [rows.clone(), cols], x, true);
+            add_stored(sums, &crate::product::mirror_image(a), [rows.clone(), cols], x, true)?;
         }
+        Ok(())
     };
     let panel = panel_of(a);
     if a.cols.min((below + 1).saturating_add(above)) <= panel {
-        add_columns(sums, 0..a.cols);
-        return Ok(());
+        return add_columns(sums, 0..a.cols);
     }
     // A long sum would outgrow its terms and lose them, so each panel is summed apart. Panels start at
     // the same columns for every block of rows.
@@ -158,7 +168,7 @@ unsafe fn sum_rows<T: Stored>(sums: Line<T::Wide>, a: &Operand, rows: Range<usiz
         let pending = Line::contiguous(address, sums.len);
         pending.fill(T::Wide::ZERO);
         for cols in pool::pieces(reached.clone(), panel) {
-            add_columns(pending, cols);
+            add_columns(pending, cols)?;
             exchange(sums, pending, add_with_remainder);
         }
         // In a tall block a row meets empty panels after its own, each of which would add what is pending.
@@ -182,15 +192,24 @@ unsafe fn add_stored<T: Stored>(
     block: [Range<usize>; 2],
     x: Line<T>,
     skip_diagonal: bool,
-) {
-    // SAFETY: the caller's promise.
+) -> Result<()> {
+    // The direct loops read fewer lines at once, which is quicker unless real ones come from memory.
+    let is_direct = !T::DTYPE.is_half()
+        && a.is_general()
+        && direct::has_lines(a)
+        && (T::COMPLEX || a.rows.saturating_mul(a.cols) <= 1 << 18);
+    // SAFETY: the caller's promise, and `T::Wide` is `T` for the direct loops.
     unsafe {
-        if const { T::COMPLEX || T::DTYPE.is_half() } {
+        if let Some(loops) = T::Wide::loops().filter(|_| is_direct) {
+            let ([rows, cols], one) = (block, T::Wide::ONE);
+            return (loops.matvec)(one, &a.block(rows, cols.clone()), &x.part(cols).operand(), one, &sums.operand());
+        } else if const { T::COMPLEX || T::DTYPE.is_half() } {
             add_in_groups::<GROUP, T>(sums, a, block, x, skip_diagonal)
         } else {
             add_in_groups::<REAL_GROUP, T>(sums, a, block, x, skip_diagonal)
         }
     }
+    Ok(())
 }
 
 unsafe fn add_in_groups<const LINES: usize, T: Stored>(
@@ -284,7 +303,20 @@ pub unsafe fn rank_one<S: Number>(
     beta: Factor<S>,
     threads: Threads,
 ) -> Result<()> {
-    if !c.runs_down_columns() {
+    let lines = direct::lines(c);
+    if let Some(loops) = S::loops().filter(|_| beta.value == S::ONE && direct::has_lines(c) && lines >= 64) {
+        let workers = threads.for_pass(c.rows.saturating_mul(c.cols) / if c.is_general() { 1 } else { 2 });
+        // Many small pieces even out a triangle.
+        let piece = if c.is_general() {
+            pool::PIECE.saturating_mul(lines) / c.rows.saturating_mul(c.cols)
+        } else {
+            lines / (4 * workers)
+        };
+        // SAFETY: the caller's promise, and the lines are disjoint.
+        return pool::for_shares(workers, lines, [1, piece], |lines| unsafe {
+            (loops.update)(alpha.value, x, y, c, lines, false)
+        });
+    } else if !c.runs_down_columns() {
         // SAFETY: the same elements.
         return unsafe { rank_one(&c.t(), alpha, [&y.t(), &x.t()], beta, threads) };
     }
@@ -315,7 +347,7 @@ pub unsafe fn rank_one<S: Number>(
 /// `alpha y` alone, or both as they were if that product would overflow or underflow. LAPACK needs alpha
 /// to go first: it updates with the reciprocal of a pivot, and `x y` by itself may be out of range.
 #[inline(always)]
-fn absorb<S: Number>(y: S, alpha: Factor<S>) -> (S, Option<Factor<S>>) {
+pub fn absorb<S: Number>(y: S, alpha: Factor<S>) -> (S, Option<Factor<S>>) {
     let scaled = alpha.times(y);
     if scaled.is_normal() || y == S::ZERO { (scaled, None) } else { (y, Some(alpha)) }
 }

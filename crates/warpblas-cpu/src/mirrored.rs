@@ -50,7 +50,10 @@ pub unsafe fn times_vector<S: Number>(
         pool::for_each(threads.for_pass(n * n / 2), strips.count(), |index| {
             let (rows, cols) = strip(index);
             sums(index).part(rows).fill(S::ZERO);
-            add_strip(sums(index), a, cols, Line::vector(&copy));
+            match S::loops() {
+                Some(loops) => (loops.add_strip)(a, cols, copy.address as *mut S, vector(index).address as *mut S),
+                None => add_strip(sums(index), a, cols, Line::vector(&copy)),
+            }
             Ok(())
         })?;
         pool::for_ranges(threads.for_pass(n * strips.count() / 2), n, |rows| {

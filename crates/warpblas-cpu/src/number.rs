@@ -1,10 +1,12 @@
 //! Arithmetic on elements.
 
-use std::ops::{Add, Div, Mul, Sub};
+use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use half::{bf16, f16};
 use num_complex::{Complex, Complex64};
 use warpblas_core::{Coefficient, Element};
+
+use crate::direct::Direct;
 
 /// An element as it lies in memory.
 pub trait Stored: Element {
@@ -18,7 +20,13 @@ pub trait Stored: Element {
 
 /// `f32`, `f64` and their complex types.
 pub trait Number:
-    Stored<Wide = Self> + faer::traits::ComplexField + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
+    Stored<Wide = Self>
+    + Direct
+    + faer::traits::ComplexField
+    + Neg<Output = Self>
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
 {
     type Part: Number + PartialOrd + Into<f64> + Div<Output = Self::Part>;
     const ZERO: Self;
@@ -215,16 +223,20 @@ impl<S: Number> From<Factor<S>> for Coefficient {
     }
 }
 
+/// A value at any address. Unlike `read_unaligned`, it costs no call where debug assertions are on.
+#[repr(C, packed)]
+struct Unaligned<T>(T);
+
 #[inline(always)]
-pub unsafe fn load<T>(address: u64) -> T {
+pub unsafe fn load<T: Copy>(address: u64) -> T {
     // SAFETY: the caller's promise.
-    unsafe { (address as *const T).read_unaligned() }
+    unsafe { (*(address as *const Unaligned<T>)).0 }
 }
 
 #[inline(always)]
-pub unsafe fn store<T>(address: u64, value: T) {
+pub unsafe fn store<T: Copy>(address: u64, value: T) {
     // SAFETY: the caller's promise.
-    unsafe { (address as *mut T).write_unaligned(value) }
+    unsafe { (*(address as *mut Unaligned<T>)).0 = value }
 }
 
 #[cfg(test)]

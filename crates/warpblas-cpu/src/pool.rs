@@ -1,5 +1,6 @@
 //! How many threads some work is worth, and how it is cut up for them.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -10,20 +11,39 @@ use crate::crew;
 /// The work that pays for one more thread, in elements streamed through memory: if each has its own operands to
 /// pack, and if each makes one pass over its share, which may still be in its cache from the last call.
 const GRAIN: usize = 1 << 17;
-const PASS_GRAIN: usize = 1 << 13;
+pub const PASS_GRAIN: usize = 1 << 13;
 /// The least work that is worth taking from another thread's share, and so from its cache.
 pub const PIECE: usize = 1 << 17;
 
-/// The most threads that one call uses, the caller's included: `WARPBLAS_THREADS` if that is a positive
-/// number, or else as many as the process can run at once. It is read once.
+/// Zero until it is known. No lock guards it, as a fork could leave that held.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// The most threads that one call uses, the caller's included.
 pub fn threads() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
     if THREADS.load(Ordering::Relaxed) == 0 {
-        let asked = std::env::var("WARPBLAS_THREADS").ok().and_then(|text| text.trim().parse().ok());
-        let count = asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        THREADS.store(count.min(MOST_THREADS), Ordering::Relaxed);
+        _ = THREADS.compare_exchange(0, asked().unwrap_or_else(cores), Ordering::Relaxed, Ordering::Relaxed);
     }
     THREADS.load(Ordering::Relaxed)
+}
+
+/// Changes [`threads`], to at least one and at most the cores or what the environment asks for.
+pub fn set_threads(count: usize) {
+    THREADS.store(count.clamp(1, most_threads()), Ordering::Relaxed);
+}
+
+/// The most that [`threads`] can become.
+pub fn most_threads() -> usize {
+    cores().max(asked().unwrap_or(1))
+}
+
+/// The first of these variables that is a positive number. OpenMP's may list one for each level of nesting.
+fn asked() -> Option<usize> {
+    let count = |name| std::env::var(name).ok()?.split(',').next()?.trim().parse::<NonZeroUsize>().ok();
+    ["WARPBLAS_THREADS", "OMP_NUM_THREADS"].into_iter().find_map(count).map(|count| count.get().min(MOST_THREADS))
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS)
 }
 
 const MOST_THREADS: usize = 1024;
@@ -106,6 +126,7 @@ impl Cuts {
 }
 
 /// `range` in pieces of at most `size`.
+#[inline]
 pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let Range { mut start, end } = range;
     std::iter::from_fn(move || {

@@ -9,16 +9,21 @@ use crate::line::{Line, add_multiples, around, dot, element, vectorized};
 use crate::number::{Factor, Number};
 use crate::pool::{self, Threads};
 use crate::product::{general_block, halves};
-use crate::{map, product};
+use crate::{direct, map, product};
 
 /// The order of the blocks that are not halved again.
 const BLOCK: usize = 16;
+/// The same where there are [`direct`] loops.
+const DIRECT_BLOCK: usize = 64;
 /// Columns of `b` that such a block works on at once, a vector lane each.
 const LANES: usize = 16;
 
+/// What is done with a triangle.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
+    /// `b = a b`.
     Multiply,
+    /// `b = inverse(a) b`.
     Solve,
 }
 
@@ -39,10 +44,10 @@ pub unsafe fn run<S: Number>(op: &Triangular, action: Action, threads: Threads) 
         if action == Action::Solve {
             map::rescale::<S>(&b, alpha, inside)?;
         }
-        if b.cols == 1 {
-            on_vector::<S>(a, Line::vector(&b), action);
-        } else {
-            on_matrix::<S>(a, &b, action, inside)?;
+        match S::loops() {
+            _ if b.cols > 1 => on_matrix::<S>(a, &b, action, inside)?,
+            Some(loops) if direct::has_lines(a) => (loops.triangular_vector)(a, &b, action)?,
+            _ => on_vector::<S>(a, Line::vector(&b), action),
         }
         if action == Action::Multiply {
             map::rescale::<S>(&b, alpha, inside)?;
@@ -103,7 +108,10 @@ unsafe fn on_vector<S: Number>(a: &Operand, x: Line<S>, action: Action) {
 unsafe fn on_matrix<S: Number>(a: &Operand, b: &Operand, action: Action, threads: Threads) -> Result<()> {
     // SAFETY: the caller's promise, for blocks of the same operands. The two halves of `b` are disjoint.
     unsafe {
-        if a.rows <= BLOCK {
+        if let Some(loops) = S::loops().filter(|_| a.rows <= DIRECT_BLOCK) {
+            (loops.triangular)(S::ONE, a, b, action);
+            return Ok(());
+        } else if a.rows <= BLOCK {
             return on_block::<S>(a, b, action);
         }
         let [top, bottom] = halves(0..a.rows, BLOCK);
@@ -124,6 +132,7 @@ unsafe fn on_matrix<S: Number>(a: &Operand, b: &Operand, action: Action, threads
 }
 
 /// A block of at most [`BLOCK`] rows.
+#[inline(never)]
 unsafe fn on_block<S: Number>(a: &Operand, b: &Operand, action: Action) -> Result<()> {
     let (across, mut entries, mut x) = (a.t(), [[S::ZERO; BLOCK]; BLOCK], [[S::ZERO; LANES]; BLOCK]);
     let others: [_; BLOCK] = std::array::from_fn(|i| if i < a.rows { off_diagonal(&across, i) } else { 0..0 });

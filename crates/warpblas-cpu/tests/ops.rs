@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use warpblas_core::{
     Batch, Coefficient, Element, Formula, Givens, Map, MathMode, Mirror, Op, Operand, Product, Reduce, Reduction,
-    Storable, Structure, Triangle, Triangular,
+    Storable, Structure, Triangle, Triangular, e4m3, e5m2,
 };
 
 const NAN: Complex64 = Complex64::new(f64::NAN, f64::NAN);
@@ -195,6 +195,10 @@ fn products<T: Element>() {
     for (shape, kind) in [([530, 20, 520], 0), ([530, 20, 600], 1), ([530, 1, 600], 1), ([530, 0, 9], 2)] {
         check_product::<T>(rng, shape, kind);
     }
+    // Matrices times vectors and updates of rank one, in several shares.
+    for (shape, kind) in [([203, 1, 301], 0), ([1, 203, 301], 0), ([203, 301, 1], 0), ([301, 0, 1], 2)].repeat(4) {
+        check_product::<T>(rng, shape, kind);
+    }
     // Rows long enough to be summed in panels.
     for _ in 0..4 {
         check_product::<T>(rng, [9, 1, 9000], 0);
@@ -238,7 +242,38 @@ fn a_solve_undoes_a_triangular_product() {
     triangles::<Complex64>();
 }
 
-fn vector<T: Element>(values: &[T]) -> Operand {
+/// Every value of a narrow type, in each place of a vector register and after the last, both ways round.
+fn narrow_matrix_times_vector<A: Storable, C: Storable>(values: &[A], one: A, expected: impl Fn(A) -> C) {
+    for (index, &value) in values.iter().enumerate() {
+        let (row, col) = (index % 19, index % 21);
+        let (mut a, mut x, mut y) = (vec![A::default(); 19 * 21], [A::default(); 21], [C::default(); 19]);
+        for strides in [[1, 19], [21, 1]] {
+            let at = Operand::strided(a.as_ptr() as u64, A::DTYPE, [19, 21], strides);
+            a.fill(A::default());
+            (a[at.offset(row, col) as usize], x[col]) = (value, one);
+            let (b, c) = (vector(&x), Operand::contiguous(y.as_mut_ptr() as u64, C::DTYPE, 19, 1));
+            let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
+            run(Op::Matmul(Product { alpha, a: at, b, beta, c, symmetrized: false, count: 1, math }.into()));
+            let is_right = |(place, got): (usize, &C)| {
+                let expected = if place == row { expected(value) } else { C::default() };
+                *got == expected || got.to_string() == expected.to_string()
+            };
+            assert!(y.iter().enumerate().all(is_right), "{value} in {} gave {y:?}", A::DTYPE);
+        }
+    }
+}
+
+#[test]
+fn narrow_matrices_are_widened_exactly() {
+    let (bytes, halves) = (Vec::from_iter(0..=u8::MAX), Vec::from_iter((0..=u16::MAX).step_by(37)));
+    narrow_matrix_times_vector(bytemuck::cast_slice(&bytes), -3i8, |value| -3 * i32::from(value));
+    narrow_matrix_times_vector(bytemuck::cast_slice(&bytes), e4m3::from_f32(1.0), e4m3::to_f32);
+    narrow_matrix_times_vector(bytemuck::cast_slice(&bytes), e5m2::from_f32(1.0), e5m2::to_f32);
+    narrow_matrix_times_vector(bytemuck::cast_slice(&halves), f16::ONE, f16::to_f32);
+    narrow_matrix_times_vector(bytemuck::cast_slice(&halves), bf16::ONE, bf16::to_f32);
+}
+
+fn vector<T: Storable>(values: &[T]) -> Operand {
     Operand::contiguous(values.as_ptr() as u64, T::DTYPE, values.len(), 1)
 }
 
