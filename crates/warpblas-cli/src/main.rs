@@ -12,6 +12,7 @@ mod run;
 mod solve;
 mod tiled;
 mod tune;
+mod warm;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -36,7 +37,7 @@ enum Command {
     Matmul(matmul::Args),
     /// Solve a positive definite system from .npy or .safetensors files
     Solve(solve::Args),
-    /// Run a program with warpblas as its cuBLAS
+    /// Run a program with warpblas as its cuBLAS, and for its large BLAS and LAPACK calls
     #[cfg(target_os = "linux")]
     Run(run::Args),
     /// Show the devices, the driver and the engines
@@ -47,6 +48,11 @@ enum Command {
     Bench(bench::Args),
     /// Measure a GPU, so that products get the kernels that are quickest on it
     Tune(tune::Args),
+    /// Compile every kernel now, so that no program waits for one later
+    Warm(warm::Args),
+    /// Assembles Hopper's kernels, for the wheel
+    #[command(hide = true)]
+    Assemble(warm::AssembleArgs),
     /// The new process in which `bench` times a first product
     #[command(hide = true)]
     FirstResult(bench::first_result::Args),
@@ -62,6 +68,8 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Tune(args) => tune::run(args),
+        Command::Warm(args) => warm::run(args),
+        Command::Assemble(args) => warm::assemble(args),
         Command::FirstResult(args) => bench::first_result::run(args),
     };
     outcome.unwrap_or_else(|error| {

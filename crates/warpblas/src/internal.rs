@@ -47,6 +47,11 @@ pub fn compiled_kernels(device: &Device) -> usize {
     device.gpu().map_or(0, |gpu| gpu.compiled_kernels())
 }
 
+/// Loads every kernel that a GPU can run. `report` is told as each of [`kernels::Variant::all`] is done with.
+pub fn load_kernels(device: &Device, threads: usize, report: &(dyn Fn() + Sync)) -> Result<()> {
+    device.gpu().map_or(Ok(()), |gpu| gpu.load(&kernels::Variant::all(), threads, report))
+}
+
 /// The version of the cuBLAS that the cuBLAS engine would use. Asking loads it.
 pub fn cublas_version() -> Result<String> {
     crate::engine::cublas::version()

@@ -8,8 +8,8 @@ use warpblas_core::{Error, ErrorKind, Result};
 use warpblas_ptx::ir::Kernel;
 use warpblas_ptx::{Launch, Swizzle, TensorMap};
 
-use super::Cuda;
 use super::api::{self, EncodedTensorMap, LaunchAttribute, LaunchConfig, Opaque};
+use super::{Cuda, assembled};
 use crate::{FunctionId, Start, StreamId};
 
 const MOST_TENSOR_MAPS: usize = 4;
@@ -47,14 +47,23 @@ impl Cuda {
             true => (warpblas_ptx::print_for_early_start(kernel), self.most_early_blocks(kernel)),
             false => (warpblas_ptx::print(kernel), 0),
         };
+        let cubin =
+            (self.properties.capability == (9, 0)).then(|| assembled::find(&kernel.header.name, &ptx)).flatten();
         let (ptx, name) = (c_string(ptx)?, c_string(kernel.header.name.clone())?);
         let mut log = [0u8; 1024];
         let options = [api::JIT_ERROR_LOG, api::JIT_ERROR_LOG_BYTES];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len() - 1)];
-        // SAFETY: the strings end in zero, and the log has the size that the options give.
+        // SAFETY: the strings end in zero, a cubin is whole, and the log has the size that the options give.
         unsafe {
-            let load = |out| (api.cuModuleLoadDataEx)(out, ptx.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr());
-            let module = api.output(&activity, load).map_err(|error| {
+            let mut load = |image, options: &[c_int]| {
+                let count = options.len() as u32;
+                api.output(&activity, |out| {
+                    (api.cuModuleLoadDataEx)(out, image, count, options.as_ptr(), values.as_mut_ptr())
+                })
+            };
+            // A driver that is older than the assembler may refuse its work.
+            let assembled = cubin.and_then(|cubin| load(cubin.as_ptr().cast(), &options[..0]).ok());
+            let module = assembled.map_or_else(|| load(ptx.as_ptr(), &options), Ok).map_err(|error| {
                 let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
                 Error::new(error.kind(), format!("{error} {}", log.replace('\n', "; ")).trim_end())
             })?;

@@ -1,6 +1,7 @@
 //! The NVIDIA driver, opened at run time.
 
 mod api;
+pub mod assembled;
 mod calls;
 mod foreign;
 mod kernel;

@@ -3,13 +3,15 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 
+use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 use warpblas_driver::Driver;
 use warpblas_driver::cuda::{self, Context, Cuda};
 #[cfg(feature = "emulator")]
 use warpblas_driver::emulated::{Architecture, Config, Emulated};
+use warpblas_kernels::Variant;
 use warpblas_ptx::ir::Target;
 
 use super::{Device, Gpu, Shared};
@@ -27,8 +29,9 @@ impl Device {
     }
 
     pub(crate) fn host() -> &'static Self {
-        static CPU: LazyLock<Device> = LazyLock::new(|| Device::new("cpu".into(), None));
-        &CPU
+        // A lock here could be left held by a fork.
+        static CPU: OnceBox<Device> = OnceBox::new();
+        CPU.get_or_init(|| Box::new(Device::new("cpu".into(), None)))
     }
 
     /// GPU number `ordinal`, in the primary context that the CUDA runtime and most libraries use.
@@ -147,6 +150,12 @@ impl Device {
             let refusal =
                 |rule| Error::new(ErrorKind::InvalidArgument, format_args!("WARPBLAS_WORKSPACE={text}: {rule}"));
             self.set_workspace_limit(Some(warpblas_core::parse_size(&text).map_err(refusal)?));
+        }
+        // Loading a kernel waits for all that the GPU is running, which those who set this cannot afford later.
+        if let Some(gpu) =
+            self.gpu().filter(|_| std::env::var_os("CUDA_MODULE_LOADING").is_some_and(|mode| mode == "EAGER"))
+        {
+            gpu.load(&Variant::all(), warpblas_cpu::threads(), &|| ())?;
         }
         Ok(self)
     }

@@ -111,11 +111,7 @@ impl Program for Plan {
     }
 
     fn prepare(&self, gpu: &Gpu) -> Result<Functions> {
-        let mut functions = Functions::new();
-        for step in &self.steps {
-            functions.push(gpu.function(step.variant)?);
-        }
-        Ok(functions)
+        gpu.functions(self.steps.iter().map(|step| step.variant))
     }
 
     unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, start: Start, functions: &[FunctionId]) -> Result<()> {
