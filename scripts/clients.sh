@@ -1,6 +1,6 @@
 #!/bin/bash
-# Checks that a library can stand in for Debian's libblas.so.3: it has libblas3's symbols and declarations, and
-# Debian's NumPy and reference LAPACK run on it unchanged.
+# Checks that a library can stand in for Debian's libblas.so.3: it has libblas3's symbols and declarations, gives
+# its results, and Debian's NumPy and reference LAPACK run on it unchanged.
 #
 #   scripts/clients.sh LIBRARY [DEVICE]
 set -euo pipefail
@@ -19,8 +19,9 @@ file_of python3-numpy '/numpy/__init__\.py$' >/dev/null
 missing=$(comm -23 <(exports "$reference") <(exports "$library"))
 [[ -z $missing ]] || fail "$library lacks" $missing
 added=$(comm -13 <(exports "$reference") <(exports "$library"))
-[[ $added = "$(printf '%s\n' {s,d,c,z}{axpby,gemmtr}_ cblas_{s,d,c,z}{axpby,gemmtr} | sort)" ]] || fail "$library adds" $added
-echo "it exports the $(exports "$reference" | wc -l) symbols of libblas3, axpby and gemmtr, and nothing else"
+[[ $added = "$(printf '%s\n' {s,d,c,z}{axpby,gemmt,gemmtr}_ cblas_{s,d,c,z}{axpby,gemmt,gemmtr} warpblas_{get,set}_num_threads | sort)" ]] ||
+    fail "$library adds" $added
+echo "it exports the $(exports "$reference" | wc -l) symbols of libblas3, axpby, gemmtr and the number of threads, and nothing else"
 
 # C refuses a second declaration that differs from the first.
 header=$(dirname "$0")/../crates/warpblas-blas/include/cblas.h
@@ -31,6 +32,36 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 ln -s "$library" "$work/libblas.so.3"
 ln -s "$lapack" "$work/liblapack.so.3"
+
+# On a stack as small as a thread's can be.
+cc -O2 -w "$(dirname "$0")/../crates/warpblas-blas/tests/routines.c" -o "$work/routines" -ldl -lm
+(ulimit -s 64 && WARPBLAS_DEVICE=${2:-cpu} "$work/routines" compare "$library" "$reference")
+
+# BLAS comes before LAPACK, so LAPACK's complaints are ours to hear; or they are the program's, which throws as Octave does.
+cat >"$work/handlers.cpp" <<'CPP'
+extern "C" void dgetrf_(int *, int *, double *, int *, int *, int *);
+extern "C" void dger_(int *, int *, double *, double *, int *, double *, int *, double *, int *);
+#ifdef THROWS
+extern "C" void xerbla_(const char *, int *position) { throw *position; }
+#endif
+
+int main() {
+    int two = 2, one = 1, pivots[2], info = 0;
+    double a[4] = {};
+#ifdef THROWS
+    try { dger_(&two, &two, a, a, &one, a, &one, a, &one); } catch (int position) { return position != 9; }
+#else
+    dger_(&two, &two, a, a, &one, a, &one, a, &two);
+    dgetrf_(&two, &two, a, &one, pivots, &info);
+#endif
+    return info != -4;
+}
+CPP
+for variant in RETURNS THROWS; do
+    c++ -D$variant "$work/handlers.cpp" "$work/libblas.so.3" "$work/liblapack.so.3" -o "$work/handlers"
+    LD_LIBRARY_PATH=$work WARPBLAS_DEVICE=${2:-cpu} "$work/handlers" 2>/dev/null || fail "an illegal argument goes wrong if xerbla_ ${variant,,}"
+done
+echo "an illegal argument gives LAPACK's info, and a handler's exception passes through"
 
 LD_LIBRARY_PATH=$work WARPBLAS_DEVICE=${2:-cpu} /usr/bin/python3 - "$library" <<'PYTHON'
 import sys

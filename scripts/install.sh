@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Builds the command and the two C libraries, and installs them.
+# Builds the command and the C libraries, and installs them.
 #
 #   [PREFIX=~/.local] [DESTDIR=] scripts/install.sh [FOLDER]
 #
-# With a FOLDER, such as target/release, nothing is built and the three files are taken from there.
+# With a FOLDER, such as target/release, nothing is built and the four files are taken from there.
 set -euo pipefail
 umask 022
 
@@ -17,10 +17,10 @@ prefix=${PREFIX:-$HOME/.local} source=$(realpath "$(dirname "$0")/..")
 if (($# == 0)); then
     target=${CARGO_TARGET_DIR:-$source/target}
     cargo build --release --locked --manifest-path "$source/Cargo.toml" --target-dir "$target" \
-        -p warpblas-cli -p warpblas-blas -p warpblas-cublas
+        -p warpblas-cli -p warpblas-blas -p warpblas-cublas -p warpblas-offload
     set -- "$target/release"
 fi
-for file in warpblas libwarpblas_blas.so libwarpblas_cublas.so; do
+for file in warpblas libwarpblas_{blas,cublas,offload}.so; do
     [[ -f $1/$file ]] || fail "$1 has no $file"
 done
 
@@ -28,6 +28,7 @@ root=${DESTDIR:-}${prefix%/}
 install -D "$1/warpblas" "$root/bin/warpblas"
 install -D "$1/libwarpblas_cublas.so" "$root/lib/libwarpblas_cublas.so.1"
 ln -sf libwarpblas_cublas.so.1 "$root/lib/libwarpblas_cublas.so"
+install -D "$1/libwarpblas_offload.so" "$root/lib/libwarpblas_offload.so"
 
 # Whatever has a name that the system's BLAS has goes into a folder of our own, where nothing looks unless it is told to.
 install -D "$1/libwarpblas_blas.so" "$root/lib/warpblas/libblas.so.3"
@@ -50,7 +51,7 @@ for name in blas cblas; do ln -sf ../../pkgconfig/warpblas-blas.pc "$root/lib/wa
 
 cat <<TEXT
 Installed under $root. The system's BLAS and cuBLAS are as they were. To use it:
-  as a program's cuBLAS   $prefix/bin/warpblas run -- PROGRAM
+  under any program       $prefix/bin/warpblas run -- PROGRAM
   as a program's BLAS     LD_LIBRARY_PATH=$prefix/lib/warpblas PROGRAM
   from C                  PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs warpblas-blas
 TEXT

@@ -6,7 +6,8 @@
 # FILTER is an extended regular expression over the testers' names, such as 'blat[12]' or 'xblat3d'.
 # NETLIB_DIR is a folder with the testers and their inputs (default: Debian's libblas-test); libraries
 # that they need, such as libgfortran.so.5, may lie there too. JOBS is how many run at once
-# (default: one on a GPU, and otherwise one for each core).
+# (default: one on a GPU, and otherwise one for each core). With PRELOAD, that library is preloaded,
+# and must serve calls: it is libwarpblas_offload.so, which has level 3.
 set -euo pipefail
 
 fail() { echo "netlib.sh: $*" >&2; exit 2; }
@@ -23,6 +24,9 @@ testers=$(realpath "$NETLIB_DIR")
 # Processes take turns on a GPU, and each of their many small calls would wait for a turn.
 if [[ $device = cuda* ]]; then jobs=${JOBS:-1}; else jobs=${JOBS:-$(($(nproc) < 2 ? 2 : $(nproc)))}; fi
 
+preloading=()
+[[ -z ${PRELOAD:-} ]] || preloading=(LD_PRELOAD="$(realpath "$PRELOAD")" WARPBLAS_OFFLOAD=all WARPBLAS_LOG=summary)
+
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 ln -s "$library" "$work/libblas.so.3"
@@ -33,7 +37,7 @@ run() {
     mkdir "$folder" && cd "$folder"
     local start=${EPOCHREALTIME/[.,]/}
     LD_LIBRARY_PATH=$work:$testers${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} LD_DEBUG=libs LD_DEBUG_OUTPUT=loader \
-        WARPBLAS_DEVICE=$device "$testers/$name" <"$input" >console.out 2>&1 || status=$?
+        WARPBLAS_DEVICE=$device env "${preloading[@]}" "$testers/$name" <"$input" >console.out 2>&1 || status=$?
     local tenths=$(((${EPOCHREALTIME/[.,]/} - start) / 100000))
     cat ./*.out >report
     local passes complaints='FAIL|FATAL|SUSPECT|NOT DETECTED|ABANDONED|XERBLA WAS CALLED'
@@ -44,6 +48,8 @@ run() {
         problem="it did not load $library"
     elif grep -aqE "$complaints" report; then
         problem="it reports a failure"
+    elif [[ ${PRELOAD:-} ]] && ! grep -q 'LAPACK calls.*: [1-9][0-9]* served' report; then
+        problem="$PRELOAD served nothing"
     elif ((passes != expected)); then
         problem="$passes PASS lines instead of $expected"
     fi

@@ -23,9 +23,9 @@ install_wheel() {
     python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$1" "$2"
 }
 
-# netlib's testers, programs that link libblas.so.3, and a C compiler for more of those.
+# netlib's testers, programs that link libblas.so.3, and compilers for more of those.
 install_blas_clients() {
-    install_packages gcc pkg-config libblas-dev libblas-test libblas3 liblapack3 python3-numpy
+    install_packages gcc g++ pkg-config libblas-dev libblas-test libblas3 liblapack3 liblapack-test python3-numpy python3-venv
 }
 
 install_packages() {

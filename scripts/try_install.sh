@@ -58,4 +58,7 @@ install -D "$built/warpblas" .cargo/bin/warpblas
 for command in "$prefix/bin/warpblas" .cargo/bin/warpblas; do
     expect "$command run" "$("$command" run -- ./cublas)" 14
 done
+cc blas.c -I"$prefix/include/warpblas" -lblas -o system
+expect "a program on the system's BLAS" "$(WARPBLAS_OFFLOAD=all WARPBLAS_LOG=summary "$prefix/bin/warpblas" run -- ./system 2>&1 | grep 'dgemm\|^14')" \
+    $'warpblas:   cblas_dgemm: 1 served, 0 forwarded, 0 refused\n14 32 32 77'
 echo "the installed command and libraries work"

@@ -2,8 +2,10 @@
    With HANDLERS defined as 1 it has its own xerbla_, and as 2 its own cblas_xerbla too. */
 
 #include <complex.h>
+#include <fenv.h>
 #include <math.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +18,8 @@
 enum { ROW = 101, COL = 102, NO = 111, YES = 112, UPPER = 121, LOWER = 122 };
 typedef const double *in;
 
+int warpblas_get_num_threads(void);
+void warpblas_set_num_threads(int), xerbla_(const char *, const int *, size_t);
 int idamax_(const int *, in, const int *);
 float complex cdotc_(const int *, const void *, const int *, const void *, const int *);
 void dgemv_(const char *, const int *, const int *, in, in, const int *, in, const int *, in, double *, const int *);
@@ -123,7 +127,121 @@ static void limit_memory(size_t spare) {
     CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}));
 }
 
-static void no_memory(void) { multiply_small(), limit_memory(1 << 19), multiply(40, 1); }
+/* A long vector with gaps is copied. */
+static void no_memory(void) {
+    static double a[1 << 20], x[1 << 21];
+    multiply_small(), limit_memory(1 << 19);
+    cblas_dtbmv(COL, LOWER, NO, CblasUnit, 1 << 20, 0, a, 1, x, 2);
+}
+
+/* Products go on with less, and leave the program half of what it had. */
+static void little_memory(size_t spare) {
+    multiply_small(), limit_memory(spare), multiply(32, 1), multiply(700, 1), multiply(700, 2);
+    CHECK(malloc(spare / 3) != NULL);
+}
+
+static void tight_memory(void) { little_memory(100 << 20); }
+static void memory_for_some_threads(void) { little_memory((size_t)2 << 30); }
+
+static volatile int is_calling;
+static void *first_call(void *_) { return is_calling = 1, multiply(200, 1), NULL; }
+static void multiply_large(void) { multiply(200, 1); }
+
+/* The fork comes a little later in each trial. */
+static int delay;
+static void fork_beside_first_call(void) {
+    pthread_t first;
+    CHECK(!pthread_create(&first, NULL, first_call, NULL));
+    while (!is_calling) {}
+    for (volatile int spin = 0; spin < 20000 * delay; spin++) {}
+    CHECK(in_child(multiply_large) == 0);
+    pthread_join(first, NULL);
+}
+
+static void forks_beside_first_calls(void) {
+    for (delay = 0; delay < 60; delay++) CHECK(in_child(fork_beside_first_call) == 0);
+}
+
+/* The pool has started in one mode, and must follow the caller into others, and tell it of exceptions. */
+static void floating_point_environment(void) {
+    enum { N = 1 << 21 };
+    static double x[N], y[N];
+    for (int round = 0; round < 12; round++) {
+        int is_up = round % 2, flushes = 0;
+#ifdef __x86_64__
+        flushes = round % 3 == 1;
+        __builtin_ia32_ldmxcsr((__builtin_ia32_stmxcsr() & ~0x8040) | (flushes ? 0x8040 : 0));
+#endif
+        for (int i = 0; i < N; i++) x[i] = i % 2 ? 1e-310 : 1e-30, y[i] = i % 2 ? 0 : 1;
+        x[N - 2] = 1e308;
+        fesetround(is_up ? FE_UPWARD : FE_TONEAREST), feclearexcept(FE_ALL_EXCEPT);
+        cblas_daxpy(N, 2, x, 1, y, 1);
+        CHECK(fetestexcept(FE_OVERFLOW) && !fetestexcept(FE_INVALID));
+        for (int i = 0; i < N - 2; i += 2) CHECK((y[i] > 1) == is_up && !memcmp(y + i + 1, DOUBLE(0), 8) == flushes);
+    }
+}
+
+/* A program that waits for a signal is not killed by it through one of our threads. */
+static void signals(void) {
+    sigset_t set;
+    int got;
+    start_a_pool();
+    sigemptyset(&set), sigaddset(&set, SIGTERM), pthread_sigmask(SIG_BLOCK, &set, NULL);
+    kill(getpid(), SIGTERM), usleep(20000);
+    CHECK(!sigwait(&set, &got) && got == SIGTERM);
+}
+
+static void count_threads(void) { multiply(400, 1), printf("%d %d", warpblas_get_num_threads(), thread_count()); }
+static void limit_threads(void) { warpblas_set_num_threads(1), count_threads(), warpblas_set_num_threads(3), count_threads(); }
+
+/* Doubles that start 4 bytes into a buffer. The largest take several threads. */
+static void misaligned(void) {
+    for (int n = 3; n <= (strcmp(getenv("WARPBLAS_DEVICE"), "cpu") ? 3 : 300); n *= 10) {
+        char *memory = malloc(16 * n * n + 4);
+        double *a = (double *)(memory + 4), *c = a + n * n;
+        for (int i = 0; i < n * n; i++) memcpy(a + i, DOUBLE(2), 8);
+        cblas_dgemm(COL, NO, NO, n, n, n, 1, a, n, a, n, 0, c, n);
+        CHECK(cblas_ddot(n * n, c, 1, a, 1) == 8.0 * n * n * n);
+        cblas_drotg(a, a + 1, a + 2, a + 3);
+        CHECK(fabs(cblas_dnrm2(2, a + 2, 1) - 1) < 1e-15);
+    }
+}
+
+static void *on_little_stack(void *_) {
+    static double complex a[300 * 300], b[300 * 300];
+    int is_cpu = !strcmp(getenv("WARPBLAS_DEVICE"), "cpu");
+    for (int n = 7; n <= (is_cpu ? 300 : 7); n *= 6) {
+        cblas_zgemm(COL, YES, NO, n, n, n, &(double complex){1}, a, n, a, n, &(double complex){0}, b, n);
+        cblas_dtrsm(COL, CblasLeft, LOWER, NO, CblasUnit, n, n, 1, (in)a, n, (double *)b, n);
+        cblas_zherk(COL, UPPER, NO, n, n, 1, a, n, 0, b, n);
+    }
+    return NULL;
+}
+
+static void little_stack(void) {
+    pthread_t thread;
+    pthread_attr_t little;
+    pthread_attr_init(&little), pthread_attr_setstacksize(&little, 64 << 10);
+    CHECK(!pthread_create(&thread, &little, on_little_stack, NULL) && !pthread_join(thread, NULL));
+}
+
+/* Vectors that overlap get what a loop over their elements would give, at any length. */
+static void shifts(void) {
+    enum { N = 300000 };
+    static double x[N + 1];
+    for (int n = N; n >= 3; n /= 100) {
+        for (int i = 0; i <= n; i++) x[i] = i;
+        cblas_dcopy(n, x + 1, 1, x, 1);
+        for (int i = 0; i < n; i++) CHECK(x[i] == i + 1);
+        cblas_daxpy(n - 1, -1, x + 1, 1, x, 1);
+        for (int i = 0; i < n - 1; i++) CHECK(x[i] == -1);
+        cblas_daxpy(n - 2, 1, x, 1, x + 1, 1);
+        for (int i = 0; i < n - 1; i++) CHECK(x[i] == -1 - i);
+    }
+}
+
+/* LAPACK's routines have an `info` to return. */
+static void bad_argument_of_lapack(void) { xerbla_("DGETRF", INT(4), 6), puts("returned"); }
 
 static void no_room_for_threads(void) {
     static double x[1 << 20];
@@ -173,6 +291,25 @@ static void increments(void) {
     CHECK(cdotc_(INT(2), u, INT(1), v, INT(-1)) == 2 - I);
 }
 
+/* In each place of a vector register, and in what is left after the last. */
+static void edges_of_reductions(void) {
+    for (int n = 2; n < 40; n++) {
+        for (int place = 0; place < n; place++) {
+            double x[40];
+            for (int exponent = -1060; exponent <= 1000; exponent += 515) {
+                memset(x, 0, sizeof x), x[place] = ldexp(3, exponent), x[(place + 1) % n] = ldexp(-4, exponent);
+                CHECK(cblas_dnrm2(n, x, 1) == ldexp(5, exponent) && cblas_idamax(n, x, 1) == (place + 1) % n);
+            }
+            x[place] = INFINITY;
+            CHECK(cblas_dnrm2(n, x, 1) == INFINITY && cblas_idamax(n, x, 1) == place);
+            x[(place + 1) % n] = NAN;
+            CHECK(isnan(cblas_dnrm2(n, x, 1)) && cblas_idamax(n, x, 1) == (place + 1) % n);
+            for (int i = 0; i < n; i++) x[i] = i < place ? 1 : -2;
+            CHECK(cblas_idamax(n, x, 1) == place);
+        }
+    }
+}
+
 /* The reference allows it, since it goes an element at a time. */
 static void one_vector_twice(void) {
     double x[] = {1, 2, 3};
@@ -186,6 +323,8 @@ static void extensions(void) {
     double a[] = {1, 2, 3, 4}, b[] = {5, 6, 7, 8}, c[] = {NAN, NAN, -1, NAN};
     cblas_dgemmtr(ROW, UPPER, NO, YES, 2, 2, 1, a, 2, b, 2, 0, c, 2);
     HOLDS(c, 17, 23, -1, 53);
+    cblas_dgemmt(COL, UPPER, NO, NO, 2, 2, 1, a, 2, b, 2, 0, c, 2);
+    HOLDS(c, 23, 23, 31, 46);
     cblas_daxpby(2, 2, a, -1, 3, b, 2);
     HOLDS(b, 19, 6, 23, 8);
 }
@@ -233,5 +372,8 @@ int main(int argc, char **argv) {
     CASE(threads); CASE(forks); CASE(fork_after_gpu); CASE(exit_handler); CASE(no_memory); CASE(no_room_for_threads);
     CASE(multiply_small); CASE(zero_coefficients); CASE(increments); CASE(extensions); CASE(rotations);
     CASE(pivots); CASE(one_vector_twice); CASE(by_tiles); CASE(bad_arguments);
+    CASE(tight_memory); CASE(memory_for_some_threads); CASE(forks_beside_first_calls); CASE(floating_point_environment);
+    CASE(signals); CASE(count_threads); CASE(limit_threads); CASE(misaligned); CASE(little_stack); CASE(shifts);
+    CASE(bad_argument_of_lapack); CASE(edges_of_reductions);
     CHECK(!"a case has this name");
 }

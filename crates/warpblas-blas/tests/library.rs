@@ -7,6 +7,10 @@ use std::process::Command;
 
 /// The exit status, standard output and standard error of a case. `handlers` is `HANDLERS` in `cases.c`.
 fn run(case: &str, device: &str, handlers: u8) -> (Option<i32>, String, String) {
+    run_with(case, device, handlers, &[("WARPBLAS_THREADS", "3")])
+}
+
+fn run_with(case: &str, device: &str, handlers: u8, variables: &[(&str, &str)]) -> (Option<i32>, String, String) {
     let folder = tempfile::tempdir().unwrap();
     let (library, program) = (folder.path().join("libblas.so.3"), folder.path().join("cases"));
     symlink(std::env::current_exe().unwrap().with_file_name("libwarpblas_blas.so"), &library).unwrap();
@@ -16,7 +20,8 @@ fn run(case: &str, device: &str, handlers: u8) -> (Option<i32>, String, String) 
     let mut command = Command::new(program);
     // The driver may be on the inherited path.
     let path = format!("{}:{}", folder.path().display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
-    command.arg(case).env("LD_LIBRARY_PATH", path).env("WARPBLAS_DEVICE", device).env("WARPBLAS_THREADS", "3");
+    command.arg(case).env("LD_LIBRARY_PATH", path).env("WARPBLAS_DEVICE", device).env_remove("WARPBLAS_THREADS");
+    command.envs(variables.iter().copied());
     let output = command.output().unwrap();
     (output.status.code(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
 }
@@ -42,6 +47,8 @@ fn edges_hold(device: &str) {
     {
         passes(case, device, 0);
     }
+    passes("misaligned", device, 0);
+    passes("little_stack", device, 0);
 }
 
 fn a_forked_child_is_ended(device: &str) {
@@ -53,6 +60,8 @@ fn a_forked_child_is_ended(device: &str) {
 #[test]
 fn edges_hold_on_the_cpu() {
     edges_hold("cpu");
+    passes("shifts", "cpu", 0);
+    passes("edges_of_reductions", "cpu", 0);
 }
 
 #[test]
@@ -93,7 +102,48 @@ fn the_caller_does_the_work_if_threads_cannot_start() {
 
 #[test]
 fn a_lack_of_memory_ends_the_program_with_a_message() {
-    assert!(is_ended("no_memory", "cpu").starts_with("warpblas: dgemm failed: gemm: the host has no room"));
+    assert!(is_ended("no_memory", "cpu").starts_with("warpblas: dtbmv failed: trmv: the host has no room"));
+}
+
+#[test]
+fn products_live_within_a_limit_on_address_space() {
+    for case in ["tight_memory", "memory_for_some_threads"] {
+        assert_eq!(run_with(case, "cpu", 0, &[("WARPBLAS_THREADS", "128")]), (Some(0), String::new(), String::new()));
+    }
+}
+
+#[test]
+fn a_child_that_is_forked_during_the_first_call_can_call() {
+    passes("forks_beside_first_calls", "", 0);
+}
+
+#[test]
+fn every_thread_has_the_callers_floating_point_environment_and_none_of_its_signals() {
+    passes("floating_point_environment", "cpu", 0);
+    passes("signals", "cpu", 0);
+}
+
+#[test]
+fn the_program_and_its_environment_limit_the_threads() {
+    let counts = |variables: &[_]| run_with("count_threads", "cpu", 0, variables).1;
+    assert_eq!(counts(&[("OMP_NUM_THREADS", "1")]), "1 1");
+    assert_eq!(counts(&[("OMP_NUM_THREADS", "5,2")]), "5 5");
+    assert_eq!(counts(&[("OMP_NUM_THREADS", "1"), ("WARPBLAS_THREADS", "3")]), "3 3");
+    assert_eq!(passes("limit_threads", "cpu", 0), "1 13 3");
+}
+
+#[test]
+fn the_summary_counts_small_large_and_illegal_calls() {
+    let summary = |case| run_with(case, "cpu", 1, &[("WARPBLAS_LOG", "summary")]).2;
+    assert!(summary("shifts").starts_with("warpblas: BLAS calls of cases ("));
+    assert!(summary("threads").ends_with("\nwarpblas:   cblas_dgemm: 80 served, 0 forwarded, 0 refused\n"));
+    assert!(summary("bad_arguments").ends_with("\nwarpblas:   dgemv_: 0 served, 0 forwarded, 1 refused\n"));
+}
+
+#[test]
+fn a_bad_argument_of_lapacks_is_reported_and_the_program_goes_on() {
+    let told = "warpblas: argument 4 of DGETRF has an illegal value\n";
+    assert_eq!(run("bad_argument_of_lapack", "cpu", 0), (Some(0), "returned\n".into(), told.into()));
 }
 
 #[test]

@@ -41,6 +41,7 @@ pub enum Transpose {
 
 impl Transpose {
     /// The shape of `op(a)` from that of `a`, or the other way round.
+    #[inline]
     pub fn shape(self, [rows, cols]: [usize; 2]) -> [usize; 2] {
         if self == Self::No { [rows, cols] } else { [cols, rows] }
     }

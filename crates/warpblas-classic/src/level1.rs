@@ -5,7 +5,7 @@ use std::ops::Range;
 use warpblas::{Complex, Element, Field, Real, Result, Scalar, VectorMut, VectorRef};
 
 use crate::arguments::{Int, Outcome, is_complex};
-use crate::views::{Context, first};
+use crate::views::{Context, column, first};
 
 /// Some elements of vectors of length `n`.
 pub struct Run<'a> {
@@ -38,17 +38,18 @@ impl<'a> Run<'a> {
     pub unsafe fn input<T: Element>(&self, x: *const T, inc: Int) -> Result<VectorRef<'a, T>> {
         let start = x.wrapping_offset(self.offset(inc));
         // SAFETY: the caller's promise.
-        unsafe { VectorRef::from_raw_parts(self.cx.device_of(x), start, self.elements.len(), inc as isize) }
+        unsafe { self.cx.view(start, column(self.elements.len(), inc as isize)) }?.col(0)
     }
 
     pub unsafe fn output<T: Element>(&self, x: *mut T, inc: Int) -> Result<VectorMut<'a, T>> {
         let start = x.wrapping_offset(self.offset(inc));
         // SAFETY: the caller's promise.
-        unsafe { VectorMut::from_raw_parts(self.cx.device_of(x), start, self.elements.len(), inc as isize) }
+        unsafe { self.cx.view_mut(start, column(self.elements.len(), inc as isize)) }?.col(0)
     }
 }
 
 /// scal, asum and iamax take a vector that does not run forwards to be empty.
+#[inline]
 pub fn forwards(n: Int, inc: Int) -> Int {
     if inc > 0 { n } else { 0 }
 }
@@ -129,10 +130,17 @@ pub unsafe fn rotm<T: Real>(
 ) -> Outcome {
     // SAFETY: the caller's promise. The parameters are on the host.
     Run::each(cx, n, &[incx, incy], |run| unsafe {
-        let mut given = [T::default(); 5];
-        used_parameters(*parameters).iter().for_each(|&index| given[index] = *parameters.add(index));
-        cx.blas.rotm(run.output(x, incx)?, run.output(y, incy)?, given)
+        cx.blas.rotm(run.output(x, incx)?, run.output(y, incy)?, read_parameters(parameters))
     })
+}
+
+/// Those of a modified rotation, with zeros for the ones that its flag implies.
+#[inline]
+pub unsafe fn read_parameters<T: Real>(parameters: *const T) -> [T; 5] {
+    // SAFETY: the caller's promise.
+    let read = |index| unsafe { parameters.add(index).read_unaligned() };
+    let used = used_parameters(read(0));
+    std::array::from_fn(|index| if used.contains(&index) { read(index) } else { T::default() })
 }
 
 /// The flag, and the entries of a modified rotation that it does not imply.
@@ -148,10 +156,12 @@ fn used_parameters<T: Real>(flag: T) -> &'static [usize] {
 pub unsafe fn rotg<T: Field>(cx: &Context, a: *mut T, b: *mut T, c: *mut T::Real, s: *mut T) -> Outcome {
     // SAFETY: each points to a scalar on the host. A complex `b` is an input, and may be a constant.
     unsafe {
-        let rotation = cx.blas.rotg(*a, *b)?;
-        (*a, *c, *s) = (rotation.r, rotation.c, rotation.s);
+        let rotation = cx.blas.rotg(a.read_unaligned(), b.read_unaligned())?;
+        a.write_unaligned(rotation.r);
+        c.write_unaligned(rotation.c);
+        s.write_unaligned(rotation.s);
         if !is_complex::<T>() {
-            *b = rotation.z;
+            b.write_unaligned(rotation.z);
         }
     }
     Ok(())
@@ -160,11 +170,13 @@ pub unsafe fn rotg<T: Field>(cx: &Context, a: *mut T, b: *mut T, c: *mut T::Real
 pub unsafe fn rotmg<T: Real>(cx: &Context, d1: *mut T, d2: *mut T, x1: *mut T, y1: T, parameters: *mut T) -> Outcome {
     // SAFETY: each points to a scalar on the host, and `parameters` to five.
     unsafe {
-        let rotation = cx.blas.rotmg(*d1, *d2, *x1, y1)?;
-        (*d1, *d2, *x1) = (rotation.d1, rotation.d2, rotation.x1);
+        let rotation = cx.blas.rotmg(d1.read_unaligned(), d2.read_unaligned(), x1.read_unaligned(), y1)?;
+        d1.write_unaligned(rotation.d1);
+        d2.write_unaligned(rotation.d2);
+        x1.write_unaligned(rotation.x1);
         used_parameters(rotation.parameters[0])
             .iter()
-            .for_each(|&index| *parameters.add(index) = rotation.parameters[index]);
+            .for_each(|&index| parameters.add(index).write_unaligned(rotation.parameters[index]));
     }
     Ok(())
 }

@@ -216,6 +216,7 @@ pub unsafe fn trxm_operands<'a, T: Field>(
 }
 
 /// The shape of a square matrix that multiplies one of this shape from `side`.
+#[inline]
 pub fn square_beside(side: Side, [rows, cols]: [usize; 2]) -> [usize; 2] {
     [if side == Side::Left { rows } else { cols }; 2]
 }

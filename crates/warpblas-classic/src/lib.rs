@@ -1,7 +1,7 @@
 //! The routines as BLAS states them: flags, sizes, pointers, leading dimensions and increments. Each
 //! checks its arguments in order, makes views of them and calls the [`Handle`](warpblas::Handle).
 //!
-//! Both C libraries are tables over this crate, which exports no symbol itself. It is internal to warpblas:
+//! The C libraries are tables over this crate, which exports no symbol itself. It is internal to warpblas:
 //! nothing here is stable.
 //!
 //! # Safety
@@ -13,9 +13,12 @@
 #![allow(clippy::missing_safety_doc, reason = "the contract is stated once, above")]
 
 pub mod arguments;
+pub mod guest;
 pub mod level1;
 pub mod level2;
 pub mod level3;
+pub mod offload;
+pub mod summary;
 mod views;
 
 pub use self::arguments::{Diag, Diagonal, Failure, Int, Order, Outcome, Sided, Trans, Transpose, Uplo};

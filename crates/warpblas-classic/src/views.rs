@@ -2,8 +2,9 @@
 //!
 //! A leading dimension or an increment comes with its position, which is reported if it is illegal.
 
+use warpblas::c_support::{unaligned, unaligned_mut};
 use warpblas::structure::{Band, Triangular};
-use warpblas::{Device, Element, Handle, Layout, MatrixMut, MatrixRef, Triangle, VectorMut, VectorRef};
+use warpblas::{Device, Element, Handle, Layout, MatrixMut, MatrixRef, Result, Triangle, VectorMut, VectorRef};
 
 use crate::arguments::{Failure, Int, Order, Outcome, increment, leading};
 
@@ -17,6 +18,11 @@ pub struct Context<'a> {
 /// Knows whose memory a call's pointers lead to.
 pub trait Memory {
     fn device_of(&self, address: usize) -> &Device;
+
+    /// Whether it is all the host's, and a pointer need not be aligned to its elements.
+    fn allows_any_alignment(&self) -> bool {
+        false
+    }
 }
 
 /// All of it is this device's.
@@ -29,6 +35,26 @@ impl Memory for Device {
 impl<'a> Context<'a> {
     pub fn device_of<T>(&self, pointer: *const T) -> &'a Device {
         self.memory.device_of(pointer.addr())
+    }
+
+    pub unsafe fn view<T: Element>(&self, a: *const T, layout: Layout) -> Result<MatrixRef<'a, T>> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.memory.allows_any_alignment() {
+                true => unaligned(a, layout),
+                false => MatrixRef::from_raw_parts(self.device_of(a), a, layout),
+            }
+        }
+    }
+
+    pub unsafe fn view_mut<T: Element>(&self, a: *mut T, layout: Layout) -> Result<MatrixMut<'a, T>> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.memory.allows_any_alignment() {
+                true => unaligned_mut(a, layout),
+                false => MatrixMut::from_raw_parts(self.device_of(a), a, layout),
+            }
+        }
     }
 
     pub fn layout(&self, [rows, cols]: [usize; 2], (ld, position): (Int, i32)) -> Outcome<Layout> {
@@ -45,7 +71,7 @@ impl<'a> Context<'a> {
         ld: (Int, i32),
     ) -> Outcome<MatrixRef<'a, T>> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { MatrixRef::from_raw_parts(self.device_of(a), a, self.layout(shape, ld)?) }?)
+        Ok(unsafe { self.view(a, self.layout(shape, ld)?) }?)
     }
 
     pub unsafe fn matrix_mut<T: Element>(
@@ -60,7 +86,7 @@ impl<'a> Context<'a> {
             return Err(Failure::Argument(ld.1 - 1));
         }
         // SAFETY: the caller's promise.
-        Ok(unsafe { MatrixMut::from_raw_parts(self.device_of(a), a, layout) }?)
+        Ok(unsafe { self.view_mut(a, layout) }?)
     }
 
     /// Row-major band storage is that of the transpose.
@@ -74,8 +100,7 @@ impl<'a> Context<'a> {
         let diagonals = below.saturating_add(above).saturating_add(1);
         let ld = leading(ld, diagonals, position)?;
         // SAFETY: the caller's promise. Calls use only the band's elements, not the storage's corners.
-        let storage =
-            |runs| unsafe { MatrixRef::from_raw_parts(self.device_of(a), a, Layout::strided(diagonals, runs, 1, ld)) };
+        let storage = |runs| unsafe { self.view(a, Layout::strided(diagonals, runs, 1, ld)) };
         Ok(match self.order {
             Order::ColumnMajor => storage(cols)?.as_band(rows, below, above)?,
             Order::RowMajor => storage(rows)?.as_band(cols, above, below)?.t(),
@@ -102,7 +127,7 @@ impl<'a> Context<'a> {
         n: usize,
     ) -> Outcome<MatrixRef<'a, T, Triangular>> {
         // SAFETY: the caller's promise.
-        let elements = unsafe { VectorRef::from_raw_parts(self.device_of(a), a, packed_len(n), 1) }?;
+        let elements = unsafe { self.view(a, column(packed_len(n), 1)) }?.col(0)?;
         Ok(match self.order {
             Order::ColumnMajor => elements.as_packed(n, triangle)?,
             Order::RowMajor => elements.as_packed(n, opposite(triangle))?.t(),
@@ -116,7 +141,7 @@ impl<'a> Context<'a> {
         n: usize,
     ) -> Outcome<MatrixMut<'a, T, Triangular>> {
         // SAFETY: the caller's promise.
-        let elements = unsafe { VectorMut::from_raw_parts(self.device_of(a), a, packed_len(n), 1) }?;
+        let elements = unsafe { self.view_mut(a, column(packed_len(n), 1)) }?.col(0)?;
         Ok(match self.order {
             Order::ColumnMajor => elements.as_packed(n, triangle)?,
             Order::RowMajor => elements.as_packed(n, opposite(triangle))?.t(),
@@ -131,7 +156,7 @@ impl<'a> Context<'a> {
     ) -> Outcome<VectorRef<'a, T>> {
         let step = increment(inc, position)?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { VectorRef::from_raw_parts(self.device_of(x), x.wrapping_offset(first(len, step)), len, step) }?)
+        Ok(unsafe { self.view(x.wrapping_offset(first(len, step)), column(len, step)) }?.col(0)?)
     }
 
     pub unsafe fn vector_mut<T: Element>(
@@ -142,11 +167,16 @@ impl<'a> Context<'a> {
     ) -> Outcome<VectorMut<'a, T>> {
         let step = increment(inc, position)?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { VectorMut::from_raw_parts(self.device_of(x), x.wrapping_offset(first(len, step)), len, step) }?)
+        Ok(unsafe { self.view_mut(x.wrapping_offset(first(len, step)), column(len, step)) }?.col(0)?)
     }
 }
 
+pub(crate) fn column(len: usize, step: isize) -> Layout {
+    Layout::strided(len, 1, step, 0)
+}
+
 /// Where a vector's first element is: BLAS points to the lowest address, whatever the direction.
+#[inline]
 pub fn first(len: usize, step: isize) -> isize {
     (len.saturating_sub(1) as isize).wrapping_mul(step.min(0)).wrapping_neg()
 }

@@ -14,6 +14,8 @@ use crate::output::tell;
 const LIBRARY: &str = "libwarpblas_cublas.so";
 /// What cudarc opens, which a preloaded library does not answer to.
 const OPENED_NAME: &str = "libcublas.so";
+/// For large calls of BLAS and LAPACK. It lies beside the other.
+const OFFLOAD: &str = "libwarpblas_offload.so";
 const LINKED_NAMES: [&str; 2] = ["libcublas.so.12", "libcublas.so.13"];
 
 #[derive(clap::Args)]
@@ -45,13 +47,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
     command.args(&args.command[1..]);
     command.env("LD_LIBRARY_PATH", prepended("LD_LIBRARY_PATH", &folder, b":;")?);
     let preloads = prepended("LD_PRELOAD", &library, b": ");
-    command.env("LD_PRELOAD", preloads.or_else(|_| prepended("LD_PRELOAD", &folder.join(OPENED_NAME), b": "))?);
+    let mut preloads = preloads.or_else(|_| prepended("LD_PRELOAD", &folder.join(OPENED_NAME), b": "))?;
+    if let Some(offload) = offload_beside(&library)? {
+        preloads.extend([OsStr::new(":"), offload.as_os_str()]);
+    }
+    command.env("LD_PRELOAD", preloads);
     // PyTorch otherwise gives a linear layer that has a bias to cuBLASLt.
     command.env("DISABLE_ADDMM_CUDA_LT", env::var_os("DISABLE_ADDMM_CUDA_LT").unwrap_or("1".into()));
     let error = command.exec();
     tell("error", format_args!("cannot run {}: {error}", args.command[0].display()));
     // As a shell and `env` have it.
     Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// A path of the library for BLAS and LAPACK that `LD_PRELOAD` can hold, if it is installed.
+fn offload_beside(library: &Path) -> Result<Option<PathBuf>> {
+    let offload = library.with_file_name(OFFLOAD);
+    if !offload.is_file() || !offload.as_os_str().as_bytes().iter().any(|byte| b": ".contains(byte)) {
+        return Ok(offload.is_file().then_some(offload));
+    }
+    let link = link_folder(&offload, &[OFFLOAD])
+        .map_err(|error| format!("cannot make a link to {OFFLOAD}: {error}"))?
+        .join(OFFLOAD);
+    prepended("LD_PRELOAD", &link, b": ").map(|_| Some(link))
 }
 
 fn find_library() -> Result<PathBuf> {

@@ -25,16 +25,7 @@ mod symbols;
 mod workspace;
 mod xt;
 
+use warpblas_classic::summary::{tell, variable};
+
 /// An argument or a result. The bits above a narrower integer are undefined.
 type Word = u64;
-
-/// A setting from the environment. An empty one is unset.
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into())
-}
-
-/// A line on standard error. There is nobody to tell if that is closed.
-fn tell(text: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = std::io::stderr().write_all(format!("warpblas: {text}\n").as_bytes());
-}

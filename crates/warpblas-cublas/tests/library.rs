@@ -213,7 +213,7 @@ fn it_exports_cublas_and_nothing_else() {
     let listing = Command::new("nm").args(["-D", "--defined-only", "--format=just-symbols"]).arg(library()).output();
     let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
     let (ours, others): (BTreeSet<_>, BTreeSet<_>) = listing.lines().partition(|name| name.starts_with("cublas"));
-    assert_eq!((ours.len(), others), (747, BTreeSet::new()));
+    assert_eq!((ours.len(), others), (747, ["warpblas_cublas_summary"].into()));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! All that warpblas's two C libraries need beyond the API. Like them, it is built from the same release as this
+//! All that warpblas's C libraries need beyond the API. Like them, it is built from the same release as this
 //! crate, and so it promises nothing: any release may change it. Do not use it.
 //!
 //! A C caller owns its memory and its streams, so each library picks who runs its handle's calls. A handle has one
@@ -8,10 +8,11 @@
 //! |---|---|---|
 //! | BLAS | [`on_host_memory`] | is copied to the GPU and back |
 //! | BLAS | [`offloading`] | goes to the tile runtime if it is large, and is otherwise as above |
+//! | offload | [`declining`] | goes to the tile runtime if it is large, and is otherwise refused |
 //! | cuBLAS | [`on_foreign_stream`] | is queued on the caller's stream, with workspace that the library lends |
 //! | cuBLASXt | [`on_tiles`] | is a scope of the tile runtime |
 //!
-//! The rest is the forms of routines that only C has, three queries, and the part of the [`driver`] that cuBLAS's
+//! The rest is the forms of routines that only C has, views and settings, and the part of the [`driver`] that cuBLAS's
 //! contexts, streams and copies need.
 
 use std::sync::Arc;
@@ -22,9 +23,12 @@ pub use crate::handle::{ForeignStream, Need, Workspace};
 use crate::handle::{OnForeignStream, Staging};
 use crate::structure::Triangular;
 use crate::tiles::Runtime;
+use crate::tiles::offload::Declining;
 pub use crate::tiles::offload::{Offload, Rule, Workload};
 use crate::tiles::operation::OnTiles;
-use crate::{Device, Element, Field, Handle, MatrixMut, MatrixRef, Result, Scalar, ScalarMut, Side, VectorRef};
+pub use crate::tiles::operation::scope_in_place;
+use crate::view::{Source, View};
+use crate::{Device, Element, Field, Handle, Layout, MatrixMut, MatrixRef, Result, Scalar, ScalarMut, Side, VectorRef};
 
 /// For working in the caller's CUDA context and on its streams.
 pub mod driver {
@@ -42,6 +46,12 @@ pub fn offloading(handle: Handle, offload: &'static Offload) -> Handle {
     handle.with_executor(offload)
 }
 
+/// A handle that offers each call to `offload`. One that is not taken is [`Unsupported`](crate::ErrorKind::Unsupported),
+/// and has lost nothing that it needs to be made elsewhere.
+pub fn declining(handle: Handle, offload: &'static Offload) -> Handle {
+    handle.with_executor(Declining(offload))
+}
+
 /// A handle whose routines run our kernels on `stream`. Its copies, waits and events stay on its own.
 pub fn on_foreign_stream(handle: Handle, stream: impl ForeignStream + 'static) -> Handle {
     handle.with_executor(OnForeignStream(stream))
@@ -50,6 +60,24 @@ pub fn on_foreign_stream(handle: Handle, stream: impl ForeignStream + 'static) -
 /// A handle whose level 3 routines and copies each run as a scope of `runtime`, on views of any devices.
 pub fn on_tiles(handle: Handle, runtime: Runtime) -> Handle {
     handle.with_executor(OnTiles(runtime))
+}
+
+/// A view of host memory that need not be aligned to its elements.
+///
+/// # Safety
+///
+/// That of [`MatrixRef::from_raw_parts`]. The view is only given to routines.
+pub unsafe fn unaligned<'a, T: Element>(pointer: *const T, layout: Layout) -> Result<MatrixRef<'a, T>> {
+    View::at_any_address::<T>(Source::Host, pointer as u64, layout).map(MatrixRef::of)
+}
+
+/// The same for an output.
+///
+/// # Safety
+///
+/// That of [`MatrixMut::from_raw_parts`]. The view is only given to routines.
+pub unsafe fn unaligned_mut<'a, T: Element>(pointer: *mut T, layout: Layout) -> Result<MatrixMut<'a, T>> {
+    View::at_any_address::<T>(Source::Host, pointer as u64, layout)?.without_overlap(1).map(MatrixMut::of)
 }
 
 /// iamax or iamin as the C interfaces have them: from one, zero if `x` is empty, and in an `i32` or an `i64`.
@@ -93,4 +121,9 @@ pub fn workspace_limit(device: &Device) -> usize {
 /// The threads of the CPU backend.
 pub fn cpu_threads() -> usize {
     warpblas_cpu::threads()
+}
+
+/// Changes [`cpu_threads`], within what the machine and the environment allow.
+pub fn set_cpu_threads(count: usize) {
+    warpblas_cpu::set_threads(count);
 }

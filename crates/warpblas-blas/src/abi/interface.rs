@@ -55,7 +55,7 @@ macro_rules! arguments {
 }
 
 arguments! {
-    Fortran: i64 = |raw: *const c_int| (*raw).into();
+    Fortran: i64 = |raw: *const c_int| raw.read_unaligned().into();
     Fortran: f32, f64, Complex<f32>, Complex<f64> = |raw: *const Self| raw.read_unaligned();
     Fortran: Option<Transpose> = |raw: *const u8| by_letter(*raw, *b"NTC", TRANSPOSES);
     Fortran: Option<Triangle> = |raw: *const u8| by_letter(*raw, *b"UL", TRIANGLES);
@@ -76,10 +76,12 @@ const TRIANGLES: [Triangle; 2] = [Triangle::Upper, Triangle::Lower];
 const DIAGONALS: [Diagonal; 2] = [Diagonal::Stored, Diagonal::Unit];
 const SIDES: [Side; 2] = [Side::Left, Side::Right];
 
+#[inline(always)]
 fn by_letter<F: Copy, const N: usize>(letter: u8, letters: [u8; N], flags: [F; N]) -> Option<F> {
-    letters.iter().position(|known| letter.eq_ignore_ascii_case(known)).map(|index| flags[index])
+    letters.iter().position(|&known| letter & !0x20 == known).map(|index| flags[index])
 }
 
+#[inline(always)]
 fn by_number<F: Copy, const N: usize>(number: c_int, first: c_int, flags: [F; N]) -> Option<F> {
     flags.get(usize::try_from(number.checked_sub(first)?).ok()?).copied()
 }

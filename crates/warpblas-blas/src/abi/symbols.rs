@@ -5,11 +5,11 @@ use std::ffi::c_int;
 
 use warpblas::{Complex, Element};
 use warpblas_classic::{
-    CONJUGATED, Diag, Int, MULTIPLY, Order, PLAIN, SOLVE, Sided, Trans, Uplo, level1, level2, level3,
+    CONJUGATED, Context, Diag, Int, MULTIPLY, Order, PLAIN, SOLVE, Sided, Trans, Uplo, level1, level2, level3,
 };
 
-use super::enter;
 use super::interface::{Argument, Cblas, Fortran, Returned};
+use super::{enter, shortcut};
 
 type C32 = Complex<f32>;
 type C64 = Complex<f64>;
@@ -26,7 +26,8 @@ macro_rules! export {
             type R = <T as Element>::Real;
 
             #[unsafe(export_name = concat!($($symbol),+))]
-            unsafe extern "C" fn symbol(
+            // A handler of bad arguments may throw.
+            unsafe extern "C-unwind" fn symbol(
                 $($order: c_int,)?
                 $($argument: <$kind as Argument<$interface>>::Raw,)*
                 $($out: *mut <$result as Returned<$interface>>::Raw)?
@@ -34,8 +35,16 @@ macro_rules! export {
                 // SAFETY: the caller passes what BLAS says that this routine takes.
                 unsafe {
                     let [.., order] = [Some(Order::ColumnMajor), $(<Option<Order> as Argument<Cblas>>::decode($order))?];
-                    let result = enter::<$interface, $result>(stringify!($name), order, |context| {
-                        $routine(context, $(<$kind as Argument<$interface>>::decode($argument)),*)
+                    $(let $argument = <$kind as Argument<$interface>>::decode($argument);)*
+                    let symbol = concat!($($symbol),+);
+                    let small = shortcut(symbol, order, #[inline(always)] |order| {
+                        #[allow(unused_imports, reason = "the routine's path leads into one of them")]
+                        use crate::small::{level1, level2, level3};
+                        $routine(order, $($argument),*)
+                    });
+                    let result = small.unwrap_or_else(|| {
+                        let body = move |context: &Context| $routine(context, $($argument),*);
+                        enter::<$interface, $result>([stringify!($name), symbol], order, &body)
                     });
                     $(let result = $out.write_unaligned(Returned::<$interface>::encode(result));)?
                     Returned::<$interface>::encode(result)
@@ -142,7 +151,8 @@ subroutines! {
     level3::gemm, (transa: Trans, transb: Trans, m: Int, n: Int, k: Int, alpha: T, a: *const T, lda: Int,
         b: *const T, ldb: Int, beta: T, c: *mut T, ldc: Int) => sgemm f32, dgemm f64, cgemm C32, zgemm C64;
     level3::gemmtr, (uplo: Uplo, transa: Trans, transb: Trans, n: Int, k: Int, alpha: T, a: *const T, lda: Int,
-        b: *const T, ldb: Int, beta: T, c: *mut T, ldc: Int) => sgemmtr f32, dgemmtr f64, cgemmtr C32, zgemmtr C64;
+        b: *const T, ldb: Int, beta: T, c: *mut T, ldc: Int) => sgemmtr f32, dgemmtr f64, cgemmtr C32, zgemmtr C64,
+        sgemmt f32, dgemmt f64, cgemmt C32, zgemmt C64;
     level3::symm::<_, PLAIN>, (side: Sided, uplo: Uplo, m: Int, n: Int, alpha: T, a: *const T, lda: Int,
         b: *const T, ldb: Int, beta: T, c: *mut T, ldc: Int) => ssymm f32, dsymm f64, csymm C32, zsymm C64;
     level3::symm::<_, CONJUGATED>, (side: Sided, uplo: Uplo, m: Int, n: Int, alpha: T, a: *const T, lda: Int,

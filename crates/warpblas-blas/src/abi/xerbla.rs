@@ -5,10 +5,11 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use super::end_program;
+use warpblas_classic::guest::end_program;
+use warpblas_classic::summary::tell;
 
-type FortranHandler = unsafe extern "C" fn(*const c_char, *const c_int, usize);
-type CblasHandler = unsafe extern "C" fn(c_int, *const c_char, *const c_char, ...);
+type FortranHandler = unsafe extern "C-unwind" fn(*const c_char, *const c_int, usize);
+type CblasHandler = unsafe extern "C-unwind" fn(c_int, *const c_char, *const c_char, ...);
 
 /// While a program has it set, its `cblas_xerbla` expects the positions of the transposed call. We never set it.
 #[unsafe(export_name = "RowMajorStrg")]
@@ -58,7 +59,7 @@ fn as_flagged(symbol: &[u8], position: c_int) -> c_int {
     let pairs: &[(c_int, c_int)] = match symbol.get("cblas_s".len()..).unwrap_or_default() {
         _ if flag.load(Ordering::Relaxed) == 0 => &[],
         b"gemm" => &[(4, 5), (9, 11)],
-        b"gemmtr" => &[(9, 11)],
+        b"gemmtr" | b"gemmt" => &[(9, 11)],
         b"symm" | b"hemm" => &[(4, 5)],
         b"trmm" | b"trsm" => &[(6, 7)],
         b"gemv" => &[(3, 4)],
@@ -70,21 +71,30 @@ fn as_flagged(symbol: &[u8], position: c_int) -> c_int {
     pairs.iter().find(|(a, b)| position == *a || position == *b).map_or(position, |(a, b)| a + b - position)
 }
 
-/// Ends the program, as the reference does.
+/// Whether a routine, by its name without the type's letter, is one of BLAS's that have an illegal argument.
+fn is_of_blas(name: &str) -> bool {
+    const STEMS: &str = "GEMV GBMV SYMV SBMV SPMV HEMV HBMV HPMV TRMV TBMV TPMV TRSV TBSV TPSV GER GERU GERC SYR SPR HER HPR \
+                         SYR2 SPR2 HER2 HPR2 GEMM GEMMT GEMMTR SYMM HEMM SYRK HERK SYR2K HER2K TRMM TRSM";
+    name.starts_with("cblas_")
+        || STEMS.split(' ').any(|stem| name.get(1..).is_some_and(|own| own.eq_ignore_ascii_case(stem)))
+}
+
+/// Ends the program for BLAS's routines, whose callers could not tell that nothing was done. LAPACK's have an `info`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn xerbla_(name: *const c_char, position: *const c_int, len: usize) {
+unsafe extern "C-unwind" fn xerbla_(name: *const c_char, position: *const c_int, len: usize) {
     // SAFETY: the name has `len` characters, or is a C string whose caller left the length out or passed
     // it as an `int`. Reading stops at the first thing that cannot be part of a name.
     let (name, position) = unsafe {
         let letters = (0..(len as u32).min(32)).map(|index| char::from(*name.add(index as usize) as u8));
         (letters.take_while(|&c| c.is_ascii_alphanumeric() || c == '_').collect::<String>(), *position)
     };
-    end_program(format_args!("argument {position} of {name} has an illegal value"))
+    let text = format_args!("argument {position} of {name} has an illegal value");
+    if is_of_blas(&name) { end_program(text) } else { tell(text) }
 }
 
 /// `xerbla_` for callers whose name is an array of characters.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn xerbla_array_(name: *const u8, len: *const c_int, position: *const c_int) {
+unsafe extern "C-unwind" fn xerbla_array_(name: *const u8, len: *const c_int, position: *const c_int) {
     let mut padded = [b' '; 32];
     // SAFETY: the name has `len` characters, and no more than that or `padded`'s are copied.
     unsafe {
@@ -95,7 +105,7 @@ unsafe extern "C" fn xerbla_array_(name: *const u8, len: *const c_int, position:
 
 /// Hands over to `xerbla_`, so that a program that replaces only that one hears of both interfaces.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cblas_xerbla(position: c_int, symbol: *const c_char, _format: *const c_char) {
+unsafe extern "C-unwind" fn cblas_xerbla(position: c_int, symbol: *const c_char, _format: *const c_char) {
     // SAFETY: it is a C string.
     let symbol = unsafe { CStr::from_ptr(symbol) }.to_bytes();
     call_xerbla(symbol, as_flagged(symbol, position));

@@ -1,4 +1,4 @@
-//! Sends a handle's large level 3 calls on host memory through a runtime, for the C library.
+//! Sends a handle's large level 3 calls on host memory through a runtime, for the C libraries.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
@@ -10,7 +10,7 @@ use super::action::Action;
 use super::home::bytes_of;
 use crate::handle::{Access, Executor, Invocation, Staging};
 use crate::view::{Source, View};
-use crate::{Device, ErrorKind, Result};
+use crate::{Device, Error, ErrorKind, Result};
 
 /// What a call has to compute and to move.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,8 @@ pub struct Workload {
     pub is_double: bool,
     /// Of the operands, with an output that is read counted twice.
     pub bytes: f64,
+    /// The columns that a factorisation finishes one after another. Other calls have none.
+    pub pivots: usize,
 }
 
 /// When the runtime is worth using.
@@ -90,30 +92,45 @@ impl Offload {
             operations: action.operations(),
             is_double: action.output().dtype.real() == DType::F64,
             bytes: call.op.operands().map(moved).sum(),
+            pivots: 0,
         };
-        if !self.is_due(&workload) {
+        let (views, mut has_stored) = (action.map(|operand, _| View { operand, source: Source::Host }), false);
+        let outcome = self.offer(&workload, |runtime| {
+            // SAFETY: the views behind the op are borrowed for this call.
+            unsafe { runtime.run_views(call.routine, views) }.map_err(|(error, stored)| {
+                has_stored = stored;
+                error
+            })
+        })?;
+        // The work can still be done elsewhere, unless values that it needs have been replaced.
+        (outcome.is_ok() || (has_stored && action.reads_output())).then_some(outcome)
+    }
+
+    /// Lends the runtime to `work`, if the rule says so. If that fails, other than for memory, it is not used again.
+    pub fn offer<R>(&self, workload: &Workload, work: impl FnOnce(&Runtime) -> Result<R>) -> Option<Result<R>> {
+        if !self.is_due(workload) {
             return None;
         }
-
         let mut state = self.state.lock();
         if let State::Closed = *state {
             let on_gpus = (self.rule.open)().ok().filter(|runtime| !runtime.devices().iter().any(Device::is_cpu));
             *state = on_gpus.map_or(State::Unusable, State::Open);
         }
         let State::Open(runtime) = &*state else { return None };
-        if (self.rule.saving)(&workload, &runtime.devices()) <= 0.0 {
-            return None;
-        }
-        let views = action.map(|operand, _| View { operand, source: Source::Host });
-        // SAFETY: the views behind the op are borrowed for this call.
-        let Err((error, has_stored)) = (unsafe { runtime.run_views(call.routine, views) }) else {
-            return Some(Ok(()));
-        };
-        if error.kind() != ErrorKind::OutOfMemory {
+        let outcome = ((self.rule.saving)(workload, &runtime.devices()) > 0.0).then(|| work(runtime))?;
+        if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::OutOfMemory) {
             *state = State::Unusable;
         }
-        // The handle can still do the work, unless values that it needs have been replaced.
-        (has_stored && action.reads_output()).then_some(Err(error))
+        Some(outcome)
+    }
+}
+
+/// The executor that offers each call to the runtime, and refuses those that are left.
+pub(crate) struct Declining(pub &'static Offload);
+
+impl Executor for Declining {
+    fn run(&self, call: &Invocation<'_>) -> Result<()> {
+        self.0.take(call).unwrap_or_else(|| Err(Error::new(ErrorKind::Unsupported, "no GPU has taken it")))
     }
 }
 

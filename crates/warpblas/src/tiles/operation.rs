@@ -2,8 +2,8 @@
 
 use warpblas_core::Operand;
 
-use super::Runtime;
 use super::action::Action;
+use super::{Runtime, Scope};
 use crate::handle::{Access, Executor, Invocation};
 use crate::view::View;
 use crate::{Error, ErrorKind, Result};
@@ -46,12 +46,21 @@ impl Runtime {
         routine: &'static str,
         action: Action<View<'_>>,
     ) -> Result<(), (Error, bool)> {
-        let mut has_stored = false;
-        let outcome = self.scope(|scope| {
-            // SAFETY: the caller's promise lasts until after the scope.
-            unsafe { scope.submit_views(routine, action) }?;
-            scope.wait().inspect_err(|_| has_stored = scope.has_stored())
-        });
-        outcome.map(drop).map_err(|error| (error, has_stored))
+        // SAFETY: the caller's promise lasts until after the scope.
+        scope_in_place(self, |scope| unsafe { scope.submit_views(routine, action) })
     }
+}
+
+/// Runs a scope. An error comes with whether an output may have changed.
+pub fn scope_in_place<'env>(
+    runtime: &Runtime,
+    calls: impl FnOnce(&Scope<'env>) -> Result<()>,
+) -> Result<(), (Error, bool)> {
+    let mut has_stored = false;
+    let outcome = runtime.scope(|scope| {
+        let outcome = calls(scope).and(scope.wait());
+        has_stored = scope.has_stored();
+        outcome
+    });
+    outcome.map(drop).map_err(|error| (error, has_stored))
 }

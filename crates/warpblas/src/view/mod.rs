@@ -69,6 +69,11 @@ impl<'a> View<'a> {
     /// A matrix whose element `(0, 0)` lies at `address`, plus the layout's offset.
     pub fn from_pointer<T: Storable>(source: Source<'a>, address: u64, layout: Layout) -> Result<Self> {
         check_alignment::<T>(address)?;
+        Self::at_any_address::<T>(source, address, layout)
+    }
+
+    /// The same, aligned or not. The CPU's loops and all copies take any address.
+    pub fn at_any_address<T: Storable>(source: Source<'a>, address: u64, layout: Layout) -> Result<Self> {
         let (operand, _) = layout.resolve(T::DTYPE, 1, 0)?;
         Ok(Self { operand: Operand { address: address.wrapping_add(operand.address), ..operand }, source })
     }
