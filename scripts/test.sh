@@ -30,7 +30,13 @@ scripts/netlib.sh "$library" cpu
 scripts/netlib.sh "$library" emu:sm90
 scripts/clients.sh "$library"
 
-step "Installing"
+step "netlib's and LAPACK's testers, on the preloaded library"
+offload=$(dirname "$library")/libwarpblas_offload.so
+PRELOAD=$offload scripts/netlib.sh "$(dpkg -L libblas3 | grep '/libblas\.so\.3$')" cpu blat3
+scripts/lapack.sh "$offload" cpu sdcz PO
+
+step "Installing, from the script and from the wheel"
 scripts/try_install.sh "$(dirname "$library")"
+scripts/try_wheel.sh "$(dirname "$library")"
 
 step "Done"
