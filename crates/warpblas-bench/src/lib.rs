@@ -8,6 +8,7 @@ mod chart;
 mod cpu;
 mod device_time;
 mod direct;
+mod factor;
 mod first_result;
 mod host_memory;
 mod host_time;

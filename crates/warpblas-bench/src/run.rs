@@ -124,6 +124,7 @@ impl Bench {
                 self.first_results.get_or_init(measure).clone().map(|both| both[usize::from(*warm)].clone())
             }
             Method::Whole(measure) => self.native().and_then(|ours| measure(&ours, self.rounds)),
+            Method::Factorisation(problem) => self.native().and_then(|ours| problem.measure(&ours, self.rounds)),
             Method::Size => size::measure(self.program.as_deref()),
             Method::Cpu(case) => cpu::measure(case, self.rounds),
         };

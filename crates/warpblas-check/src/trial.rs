@@ -77,6 +77,27 @@ impl Trial {
         Ok(())
     }
 
+    /// Runs the call in one way only: on a handle that the caller has set up, forcing this if anything.
+    pub fn run_as(
+        &self,
+        context: &Context,
+        dice: &mut Dice,
+        (blas, forced): (Handle, Option<&'static str>),
+        invoke: Invoke<'_>,
+        judge: Judge<'_>,
+    ) -> Result<(), Failure> {
+        let kernels = self.kernels(&blas, invoke).map_err(|error| self.describe(dice, None, &error.into()))?;
+        let plan = Plan { forced, blas, kernels };
+        if let Some(neighbours) = &context.neighbours {
+            return self.run_beside(neighbours, context, dice, &[plan], invoke);
+        }
+        let repeats = !context.quick && (context.emulator.is_none() || dice.one_in(EMULATED_REPEAT_ODDS));
+        self.attempt(&plan.blas, repeats, invoke, judge)
+            .map_err(|failure| self.describe(dice, Some(&plan), &failure))?;
+        self.record(context, &plan);
+        Ok(())
+    }
+
     fn run_beside(
         &self,
         neighbours: &Neighbours,
@@ -132,15 +153,19 @@ impl Trial {
         let forceable = if device.is_cpu() { &[] } else { FORCEABLE };
         for forced in std::iter::once(None).chain(forceable.iter().copied().map(Some)) {
             let blas = forced.into_iter().fold(context.handle.with_math_mode(self.math), forcing);
-            // SAFETY: the handle that `explain` lends runs nothing.
-            let mut imagined: Vec<_> =
-                self.operands.iter().map(|operand| unsafe { Placed::imagine(device, operand) }).collect();
-            let kernels = blas.explain(|blas| invoke(blas, &mut imagined))?;
+            let kernels = self.kernels(&blas, invoke)?;
             if plans.iter().all(|plan| plan.kernels != kernels) {
                 plans.push(Plan { forced, blas, kernels });
             }
         }
         Ok(plans)
+    }
+
+    fn kernels(&self, blas: &Handle, invoke: Invoke<'_>) -> Result<Vec<String>> {
+        // SAFETY: the handle that `explain` lends runs nothing.
+        let imagine = |operand| unsafe { Placed::imagine(blas.device(), operand) };
+        let mut imagined: Vec<_> = self.operands.iter().map(imagine).collect();
+        blas.explain(|blas| invoke(blas, &mut imagined))
     }
 
     fn attempt(&self, blas: &Handle, repeats: bool, invoke: Invoke<'_>, judge: Judge<'_>) -> Result<(), Failure> {

@@ -47,6 +47,12 @@ pub enum ErrorKind {
         /// The first one, counted from zero, that has none. LAPACK's `info` is one more.
         column: usize,
     },
+    /// A matrix is exactly singular, or in least squares does not have full rank.
+    Singular {
+        /// The first one, counted from zero, in which its triangular factor has a zero on the diagonal. LAPACK's `info`
+        /// is one more.
+        column: usize,
+    },
 }
 
 impl Error {

@@ -3,9 +3,9 @@
 //! Every routine becomes one [`Op`] over [`Operand`]s. This crate says what those mean, and knows
 //! nothing of the devices that run them.
 
-mod cholesky;
 mod element;
 mod error;
+mod factoring;
 mod fp8;
 mod lower;
 mod matmul;
@@ -15,9 +15,9 @@ mod operands;
 mod size;
 mod structure;
 
-pub use cholesky::Cholesky;
 pub use element::{Accumulator, DType, Element, Factor, Field, Real, Storable};
 pub use error::{Error, ErrorKind, Result};
+pub use factoring::{Cholesky, FactorStep, Factoring, Interchange, Lu, Qr, Substitute};
 pub use fp8::{e4m3, e5m2};
 pub use matmul::{Activation, Broadcast, Grouped, Matmul};
 pub use op::{

@@ -31,6 +31,7 @@ impl Op {
             {
                 None
             }
+            Self::Factoring(factoring) if factoring.count == 0 || factoring.step.is_empty() => None,
             Self::Rotate(rotate) if rotate.x.is_empty() => None,
             // A flag of -2 is rotm's identity.
             Self::Rotate(rotate) if matches!(rotate.rotation, Rotation::Modified([-2.0, ..])) => None,

@@ -6,7 +6,7 @@
 
 use num_complex::Complex64;
 
-use crate::{Cholesky, DType, Grouped, Matmul, Operand};
+use crate::{DType, Factoring, Grouped, Matmul, Operand};
 
 /// How freely a product may trade IEEE arithmetic for speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -80,8 +80,8 @@ pub enum Op {
     TriangularProduct(Triangular),
     /// `b = alpha inverse(a) b`: trsm, trsv, tbsv and tpsv.
     Solve(Triangular),
-    /// One block of potrf.
-    Cholesky(Cholesky),
+    /// A panel of potrf, getrf or geqrf, or one of the small steps around them.
+    Factoring(Factoring),
     /// rotg.
     Givens(Givens),
     /// rotmg.

@@ -12,9 +12,9 @@ pub struct Role {
 }
 
 impl Role {
-    const INPUT: Self = Self { reads: true, writes: false };
-    const OUTPUT: Self = Self { reads: false, writes: true };
-    const UPDATED: Self = Self { reads: true, writes: true };
+    pub(crate) const INPUT: Self = Self { reads: true, writes: false };
+    pub(crate) const OUTPUT: Self = Self { reads: false, writes: true };
+    pub(crate) const UPDATED: Self = Self { reads: true, writes: true };
 
     fn times(self, coefficient: Coefficient) -> Self {
         Self { reads: coefficient != Coefficient::ZERO, ..self }
@@ -41,7 +41,8 @@ impl Op {
             | Self::TriangularProduct(Triangular { count, .. })
             | Self::Solve(Triangular { count, .. }) => *count,
             Self::Matmul(Matmul { product, .. }) | Self::Grouped(Grouped { product, .. }) => product.count,
-            Self::Rotate(_) | Self::Reduce(_) | Self::Cholesky(_) | Self::Givens(_) | Self::ModifiedGivens(_) => 1,
+            Self::Factoring(factoring) => factoring.count,
+            Self::Rotate(_) | Self::Reduce(_) | Self::Givens(_) | Self::ModifiedGivens(_) => 1,
         }
     }
 
@@ -70,16 +71,16 @@ impl Op {
             Self::TriangularProduct(Triangular { a, b, .. }) | Self::Solve(Triangular { a, b, .. }) => {
                 slots([(a, input), (b, updated)])
             }
-            Self::Cholesky(block) => slots([(&mut block.a, updated)]),
+            Self::Factoring(factoring) => factoring.step.slots(),
             Self::Givens(_) | Self::ModifiedGivens(_) => slots([]),
         }
     }
 }
 
 /// A list that needs no allocation.
-type Slots<'a> = [Option<(&'a mut Operand, Role)>; 4];
+pub(crate) type Slots<'a> = [Option<(&'a mut Operand, Role)>; 4];
 
-fn slots<const N: usize>(operands: [(&mut Operand, Role); N]) -> Slots<'_> {
+pub(crate) fn slots<const N: usize>(operands: [(&mut Operand, Role); N]) -> Slots<'_> {
     const { assert!(N <= 4) };
     let mut operands = operands.into_iter();
     std::array::from_fn(|_| operands.next())

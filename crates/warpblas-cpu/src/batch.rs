@@ -47,7 +47,7 @@ pub unsafe fn triangular<S: Number>(op: &Triangular, action: Action) -> Result<(
 }
 
 #[inline]
-fn for_each(count: usize, work: usize, problem: &(impl Fn(usize, Threads) -> Result<()> + Sync)) -> Result<()> {
+pub fn for_each(count: usize, work: usize, problem: &(impl Fn(usize, Threads) -> Result<()> + Sync)) -> Result<()> {
     let across = Threads::Pool.worth(work.saturating_add(OVERHEAD).saturating_mul(count)).min(count);
     if across <= 1 || (count < 4 * across && Threads::Pool.worth(work) >= across) {
         return (0..count).try_for_each(|index| problem(index, Threads::Pool));

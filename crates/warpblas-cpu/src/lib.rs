@@ -11,9 +11,9 @@
 
 mod batch;
 mod bytes;
-mod cholesky;
 mod crew;
 mod dense;
+mod factor;
 mod fusion;
 mod givens;
 mod line;
@@ -55,7 +55,7 @@ pub unsafe fn run(op: &Op) -> Result<()> {
         Op::Reduce(reduce) => reduce.x.dtype,
         Op::Product(product) => product.c.dtype,
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => triangular.b.dtype,
-        Op::Cholesky(block) => block.a.dtype,
+        Op::Factoring(factoring) => factoring.step.summary().1.dtype,
         Op::Givens(givens) => givens.dtype,
         Op::ModifiedGivens(givens) => givens.dtype,
     };
@@ -94,10 +94,7 @@ unsafe fn run_as<T: Stored>(op: &Op) -> Result<()> {
             Op::Solve(ref op) => batch::triangular::<T::Wide>(op, triangular::Action::Solve),
             Op::Rotate(ref rotate) => rotate::run::<T>(rotate),
             Op::Reduce(ref reduce) => reduce::run::<T>(reduce),
-            Op::Cholesky(ref block) => {
-                cholesky::run::<T::Wide>(block);
-                Ok(())
-            }
+            Op::Factoring(ref factoring) => factor::run::<T::Wide>(factoring),
             Op::Givens(ref op) => {
                 givens::plane::<T::Wide>(op);
                 Ok(())
@@ -125,7 +122,7 @@ pub fn explain(op: &Op) -> Vec<String> {
         Op::TriangularProduct(op) => ("triangular_product", op.b.dtype),
         Op::Solve(op) if op.b.cols == 1 => ("substitute", op.b.dtype),
         Op::Solve(op) => ("block_solve", op.b.dtype),
-        Op::Cholesky(block) => ("cholesky", block.a.dtype),
+        Op::Factoring(factoring) => (factoring.step.summary().0, factoring.step.summary().1.dtype),
         Op::Givens(givens) => ("givens", givens.dtype),
         Op::ModifiedGivens(givens) => ("modified_givens", givens.dtype),
     };

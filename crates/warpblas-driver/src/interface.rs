@@ -124,6 +124,10 @@ pub trait Driver: Any + Send + Sync {
 
     /// A new stream.
     fn create_stream(&self) -> Result<StreamId>;
+    /// A new stream whose blocks get free multiprocessors before those of ordinary streams do.
+    fn create_urgent_stream(&self) -> Result<StreamId> {
+        self.create_stream()
+    }
     /// Destroys a stream. Its work still runs.
     unsafe fn destroy_stream(&self, stream: StreamId) -> Result<()>;
     /// Waits for all that the stream holds.

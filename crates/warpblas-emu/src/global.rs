@@ -1,6 +1,6 @@
 //! Races in global memory: who last wrote and read each part of it in this launch, and the counters that order blocks.
 //!
-//! Within a block, the order is that of its clocks. Between blocks only counters give one: each addition publishes
+//! Within a cluster, the order is that of its clocks. Between clusters only counters give one: each addition publishes
 //! the clock of its thread, and a thread that has seen `n` additions to a counter knows what the first `n` published.
 
 use std::ops::Range;
@@ -30,6 +30,8 @@ pub(crate) enum Path {
 #[derive(Clone, Copy)]
 pub(crate) struct Visit {
     pub block: u32,
+    /// The first block of its cluster.
+    pub cluster: u32,
     pub warp: u32,
     pub source: &'static Location<'static>,
     pub path: Path,
@@ -185,7 +187,7 @@ impl Order {
             clock.additions_seen(release.counter) >= release.count && release.clock.of(agent).covers(stamp)
         };
         let is_ordered = (theirs.path, mine.path) == (Path::Atomic, Path::Atomic)
-            || (theirs.block == mine.block && knowledge.has_seen(lane, agent, stamp))
+            || (theirs.cluster == mine.cluster && knowledge.has_seen(lane, agent, stamp))
             || self.releases.get(&theirs.block).is_some_and(|releases| releases.iter().any(publishes));
         let (kind, fault) = match is_ordered {
             false => (FaultKind::Race, "races with"),

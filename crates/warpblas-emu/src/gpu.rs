@@ -53,7 +53,7 @@ impl Gpu {
             format_args!("a block has {threads} threads, not a multiple of 32 up to 1024"),
         )?;
         require(resident_blocks >= 1, format_args!("at least one block must be resident"))?;
-        let most = if target.has(Capability::Clusters) { 8 } else { 1 };
+        let most = if target.has(Capability::Clusters) { 16 } else { 1 };
         require((1..=most).contains(&cluster), format_args!("{target:?} has no clusters of {cluster} blocks"))?;
         require(
             kernel.shared_bytes <= self.shared_bytes,
@@ -105,6 +105,7 @@ fn needed_for(instr: &Instr) -> Option<Capability> {
         | Instr::AtomicAdd { .. }
         | Instr::AwaitCounter { .. }
         | Instr::Shuffle { .. }
+        | Instr::WarpMax { .. }
         | Instr::SyncWarp
         | Instr::Barrier { .. } => return None,
         _ if crate::arithmetic::is_arithmetic(instr) => return None,
@@ -113,7 +114,7 @@ fn needed_for(instr: &Instr) -> Option<Capability> {
         | Instr::WgmmaCommit
         | Instr::WgmmaWait { .. }
         | Instr::SetRegisterLimit { .. } => Capability::Wgmma,
-        Instr::SyncCluster { .. } => Capability::Clusters,
+        Instr::SyncCluster { .. } | Instr::StoreRemote { .. } => Capability::Clusters,
         Instr::AwaitPreviousGrid | Instr::ReleaseNextGrid => Capability::EarlyStart,
         _ => Capability::Tma,
     })
@@ -135,7 +136,7 @@ pub(crate) fn check_instruction(kernel: &Kernel, instr: &Instr) -> Checked {
             require((1..1 << 20).contains(&arrivals), format_args!("an mbarrier cannot count {arrivals} arrivals"))
         }
         Instr::TensorLoad { multicast: Some(ranks), .. } => require(
-            ranks != 0 && ranks >> cluster == 0,
+            ranks != 0 && u32::from(ranks) >> cluster == 0,
             format_args!("a multicast to ranks {ranks:#b}, in a cluster of {cluster}"),
         ),
         Instr::SetRegisterLimit { count, .. } => require(

@@ -3,8 +3,8 @@
 //! [`plan`] is a pure function from an operation and a GPU to launches. Each launch names a
 //! [`Variant`], which builds its kernel on demand. No variant depends on the size of a problem.
 
-mod cholesky;
 pub mod cost;
+mod factor;
 mod gemm;
 mod givens;
 mod map;
@@ -17,5 +17,6 @@ mod solve;
 mod tile;
 mod variant;
 
+pub use factor::Blocking;
 pub use plan::{COUNTER_BYTES, Candidate, Gpu, Plan, Resources, Step, candidates, plan};
 pub use variant::{FORCEABLE, Variant};

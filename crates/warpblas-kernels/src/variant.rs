@@ -2,7 +2,7 @@
 
 use warpblas_ptx::ir::Kernel;
 
-use crate::cholesky::Factoriser;
+use crate::factor::Factoriser;
 use crate::gemm::hopper::Hopper;
 use crate::gemm::pipelined::Pipelined;
 use crate::gemm::portable::Portable;

@@ -23,9 +23,14 @@ fn architectures(target: Target) -> &'static [&'static str] {
 fn faults(variant: Variant, ptxas: &str, only: &[&str], minds_spills: bool) -> Vec<String> {
     let (kernel, folder) = (variant.build(), tempfile::tempdir().unwrap());
     let source = folder.path().join("kernel.ptx");
+    // The oldest drivers get no kernel that starts early.
+    let is_new = std::env::var("OLDEST_PTXAS").ok().is_none_or(|oldest| oldest != ptxas);
     let fault = |architecture: &&str| {
-        let print =
-            if architecture.starts_with("sm_90") { warpblas_ptx::print_for_early_start } else { warpblas_ptx::print };
+        let print = if architecture.starts_with("sm_90") && is_new {
+            warpblas_ptx::print_for_early_start
+        } else {
+            warpblas_ptx::print
+        };
         std::fs::write(&source, print(&kernel)).unwrap();
         let mut command = Command::new(ptxas);
         command.args(["-v", "-arch", architecture, "-o"]).arg(folder.path().join("kernel.cubin")).arg(&source);

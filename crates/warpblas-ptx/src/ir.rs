@@ -36,7 +36,7 @@ pub struct Header {
     pub target: Target,
     /// Threads in a block; a multiple of 32.
     pub threads: u32,
-    /// Blocks in a cluster.
+    /// Blocks in a cluster: up to 8, or up to 16 on a GPU that has room for those.
     pub cluster: u32,
     /// Blocks that must fit on a multiprocessor, which caps the registers of a thread.
     pub resident_blocks: u32,
@@ -340,6 +340,8 @@ pub enum Instr {
     AwaitCounter { address: Reg, value: Operand },
     /// Exchanges 32 bits between lanes. The whole warp takes part.
     Shuffle { mode: ShuffleMode, dst: Reg, src: Reg, lane: Operand },
+    /// Gives every lane the largest of the warp's `U32`s. The whole warp takes part. Before Ampere it is five shuffles.
+    WarpMax { dst: Reg, src: Reg },
     /// Sets the predicate `dst` in one lane, the same each time. The whole warp takes part.
     Elect { dst: Reg },
     /// Orders the memory accesses of a whole warp.
@@ -362,6 +364,9 @@ pub enum Instr {
     BarrierExpect { barrier: Reg, bytes: Operand },
     /// Waits, with acquire order, while the phase in progress has this `parity` (0 or 1).
     BarrierWait { barrier: Reg, parity: Operand },
+    /// `st.async`: starts a store of 4 to 16 bytes at `address` in the cluster's block `rank`, counted on `barrier`
+    /// there. Whoever waits for that phase sees the bytes, and comes after the sender's earlier uses of shared memory.
+    StoreRemote { address: Reg, src: Vec<Reg>, barrier: Reg, rank: Reg },
     /// Starts a TMA copy of the box at `coordinates` (`S32`) to shared memory, counted on `barrier`.
     /// With `multicast`, a bit for each rank, the box and the count go to those addresses in each of those blocks.
     /// `streaming` hints that the L2 cache should evict the box first.

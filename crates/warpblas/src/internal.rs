@@ -26,6 +26,12 @@ pub fn limiting_scratch(mut handle: Handle, bytes: usize) -> Handle {
     handle
 }
 
+/// A handle that cuts up factorisations in this way, whatever their size.
+pub fn blocking(mut handle: Handle, blocking: kernels::Blocking) -> Handle {
+    handle.blocking = Some(blocking);
+    handle
+}
+
 /// A tile runtime whose choices of worker, order and eviction are all drawn from `seed`.
 pub fn shuffling(mut runtime: crate::tiles::Runtime, seed: u64) -> crate::tiles::Runtime {
     runtime.shuffle = Some(seed);

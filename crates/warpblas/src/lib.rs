@@ -16,6 +16,7 @@
 //!   the routines as methods. Search for a BLAS name, such as `dsyrk`, to find one.
 //! - [`Matrix`], [`Vector`] and [`DeviceScalar`] own memory. Routines take views of it
 //!   ([`MatrixRef`], [`MatrixMut`], [`VectorRef`], [`VectorMut`]), which are free to transpose and slice.
+//! - [`Matrix::solve`] and [`Matrix::least_squares`] solve dense systems, by [LU](Handle::lu) and [QR](Handle::qr).
 //! - [`Handle::matmul`] multiplies mixed types, FP8 and `i8` among them, with scales, a bias and an activation.
 //! - Calls on a GPU return once the work is queued. Whatever touches a buffer later waits for it, on
 //!   any stream or thread, and a buffer can be dropped at any time.
@@ -62,14 +63,14 @@ pub use warpblas_driver::MemoryKind;
 
 pub use crate::device::Device;
 pub use crate::engine::Engine;
-pub use crate::everyday::Arithmetic;
+pub use crate::everyday::{Arithmetic, Lu, Qr};
 pub use crate::handle::{Graph, Handle, Retained, default_math_mode, set_default_math_mode};
 #[cfg(feature = "cudarc-0_19")]
 pub use crate::interop::CudarcScope;
 pub use crate::interop::HostMatrix;
 pub use crate::memory::{HostMut, HostRef, MemoryUsage};
 pub use crate::owned::{DeviceScalar, Matrix, Vector};
-pub use crate::routines::{Givens, Groups, Matmul, ModifiedGivens, Side};
+pub use crate::routines::{Givens, Groups, Matmul, ModifiedGivens, Side, Transpose};
 pub use crate::stream::{Completion, Event, Stream};
 pub use crate::view::{
     BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Scalar, ScalarMut, VectorMut, VectorRef, structure,
@@ -86,6 +87,10 @@ mod runtime_manual {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/routines.md")]
 mod routines_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/factorisations.md")]
+mod factorisations_manual {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tiles.md")]

@@ -8,6 +8,7 @@ use std::time::Instant;
 use warpblas::tiles::{Report, Runtime, Scope};
 use warpblas::{Device, Handle, Matrix, Real};
 
+pub(crate) use self::peers::LibraryHandle;
 use self::peers::{Potrf, Xt};
 use self::square::{ProductSample, Square, judge_factor};
 use super::measurement::{Measurement, Missing, Outcome, alternate};

@@ -13,12 +13,12 @@ use crate::direct::{Context, Pointer as P, by_address, open, status};
 use crate::trial::address;
 
 /// A `cublasXtHandle_t` or a `cusolverDnHandle_t`, with the library and the context that its calls need.
-struct LibraryHandle {
+pub struct LibraryHandle {
     context: Context,
     library: &'static Library,
     /// What the names of its functions start with.
     prefix: &'static str,
-    handle: P,
+    pub handle: P,
 }
 
 impl LibraryHandle {
@@ -31,10 +31,21 @@ impl LibraryHandle {
         Ok(created)
     }
 
+    /// cuSOLVER on the stream of `blas`, which must outlive its calls.
+    pub fn solver(blas: &Handle) -> Result<Self> {
+        let names = ["libcusolver.so.12", "libcusolver.so.11", "cusolver64_12.dll", "cusolver64_11.dll"];
+        // SAFETY: these are NVIDIA's libraries.
+        let solver = Self::new(blas, unsafe { library::open("cuSOLVER", &names) }?, "cusolverDn")?;
+        let stream = blas.stream().as_raw().ok_or("it needs a GPU")?;
+        // SAFETY: that is its signature.
+        unsafe { solver.call("SetStream", |set: unsafe extern "C" fn(P, P) -> c_int| set(solver.handle, stream)) }?;
+        Ok(solver)
+    }
+
     /// # Safety
     ///
     /// `F` is the function's pointer type.
-    unsafe fn call<F: Copy>(&self, name: &str, call: impl FnOnce(F) -> c_int) -> Result<()> {
+    pub unsafe fn call<F: Copy>(&self, name: &str, call: impl FnOnce(F) -> c_int) -> Result<()> {
         let name = format!("{}{name}", self.prefix);
         // SAFETY: the caller's promise.
         let function = unsafe { library::symbol(self.library, self.prefix, &name) }?;
@@ -94,14 +105,11 @@ impl<T: Real> Potrf<T> {
 
     pub fn new(blas: &Handle, a: &Matrix<T>) -> Result<Self> {
         type Size<T> = unsafe extern "C" fn(P, c_int, c_int, *const T, c_int, *mut c_int) -> c_int;
-        let names = ["libcusolver.so.12", "libcusolver.so.11", "cusolver64_12.dll", "cusolver64_11.dll"];
-        // SAFETY: these are NVIDIA's libraries.
-        let solver = LibraryHandle::new(blas, unsafe { library::open("cuSOLVER", &names) }?, "cusolverDn")?;
+        let solver = LibraryHandle::solver(blas)?;
         let (name, order) = (if size_of::<T>() == 4 { "Spotrf" } else { "Dpotrf" }, c_int::try_from(a.rows())?);
-        let (stream, handle, mut len) = (blas.stream().as_raw().ok_or("it needs a GPU")?, solver.handle, 0);
-        // SAFETY: those are the signatures, and `blas`, which is kept, keeps the stream alive.
+        let (handle, mut len) = (solver.handle, 0);
+        // SAFETY: that is its signature.
         unsafe {
-            solver.call("SetStream", |set: unsafe extern "C" fn(P, P) -> c_int| set(handle, stream))?;
             let size = |size: Size<T>| size(handle, Self::LOWER, order, a.view().as_ptr(), order, &raw mut len);
             solver.call(&format!("{name}_bufferSize"), size)?;
         }

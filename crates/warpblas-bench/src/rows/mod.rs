@@ -1,6 +1,7 @@
 //! What is measured, and the figures that it should reach on an H100. A section is a function that lists rows.
 
 mod every_product;
+mod factorisations;
 mod first_product;
 mod host_memory;
 mod other_routines;
@@ -33,6 +34,7 @@ pub fn all() -> Vec<Row> {
         ("Level 1", other_routines::level1()),
         ("Other routines on the CPU", other_routines::on_cpu()),
         ("Matrices in host memory, and Cholesky", host_memory::rows()),
+        ("Factorisations", factorisations::rows()),
     ];
     sections.into_iter().flat_map(|(section, rows)| rows.into_iter().map(move |row| Row { section, ..row })).collect()
 }
@@ -74,6 +76,7 @@ pub enum Method {
     Cpu(Case),
     /// It sets up both sides, and times whole calls on the host.
     Whole(super::host_memory::Measure),
+    Factorisation(super::factor::Problem),
 }
 
 /// What one call does, which turns its time into a rate.

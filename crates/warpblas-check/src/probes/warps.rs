@@ -1,7 +1,7 @@
 //! Instructions in which the lanes of a warp work together.
 
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::Target;
+use warpblas_ptx::ir::{Header, Target};
 
 use super::Probe;
 use super::sheet::Sheet;
@@ -13,6 +13,8 @@ pub(super) fn probes() -> Vec<Probe> {
     let probe = |name, target, fill: fn(&mut Sheet)| Probe::new(name, target, THREADS, move |h| Sheet::case(h, fill));
     vec![
         probe("shuffle", Target::Sm75, shuffles),
+        probe("warp_max", Target::Sm75, maxima),
+        Probe::new("remote_store", Target::Sm90a, THREADS, |h| Sheet::case(Header { cluster: 2, ..h }, remote_stores)),
         probe("elect", Target::Sm90a, elections),
         probe("mma_f64_m8k4", Target::Sm80, |sheet| double_products(sheet, [8, 4])),
         probe("mma_f64_m16k4", Target::Sm90a, |sheet| double_products(sheet, [16, 4])),
@@ -35,6 +37,37 @@ fn shuffles(sheet: &mut Sheet) {
     for mask in [1, 2, 4, 8, 16, 31] {
         sheet.column(&format!("shuffle_xor({mask})"), wide.shuffle_xor(mask as u32), &|t| from(t, t ^ mask));
     }
+}
+
+fn maxima(sheet: &mut Sheet) {
+    let value_of = |thread: usize| (thread as u32 + 1).wrapping_mul(0x9E37_79B9);
+    let largest = sheet.input("value", &value_of).warp_max();
+    sheet.column("warp_max", largest, &|t| (t / 32 * 32..).take(32).map(value_of).max().expect("a warp has lanes"));
+}
+
+/// The two blocks send each other stores of every size, with the threads in reverse. The first shows what it has got.
+fn remote_stores(sheet: &mut Sheet) {
+    let word_of = |thread: usize, word: usize, rank: usize| (rank << 16 | word << 8 | thread) as u32;
+    let words: Vec<_> =
+        (0..8).map(|word| sheet.input("word", &|t| word_of(t, word, 0)) | (cluster_rank() << 16)).collect();
+    let (arrived, inbox) = (Mbarrier(Shared::allocate(8, 8)), Shared::allocate(32 * THREADS, 16));
+    when(thread_index().eq(0), || {
+        arrived.init(1);
+        fence_barrier_init();
+    });
+    meet_cluster();
+    let (other, place) = (cluster_rank() ^ 1, inbox.offset((thread_index() ^ (THREADS - 1)) * 32));
+    arrived.send(other, place, &words[..4]);
+    arrived.send(other, place.offset(16), &[Val::<u64>::join(words[4], words[5])]);
+    [6, 7].into_iter().for_each(|word| arrived.send(other, place.offset(4 * word), &[words[word as usize]]));
+    when(thread_index().eq(0), || arrived.arrive_expecting(32 * THREADS));
+    arrived.wait(0);
+    when(cluster_rank().eq(0), || {
+        for word in 0..8 {
+            let value = inbox.offset(thread_index() * 32 + 4 * word as u32).load::<u32>();
+            sheet.column(&format!("word {word}"), value, &|t| word_of(THREADS as usize - 1 - t, word, 1));
+        }
+    });
 }
 
 /// PTX does not say which lane wins, so neither does this.

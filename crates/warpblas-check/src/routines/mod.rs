@@ -4,6 +4,7 @@
 
 mod cholesky;
 mod elementwise;
+mod factor;
 mod grouped;
 mod matmul;
 mod narrow;
@@ -49,6 +50,7 @@ fn field<T: Field>() -> Vec<Case> {
     let lists = [
         triangular::cases::<T>(),
         cholesky::cases::<T>(),
+        factor::cases::<T>(),
         products::field_cases::<T>(),
         element::<T>(),
         rotations::field_cases::<T>(),

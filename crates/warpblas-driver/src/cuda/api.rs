@@ -27,6 +27,7 @@ pub(super) const ATTRIBUTE_CONCURRENT_MANAGED: c_int = 89;
 pub(super) const ATTRIBUTE_SHARED_OPT_IN: c_int = 97;
 pub(super) const FUNCTION_MAX_DYNAMIC_SHARED: c_int = 8;
 pub(super) const FUNCTION_SHARED_CARVEOUT: c_int = 9;
+pub(super) const FUNCTION_LARGE_CLUSTERS: c_int = 14;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
 pub(super) const HOST_ALLOC_PORTABLE_MAPPED: c_uint = 1 | 2;
@@ -115,6 +116,7 @@ symbol_table! {
         fn cuMemcpy2DAsync_v2(*const Copy2d, Opaque);
         fn cuMemsetD8Async(u64, u8, usize, Opaque);
         fn cuStreamCreate(*mut Opaque, c_uint);
+        fn cuStreamCreateWithPriority(*mut Opaque, c_uint, c_int);
         fn cuStreamDestroy_v2(Opaque);
         fn cuStreamSynchronize(Opaque);
         fn cuStreamQuery(Opaque);

@@ -68,6 +68,12 @@ impl Driver for Cuda {
         self.create("creating a stream", create).map(StreamId)
     }
 
+    fn create_urgent_stream(&self) -> Result<StreamId> {
+        // Lower is more urgent, and the driver takes the nearest priority that it has.
+        let create = |out| unsafe { (self.api.cuStreamCreateWithPriority)(out, api::STREAM_NON_BLOCKING, -100) };
+        self.create("creating a stream", create).map(StreamId)
+    }
+
     unsafe fn destroy_stream(&self, stream: StreamId) -> Result<()> {
         self.call("destroying a stream", || unsafe { (self.api.cuStreamDestroy_v2)(stream.0) })
     }

@@ -64,6 +64,9 @@ impl Cuda {
                 &activity,
                 (api.cuFuncSetAttribute)(raw, api::FUNCTION_MAX_DYNAMIC_SHARED, shared_bytes as c_int),
             )?;
+            if kernel.header.cluster > 8 {
+                api.check(&activity, (api.cuFuncSetAttribute)(raw, api::FUNCTION_LARGE_CLUSTERS, 1))?;
+            }
             Ok(Function { module, raw, threads: kernel.header.threads, shared_bytes, most_early_blocks })
         }
     }

@@ -163,7 +163,8 @@ impl Executor<'_> {
     pub(super) fn visit_global(&mut self, path: Path, by: Option<(Agent, Time)>) -> Mark {
         let (warp, block) = (&*self.warp, self.blocks[self.warp.rank].index);
         let by = by.unwrap_or((warp.knowledge.agent, warp.knowledge.time));
-        self.global.visit(Visit { block, warp: warp.index, source: self.program.sources[warp.next], path, by })
+        let (cluster, source) = (self.blocks[0].index, self.program.sources[warp.next]);
+        self.global.visit(Visit { block, cluster, warp: warp.index, source, path, by })
     }
 
     pub(super) fn check_previous_grid_awaited(&self, mask: u32) -> Checked {

@@ -6,7 +6,7 @@ use super::{Executor, Then};
 use crate::clock::{Agent, Clock, Role, Stamp, Time, Timeline};
 use crate::cluster::Inbound;
 use crate::fault::{Checked, FaultKind, trap};
-use crate::registers::{ALL_LANES, LANES, lanes};
+use crate::registers::{ALL_LANES, LANES, lanes, width_of};
 use crate::shared::Accessor;
 
 /// The count of bytes has 20 bits and a sign.
@@ -143,6 +143,34 @@ impl Executor<'_> {
             }
         }
         Ok(Then::Proceed)
+    }
+
+    /// As a tensor load does, it writes at once, but under the agent of the barrier's copies.
+    pub(super) fn store_remote(&mut self, places: [Reg; 3], src: &[Reg]) -> Checked {
+        let [addresses, barriers, ranks] = places.map(|reg| *self.warp.registers.get::<u32>(reg));
+        let words: Vec<_> = src.iter().map(|&reg| self.warp.registers.read_bits(reg)).collect();
+        let size = width_of(src[0]).bytes() as usize;
+        let bytes = size * src.len();
+        for (first, set) in alike(self.warp.mask, barriers, ranks) {
+            let rank = ranks[first] as usize;
+            let index = self.find_mbarrier(first, rank, barriers[first]).map_err(|trap| trap.in_lane(first))?;
+            let (agent, time) = self.blocks[rank].mbarriers[index].copies;
+            let stamp = Stamp(Stamp::new(time, 0).0 | Stamp::ASYNCHRONOUS);
+            self.blocks[rank].shared.prepare_writes(&self.warp.knowledge, set);
+            for lane in lanes(set) {
+                let data: Vec<u8> =
+                    words.iter().flat_map(|word| word[lane].to_le_bytes().into_iter().take(size)).collect();
+                let by = Accessor { knowledge: &self.warp.knowledge, lane, timeline: self.timeline };
+                (self.blocks[self.warp.rank].shared.offset(addresses[lane], bytes, bytes))
+                    .and_then(|offset| self.blocks[rank].shared.write(offset, &data, (agent, stamp), by))
+                    .map_err(|trap| trap.in_lane(lane))?;
+            }
+            let barrier = &mut self.blocks[rank].mbarriers[index];
+            self.warp.knowledge.release(set, &mut barrier.gathering, self.timeline);
+            barrier.count(0, -(bytes as i64) * i64::from(set.count_ones()), self.timeline)?;
+            self.send(first, rank, agent, stamp);
+        }
+        Ok(())
     }
 
     /// The copies have already been made, so the arrival need not wait.

@@ -100,6 +100,10 @@ impl Executor<'_> {
             Instr::AtomicAdd { dst, address, value } => return self.atomic_add(dst, address, value),
             Instr::AwaitCounter { address, value } => return self.await_counter(address, value),
             Instr::Shuffle { mode, dst, src, lane } => self.shuffle(mode, dst, src, lane),
+            Instr::WarpMax { dst, src } => {
+                let largest = self.warp.registers.get::<u32>(src).iter().fold(0, |largest, &own| own.max(largest));
+                *self.warp.registers.get_mut(dst) = [largest; LANES];
+            }
             Instr::Mma { input, dst, a, b, c } => mma::multiply(&mut self.warp.registers, input, dst, a, b, c),
             Instr::MmaF64 { ref dst, ref a, ref b, ref c } => mma::multiply_f64(&mut self.warp.registers, dst, a, b, c),
             Instr::Elect { dst } => *self.warp.registers.get_mut(dst) = map(&LANE_INDICES, |lane| u32::from(lane == 0)),
@@ -115,6 +119,9 @@ impl Executor<'_> {
             Instr::BarrierArriveAfterCopies { barrier } => self.arrive_after_copies(barrier)?,
             Instr::BarrierExpect { barrier, bytes } => return self.arrive(barrier, None, bytes),
             Instr::BarrierWait { barrier, parity } => return self.wait_for_phase(barrier, parity),
+            Instr::StoreRemote { address, ref src, barrier, rank } => {
+                self.store_remote([address, barrier, rank], src)?
+            }
             Instr::TensorLoad { map, coordinates, dst, barrier, multicast, .. } => {
                 self.each_lane(|this, lane| this.tensor_load(lane, (map, coordinates), dst, barrier, multicast))?;
             }
@@ -254,6 +261,7 @@ fn needs_whole_warp(instr: &Instr) -> bool {
     matches!(
         instr,
         Instr::Shuffle { .. }
+            | Instr::WarpMax { .. }
             | Instr::Mma { .. }
             | Instr::MmaF64 { .. }
             | Instr::LoadMatrices { .. }

@@ -31,7 +31,7 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
         | Instr::PermuteBytes { dst, a, b, selector: c } => {
             all(&mut [a, b, c], &mut [], &mut [dst]);
         }
-        Instr::Convert { dst, src, .. } | Instr::LoadByte { dst, address: src, .. } => {
+        Instr::Convert { dst, src, .. } | Instr::WarpMax { dst, src } | Instr::LoadByte { dst, address: src, .. } => {
             all(&mut [], &mut [src], &mut [dst])
         }
         Instr::ConvertPair { dst, low, high, .. } | Instr::Join { dst, low, high } => {
@@ -44,6 +44,9 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
         Instr::Load { dst, address, .. } => all(&mut [], &mut [address], &mut Vec::from_iter(dst)),
         Instr::Store { address, src, .. } => {
             all(&mut [], &mut Vec::from_iter(src.iter_mut().chain([address])), &mut [])
+        }
+        Instr::StoreRemote { address, src, barrier, rank } => {
+            all(&mut [], &mut Vec::from_iter(src.iter_mut().chain([address, barrier, rank])), &mut [])
         }
         Instr::Mma { dst, a, b, c, .. } => {
             all(&mut [], &mut Vec::from_iter(a.iter_mut().chain(b).chain(c)), &mut dst.each_mut());

@@ -331,3 +331,63 @@ fn products_that_cannot_run() {
         wgmma_wait(0);
     });
 }
+
+/// Each block's first thread sends a word to the other's tile, and its own barrier expects one.
+fn exchange_words(kit: &Kit, arrived: Mbarrier) {
+    in_thread(0, || {
+        blame(arrived.send(cluster_rank() ^ 1, kit.tile, &[cluster_rank()]));
+        arrived.arrive_expecting(4);
+    });
+}
+
+#[test]
+fn a_remote_store_is_read_before_the_wait() {
+    assert_caught(MissingWait, [2, 32], |kit| {
+        let arrived = ready_barrier(1);
+        exchange_words(kit, arrived);
+        sync_cluster();
+        kit.mend(|| arrived.wait(0));
+        blame(kit.tile.load::<u32>());
+        arrived.wait(0);
+    });
+}
+
+#[test]
+fn a_remote_store_overwrites_what_is_still_being_read() {
+    assert_caught(Race, [2, 32], |kit| {
+        let [first, second] = [(); 2].map(|()| ready_barrier(1));
+        exchange_words(kit, first);
+        first.wait(0);
+        sync_cluster();
+        blame(kit.tile.load::<u32>());
+        if kit.mended {
+            sync_cluster()
+        } else {
+            meet_cluster()
+        }
+        exchange_words(kit, second);
+        second.wait(0);
+    });
+}
+
+#[test]
+fn a_block_ends_before_a_remote_store_has_reached_it() {
+    assert_caught(EarlyExit, [2, 32], |kit| {
+        let arrived = ready_barrier(1);
+        exchange_words(kit, arrived);
+        kit.mend(|| arrived.wait(0));
+    });
+}
+
+#[test]
+fn only_a_full_cluster_barrier_orders_global_memory_between_its_blocks() {
+    assert_caught(Race, [2, 32], |kit| {
+        when((cluster_rank() | thread_index()).eq(0), || blame(kit.zeros.store(val(1u32))));
+        if kit.mended {
+            sync_cluster()
+        } else {
+            meet_cluster()
+        }
+        when(cluster_rank().eq(1), || _ = blame(kit.zeros.load::<u32>()));
+    });
+}

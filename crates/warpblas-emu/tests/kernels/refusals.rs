@@ -27,7 +27,7 @@ fn kernels_beyond_the_gpu() {
     assert_refused(load(sm80, hopper(), || ()), "does not run on sm_80");
     assert_refused(load(sm90, Header { threads: 1056, ..hopper() }, || ()), "1056 threads");
     assert_refused(load(sm90, Header { name: "a-b".into(), ..hopper() }, || ()), "identifier");
-    assert_refused(load(sm90, Header { cluster: 9, ..hopper() }, || ()), "clusters of 9");
+    assert_refused(load(sm90, Header { cluster: 17, ..hopper() }, || ()), "clusters of 17");
     assert_refused(load(sm90, Header { cluster: 2, ..portable.clone() }, || ()), "clusters of 2");
     assert_refused(load(sm90, portable.clone(), || _ = elect_one()), &format!("at {}:{}", file!(), line!()));
     assert_refused(load(sm90, hopper(), || sync_threads(0, 160)), "160 threads");

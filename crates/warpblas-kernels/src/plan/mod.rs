@@ -15,7 +15,6 @@ use warpblas_ptx::ir::{Capability, Target};
 
 pub use self::product::{Candidate, candidates};
 use crate::Variant;
-use crate::cholesky::Factoriser;
 use crate::cost::CostTable;
 use crate::givens::RotationSetup;
 
@@ -98,8 +97,8 @@ pub fn plan(op: &Op, gpu: Gpu, resources: Resources<'_>) -> Result<Plan> {
 }
 
 /// A plan in the making. Each family adds its methods in a file of its own.
-struct Planner<'a> {
-    gpu: Gpu,
+pub(crate) struct Planner<'a> {
+    pub gpu: Gpu,
     resources: Resources<'a>,
     scratch_held: usize,
     plan: Plan,
@@ -111,7 +110,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Appends the steps of `op`, which may be a part of a larger one.
-    fn op(&mut self, op: Op) -> Result<()> {
+    pub fn op(&mut self, op: Op) -> Result<()> {
         op.simplified().map_or(Ok(()), |op| self.simple(&op))
     }
 
@@ -121,10 +120,7 @@ impl<'a> Planner<'a> {
             Op::Map(map) => self.map(map),
             Op::Rotate(rotate) => self.rotate(rotate),
             Op::Reduce(reduce) => self.reduce(reduce),
-            Op::Cholesky(block) => {
-                self.push(Factoriser { dtype: block.a.dtype }, Factoriser::launch(&block));
-                Ok(())
-            }
+            Op::Factoring(factoring) => self.factor(factoring),
             Op::Givens(givens) => self.set_up_rotation(RotationSetup::plane(givens)),
             Op::ModifiedGivens(givens) => self.set_up_rotation(RotationSetup::modified(givens)),
             Op::Product(product) if update::is_update(&product) => self.update(product),
@@ -136,7 +132,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn push(&mut self, variant: impl Into<Variant>, launch: Launch) {
+    pub fn push(&mut self, variant: impl Into<Variant>, launch: Launch) {
         // Most plans have one step, and a `Vec` would start with room for four.
         self.plan.steps.reserve_exact(usize::from(self.plan.steps.capacity() == 0));
         self.plan.steps.push(Step { variant: variant.into(), launch });
@@ -152,12 +148,12 @@ impl<'a> Planner<'a> {
         std::iter::once(best).chain(others).find(|&member| self.is_forced(member)).unwrap_or(best)
     }
 
-    fn is_forced(&self, variant: impl Into<Variant>) -> bool {
+    pub fn is_forced(&self, variant: impl Into<Variant>) -> bool {
         self.resources.forced.is_some_and(|part| variant.into().name().contains(part))
     }
 
     /// Lends `bytes` of scratch to the steps that `body` appends. Later steps reuse it.
-    fn with_scratch(&mut self, bytes: usize, body: impl FnOnce(&mut Self, u64) -> Result<()>) -> Result<()> {
+    pub fn with_scratch(&mut self, bytes: usize, body: impl FnOnce(&mut Self, u64) -> Result<()>) -> Result<()> {
         let start = self.scratch_held;
         self.scratch_held = (bytes.checked_next_multiple_of(256))
             .and_then(|bytes| start.checked_add(bytes))

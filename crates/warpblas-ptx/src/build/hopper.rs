@@ -3,7 +3,7 @@
 use super::memory::Shared;
 use super::recorder::{emit, new_register, with_kernel};
 use super::threads::special;
-use super::value::Val;
+use super::value::{Bits, Val};
 use crate::ir::{Instr, Operand, Reg, Special, TensorInput, Wgmma, Width};
 
 /// The block's index in its cluster.
@@ -95,6 +95,15 @@ impl Mbarrier {
     #[track_caller]
     pub fn arrive_expecting(self, bytes: impl Into<Val<u32>>) {
         emit(Instr::BarrierExpect { barrier: self.register(), bytes: bytes.into().operand });
+    }
+
+    /// Starts storing `values`, 4 to 16 bytes, at the twin of `at` in the cluster's block `rank`. This barrier's twin
+    /// there counts them as it does a copy's.
+    #[track_caller]
+    pub fn send<T: Bits>(self, rank: Val<u32>, at: Shared, values: &[Val<T>]) {
+        assert!(size_of::<T>() >= 4 && matches!(size_of::<T>() * values.len(), 4 | 8 | 16), "no such remote store");
+        let (address, src) = (at.address().register(), values.iter().map(|value| value.register()).collect());
+        emit(Instr::StoreRemote { address, src, barrier: self.register(), rank: rank.register() });
     }
 
     /// Waits while the phase in progress has this parity.

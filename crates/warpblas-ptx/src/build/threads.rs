@@ -51,6 +51,15 @@ pub fn sync_threads(id: impl Into<Val<u32>>, threads: u32) {
     emit(Instr::Barrier { id: id.into().operand, threads });
 }
 
+impl Val<u32> {
+    /// The largest value that any lane holds. The whole warp takes part.
+    #[track_caller]
+    pub fn warp_max(self) -> Self {
+        let src = self.register();
+        Self::define(|dst| Instr::WarpMax { dst, src })
+    }
+}
+
 impl<T: Bits> Val<T> {
     /// This value as `lane` holds it. The whole warp takes part.
     #[track_caller]

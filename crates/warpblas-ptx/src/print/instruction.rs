@@ -99,6 +99,17 @@ impl Printer<'_> {
                 let mode = if *mode == ShuffleMode::Index { "idx" } else { "bfly" };
                 format!("shfl.sync.{mode}.b32 {}, {}, {}, 31, -1", r(dst), r(src), raw(lane))
             }
+            Instr::WarpMax { dst, src } if self.adds_wait || self.kernel.header.target != Target::Sm75 => {
+                format!("redux.sync.max.u32 {}, {}, -1", r(dst), r(src))
+            }
+            Instr::WarpMax { dst, src } => {
+                let dst = r(dst);
+                [16, 8, 4, 2, 1].iter().fold(format!("mov.b32 {dst}, {}", r(src)), |text, mask| {
+                    format!(
+                        "{text};\nshfl.sync.bfly.b32 %scratch, {dst}, {mask}, 31, -1;\nmax.u32 {dst}, {dst}, %scratch"
+                    )
+                })
+            }
             Instr::Elect { dst } => format!("elect.sync %scratch|{}, -1", r(dst)),
             Instr::SyncWarp => "bar.warp.sync -1".into(),
             Instr::Barrier { id, threads } => format!("bar.sync {}, {threads}", raw(id)),
@@ -124,11 +135,13 @@ impl Printer<'_> {
                 format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {}", r(barrier), raw(bytes))
             }
             Instr::BarrierWait { barrier, parity } => format!(
-                "wait{label}:\nmbarrier.{}.parity.shared::cta.b64 %done, [{}], {};\n@!%done bra wait{label}",
+                "wait{label}:\nmbarrier.{}.parity{}.shared::cta.b64 %done, [{}], {};\n@!%done bra wait{label}",
                 if self.kernel.header.target.has(Capability::Tma) { "try_wait" } else { "test_wait" },
+                if self.stores_remotely { ".acquire.cluster" } else { "" },
                 r(barrier),
                 raw(parity)
             ),
+            Instr::StoreRemote { address, src, barrier, rank } => self.remote_store([*address, *barrier, *rank], src),
             Instr::TensorLoad { map, coordinates, dst, barrier, multicast, streaming } => {
                 let mut copy = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes".to_owned();
                 let mut operands = format!("[{}], [%map{map}, {}], [{}]", r(dst), self.list(coordinates), r(barrier));
@@ -184,6 +197,28 @@ impl Printer<'_> {
         let space = space_name(space);
         let vector = if registers.len() > 1 { format!(".v{}", registers.len()) } else { String::new() };
         format!(".{space}{vector}.{}", untyped(self.width(registers[0])))
+    }
+
+    fn remote_store(&self, places: [Reg; 3], src: &[Reg]) -> String {
+        let ([address, barrier, rank], width) = (places.map(|reg| self.reg(reg)), self.width(src[0]));
+        let (form, values) = match src {
+            [only] => (untyped(width).to_owned(), self.reg(*only).to_string()),
+            _ => (format!("v{}.{}", src.len(), untyped(width)), self.list(src)),
+        };
+        let store = match self.has_async_stores {
+            true => {
+                format!("st.async.shared::cluster.mbarrier::complete_tx::bytes.{form} [%remote], {values}, [%scratch]")
+            }
+            false => format!(
+                "st.shared::cluster.{form} [%remote], {values};\nfence.acq_rel.cluster;\n\
+                 mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%scratch], {}",
+                src.len() as u32 * width.bytes()
+            ),
+        };
+        format!(
+            "mapa.shared::cluster.u32 %remote, {address}, {rank};\n\
+             mapa.shared::cluster.u32 %scratch, {barrier}, {rank};\n{store}"
+        )
     }
 
     fn mma(&self, [m, k]: [usize; 2], [input, sum]: [&str; 2], operands: [&[Reg]; 4]) -> String {

@@ -4,7 +4,7 @@ mod instruction;
 
 use std::fmt::{self, Display, Write};
 
-use crate::ir::{Kernel, Operand, Reg, Stmt, StmtKind, Target, Ty, Width};
+use crate::ir::{Instr, Kernel, Operand, Reg, Stmt, StmtKind, Target, Ty, Width};
 
 /// The kernel as a PTX module with one entry, which takes the tensor maps and then the parameter struct.
 pub fn print(kernel: &Kernel) -> String {
@@ -13,14 +13,18 @@ pub fn print(kernel: &Kernel) -> String {
 
 /// As [`print()`], for compute capability 9.0 alone, where any kernel can then start before the one ahead of it ends.
 /// One that does not wait for that kernel itself does so before anything else, and releases the next only by ending.
+/// It needs a driver for CUDA 12.1, where [`print()`] needs only 12.0.
 pub fn print_for_early_start(kernel: &Kernel) -> String {
-    Printer::new(kernel, !kernel.starts_early).finish()
+    Printer::new(kernel, true).finish()
 }
 
 struct Printer<'a> {
     kernel: &'a Kernel,
     /// Whether it starts with a wait for the kernel ahead, which needs compute capability 9.0.
     adds_wait: bool,
+    /// Whether its blocks store into each other's shared memory, and whether they have `st.async` to do it with.
+    stores_remotely: bool,
+    has_async_stores: bool,
     /// Each register's number among those of its width.
     numbers: Vec<u32>,
     counts: [u32; 4],
@@ -29,14 +33,16 @@ struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    fn new(kernel: &'a Kernel, adds_wait: bool) -> Self {
+    fn new(kernel: &'a Kernel, starts_early: bool) -> Self {
         let mut counts = [0; 4];
         let number = |&width: &Width| {
             counts[width as usize] += 1;
             counts[width as usize] - 1
         };
         let numbers = kernel.registers.iter().map(number).collect();
-        Self { kernel, adds_wait, numbers, counts, labels: 0, text: String::new() }
+        let (adds_wait, stores_remotely) = (starts_early && !kernel.starts_early, stores_remotely(&kernel.body));
+        let has_async_stores = stores_remotely && starts_early;
+        Self { kernel, adds_wait, stores_remotely, has_async_stores, numbers, counts, labels: 0, text: String::new() }
     }
 
     fn finish(mut self) -> String {
@@ -53,7 +59,8 @@ impl<'a> Printer<'a> {
             Target::Sm90a => "sm_90a",
         };
         // 8.0 is the first version with wgmma, and every driver from CUDA 12.0 on reads it.
-        writeln!(self.text, ".version 8.0\n.target {target}\n.address_size 64")?;
+        let version = if self.has_async_stores { "8.1" } else { "8.0" };
+        writeln!(self.text, ".version {version}\n.target {target}\n.address_size 64")?;
         writeln!(self.text, ".extern .shared .align 1024 .b8 shared_memory[];")?;
         writeln!(self.text, ".visible .entry {}(", header.name)?;
         for map in 0..kernel.tensor_maps {
@@ -64,7 +71,10 @@ impl<'a> Printer<'a> {
         if header.cluster > 1 {
             writeln!(self.text, ".reqnctapercluster {}, 1, 1", header.cluster)?;
         }
-        writeln!(self.text, "{{\n.reg .pred %done;\n.reg .b16 %ranks;\n.reg .b32 %scratch;\n.reg .b64 %policy;")?;
+        writeln!(
+            self.text,
+            "{{\n.reg .pred %done;\n.reg .b16 %ranks;\n.reg .b32 %scratch, %remote;\n.reg .b64 %policy;"
+        )?;
         for width in [Width::Pred, Width::B16, Width::B32, Width::B64] {
             writeln!(self.text, ".reg .{} {}<{}>;", untyped(width), prefix(width), self.counts[width as usize] + 1)?;
         }
@@ -133,6 +143,15 @@ impl<'a> Printer<'a> {
         let names: Vec<String> = registers.iter().map(|&reg| self.reg(reg).to_string()).collect();
         format!("{{{}}}", names.join(", "))
     }
+}
+
+fn stores_remotely(statements: &[Stmt]) -> bool {
+    statements.iter().any(|statement| match &statement.kind {
+        StmtKind::Instr(instr) => matches!(instr, Instr::StoreRemote { .. }),
+        StmtKind::If { then: a, otherwise: b, .. } | StmtKind::While { test: a, body: b, .. } => {
+            stores_remotely(a) || stores_remotely(b)
+        }
+    })
 }
 
 #[derive(Clone, Copy)]

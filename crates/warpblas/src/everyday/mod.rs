@@ -3,9 +3,11 @@
 mod display;
 mod methods;
 mod operators;
+mod solves;
 
 use warpblas_core::{Mirror, Operand};
 
+pub use self::solves::{Lu, Qr};
 use crate::structure::{General, Structure};
 use crate::{Element, Error, ErrorKind, Handle, Layout, Matrix, MatrixRef, Result, Side, Vector, VectorRef};
 

@@ -57,6 +57,11 @@ impl<'a> Call<'a> {
         Self { handle, routine, accesses: Accesses::new() }
     }
 
+    /// What has been declared so far.
+    pub fn accesses(&self) -> &[Access<'a>] {
+        &self.accesses
+    }
+
     /// Refuses the call, as a shape mismatch, unless `holds`.
     #[inline]
     pub fn require(&self, holds: bool, otherwise: Arguments<'_>) -> Result<()> {

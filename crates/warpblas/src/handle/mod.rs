@@ -1,6 +1,7 @@
 //! Handles, and the way of a call from a routine to a stream.
 
 mod allocate;
+mod aside;
 mod call;
 mod defaults;
 mod dry_run;
@@ -16,7 +17,7 @@ mod transfer;
 use std::fmt;
 use std::sync::Arc;
 
-use warpblas_kernels::Resources;
+use warpblas_kernels::{Blocking, Resources};
 
 pub(crate) use self::call::{Access, Call};
 pub use self::defaults::{default_math_mode, set_default_math_mode};
@@ -40,7 +41,7 @@ use crate::{Completion, Device, Engine, Error, ErrorKind, Event, MathMode, Resul
 /// A routine first checks its arguments, and a call that is refused changes nothing: operands must fit
 /// together ([`ShapeMismatch`](ErrorKind::ShapeMismatch)) and be on the handle's device
 /// ([`DeviceMismatch`](ErrorKind::DeviceMismatch)). It may then run [out of memory](ErrorKind::OutOfMemory)
-/// for its workspace, which also changes nothing, except in the Cholesky routines. A
+/// for its workspace, which also changes nothing, except in the factorisations and their solves. A
 /// [failure of the device](ErrorKind::Device) may show only in a later call that waits. In a [capture](Self::capture),
 /// borrowed memory is a [`Capture`](ErrorKind::Capture) error; on the CPU, a buffer that a replay is using is
 /// [`Busy`](ErrorKind::Busy).
@@ -58,6 +59,8 @@ pub struct Handle {
     executor: Option<Arc<dyn Executor>>,
     /// What each plan starts from. Only tests change it.
     pub(crate) resources: Resources<'static>,
+    /// How factorisations are cut up, if not as suits the device. Only tests and the benchmark set it.
+    pub(crate) blocking: Option<Blocking>,
     /// Workspace is rounded up to this, so that the pool keeps one block for it and not one of each size.
     pub(crate) least_scratch: usize,
 }
@@ -91,6 +94,7 @@ impl Handle {
             mode: Mode::Run,
             executor: None,
             resources: Resources::default(),
+            blocking: None,
             least_scratch: 0,
         })
     }

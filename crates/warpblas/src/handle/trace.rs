@@ -38,7 +38,7 @@ fn shapes(op: &Op) -> String {
             &[&product.a, &product.b, &product.c]
         }
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => &[&triangular.a, &triangular.b],
-        Op::Cholesky(block) => &[&block.a],
+        Op::Factoring(factoring) => &[factoring.step.summary().1],
         Op::Givens(_) | Op::ModifiedGivens(_) => return "scalars".into(),
     };
     let sizes: Vec<String> = operands.iter().map(|operand| format!("{}x{}", operand.rows, operand.cols)).collect();

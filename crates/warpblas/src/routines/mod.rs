@@ -1,8 +1,8 @@
 //! The routines: each checks that its shapes agree, and states its one operation.
 
 mod batched;
-mod cholesky;
 mod elementwise;
+mod factor;
 mod grouped;
 mod level2;
 mod level3;
@@ -11,6 +11,7 @@ mod product;
 mod reductions;
 mod rotations;
 
+pub use self::factor::Transpose;
 pub use self::grouped::Groups;
 pub use self::matmul::Matmul;
 pub use self::rotations::{Givens, ModifiedGivens};

@@ -30,6 +30,8 @@ struct Shared {
     timeline: Option<Arc<Timeline>>,
     /// The counters of this stream's kernels, once one has needed them.
     counters: Mutex<Option<Arc<Buffer>>>,
+    /// Its twin for work that the rest is about to wait for, once a call has needed one.
+    urgent: Mutex<Option<Stream>>,
 }
 
 impl Stream {
@@ -73,7 +75,18 @@ impl Stream {
     }
 
     fn on(device: &Device, timeline: Option<Timeline>) -> Self {
-        Self(Arc::new(Shared { device: device.clone(), timeline: timeline.map(Arc::new), counters: Mutex::new(None) }))
+        let (device, timeline) = (device.clone(), timeline.map(Arc::new));
+        Self(Arc::new(Shared { device, timeline, counters: Mutex::new(None), urgent: Mutex::new(None) }))
+    }
+
+    /// A second stream, always the same one, whose blocks get multiprocessors first. `None` on the CPU.
+    pub(crate) fn urgent(&self) -> Result<Option<Self>> {
+        let mut urgent = self.0.urgent.lock();
+        if let Some(gpu) = self.device().gpu().filter(|_| urgent.is_none()) {
+            let timeline = Timeline::new(Arc::clone(&gpu.driver), gpu.driver.create_urgent_stream()?, false, None);
+            *urgent = Some(Self::on(self.device(), Some(timeline)));
+        }
+        Ok(urgent.clone())
     }
 
     /// The `CUstream` on a GPU, valid while this stream is. Capturing it is for [`Handle::capture`](crate::Handle::capture) alone.

@@ -120,7 +120,7 @@ impl Action<Operand> {
             }
             Self::Multiply { alpha, a, b } => Op::TriangularProduct(Triangular { alpha, a, b, count, math }),
             Self::Solve { alpha, a, b } => Op::Solve(Triangular { alpha, a, b, count, math }),
-            Self::Factor { a, first_column } => return call.factor(a, first_column),
+            Self::Factor { a, first_column } => return blas.factor_tile(routine, a, first_column),
             Self::Copy { x, y } => map(y, Formula::Copy { x }),
             Self::Add { alpha, x, y } => map(y, Formula::Combine { alpha, x, beta: Coefficient::ONE, y }),
             Self::Scale { alpha, x } => map(x, Formula::Scale { alpha }),

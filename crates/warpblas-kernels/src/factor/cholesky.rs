@@ -3,73 +3,27 @@
 //! All else waits for this kernel, so what counts is the time from one column to the next: a barrier, a
 //! reciprocal and two products. Roots are left to the end, and so is dividing each column by its own.
 
-use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Cholesky, DType};
-use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, Staged, clamped, load_or_zero};
-use crate::variant::Family;
+use super::{PanelArgs, THREADS};
+use crate::parts::{Matrix, Number, NumberVar, Precision, Staged, clamped, load_or_zero};
 
 /// The threads form a square of this side, and each has one element of every such square of the matrix.
-const SIDE: u32 = 16;
+const SIDE: u32 = THREADS.isqrt();
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Factoriser {
-    pub dtype: DType,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Args {
-    a: MatrixArg,
-    status: u64,
-    first_column: u64,
-    /// Whether neighbouring threads should read down a column.
-    runs_down: u32,
-    padding: u32,
-}
-
-impl Family for Factoriser {
-    fn all() -> Vec<Self> {
-        [DType::F32, DType::F64, DType::C32, DType::C64].map(|dtype| Self { dtype }).into()
+pub(super) fn body<F: Precision>(args: Param<PanelArgs>, dtype: DType) {
+    let member = block_index().cast();
+    let a = Matrix::in_batch(args.part(|args| &args.a), dtype, member);
+    let block = Block::<F>::load(a, args.get(|args| &args.runs_down).ne(0));
+    for square in 0..block.squares() {
+        for_range(0, clamped(a.rows - i64::from(square * SIDE), SIDE), 1, |step| block.eliminate(square, step));
     }
-
-    fn name(self) -> String {
-        format!("cholesky_{}", self.dtype)
-    }
-
-    fn build(self) -> Kernel {
-        let header = Header::new(self.name(), Target::Sm75, SIDE * SIDE);
-        kernel(
-            header,
-            |args| if self.dtype.real() == DType::F64 { self.body::<f64>(args) } else { self.body::<f32>(args) },
-        )
-    }
-}
-
-impl Factoriser {
-    pub fn launch(op: &Cholesky) -> Launch {
-        let (first_column, runs_down) = (op.first_column as u64, op.a.runs_down_columns().into());
-        Launch::new(1, &Args { a: op.a.into(), status: op.status, first_column, runs_down, padding: 0 })
-    }
-
-    fn body<F: Precision>(self, args: Param<Args>) {
-        let a = Matrix::new(args.part(|args| &args.a), self.dtype);
-        let block = Block::<F>::load(a, args.get(|args| &args.runs_down).ne(0));
-        for square in 0..block.squares() {
-            for_range(0, clamped(a.rows - i64::from(square * SIDE), SIDE), 1, |step| block.eliminate(square, step));
-        }
-        when(thread_index().lt(32), || {
-            let column = block.first_failure();
-            when(thread_index().eq(0) & column.lt(block.order), || {
-                let (status, first) = (Global::at(args.get(|args| &args.status)), args.get(|args| &args.first_column));
-                when(status.load::<u64>().eq(0), || status.store(first + column.cast::<u64>() + 1));
-            });
-        });
-        block.store();
-    }
+    when(thread_index().lt(32), || {
+        let column = block.first_failure();
+        when(thread_index().eq(0), || PanelArgs::report(args, member, column.lt(block.order).select(column + 1, 0)));
+    });
+    block.store();
 }
 
 /// A thread's share of the matrix. Rows and columns are scaled by powers of two that bring the diagonal
