@@ -34,7 +34,7 @@ struct Cli {
 enum Command {
     /// Multiply two matrices from .npy or .safetensors files
     Matmul(matmul::Args),
-    /// Solve a positive definite system from .npy or .safetensors files
+    /// Solve a linear system, or fit by least squares, from .npy or .safetensors files
     Solve(solve::Args),
     /// Run a program with warpblas as its cuBLAS
     #[cfg(target_os = "linux")]

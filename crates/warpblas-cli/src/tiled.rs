@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use warpblas::tiles::{Runtime, Scope};
-use warpblas::{Engine, ErrorKind, MathMode};
+use warpblas::{Engine, Handle, MathMode, Stream};
 
 use crate::Result;
 use crate::output::{Destination, duration, say};
@@ -56,12 +56,14 @@ impl Options {
         Ok(destination)
     }
 
-    /// Runs a scope, with a progress bar if standard error is a terminal. `reword` may explain a failure better.
-    pub fn run<'env>(
-        &self,
-        calls: impl FnOnce(&Scope<'env>) -> warpblas::Result<()>,
-        reword: impl FnOnce(ErrorKind) -> Option<String>,
-    ) -> Result<()> {
+    /// A handle on the one device that they name.
+    pub fn open(&self) -> Result<Handle> {
+        let blas = Handle::on_stream(Stream::new(&crate::open_device(self.devices())?)?, self.engine)?;
+        Ok(blas.with_math_mode(self.math))
+    }
+
+    /// Runs a scope, with a progress bar if standard error is a terminal.
+    pub fn run<'env>(&self, calls: impl FnOnce(&Scope<'env>) -> warpblas::Result<()>) -> Result<()> {
         const STEPS: u64 = 1000;
         let timeline = self.timeline.as_deref().map(Destination::new).transpose()?;
         let runtime = self.devices().map_or_else(Runtime::new, Runtime::open)?;
@@ -77,7 +79,7 @@ impl Options {
         bar.tick();
         let outcome = runtime.scope(calls);
         bar.finish_and_clear();
-        let report = outcome.map_err(|error| reword(error.kind()).unwrap_or(error.to_string()))?;
+        let report = outcome?;
 
         if let Some(timeline) = timeline {
             let mut json = Vec::new();

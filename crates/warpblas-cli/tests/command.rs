@@ -465,23 +465,58 @@ fn solves_positive_definite_systems() {
 }
 
 #[test]
-fn refuses_to_solve_any_other_system() {
+fn solves_any_other_system_and_names_its_method() {
+    let folder = Folder::new();
+    for (shape, a, b, x, method) in [
+        ("(2, 2)", &[1.0, 4.0, 2.0, 2.0][..], &[9.0, 6.0][..], &[1.0, 2.0][..], "LU with partial pivoting"),
+        ("(2, 2)", &[1.0, 2.0, 2.0, 1.0], &[5.0, 4.0], &[1.0, 2.0], "LU with partial pivoting"),
+        ("(2, 2)", &[4.0, 2.0, 2.0, 17.0], &[6.0, 19.0], &[1.0, 1.0], "Cholesky"),
+        ("(3, 2)", &[0.0, 0.0, 2.0, 0.0, 0.0, 4.0], &[7.0, 6.0, 4.0], &[3.0, 1.0], "least squares, by QR"),
+        ("(2, 3)", &[0.0, 2.0, 0.0, 0.0, 0.0, 4.0], &[6.0, 4.0], &[0.0, 3.0, 1.0], "least norm, by QR"),
+    ] {
+        folder.put("a.npy", npy("<f8", shape, a)).put("b.npy", npy("<f8", &format!("({},)", b.len()), b));
+        for device in ["cpu", "emu:sm90"] {
+            let [output, errors] = folder.run(&format!("solve a.npy b.npy -o x.npy --explain --device {device}"));
+            assert!(output.contains(&format!("method: {method}\ncondition number: about ")), "{output}");
+            assert_eq!((folder.get("x.npy"), errors), (npy("<f8", &format!("({},)", x.len()), x), String::new()));
+        }
+    }
+}
+
+#[test]
+fn warns_of_a_system_that_leaves_no_digit() {
+    let folder = Folder::new();
+    // By Cholesky, LU and QR.
+    for (shape, a) in
+        [("(2, 2)", &[2.0; 4][..]), ("(2, 2)", &[1.0, 1.0, 0.0, 1e-17]), ("(2, 3)", &[1.0, 0.0, 0.0, 1.0, 1e-17, 0.0])]
+    {
+        folder.put("a.npy", npy("<f8", shape, a)).put("b.npy", npy("<f8", "(2,)", &[1.0, 2.0]));
+        let [_, errors] = folder.run("solve a.npy b.npy -o x.npy");
+        assert!(errors.starts_with("warning: a.npy has a condition number of about "), "{errors}");
+    }
+}
+
+#[test]
+fn refuses_a_system_that_it_cannot_solve() {
     let folder = Folder::new();
     let refuses = |options: &str, words| {
         folder.refuses(&mut folder.command(&format!("solve a.npy b.npy -o c.npy {options}")), words)
     };
-    refuses("", "a.npy is 2x3; it must be a square matrix");
-    folder.put("a.npy", npy("<f4", "(2, 2)", &[1.0, 2.0, 2.0, 1.0]));
-    refuses("", "a.npy is 2x2 and b.npy is 3x2; the right-hand side must have 2 rows");
+    refuses("", "a.npy is 2x3 and b.npy is 3x2; the right-hand side must have 2 rows");
     folder.put("b.npy", npy("<f4", "(2,)", &[1.0, 1.0]));
-    refuses("", "a.npy is not positive definite in f32: it fails at column 1, counted from 0");
+    refuses("--memory 1MiB", "a.npy is 2x3; only a positive definite system can be solved by tiles");
+    folder.put("a.npy", npy("<f4", "(2, 2)", &[1.0, 2.0, 2.0, 4.0]));
+    refuses("", "a.npy is singular in f32: its factor has a zero in column 1, counted from 0");
+    refuses("--memory 1MiB", "a.npy is not positive definite in f32: it fails at column 1, counted from 0");
+    folder.put("a.npy", npy("<f4", "(2, 1)", &[0.0, 0.0]));
+    refuses("", "a.npy does not have full rank in f32");
     for (descr, values, words) in [
         ("<f4", &[4.0, 1.0, 2.0, 4.0][..], "a.npy is not symmetric: element [1, 0] is 2, and [0, 1] is 1"),
-        ("<f8", &[4.0, f64::NAN, 2.0, 4.0], "a.npy is not positive definite in f64: element [0, 1] is NaN"),
+        ("<f8", &[4.0, f64::NAN, 2.0, 4.0], "a.npy is not finite in f64: element [0, 1] is NaN"),
         ("<c8", &[4.0, 0.0, 0.0, 1.0, 0.0, 1.0, 4.0, 0.0], "a.npy is not Hermitian: element [1, 0] is 0+1i"),
         ("<c8", &[4.0, 0.0, 0.0, 0.0, 0.0, 0.0, 4.0, 1.0], "element [1, 1] is 4+1i, which is not real"),
     ] {
         folder.put("a.npy", npy(descr, "(2, 2)", values));
-        refuses("", words);
+        refuses("--memory 1MiB", words);
     }
 }

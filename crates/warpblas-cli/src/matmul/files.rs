@@ -187,12 +187,9 @@ fn multiply_by_tiles<T: Element>(
     let (a, b) = (MatrixRef::from_slice(&a, a_layout)?, MatrixRef::from_slice(&b, b_layout)?);
     let product = MatrixMut::from_slice(if is_narrow { &mut sums } else { bytemuck::cast_slice_mut(c) }, c_layout)?;
     let [one, zero] = [1.0, 0.0].map(|value| T::Scalar::from_re_im(value, 0.0));
-    options.run(
-        |scope| {
-            scope.gemm(one, scope.input("A", a)?, scope.input("B", b)?, zero, scope.output("the product", product)?)
-        },
-        |_| None,
-    )?;
+    options.run(|scope| {
+        scope.gemm(one, scope.input("A", a)?, scope.input("B", b)?, zero, scope.output("the product", product)?)
+    })?;
     Ok(if is_narrow { cpu.convert(VectorRef::from_slice(&sums), VectorMut::from_slice(c)) } else { Ok(()) }?)
 }
 

@@ -1,0 +1,104 @@
+//! `warpblas solve`: any dense system, by the factorisation that suits its matrix.
+
+mod general;
+mod positive;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::ValueEnum;
+use warpblas::{Complex, Field, Layout, MatrixMut, MatrixRef};
+
+use crate::array::{Dtype, npy};
+use crate::matmul::Factor;
+use crate::output::{Destination, say, tell};
+use crate::{Result, memory, tiled};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A square, tall or wide matrix: FILE.npy or FILE.safetensors:NAME
+    a: OsString,
+    /// The right-hand side: a vector, or a matrix with one in each column
+    b: OsString,
+    /// Where to save the X for which A X = B, or is nearest to it, as .npy
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The type to solve in: f32, f64, c32 or c64 [default: as NumPy promotes, and f32 at least]
+    #[arg(long, value_name = "TYPE", value_parser = solving_type)]
+    dtype: Option<Dtype>,
+    #[command(flatten)]
+    options: tiled::Options,
+}
+
+fn solving_type(name: &str) -> Result<Dtype, &'static str> {
+    Dtype::from_str(name, false).ok().filter(|dtype| dtype.bytes() > 2).ok_or("a solve is in f32, f64, c32 or c64")
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (a, b) = (Factor::open(&args.a, true, false)?, Factor::open(&args.b, false, false)?);
+    let rows = a.layout.rows();
+    if !a.is_matrix() {
+        return Err(format!("{}; it must be a matrix", a.describe()).into());
+    } else if b.layout.rows() != rows {
+        return Err(format!("{} and {}; the right-hand side must have {rows} rows", a.describe(), b.describe()).into());
+    }
+    let dtype = Factor::common_type([&a, &b], args.dtype)?;
+    let solve = match dtype {
+        Dtype::F16 | Dtype::Bf16 | Dtype::F32 => solve::<f32>,
+        Dtype::F64 => solve::<f64>,
+        Dtype::C32 => solve::<Complex<f32>>,
+        Dtype::C64 => solve::<Complex<f64>>,
+    };
+    solve([&a, &b], args.options.destination(&args.output)?, &args.options).map(|()| ExitCode::SUCCESS)
+}
+
+/// How a system has been solved.
+struct Solved {
+    method: &'static str,
+    /// An estimate, in the one-norm.
+    condition: f64,
+}
+
+fn solve<T: Field>([a, b]: [&Factor; 2], destination: Destination, options: &tiled::Options) -> Result<()> {
+    let ([rows, cols], layout) =
+        ([a.layout.rows(), a.layout.cols()], Layout::row_major(a.layout.cols(), b.layout.cols()));
+    let elements = cols as u128 * (rows as u128 + layout.cols() as u128);
+    memory::require("the factors and the solution", elements * size_of::<T>() as u128)?;
+    let ((matrix, _), (right, overflowed)) = (a.array.elements::<T>()?, b.array.elements::<T>()?);
+    if let Some(index) = matrix.iter().position(|value| !value.to_c64().is_finite()) {
+        let (row, col) =
+            if a.array.is_column_major() { (index % rows, index / rows) } else { (index / cols, index % cols) };
+        return Err(
+            format!("{} is not finite in {}: element [{row}, {col}] is {}", a.name, T::NAME, matrix[index]).into()
+        );
+    }
+
+    let mut x = memory::zeros::<T>(cols * layout.cols())?;
+    let (right, mut solution) = (MatrixRef::from_slice(&right, b.layout)?, MatrixMut::from_slice(&mut x, layout)?);
+    let Solved { method, condition } =
+        match positive::solve(a, &matrix, (&b.name, right), solution.reborrow(), options)? {
+            Ok(solved) => solved,
+            Err(reason) if options.need_tiles() => {
+                return Err(format!("{reason}; only a positive definite system can be solved by tiles").into());
+            }
+            Err(_) => general::solve(&a.name, MatrixRef::from_slice(&matrix, a.layout)?, right, solution, options)?,
+        };
+    if options.explain {
+        say(format_args!("method: {method}\ncondition number: about {condition:.1e}"))?;
+    }
+    let shape: Vec<_> = [cols].into_iter().chain(b.array.shape()[1..].iter().copied()).collect();
+    npy::save(destination, &shape, &x)?;
+    b.warn_of_overflow(Dtype::of::<T>(), overflowed);
+    let epsilon = if size_of::<T::Real>() == 4 { f32::EPSILON.into() } else { f64::EPSILON };
+    if condition * epsilon >= 1.0 {
+        let (name, dtype) = (&a.name, T::NAME);
+        tell(
+            "warning",
+            format_args!(
+                "{name} has a condition number of about {condition:.1e}, so in {dtype} no digit of the solution need be right"
+            ),
+        );
+    }
+    Ok(())
+}
