@@ -18,13 +18,14 @@ trap 'rm -rf "$work"' EXIT
 
 # The testers exit with 0 when they fail, so one passes by its words, and by the summary.
 run() {
-    local type=$1 report=$work/$1 routine
+    local type=$1 report=$work/$1 routine q
     awk -v paths="^.($paths)$" 'NR <= 16 || $1 ~ paths' "$testers/${type}test.in" |
         LD_LIBRARY_PATH=$testers${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} LD_PRELOAD=$library WARPBLAS_OFFLOAD=all \
             WARPBLAS_DEVICE=$device WARPBLAS_LOG=summary "$testers/xlintst$type" >"$report" 2>&1 || fail "$(tail "$report")"
     ! grep -aiE -m 10 'fail|error code|illegal|not detected' "$report" || fail "xlintst$type reports a failure"
     grep -q 'End of tests' "$report" || fail "xlintst$type did not finish"
-    for kind in PO:po{trf,trs,sv}; do
+    [[ $type = [sd] ]] && q=or || q=un
+    for kind in PO:po{trf,trs,sv} GE:ge{trf,trs,sv,tri} TR:trtrs QR:{geqrf,${q}gqr,${q}mqr} LS:gels; do
         routine=$type${kind#*:}_
         [[ ! ${kind%:*} =~ $paths ]] || grep -q " $routine: [1-9][0-9]* served" "$report" || fail "$routine was never served"
     done

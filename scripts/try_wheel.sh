@@ -39,7 +39,7 @@ WARPBLAS_OFFLOAD=all WARPBLAS_DEVICE=cpu WARPBLAS_LOG=summary outcomes env/bin/w
 wait
 grep -q ^PASSED without || fail "NumPy's and SciPy's tests did not run"
 diff without with || fail "these tests of NumPy's and SciPy's end otherwise on warpblas"
-for routine in cblas_zgemm64_ dgemm_ {s,d,c,z}potrf_; do
+for routine in cblas_zgemm64_ dgemm_ {s,d,c,z}{potrf,getrf}_ dgesv_64_ dgeqrf_64_; do
     grep -q "^warpblas:   scipy_$routine: [1-9][0-9]* served" log || fail "their tests never reached our $routine"
 done
 echo "$(wc -l <with) of NumPy's and SciPy's tests end as they do without warpblas; $(grep 'LAPACK calls' log | tail -n 1)"

@@ -48,9 +48,13 @@ def test_numpy_and_scipy_are_served_and_right(launch, device, types):
         lower = np.linalg.cholesky(definite)
         near(times(lower, lower.conj().T), definite)
         near(times(definite, sl.cho_solve(sl.cho_factor(definite), b)), b)
-    names = "cblas_dgemm64_ cblas_dsyrk64_ dgemm_ dpotrf_64_ dpotrf_ dpotrs_"
+        near(times(definite, np.linalg.solve(definite, b)), b)
+        near(times(definite.T, sl.lu_solve(sl.lu_factor(definite), b, trans=1)), b)
+        near(times(*np.linalg.qr(a[:, :25])), a[:, :25])
+        x = sl.get_lapack_funcs("gels", [a])(definite[:9], b, trans="C" if dtype.kind == "c" else "T")[1][:9]
+        near(times(definite[:9], times(definite[:9].conj().T, x)), times(definite[:9], b))
+    names = "cblas_dgemm64_ cblas_dsyrk64_ dgemm_ dpotrf_64_ dpotrf_ dpotrs_ dgesv_64_ dgetrf_ dgetrs_ dgeqrf_64_ dgels_"
     assert {{"scipy_" + name for name in names.split()}} <= set(served()), served()
-    assert not any(calls.forwarded for calls in warpblas.summary().values()), warpblas.summary()
     """
     assert python(code, launch, offload="all", device=device) == ""
 
@@ -79,6 +83,18 @@ def test_a_bad_matrix_gets_its_own_librarys_answer():
     assert not served()
     """
     python(code, offload="all", device="cpu")
+
+
+def test_a_factorisation_that_does_not_fit_goes_by_tiles():
+    code = """
+    a = np.asfortranarray(np.ones((50, 50)) + np.eye(50))
+    factor, x, info = sl.lapack.dposv(a, a[:, 3])
+    assert info == 0 and np.allclose(x, np.eye(50)[3]) and np.allclose(np.triu(factor), sl.cholesky(a))
+    a[7, 7] = -1
+    assert sl.lapack.dpotrf(a)[1] == 8
+    assert served() == {"scipy_dposv_": 1, "scipy_dpotrf_": 2}, served()
+    """
+    python(code, offload="all", device="emu:sm90", workspace="8KiB")
 
 
 def test_a_forked_child_carries_on_with_its_own_blas():

@@ -61,7 +61,7 @@ impl Arguments {
         Self { symbol, frame, words: 0, floats: 0 }
     }
 
-    /// About how many multiply-adds the call has, from its sizes alone.
+    /// About how many multiply-adds the call has at most, from its sizes alone.
     #[inline]
     pub unsafe fn volume(mut self) -> u64 {
         let routine = self.symbol.routine;

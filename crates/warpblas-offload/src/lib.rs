@@ -15,7 +15,6 @@ mod arguments;
 mod blas;
 mod lapack;
 mod original;
-mod resident;
 mod server;
 mod symbols;
 
@@ -68,7 +67,7 @@ unsafe fn serve_alone(arguments: Arguments) -> Fate {
     let name = arguments.symbol.name();
     // SAFETY: the caller's promise.
     let (info, fate) = match unsafe { run(&Server::on_cpu(), arguments) } {
-        Ok(()) => return Fate::Served,
+        Ok(()) | Err(Failure::Argument(lapack::QUERY)) => return Fate::Served,
         Err(Failure::Argument(position)) => {
             let text = format_args!(
                 "argument {} of {name} has an illegal value",

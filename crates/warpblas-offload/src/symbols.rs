@@ -139,4 +139,13 @@ lapack! {
     potrf, flags: b"U", sizes: 1, info: 5 => spotrf f32, dpotrf f64, cpotrf C32, zpotrf C64;
     potrs, flags: b"U", sizes: 2, info: 8 => spotrs f32, dpotrs f64, cpotrs C32, zpotrs C64;
     posv, flags: b"U", sizes: 2, info: 8 => sposv f32, dposv f64, cposv C32, zposv C64;
+    getrf, flags: b"", sizes: 2, info: 6 => sgetrf f32, dgetrf f64, cgetrf C32, zgetrf C64;
+    getrs, flags: b"N", sizes: 2, info: 9 => sgetrs f32, dgetrs f64, cgetrs C32, zgetrs C64;
+    gesv, flags: b"", sizes: 2, info: 8 => sgesv f32, dgesv f64, cgesv C32, zgesv C64;
+    getri, flags: b"", sizes: 1, info: 7 => sgetri f32, dgetri f64, cgetri C32, zgetri C64;
+    trtrs, flags: b"UNN", sizes: 2, info: 10 => strtrs f32, dtrtrs f64, ctrtrs C32, ztrtrs C64;
+    geqrf, flags: b"", sizes: 2, info: 8 => sgeqrf f32, dgeqrf f64, cgeqrf C32, zgeqrf C64;
+    ungqr, flags: b"", sizes: 3, info: 9 => sorgqr f32, dorgqr f64, cungqr C32, zungqr C64;
+    unmqr, flags: b"LN", sizes: 3, info: 13 => sormqr f32, dormqr f64, cunmqr C32, zunmqr C64;
+    gels, flags: b"N", sizes: 2, info: 11 => sgels f32, dgels f64, cgels C32, zgels C64;
 }

@@ -1,10 +1,9 @@
 //! Where a factorisation runs: on a copy in one device's memory if that fits, and otherwise by tiles, in place.
 
-use warpblas::c_support::{Workload, scope_in_place};
+use warpblas::c_support::{Workload, driver_of, scope_in_place, workspace_limit};
 use warpblas::structure::Structure;
 use warpblas::tiles::{Runtime, Scope};
-use warpblas::{Error, ErrorKind, Field, Handle, MatrixMut, MatrixRef, Result};
-use warpblas_classic::offload::MEMORY;
+use warpblas::{Error, ErrorKind, Field, Handle, Matrix, MatrixMut, MatrixRef, Result};
 
 /// Enough for the runtime's largest tiles, which copy fastest.
 const COPYING_MEMORY: usize = 3 << 29;
@@ -19,6 +18,16 @@ pub struct Sizes {
 }
 
 impl Sizes {
+    /// Of solving with this many triangles of this order, for `count` columns.
+    pub fn of_solve(order: usize, count: usize, triangles: u8) -> Self {
+        let (order, count, triangles) = (order as f64, count as f64, f64::from(triangles));
+        Self {
+            operations: triangles * order * order * count,
+            moved: order * (triangles * order / 2.0 + 2.0 * count),
+            pivots: 0,
+        }
+    }
+
     pub fn workload<T: Field>(&self) -> Workload {
         Workload {
             operations: self.operations * if T::DTYPE.is_complex() { 4.0 } else { 1.0 },
@@ -29,9 +38,12 @@ impl Sizes {
     }
 }
 
-/// Whether this many elements are worked on as a whole.
-pub fn fits<T>(elements: usize) -> bool {
-    elements.saturating_mul(size_of::<T>()) <= MEMORY
+/// Whether this many elements take at most half of what is free on the first device, and keep within its limit.
+pub fn fits<T>(runtime: &Runtime, elements: usize) -> Result<bool> {
+    let device = runtime.devices().swap_remove(0);
+    let Some(driver) = driver_of(&device) else { return Ok(true) };
+    let free = driver.free_bytes()? + device.memory_usage().cached;
+    Ok(elements.saturating_mul(size_of::<T>()) <= workspace_limit(&device).min(free / 2))
 }
 
 /// One device. The caller's matrices change only when a result is stored, so a call can be given up until then.
@@ -54,16 +66,27 @@ impl Resident {
         self.copier.scope(|scope| scope.copy(scope.input("the source", from)?, scope.output("the copy", to)?)).map(drop)
     }
 
-    /// The same for a result, after which there is no way back.
-    pub fn store<T: Field, S: Structure>(&self, from: MatrixRef<'_, T, S>, to: MatrixMut<'_, T, S>) -> Result<()> {
-        self.copy(from, to).map_err(final_error)
+    pub fn load<T: Field>(&self, from: MatrixRef<'_, T>) -> Result<Matrix<T>> {
+        let mut copy = Matrix::zeros(&self.blas, from.rows(), from.cols())?;
+        if is_small(&from) { self.blas.upload(from, &mut copy) } else { self.copy(from, copy.view_mut()) }?;
+        Ok(copy)
     }
+
+    /// After this there is no way back.
+    pub fn store<T: Field>(&self, from: MatrixRef<'_, T>, to: MatrixMut<'_, T>) -> Result<()> {
+        if is_small(&from) { self.blas.download(from, to) } else { self.copy(from, to) }.map_err(final_error)
+    }
+}
+
+/// Whether the driver has copied it before the runtime's threads could start.
+fn is_small<T: Field>(a: &MatrixRef<'_, T>) -> bool {
+    a.rows() * a.cols() * size_of::<T>() < 16 << 20
 }
 
 /// Runs `calls` on the caller's own matrices. The outer error has changed nothing, and the inner one may have.
 pub fn by_tiles<'env>(runtime: &Runtime, calls: impl FnOnce(&Scope<'env>) -> Result<()>) -> Result<Result<()>> {
     match scope_in_place(runtime, calls) {
-        Err((error, false)) if crate::lapack::info_of(&error).is_none() => Err(error),
+        Err((error, false)) if super::info_of(&error).is_none() => Err(error),
         outcome => Ok(outcome.map_err(|(error, _)| error)),
     }
 }
