@@ -104,7 +104,10 @@ static void by_tiles(void) {
     for (int i = 0; i < M; i++) a[i] = i, a[M + i] = 1;
     for (int j = 0; j < N; j++) b[2 * j] = 1, b[2 * j + 1] = M * j;
     for (int i = 0; i < M * N; i++) c[i] = i;
+    /* Nothing that the planner or the driver computes is the program's concern. */
+    feclearexcept(FE_ALL_EXCEPT), multiply_small();
     cblas_dgemm(COL, NO, NO, M, N, 2, 1, a, M, b, 2, 2, c, M);
+    CHECK(!fetestexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW));
     for (int i = 0; i < M * N; i++) CHECK(c[i] == 3.0 * i);
 }
 

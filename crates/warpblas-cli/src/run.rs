@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let preloads = prepended("LD_PRELOAD", &library, b": ");
     let mut preloads = preloads.or_else(|_| prepended("LD_PRELOAD", &folder.join(OPENED_NAME), b": "))?;
     if let Some(offload) = offload_beside(&library)? {
-        preloads.extend([OsStr::new(":"), offload.as_os_str()]);
+        preloads = [offload.into_os_string(), preloads].join(OsStr::new(":"));
     }
     command.env("LD_PRELOAD", preloads);
     // PyTorch otherwise gives a linear layer that has a bias to cuBLASLt.

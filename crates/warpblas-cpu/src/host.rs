@@ -12,6 +12,10 @@ impl Environment {
     /// The bits of MXCSR that record exceptions.
     const RAISED: u64 = 0x3f;
 
+    fn without_traps(self) -> Self {
+        Self { mode: self.mode | 0x1f80, ..self }
+    }
+
     pub fn get() -> Self {
         let mut register = 0u32;
         // SAFETY: it writes a local.
@@ -28,6 +32,10 @@ impl Environment {
 
 #[cfg(target_arch = "aarch64")]
 impl Environment {
+    fn without_traps(self) -> Self {
+        Self { mode: self.mode & !0x9f00, ..self }
+    }
+
     pub fn get() -> Self {
         let (mode, raised);
         // SAFETY: it only reads registers.
@@ -44,11 +52,25 @@ impl Environment {
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 impl Environment {
+    fn without_traps(self) -> Self {
+        self
+    }
+
     pub fn get() -> Self {
         Self { mode: 0, raised: 0 }
     }
 
     pub fn set(self) {}
+}
+
+/// Runs work whose floating-point exceptions say nothing of the caller's numbers, such as a planner's or a driver's.
+/// They neither trap nor stay raised: NumPy would warn of them.
+pub fn quietly<R>(work: impl FnOnce() -> R) -> R {
+    let own = Environment::get();
+    own.without_traps().set();
+    let result = work();
+    own.set();
+    result
 }
 
 /// Runs `spawn` so that the threads that it starts take none of the signals that are sent to the process. A program

@@ -35,6 +35,7 @@ use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 use warpblas_core::{Coefficient, DType, Formula, Map, Op, Product, Result, Triangular};
 
+pub use crate::host::quietly;
 use crate::number::{Factor, Number, Stored};
 pub use crate::pool::{set_threads, threads};
 

@@ -21,7 +21,7 @@ mod symbols;
 use std::ffi::{c_int, c_void};
 use std::ptr::null;
 
-use warpblas::ErrorKind;
+use warpblas::{Error, ErrorKind};
 use warpblas_classic::guest::{self, end_program, with_stack, without_panics};
 use warpblas_classic::summary::{self, Fate, Visitor, tell};
 use warpblas_classic::{Context, Failure, Outcome};
@@ -55,11 +55,14 @@ unsafe fn offer(arguments: Arguments, original: &Original) -> Fate {
     match unsafe { run(server, arguments) } {
         Ok(()) => Fate::Served,
         Err(Failure::Argument(_)) => Fate::Forwarded,
-        Err(Failure::Error(error)) if error.kind() == ErrorKind::Unsupported || lapack::info_of(&error).is_some() => {
-            Fate::Forwarded
-        }
+        Err(Failure::Error(error)) if has_changed_nothing(&error) => Fate::Forwarded,
         Err(Failure::Error(error)) => end_program(format_args!("{} failed: {error}", symbol.name())),
     }
+}
+
+/// A query of the workspace may be for a matrix that could never exist.
+fn has_changed_nothing(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::TooLarge) || lapack::info_of(error).is_some()
 }
 
 /// A program that has no library of its own has found the symbol here, so the CPU stands in.

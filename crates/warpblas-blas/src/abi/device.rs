@@ -9,6 +9,7 @@ use warpblas::{Device, Handle};
 use warpblas_classic::guest::{Host, end_program};
 use warpblas_classic::offload;
 use warpblas_classic::summary::{self, Fate, variable};
+use warpblas_cpu::quietly;
 
 /// What the environment said at the first call.
 pub struct Settings {
@@ -86,7 +87,8 @@ impl Caller {
                     Ok((gpu.clone(), Offload::new(offload::on(gpu))))
                 };
                 // The program ends outside the lock, as its exit handlers may call BLAS again.
-                let (gpu, offload) = opened.get_or_init(open).as_ref().unwrap_or_else(|reason| end_program(reason));
+                let (gpu, offload) =
+                    opened.get_or_init(|| quietly(open)).as_ref().unwrap_or_else(|reason| end_program(reason));
                 (gpu, Some(offload))
             }
         };

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use warpblas_core::{Coefficient, DType, Op, Operand, Role};
+use warpblas_cpu::quietly;
 
 use super::Runtime;
 use super::action::Action;
@@ -108,9 +109,10 @@ impl Offload {
 
     /// Lends the runtime to `work`, if the rule says so. If that fails, other than for memory, it is not used again.
     pub fn offer<R>(&self, workload: &Workload, work: impl FnOnce(&Runtime) -> Result<R>) -> Option<Result<R>> {
-        if !self.is_due(workload) {
-            return None;
-        }
+        quietly(|| self.is_due(workload).then(|| self.lend(workload, work))?)
+    }
+
+    fn lend<R>(&self, workload: &Workload, work: impl FnOnce(&Runtime) -> Result<R>) -> Option<Result<R>> {
         let mut state = self.state.lock();
         if let State::Closed = *state {
             let on_gpus = (self.rule.open)().ok().filter(|runtime| !runtime.devices().iter().any(Device::is_cpu));
@@ -141,7 +143,8 @@ impl Executor for &Offload {
     }
 
     fn run(&self, call: &Invocation<'_>) -> Result<()> {
-        self.take(call).unwrap_or_else(|| Staging.run(call))
+        let stage = || Staging.run(call);
+        self.take(call).unwrap_or_else(|| if call.handle.device().is_cpu() { stage() } else { quietly(stage) })
     }
 }
 
