@@ -98,6 +98,17 @@ impl Trial {
         Ok(())
     }
 
+    /// Runs the call twice, without asking what its kernels are.
+    pub fn run_unplanned(
+        &self,
+        dice: &Dice,
+        blas: &Handle,
+        invoke: Invoke<'_>,
+        judge: Judge<'_>,
+    ) -> Result<(), Failure> {
+        self.attempt(blas, true, invoke, judge).map_err(|failure| self.describe(dice, None, &failure))
+    }
+
     fn run_beside(
         &self,
         neighbours: &Neighbours,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use warpblas::tiles::{Runtime, Scope};
-use warpblas::{Engine, Handle, MathMode, Stream};
+use warpblas::{Engine, MathMode};
 
 use crate::Result;
 use crate::output::{Destination, duration, say};
@@ -54,12 +54,6 @@ impl Options {
             destination.require_apart_from(&Destination::new(timeline)?)?;
         }
         Ok(destination)
-    }
-
-    /// A handle on the one device that they name.
-    pub fn open(&self) -> Result<Handle> {
-        let blas = Handle::on_stream(Stream::new(&crate::open_device(self.devices())?)?, self.engine)?;
-        Ok(blas.with_math_mode(self.math))
     }
 
     /// Runs a scope, with a progress bar if standard error is a terminal.

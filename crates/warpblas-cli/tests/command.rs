@@ -470,12 +470,13 @@ fn solves_any_other_system_and_names_its_method() {
     for (shape, a, b, x, method) in [
         ("(2, 2)", &[1.0, 4.0, 2.0, 2.0][..], &[9.0, 6.0][..], &[1.0, 2.0][..], "LU with partial pivoting"),
         ("(2, 2)", &[1.0, 2.0, 2.0, 1.0], &[5.0, 4.0], &[1.0, 2.0], "LU with partial pivoting"),
+        ("(2, 2)", &[4.0, 1.0, 2.0, 4.0], &[6.0, 10.0], &[1.0, 2.0], "LU with partial pivoting"),
         ("(2, 2)", &[4.0, 2.0, 2.0, 17.0], &[6.0, 19.0], &[1.0, 1.0], "Cholesky"),
         ("(3, 2)", &[0.0, 0.0, 2.0, 0.0, 0.0, 4.0], &[7.0, 6.0, 4.0], &[3.0, 1.0], "least squares, by QR"),
         ("(2, 3)", &[0.0, 2.0, 0.0, 0.0, 0.0, 4.0], &[6.0, 4.0], &[0.0, 3.0, 1.0], "least norm, by QR"),
     ] {
         folder.put("a.npy", npy("<f8", shape, a)).put("b.npy", npy("<f8", &format!("({},)", b.len()), b));
-        for device in ["cpu", "emu:sm90"] {
+        for device in ["cpu", "emu:sm90,emu:sm90 --memory 1MiB"] {
             let [output, errors] = folder.run(&format!("solve a.npy b.npy -o x.npy --explain --device {device}"));
             assert!(output.contains(&format!("method: {method}\ncondition number: about ")), "{output}");
             assert_eq!((folder.get("x.npy"), errors), (npy("<f8", &format!("({},)", x.len()), x), String::new()));
@@ -504,19 +505,10 @@ fn refuses_a_system_that_it_cannot_solve() {
     };
     refuses("", "a.npy is 2x3 and b.npy is 3x2; the right-hand side must have 2 rows");
     folder.put("b.npy", npy("<f4", "(2,)", &[1.0, 1.0]));
-    refuses("--memory 1MiB", "a.npy is 2x3; only a positive definite system can be solved by tiles");
     folder.put("a.npy", npy("<f4", "(2, 2)", &[1.0, 2.0, 2.0, 4.0]));
     refuses("", "a.npy is singular in f32: its factor has a zero in column 1, counted from 0");
-    refuses("--memory 1MiB", "a.npy is not positive definite in f32: it fails at column 1, counted from 0");
     folder.put("a.npy", npy("<f4", "(2, 1)", &[0.0, 0.0]));
     refuses("", "a.npy does not have full rank in f32");
-    for (descr, values, words) in [
-        ("<f4", &[4.0, 1.0, 2.0, 4.0][..], "a.npy is not symmetric: element [1, 0] is 2, and [0, 1] is 1"),
-        ("<f8", &[4.0, f64::NAN, 2.0, 4.0], "a.npy is not finite in f64: element [0, 1] is NaN"),
-        ("<c8", &[4.0, 0.0, 0.0, 1.0, 0.0, 1.0, 4.0, 0.0], "a.npy is not Hermitian: element [1, 0] is 0+1i"),
-        ("<c8", &[4.0, 0.0, 0.0, 0.0, 0.0, 0.0, 4.0, 1.0], "element [1, 1] is 4+1i, which is not real"),
-    ] {
-        folder.put("a.npy", npy(descr, "(2, 2)", values));
-        refuses("--memory 1MiB", words);
-    }
+    folder.put("a.npy", npy("<f8", "(2, 2)", &[4.0, f64::NAN, 2.0, 4.0]));
+    refuses("", "a.npy is not finite in f64: element [0, 1] is NaN");
 }

@@ -3,6 +3,7 @@
 //! Both sides store their factors as LAPACK does, so each result is checked by solving with it.
 
 mod peers;
+pub mod tiles;
 
 use warpblas::{BatchMut, BatchRef, Handle, Layout, Real, Transpose, Triangle, Vector, VectorRef};
 

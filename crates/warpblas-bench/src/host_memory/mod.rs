@@ -10,7 +10,8 @@ use warpblas::{Device, Handle, Matrix, Real};
 
 pub(crate) use self::peers::LibraryHandle;
 use self::peers::{Potrf, Xt};
-use self::square::{ProductSample, Square, judge_factor};
+pub(crate) use self::square::Square;
+use self::square::{ProductSample, judge_factor};
 use super::measurement::{Measurement, Missing, Outcome, alternate};
 use crate::Result;
 

@@ -1,11 +1,13 @@
-//! Section F: factorisations of resident matrices, and batches of them.
+//! Section F: factorisations of resident matrices, of batches, and by tiles.
 
 use super::{MEMORY_LIMIT, Method, Row, Work, ratios};
 use crate::factor::Routine::*;
-use crate::factor::{Problem, Routine};
+use crate::factor::{Problem, Routine, tiles};
 
 /// The elements of a batch.
 const ELEMENTS: usize = 1 << 24;
+/// The order of a matrix that goes by tiles, and of the resident one beside it.
+const TILED: [usize; 2] = [49152, 16384];
 
 pub fn rows() -> Vec<Row> {
     let one = |routine, dtype: &str, [rows, cols]: [usize; 2], [must, goal]: [f64; 2]| {
@@ -21,6 +23,11 @@ pub fn rows() -> Vec<Row> {
         let (name, work) =
             (format!("F/{} f64 {order} batch={}", name(routine), problem.count), Work::Bytes(16.0 * ELEMENTS as f64));
         Row { limit: Some(MEMORY_LIMIT), ..Row::new(name, Method::Factorisation(problem), work, ratios(must, goal)) }
+    };
+    let tiled = |routine, measure| {
+        let work = Work::Flops(Problem { routine, is_single: false, rows: TILED[0], cols: TILED[0], count: 1 }.flops());
+        let name = format!("F/tiled {} f64 {} in 8 GiB, against resident", name(routine), TILED[0]);
+        Row { limit: Some(60e12), ..Row::new(name, Method::Whole(measure), work, ratios(0.7, 1.0)) }
     };
     vec![
         one(Lu, "f64", [512; 2], [0.9, 1.5]),
@@ -52,6 +59,8 @@ pub fn rows() -> Vec<Row> {
         many(Qr, 16, [1.5, 4.0]),
         many(Qr, 32, [1.5, 5.0]),
         many(Qr, 128, [4.0, 12.0]),
+        tiled(Lu, |blas, _| tiles::measure(blas, Lu, TILED, 8 << 30)),
+        tiled(Qr, |blas, _| tiles::measure(blas, Qr, TILED, 8 << 30)),
     ]
 }
 

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use warpblas::{Complex, Element, Handle, bf16, f16};
+use warpblas::{Complex, Element, Handle, Stream, bf16, f16};
 
 pub use self::files::Factor;
 use self::files::Product;
@@ -75,7 +75,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 impl Job {
     fn run<T: Element>(self, args: &Args) -> Result<()> {
         let options = &args.options;
-        let open = || options.open();
+        let open = || -> Result<Handle> {
+            let blas = Handle::on_stream(Stream::new(&crate::open_device(options.devices())?)?, options.engine)?;
+            Ok(blas.with_math_mode(options.math))
+        };
         match self {
             Self::Files(product) => product.run::<T>((!options.need_tiles()).then(open).transpose()?.as_ref(), options),
             Self::Random(n) => random::run::<T>(&open()?, n, args.transposed(), options.explain),

@@ -1,58 +1,63 @@
-//! Any system that fits on one device: by LU if it is square, and otherwise by QR.
+//! Any other system, by tiles: by LU if it is square, and otherwise by QR.
 
-use warpblas::{ErrorKind, Field, Handle, Matrix, MatrixMut, MatrixRef, Transpose, Vector};
+use std::cmp::Ordering;
 
-use super::Solved;
-use crate::output::say;
-use crate::{Result, tiled};
+use warpblas::{Device, ErrorKind, Field, Handle, Layout, MatrixMut, MatrixRef, Transpose, VectorMut, VectorRef};
+
+use super::{Solved, kind_of};
+use crate::{Result, memory, tiled};
 
 pub fn solve<T: Field>(
     name: &str,
-    a: MatrixRef<'_, T>,
-    b: MatrixRef<'_, T>,
+    [a, b]: [MatrixRef<'_, T>; 2],
     x: MatrixMut<'_, T>,
     options: &tiled::Options,
 ) -> Result<Solved> {
-    let (blas, is_wide) = (options.open()?, a.rows() < a.cols());
+    let (cpu, is_square, is_wide) = (Handle::new(&Device::cpu())?, a.rows() == a.cols(), a.rows() < a.cols());
     let tall = if is_wide { a.t() } else { a };
-    let (mut factors, mut both) =
-        (Matrix::zeros(&blas, tall.rows(), tall.cols())?, Matrix::zeros(&blas, tall.rows(), b.cols())?);
-    blas.upload(tall, &mut factors)?;
-    blas.upload(b, both.view_mut().block(..b.rows(), ..)?)?;
-    let outcome = match a.rows() == a.cols() {
-        true => by_lu(&blas, &mut factors, &mut both),
-        false => by_qr(&blas, &mut factors, is_wide, &mut both),
-    };
-    let solved = outcome.map_err(|error| match error.kind() {
-        ErrorKind::Singular { column } => {
-            let fault = if a.rows() == a.cols() { "is singular" } else { "does not have full rank" };
-            format!("{name} {fault} in {}: its factor has a zero in column {column}, counted from 0", T::NAME)
+    let (rows, order) = (tall.rows(), tall.cols());
+    let (mut factors, mut both) = (memory::zeros::<T>(rows * order)?, memory::zeros::<T>(rows * b.cols())?);
+    let mut factors = MatrixMut::from_slice(&mut factors, Layout::col_major(rows, order))?;
+    let mut both = MatrixMut::from_slice(&mut both, Layout::col_major(rows, b.cols()))?;
+    cpu.copy(b, both.reborrow().block(..b.rows(), ..)?)?;
+    // Those of QR stay as they start, and swap nothing.
+    let (mut pivots, mut tau) = (Vec::from_iter((1..=order).map(|row| row as i32)), memory::zeros::<T>(order)?);
+    let outcome = options.run(|scope| {
+        let (factors, both) = (scope.output("the factors", &mut factors)?, scope.output("the solution", &mut both)?);
+        scope.copy(scope.input(name, tall)?, factors)?;
+        if is_square {
+            let pivots = scope.output("the pivots", VectorMut::from_slice(&mut pivots))?;
+            return scope.lu(factors, pivots).and_then(|()| scope.lu_solve(Transpose::No, factors, pivots, both));
         }
-        _ => error.to_string(),
-    })?;
-    blas.download(both.block(..a.cols(), ..)?, x)?;
-    if options.explain {
-        let device = blas.device();
-        say(format_args!("device: {device} ({})\nengine: {}", device.model(), blas.engine()))?;
+        let tau = scope.output("the reflectors", VectorMut::from_slice(&mut tau))?;
+        scope.qr(factors, tau)?;
+        scope.qr_solve(if is_wide { Transpose::Yes } else { Transpose::No }, factors, tau, both)
+    });
+    let zero = match kind_of(&outcome) {
+        Some(ErrorKind::Singular { column }) => Some(column),
+        _ => outcome.and(Ok(factors.view().diagonal().to_vec(&cpu)?))?.iter().position(|&value| value == T::default()),
+    };
+    if let Some(column) = zero {
+        let (fault, dtype) = (if is_square { "is singular" } else { "does not have full rank" }, T::NAME);
+        return Err(
+            format!("{name} {fault} in {dtype}: its factor has a zero in column {column}, counted from 0").into()
+        );
     }
-    Ok(solved)
-}
+    cpu.copy(both.view().block(..a.cols(), ..)?, x)?;
 
-fn by_lu<T: Field>(blas: &Handle, a: &mut Matrix<T>, b: &mut Matrix<T>) -> warpblas::Result<Solved> {
-    let (norm, mut pivots) = (blas.one_norm(&*a)?, Vector::zeros(blas, a.rows())?);
-    blas.lu(&mut *a, &mut pivots)?;
-    blas.lu_solve(Transpose::No, &*a, &pivots, b)?;
-    Ok(Solved { method: "LU with partial pivoting", condition: blas.lu_condition(&*a, &pivots, norm)?.into() })
-}
-
-/// `tall` is the transpose of a matrix that `is_wide`.
-fn by_qr<T: Field>(blas: &Handle, tall: &mut Matrix<T>, is_wide: bool, b: &mut Matrix<T>) -> warpblas::Result<Solved> {
-    blas.least_squares(if is_wide { tall.view_mut().t() } else { tall.view_mut() }, b)?;
-    // `r` has the matrix's singular values, and is its own LU factorisation.
-    let order = tall.cols();
-    let (mut r, unswapped) =
-        (Matrix::zeros(blas, order, order)?, Vector::from_slice(blas, &Vec::from_iter(1..=order as i32))?);
-    blas.copy(tall.block(..order, ..)?.upper(), r.view_mut().upper())?;
-    let method = if is_wide { "least norm, by QR" } else { "least squares, by QR" };
-    Ok(Solved { method, condition: blas.lu_condition(&r, &unswapped, blas.one_norm(&r)?)?.into() })
+    let mut top = factors.block(..order, ..)?;
+    if !is_square && order > 1 {
+        // `r` has the matrix's singular values, and without the reflectors below it is its own LU factorisation.
+        let zeros = [T::default()];
+        let zeros = MatrixRef::from_slice(&zeros, Layout::strided(order - 1, order - 1, 0, 0))?;
+        cpu.copy(zeros, top.reborrow().block(1.., ..order - 1)?.lower())?;
+    }
+    let norm = cpu.one_norm(if is_square { a } else { top.view() })?;
+    let condition = cpu.lu_condition(top.view(), VectorRef::from_slice(&pivots), norm)?.into();
+    let method = match a.rows().cmp(&a.cols()) {
+        Ordering::Equal => "LU with partial pivoting",
+        Ordering::Less => "least norm, by QR",
+        Ordering::Greater => "least squares, by QR",
+    };
+    Ok(Solved { method, condition })
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
-use warpblas::{Complex, Field, Layout, MatrixMut, MatrixRef};
+use warpblas::{Complex, ErrorKind, Field, Layout, MatrixMut, MatrixRef};
 
 use crate::array::{Dtype, npy};
 use crate::matmul::Factor;
@@ -60,10 +60,15 @@ struct Solved {
     condition: f64,
 }
 
+/// That of the library's error, if it is one.
+fn kind_of(outcome: &Result<()>) -> Option<ErrorKind> {
+    Some(outcome.as_ref().err()?.downcast_ref::<warpblas::Error>()?.kind())
+}
+
 fn solve<T: Field>([a, b]: [&Factor; 2], destination: Destination, options: &tiled::Options) -> Result<()> {
     let ([rows, cols], layout) =
         ([a.layout.rows(), a.layout.cols()], Layout::row_major(a.layout.cols(), b.layout.cols()));
-    let elements = cols as u128 * (rows as u128 + layout.cols() as u128);
+    let elements = rows as u128 * cols as u128 + (rows.max(cols) as u128 + cols as u128) * layout.cols() as u128;
     memory::require("the factors and the solution", elements * size_of::<T>() as u128)?;
     let ((matrix, _), (right, overflowed)) = (a.array.elements::<T>()?, b.array.elements::<T>()?);
     if let Some(index) = matrix.iter().position(|value| !value.to_c64().is_finite()) {
@@ -78,11 +83,8 @@ fn solve<T: Field>([a, b]: [&Factor; 2], destination: Destination, options: &til
     let (right, mut solution) = (MatrixRef::from_slice(&right, b.layout)?, MatrixMut::from_slice(&mut x, layout)?);
     let Solved { method, condition } =
         match positive::solve(a, &matrix, (&b.name, right), solution.reborrow(), options)? {
-            Ok(solved) => solved,
-            Err(reason) if options.need_tiles() => {
-                return Err(format!("{reason}; only a positive definite system can be solved by tiles").into());
-            }
-            Err(_) => general::solve(&a.name, MatrixRef::from_slice(&matrix, a.layout)?, right, solution, options)?,
+            Some(solved) => solved,
+            None => general::solve(&a.name, [MatrixRef::from_slice(&matrix, a.layout)?, right], solution, options)?,
         };
     if options.explain {
         say(format_args!("method: {method}\ncondition number: about {condition:.1e}"))?;

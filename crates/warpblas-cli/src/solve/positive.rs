@@ -3,23 +3,21 @@
 use rayon::prelude::*;
 use warpblas::{Device, ErrorKind, Field, Handle, MatrixMut, MatrixRef};
 
-use super::Solved;
+use super::{Solved, kind_of};
 use crate::array::Dtype;
 use crate::matmul::Factor;
 use crate::{Result, memory, tiled};
 
-/// The inner error says why `a` is not positive definite.
+/// `None` if `a` is not positive definite.
 pub fn solve<T: Field>(
     a: &Factor,
     elements: &[T],
     (b_name, b): (&str, MatrixRef<'_, T>),
     x: MatrixMut<'_, T>,
     options: &tiled::Options,
-) -> Result<Result<Solved, String>> {
-    if a.layout.rows() != a.layout.cols() {
-        return Ok(Err(a.describe()));
-    } else if let Some(fault) = asymmetry(a, elements) {
-        return Ok(Err(fault));
+) -> Result<Option<Solved>> {
+    if a.layout.rows() != a.layout.cols() || !is_hermitian(a, elements) {
+        return Ok(None);
     }
     let (matrix, mut factor) = (MatrixRef::from_slice(elements, a.layout)?, memory::zeros::<T>(elements.len())?);
     let triangle = MatrixMut::from_slice(&mut factor, a.layout)?.lower();
@@ -30,22 +28,17 @@ pub fn solve<T: Field>(
         scope.copy(scope.input(b_name, b)?, x)?;
         scope.cholesky_solve(factor, x)
     });
-    if let Some(ErrorKind::NotPositiveDefinite { column }) =
-        outcome.as_ref().err().and_then(|error| Some(error.downcast_ref::<warpblas::Error>()?.kind()))
-    {
-        let (name, dtype) = (&a.name, T::NAME);
-        return Ok(Err(format!(
-            "{name} is not positive definite in {dtype}: it fails at column {column}, counted from 0"
-        )));
+    if let Some(ErrorKind::NotPositiveDefinite { .. }) = kind_of(&outcome) {
+        return Ok(None);
     }
     outcome?;
     let cpu = Handle::new(&Device::cpu())?;
     let condition = cpu.cholesky_condition(MatrixRef::from_slice(&factor, a.layout)?.lower(), cpu.one_norm(matrix)?)?;
-    Ok(Ok(Solved { method: "Cholesky", condition: condition.into() }))
+    Ok(Some(Solved { method: "Cholesky", condition: condition.into() }))
 }
 
-/// Says how it is not Hermitian, if it is not. Only one triangle is factored, so a matrix whose other one differs would get the solution of another system.
-fn asymmetry<T: Field>(a: &Factor, elements: &[T]) -> Option<String> {
+/// Only one triangle is factored, so a matrix whose other one differs would get the solution of another system.
+fn is_hermitian<T: Field>(a: &Factor, elements: &[T]) -> bool {
     /// Columns that are compared together, so that both triangles are read a cache line at a time.
     const STRIP: usize = 64;
     let (order, down, across) = (a.layout.rows(), a.layout.row_stride() as usize, a.layout.col_stride() as usize);
@@ -59,16 +52,10 @@ fn asymmetry<T: Field>(a: &Factor, elements: &[T]) -> Option<String> {
     };
     let tolerance = a.array.format().float().map_or(0.0, roundoff).max(roundoff(Dtype::of::<T>()));
     let roots: Vec<f64> = (0..order).map(|index| at(index, index).re.abs().sqrt()).collect();
-    let differs = |&(row, col): &(usize, usize)| {
-        (at(row, col) - at(col, row).conj()).l1_norm() > tolerance * roots[row] * roots[col]
+    let agrees = |(row, col): (usize, usize)| {
+        (at(row, col) - at(col, row).conj()).l1_norm() <= tolerance * roots[row] * roots[col]
     };
-    let (row, col) = (0..order).into_par_iter().step_by(STRIP).find_map_first(|left| {
-        (left..order).flat_map(|row| (left..(left + STRIP).min(row + 1)).map(move |col| (row, col))).find(differs)
-    })?;
-    let show = |row: usize, col: usize| format!("[{row}, {col}] is {}", elements[row * down + col * across]);
-    let (name, kind) = (&a.name, if Dtype::of::<T>().is_complex() { "Hermitian" } else { "symmetric" });
-    Some(match row == col {
-        true => format!("{name} is not {kind}: element {}, which is not real", show(row, col)),
-        false => format!("{name} is not {kind}: element {}, and {}", show(row, col), show(col, row)),
+    (0..order).into_par_iter().step_by(STRIP).all(|left| {
+        (left..order).flat_map(|row| (left..(left + STRIP).min(row + 1)).map(move |col| (row, col))).all(agrees)
     })
 }

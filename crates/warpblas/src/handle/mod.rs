@@ -28,7 +28,7 @@ pub use self::foreign::{ForeignStream, Need, Workspace};
 use self::graph::Recorder;
 pub use self::graph::{Graph, Retained};
 pub(crate) use self::staging::Staging;
-pub(crate) use self::transfer::{has_runs, region};
+pub(crate) use self::transfer::{has_runs, host_buffer, region};
 use crate::{Completion, Device, Engine, Error, ErrorKind, Event, MathMode, Result, Stream};
 
 /// A stream and the settings for the routines that are called on it.

@@ -252,7 +252,7 @@ impl Handle {
 }
 
 /// Zeros in host memory. Unlike a `Vec`, too many of them are an error.
-pub(super) fn host_buffer(bytes: usize) -> Result<Arc<Buffer>> {
+pub(crate) fn host_buffer(bytes: usize) -> Result<Arc<Buffer>> {
     Buffer::allocate(Device::host(), Request::new(MemoryKind::Device, bytes))
 }
 

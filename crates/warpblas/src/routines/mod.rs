@@ -11,6 +11,7 @@ mod product;
 mod reductions;
 mod rotations;
 
+pub(crate) use self::factor::Column;
 pub use self::factor::Transpose;
 pub use self::grouped::Groups;
 pub use self::matmul::Matmul;

@@ -31,6 +31,8 @@ pub(super) struct Home {
     pub is_turned: bool,
     pub place: Place,
     pub is_output: bool,
+    /// Whether it is the scope's own, and not the user's.
+    pub is_workspace: bool,
     /// What each of its tiles takes of a cache. Those at the edges take as much, so that slots can be reused.
     pub slot_bytes: usize,
     pub tile_size: usize,
@@ -50,7 +52,7 @@ impl Home {
         };
         let [rows, cols] = [stored.rows, stored.cols].map(|len| len.min(tile_size));
         let slot_bytes = size_class((pitch(rows, stored.dtype) * cols * stored.dtype.bytes()).max(1));
-        Self { name: name.into(), stored, is_turned, place, is_output, slot_bytes, tile_size }
+        Self { name: name.into(), stored, is_turned, place, is_output, is_workspace: false, slot_bytes, tile_size }
     }
 
     /// Host memory that comes as a plain slice may have been pinned by another library.

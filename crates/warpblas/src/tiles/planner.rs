@@ -105,7 +105,8 @@ impl Planner {
     pub fn admit(&mut self, task_bytes: usize, cost: f64) -> Result<()> {
         if let Some(Cache { device, budget, .. }) = self.caches.iter().find(|cache| cache.budget.tiles < task_bytes) {
             // Enough for any routine on these matrices, so that a later call does not ask for more again.
-            let largest = self.homes.iter().map(|home| home.slot_bytes).max().unwrap_or(0);
+            let largest =
+                self.homes.iter().filter(|home| !home.is_workspace).map(|home| home.slot_bytes).max().unwrap_or(0);
             let needed = (task_bytes.max(3 * largest) + budget.workspace) * budget.sharers;
             let text =
                 format_args!("the memory budget of {device} is too small for one task; {needed} bytes are needed");
@@ -115,9 +116,14 @@ impl Planner {
         Ok(())
     }
 
+    /// How many tiles of `bytes` every cache has room for.
+    pub fn slots(&self, bytes: usize) -> usize {
+        self.caches.iter().map(|cache| cache.budget.room / bytes).min().unwrap_or(0)
+    }
+
     /// The order for a call with `tiles` tiles of at most `bytes`, whose output has this `grid`.
     pub fn order(&self, tiles: usize, bytes: usize, grid: [usize; 2]) -> Order {
-        let slots = self.caches.iter().map(|cache| cache.budget.room / bytes).min().unwrap_or(0);
+        let slots = self.slots(bytes);
         // If nothing has to be loaded twice, small groups start and end soonest. If not, large ones load least,
         // and what they leave free is for inputs and for fetching ahead.
         if tiles <= slots {
@@ -160,7 +166,8 @@ impl Planner {
             None => {}
             Some(Failure::Panic(panic)) => std::panic::resume_unwind(panic),
             Some(Failure::Error(error)) => {
-                let names = self.homes.iter().zip(&self.abandoned).filter(|(_, is)| **is).map(|(home, _)| &*home.name);
+                let names = self.homes.iter().zip(&self.abandoned).filter(|(home, is)| **is && !home.is_workspace);
+                let names = names.map(|(home, _)| &*home.name);
                 let names = Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty());
                 let names = names.as_deref().unwrap_or("none");
                 return Err(Error::new(error.kind(), format_args!("{error}; incomplete outputs: {names}")));
@@ -269,7 +276,7 @@ impl Planner {
     /// Whether a slot must hold the tile's values before the use: it does unless all that is stored is overwritten.
     fn needs_values(&self, used: &Use) -> bool {
         let covers = used.tile.shape.structure.is_general() || !self.homes[used.tile.corner.matrix].stored.is_general();
-        !(used.mode == Mode::Overwrite && covers)
+        !(used.mode == Mode::Overwrite && covers) && used.mode != Mode::Scratch
     }
 
     fn plan_task(&mut self, task: Task, worker: usize, deadline: f64) -> Result<()> {
@@ -294,7 +301,8 @@ impl Planner {
 
         let (mut after, outputs) = (StepIds::new(), task.outputs().collect());
         for used in task.distinct_uses() {
-            self.caches[worker].slot(used.tile.corner).hazards.order(&self.executor, used.writes(), &mut after);
+            let is_exclusive = used.mode != Mode::Read;
+            self.caches[worker].slot(used.tile.corner).hazards.order(&self.executor, is_exclusive, &mut after);
         }
         let operand = |&Use { tile, .. }: &Use| {
             let address = self.caches[worker].slot(tile.corner).address;

@@ -5,7 +5,7 @@ use std::fmt::{self, Arguments};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use warpblas_core::Operand;
+use warpblas_core::{DType, Operand};
 
 use super::action::Action;
 use super::home::{Home, TileId};
@@ -13,10 +13,11 @@ use super::planner::Planner;
 use super::task::{Closure, Mode, Task, Use};
 use super::view::Block;
 use super::{Report, Runtime, Tiled, algorithms};
+use crate::handle::host_buffer;
 use crate::memory::{Buffer, Claim, Claimant};
 use crate::structure::Structure;
 use crate::view::{Source, View};
-use crate::{Element, Error, ErrorKind, Handle, MatrixMut, MatrixRef, Result};
+use crate::{Element, Error, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Storable};
 
 /// Takes matrices, which stay borrowed until [`Runtime::scope`] returns, and calls on them.
 ///
@@ -40,9 +41,10 @@ use crate::{Element, Error, ErrorKind, Handle, MatrixMut, MatrixRef, Result};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Scope<'env> {
-    // Declared first so that all work ends before the claims do.
+    // Declared first so that all work ends before the claims do, and before its own matrices go.
     planner: RefCell<Planner>,
     claims: RefCell<Vec<Claim<'env>>>,
+    owned: RefCell<Vec<Arc<Buffer>>>,
     tile_size: usize,
     /// Invariant, so that nothing which ends before the scope can pass for `'env`.
     marker: PhantomData<fn(&'env ()) -> &'env ()>,
@@ -74,7 +76,8 @@ pub(super) fn require(holds: bool, kind: ErrorKind, otherwise: Arguments<'_>) ->
 impl<'env> Scope<'env> {
     pub(super) fn new(runtime: &Runtime) -> Result<Self> {
         let planner = RefCell::new(Planner::new(runtime)?);
-        Ok(Self { planner, claims: RefCell::default(), tile_size: runtime.tile_size(), marker: PhantomData })
+        let (claims, owned) = Default::default();
+        Ok(Self { planner, claims, owned, tile_size: runtime.tile_size(), marker: PhantomData })
     }
 
     pub(super) fn finish(self) -> Result<Report> {
@@ -94,7 +97,7 @@ impl<'env> Scope<'env> {
     /// # Errors
     ///
     /// Band and packed storage is [unsupported](ErrorKind::Unsupported), and a triangle must be square.
-    pub fn input<T: Element, S: Structure>(
+    pub fn input<T: Storable, S: Structure>(
         &self,
         name: &str,
         matrix: impl Into<MatrixRef<'env, T, S>>,
@@ -103,7 +106,7 @@ impl<'env> Scope<'env> {
     }
 
     /// As [`Self::input`], for a matrix that calls may also write. It has its results when the scope ends.
-    pub fn output<T: Element, S: Structure>(
+    pub fn output<T: Storable, S: Structure>(
         &self,
         name: &str,
         matrix: impl Into<MatrixMut<'env, T, S>>,
@@ -173,14 +176,43 @@ impl<'env> Scope<'env> {
             let claim = buffer.claim(Claimant::Borrower, is_output).map_err(|error| error.during(name))?;
             self.claims.borrow_mut().push(claim);
         }
-        let home = Home::new(name, view, is_output, self.tile_size);
-        let is_turned = home.is_turned;
+        Ok(self.place(Home::new(name, view, is_output, self.tile_size), view.operand))
+    }
+
+    /// A matrix of the scope's own in host memory. Of one that has several rows of tiles, only the diagonal ones may be used.
+    pub(super) fn own(&self, dtype: DType, shape @ [rows, cols]: [usize; 2]) -> Result<Block> {
+        // With columns of one tile's height, each tile on the diagonal starts after the one before has ended.
+        let height = rows.min(self.tile_size);
+        let buffer = host_buffer((height + 1).saturating_mul(cols + height).saturating_mul(dtype.bytes()))?;
+        let operand = Operand::strided(buffer.address(), dtype, shape, [1, height as isize]);
+        self.owned.borrow_mut().push(buffer);
+        Ok(self.workspace(operand, self.tile_size))
+    }
+
+    /// One tile of any size, which lies only in the caches.
+    pub(super) fn room(&self, dtype: DType, rows: usize, cols: usize) -> Block {
+        self.workspace(Operand::contiguous(0, dtype, rows, cols), rows.max(cols).max(1))
+    }
+
+    fn workspace(&self, operand: Operand, tile_size: usize) -> Block {
+        let home = Home::new("workspace", View { operand, source: Source::Host }, true, tile_size);
+        self.place(Home { is_workspace: true, ..home }, operand)
+    }
+
+    fn place(&self, home: Home, shape: Operand) -> Block {
+        let (is_turned, tile_size) = (home.is_turned, home.tile_size);
         let corner = TileId { matrix: self.planner.borrow_mut().lend(home), row: 0, col: 0 };
-        Ok(Block { corner, is_turned, shape: view.operand, tile_size: self.tile_size })
+        Block { corner, is_turned, shape, tile_size }
+    }
+
+    /// How many tiles of a matrix every cache has room for.
+    pub(super) fn slots_for(&self, block: Block) -> usize {
+        let planner = self.planner.borrow();
+        planner.slots(planner.homes[block.corner.matrix].slot_bytes)
     }
 
     /// Refuses arguments that are another scope's, and outputs that cannot be written.
-    fn check(&self, inputs: &[Argument], outputs: &[Argument]) -> Result<()> {
+    pub(super) fn check(&self, inputs: &[Argument], outputs: &[Argument]) -> Result<()> {
         for Argument { name, scope, .. } in inputs.iter().chain(outputs) {
             require(*scope == self.id(), ErrorKind::InvalidArgument, format_args!("{name} is another scope's"))?;
         }
@@ -202,19 +234,21 @@ impl<'env> Scope<'env> {
     /// Submits the tasks of a call whose shapes agree.
     pub(super) fn submit(&self, routine: &'static str, action: Action<Argument>) -> Result<()> {
         self.check(&action.inputs(), &[action.output()])?;
-        let (mut planner, action) = (self.planner.borrow_mut(), action.map(|argument, _| argument.block));
+        let (planner, action) = (self.planner.borrow(), action.map(|argument, _| argument.block));
         let blocks = action.inputs().into_iter().chain([action.output()]);
         let tiles = blocks.clone().map(|block| block.grid().iter().product()).fold(0, usize::saturating_add);
         let slot_bytes = blocks.map(|block| planner.homes[block.corner.matrix].slot_bytes).fold(1, usize::max);
         let order = planner.order(tiles, slot_bytes, action.output().grid());
+        drop(planner);
+        self.submit_all(&|emit| algorithms::expand(action, order, &mut |action| emit(Task::new(routine, action))))
+    }
 
-        let (mut task_bytes, mut cost) = (0, 0.0);
-        algorithms::expand(action, order, &mut |action| {
-            let task = Task::new(routine, action);
-            (task_bytes, cost) = (planner.bytes_for(&task).max(task_bytes), cost + task.cost);
-        });
+    /// Submits all the tasks that `make` emits, unless one of them is too large. It is called twice, and emits the same.
+    pub(super) fn submit_all(&self, make: Maker<'_>) -> Result<()> {
+        let (mut planner, mut task_bytes, mut cost) = (self.planner.borrow_mut(), 0, 0.0);
+        make(&mut |task| (task_bytes, cost) = (planner.bytes_for(&task).max(task_bytes), cost + task.cost));
         planner.admit(task_bytes, cost)?;
-        algorithms::expand(action, order, &mut |action| planner.submit(Task::new(routine, action)));
+        make(&mut |task| planner.submit(task));
         Ok(())
     }
 
@@ -270,6 +304,7 @@ impl<'env> Scope<'env> {
     }
 }
 
+type Maker<'a> = &'a dyn Fn(&mut dyn FnMut(Task));
 type Borrowing<'env> = Box<dyn FnOnce(&Handle, &[Operand]) -> Result<()> + Send + 'env>;
 
 /// Stands for the tiles of a user's task, which may use them on any stream. Dropping it waits for those uses.

@@ -23,6 +23,8 @@ pub(super) enum Mode {
     Update,
     /// The elements of the view are written and not read.
     Overwrite,
+    /// It is workspace, which is never loaded or stored. Each worker has its own.
+    Scratch,
 }
 
 /// A task's use of one tile.
@@ -34,7 +36,7 @@ pub(super) struct Use {
 
 impl Use {
     pub fn writes(&self) -> bool {
-        self.mode != Mode::Read
+        matches!(self.mode, Mode::Update | Mode::Overwrite)
     }
 }
 
@@ -71,11 +73,17 @@ impl Task {
     /// A user's task is taken to be as long as a product of its first tile and that tile's transpose.
     pub fn of_user(name: &'static str, uses: SmallVec<[Use; 3]>, closure: Closure) -> Self {
         let [rows, cols] = uses.first().map_or([0; 2], |first| [first.tile.shape.rows, first.tile.shape.cols]);
-        Self::costing(name, uses, Body::User(closure), 2.0 * rows as f64 * cols as f64 * rows.min(cols) as f64)
+        Self::of_closure(name, uses, closure, 2.0 * rows as f64 * cols as f64 * rows.min(cols) as f64)
+    }
+
+    /// One that takes as long as a product of so many `operations`.
+    pub fn of_closure(name: &'static str, uses: SmallVec<[Use; 3]>, closure: Closure, operations: f64) -> Self {
+        Self::costing(name, uses, Body::User(closure), operations)
     }
 
     fn costing(name: &'static str, uses: SmallVec<[Use; 3]>, body: Body, operations: f64) -> Self {
-        let bytes: usize = uses.iter().map(|used| bytes_of(&used.tile.shape)).sum();
+        let bytes: usize =
+            uses.iter().filter(|used| used.mode != Mode::Scratch).map(|used| bytes_of(&used.tile.shape)).sum();
         Self { name, uses, body, cost: LAUNCH_COST + operations.max(BYTE_COST * bytes as f64) }
     }
 

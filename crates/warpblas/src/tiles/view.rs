@@ -9,7 +9,7 @@ use warpblas_core::{Mirror, Operand};
 use super::home::TileId;
 use crate::structure::{General, Hermitian, Structure, Symmetric, Triangular};
 use crate::view::{Source, View};
-use crate::{Element, Error, ErrorKind, Result, Triangle};
+use crate::{Element, Error, ErrorKind, Result, Storable, Triangle};
 
 /// Whole tiles of a lent matrix, as a call sees them.
 #[derive(Clone, Copy)]
@@ -39,6 +39,11 @@ impl Block {
 
     pub fn mirrored(self, mirror: Mirror) -> Self {
         Self { shape: self.shape.mirrored(mirror), ..self }
+    }
+
+    /// Its first rows and columns. They may end inside a tile, so they can be read or updated, but not overwritten.
+    pub fn first(self, rows: usize, cols: usize) -> Self {
+        Self { shape: Operand { rows, cols, ..self.shape }, ..self }
     }
 
     /// Tiles down and across.
@@ -82,8 +87,8 @@ impl Block {
 
     /// This view of one tile, which lies in `slot`.
     pub fn seen_in(&self, slot: Operand) -> Operand {
-        let Operand { conjugate, structure, .. } = self.shape;
-        Operand { conjugate, structure, ..if self.is_turned { slot.t() } else { slot } }
+        let Operand { rows, cols, conjugate, structure, .. } = self.shape;
+        Operand { rows, cols, conjugate, structure, ..if self.is_turned { slot.t() } else { slot } }
     }
 }
 
@@ -106,7 +111,7 @@ pub struct Tiled<'scope, T, S = General> {
     marker: PhantomData<(&'scope T, S)>,
 }
 
-impl<'scope, T: Element, S: Structure> Tiled<'scope, T, S> {
+impl<'scope, T: Storable, S: Structure> Tiled<'scope, T, S> {
     pub(super) fn of(block: Block, scope: usize) -> Self {
         Self { block, scope, marker: PhantomData }
     }

@@ -31,7 +31,8 @@ fn run(dtype: DType, call: Call, context: &Context, dice: &mut Dice) -> Result<(
     // Only a batch of one looks ahead.
     let blocking = is_alone.then_some(Blocking { panel: None, block: 16, looks_ahead: true, swapped_at_once: 16 });
     let kind = dice.pick(&[Kind::Tiny, Kind::Huge]);
-    let problem = Problem { dtype, rows: order, cols: order, batch: Some(count), kind, forced: None, blocking };
+    let problem =
+        Problem { dtype, rows: order, cols: order, batch: Some(count), kind, forced: None, blocking, tile: None };
     let shape = Shape { batch: problem.batch, transposed: dice.one_in(2), ..Shape::new(dtype, order, order) };
     let (shape, kinds) = (shape.halved(Mirror::None, dice), problem.kinds(dice));
     let triangle = shape.triangle.expect("it was halved");

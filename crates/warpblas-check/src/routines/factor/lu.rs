@@ -1,6 +1,7 @@
 //! LU, its solves and the inverse.
 
 use num_complex::Complex64;
+use warpblas::tiles::Runtime;
 use warpblas::{Field, Handle, Result, Transpose};
 use warpblas_core::DType;
 
@@ -27,12 +28,20 @@ const PANELS: &[Panel] = &[
 const LARGE: &[[usize; 2]] = &[[2100, 2100], [33000, 70]];
 
 /// Factors the first operand, and if it is square solves for the fourth and inverts into the fifth.
-type Call = fn(&Handle, Transpose, &mut [Placed<'_>; 5]) -> Result<()>;
+type Call = fn(&Handle, Option<&Runtime>, Transpose, &mut [Placed<'_>; 5]) -> Result<()>;
 
 pub fn cases<T: Field>() -> Vec<Case> {
-    let call: Call = |blas, transpose, [a, pivots, status, b, inverse]| {
+    let call: Call = |blas, runtime, transpose, [a, pivots, status, b, inverse]| {
         let (is_square, inverts) = (a.shape().rows == a.shape().cols, inverse.shape().rows > 0);
-        if a.shape().batch.is_none() {
+        if let Some(runtime) = runtime {
+            let (a, pivots, b) = (a.matrix_mut::<T>()?, pivots.matrix_mut()?, b.matrix_mut()?);
+            let scope = runtime.scope(|scope| {
+                let (a, pivots) = (scope.output("a", a)?, scope.output("pivots", pivots)?);
+                scope.lu(a, pivots)?;
+                if is_square { scope.lu_solve(transpose, a, pivots, scope.output("b", b)?) } else { Ok(()) }
+            });
+            return scope.map(|_| status.returned = vec![Complex64::ZERO]);
+        } else if a.shape().batch.is_none() {
             blas.lu_into(a.matrix_mut::<T>()?, pivots.vector_mut()?, status.scalar_mut()?)?;
             if is_square {
                 blas.lu_solve(transpose, a.matrix::<T>()?, pivots.vector()?, b.matrix_mut()?)?;
@@ -56,11 +65,12 @@ fn run(problem: Problem, call: Call, context: &Context, dice: &mut Dice) -> Resu
     let (Problem { dtype, rows, cols, .. }, kinds, transpose) = (problem, problem.kinds(dice), dice.pick(&TRANSPOSES));
     let order = if rows == cols { rows } else { 0 };
     let mut a = problem.output("a", dtype, [rows, cols], dice);
-    let mut b = problem.output("b", dtype, [order, dice.size(9)], dice);
+    let mut b = problem.output("b", dtype, [order, dice.size(problem.tile.map_or(9, |size| 2 * size))], dice);
     fill(&mut a, &kinds, dice);
     fill_to_suit(&mut b, &kinds, dice);
     let pivots = problem.output("pivots", DType::I32, [rows.min(cols), 1], dice);
-    let inverse = problem.output("the inverse", dtype, [if order < 1000 { order } else { 0 }; 2], dice);
+    let inverse =
+        problem.output("the inverse", dtype, [if order < 1000 && problem.tile.is_none() { order } else { 0 }; 2], dice);
     let operands = vec![a.clone(), pivots, problem.status(dice), b.clone(), inverse];
 
     let judge = |after: &[Operand]| {
@@ -93,7 +103,8 @@ fn run(problem: Problem, call: Call, context: &Context, dice: &mut Dice) -> Resu
             })
         })
     };
-    let invoke = |blas: &Handle, placed: &mut [Placed<'_>]| call(blas, transpose, all(placed));
+    let runtime = problem.runtime(context, dice);
+    let invoke = |blas: &Handle, placed: &mut [Placed<'_>]| call(blas, runtime.as_ref(), transpose, all(placed));
     problem.run(format!("lu, with Transpose::{transpose:?}"), operands, (context, dice), &invoke, &judge)
 }
 

@@ -6,9 +6,10 @@ mod lu;
 mod qr;
 mod solvers;
 
-use warpblas::internal::kernels::Blocking;
-use warpblas::internal::{blocking, driver_of, forcing};
-use warpblas::{Field, Transpose};
+use warpblas::internal::kernels::{Blocking, COUNTER_BYTES};
+use warpblas::internal::{blocking, driver_of, forcing, shuffling};
+use warpblas::tiles::Runtime;
+use warpblas::{Engine, Field, Transpose};
 use warpblas_core::DType;
 
 use self::dense::{KINDS, Kind};
@@ -34,6 +35,8 @@ struct Problem {
     kind: Kind,
     forced: Option<&'static str>,
     blocking: Option<Blocking>,
+    /// The size of its tiles, if it goes to the tile runtime.
+    tile: Option<usize>,
 }
 
 /// A kernel to force, and the rows, columns and panel width with which it runs.
@@ -56,6 +59,7 @@ fn sweeps(
         kind,
         forced: None,
         blocking: None,
+        tile: None,
     };
     let drawn = move |context: &Context, dice: &mut Dice| {
         let (kind, is_cut_small) = (dice.turn(&KINDS), dice.turn(&[false, true]));
@@ -95,7 +99,21 @@ fn sweeps(
         let (shape, mut dice) = (dice.turn(large), super::for_large(context, dice)?);
         run(plain(shape, dice.pick(&[Kind::Ordinary, Kind::Graded])), context, &mut dice)
     };
+    let tiled = move |context: &Context, dice: &mut Dice| {
+        let most = if context.emulator.is_some() { 36 } else { 150 };
+        let [rows, cols] = [dice.size(most), dice.size(most)];
+        let shape =
+            dice.turn(&[[rows; 2], [rows.max(cols), rows.min(cols)], [rows.min(cols), rows.max(cols)], [most; 2]]);
+        let tile = Some(shape[0].max(shape[1]) / (1 + dice.below(5)) + 1 + dice.below(2));
+        // A zero pivot ends a scope, which a case of its own tests.
+        run(
+            Problem { tile, ..plain(shape, dice.pick(&[Kind::Ordinary, Kind::Graded, Kind::Tiny, Kind::Huge])) },
+            context,
+            dice,
+        )
+    };
     vec![
+        sweep(name("/tiles"), 8, tiled).without_twin(),
         sweep(name("/large"), 1, large).needs(Need::RealGpu),
         sweep(name("/panels"), 1, each_panel).needs(Need::Gpu),
         sweep(name(""), 1, drawn),
@@ -110,6 +128,18 @@ impl Problem {
         let habit = Habit::draw(&shape, Role::Output, dice);
         let spacing = if self.batch.is_some() && dice.one_in(4) { Spacing::Listed } else { habit.spacing };
         Operand::with_habit(name, Role::Output, shape, Habit { spacing, ..habit }, dice)
+    }
+
+    /// Some workers on the device, at times with so little memory that the columns go by in several groups.
+    fn runtime(&self, context: &Context, dice: &mut Dice) -> Option<Runtime> {
+        let (blas, size, workers) = (&context.handle, self.tile?, 1 + dice.below(2));
+        let runtime = Runtime::on(vec![blas.device().clone(); workers]).with_engine(blas.engine()).with_tile_size(size);
+        let column =
+            (self.rows.div_ceil(size) + 2) * (size * (size + 4) * self.dtype.bytes()).next_power_of_two().max(512);
+        let is_tight = blas.engine() == Engine::Native && dice.one_in(2);
+        let reserved = if blas.device().is_cpu() { 0 } else { COUNTER_BYTES + 32 * size * size + 512 };
+        let runtime = if is_tight { runtime.with_memory(workers * (3 * column + reserved)) } else { runtime };
+        Some(shuffling(runtime, dice.bits()))
     }
 
     fn status(&self, dice: &mut Dice) -> Operand {
@@ -132,7 +162,12 @@ impl Problem {
     ) -> Result<(), Failure> {
         let blas =
             self.blocking.into_iter().fold(self.forced.into_iter().fold(context.handle.clone(), forcing), blocking);
-        let title = format!("{title}; {:?}, {:?}", self.kind, self.blocking);
-        Trial::new(title, operands).run_as(context, dice, (blas, self.forced), invoke, judge)
+        let trial =
+            Trial::new(format!("{title}; {:?}, {:?}, in tiles of {:?}", self.kind, self.blocking, self.tile), operands);
+        match self.tile {
+            // A scope has no dry run.
+            Some(_) => trial.run_unplanned(dice, &blas, invoke, judge),
+            None => trial.run_as(context, dice, (blas, self.forced), invoke, judge),
+        }
     }
 }

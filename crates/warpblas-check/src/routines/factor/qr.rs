@@ -1,6 +1,7 @@
 //! QR, applying and forming `q`, and least squares.
 
 use num_complex::Complex64;
+use warpblas::tiles::Runtime;
 use warpblas::{Field, Handle, Result, Side, Transpose};
 use warpblas_core::DType;
 
@@ -34,12 +35,20 @@ struct Choices {
 }
 
 /// Factors the first operand, solves for the third unless it is wide, forms the fourth and applies `q` to the fifth.
-type Call = fn(&Handle, Choices, &mut [Placed<'_>; 5]) -> Result<()>;
+type Call = fn(&Handle, Option<&Runtime>, Choices, &mut [Placed<'_>; 5]) -> Result<()>;
 
 pub fn cases<T: Field>() -> Vec<Case> {
-    let call: Call = |blas, Choices { side, applied, solved }, [a, tau, b, q, c]| {
+    let call: Call = |blas, runtime, Choices { side, applied, solved }, [a, tau, b, q, c]| {
         let solves = a.shape().rows >= a.shape().cols;
-        if a.shape().batch.is_some() {
+        if let Some(runtime) = runtime {
+            let (a, tau, b) = (a.matrix_mut::<T>()?, tau.matrix_mut()?, b.matrix_mut()?);
+            let scope = runtime.scope(|scope| {
+                let (a, tau) = (scope.output("a", a)?, scope.output("tau", tau)?);
+                scope.qr(a, tau)?;
+                if solves { scope.qr_solve(solved, a, tau, scope.output("b", b)?) } else { Ok(()) }
+            });
+            return scope.map(drop);
+        } else if a.shape().batch.is_some() {
             blas.qr_batched(a.batch_mut::<T>()?, tau.batch_mut()?)?;
             return if solves {
                 blas.qr_solve_batched(solved, a.batch::<T>()?, tau.batch()?, b.batch_mut()?)
@@ -62,8 +71,9 @@ fn run(problem: Problem, call: Call, context: &Context, dice: &mut Dice) -> Resu
     let (Problem { dtype, rows, cols, .. }, kinds) = (problem, problem.kinds(dice));
     let choices = Choices { side: dice.pick(&SIDES), applied: dice.pick(&TRANSPOSES), solved: dice.pick(&TRANSPOSES) };
     // The emulator takes long over a tall matrix, and only its panels are new.
-    let most = if problem.batch.is_some() || (context.emulator.is_some() && rows > 500) { 0 } else { 1 };
-    let [few, others] = [dice.size(5), most * dice.size(5)];
+    let most =
+        if problem.batch.or(problem.tile).is_some() || (context.emulator.is_some() && rows > 500) { 0 } else { 1 };
+    let [few, others] = [dice.size(problem.tile.map_or(5, |size| 2 * size)), most * dice.size(5)];
     let formed = most * dice.pick(&[rows.min(cols), rows, rows.min(cols) / 2]).min(300);
     let mut a = problem.output("a", dtype, [rows, cols], dice);
     let mut b =
@@ -104,7 +114,8 @@ fn run(problem: Problem, call: Call, context: &Context, dice: &mut Dice) -> Resu
                 .try_for_each(|col| reflectors.require_solved(&a, choices.solved, x.col(col), b.col(col)))
         })
     };
-    let invoke = |blas: &Handle, placed: &mut [Placed<'_>]| call(blas, choices, all(placed));
+    let runtime = problem.runtime(context, dice);
+    let invoke = |blas: &Handle, placed: &mut [Placed<'_>]| call(blas, runtime.as_ref(), choices, all(placed));
     problem.run(format!("qr, with {choices:?}"), operands, (context, dice), &invoke, &judge)
 }
 

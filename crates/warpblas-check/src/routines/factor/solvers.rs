@@ -3,6 +3,7 @@
 use num_complex::Complex64;
 use warpblas::internal::blocking;
 use warpblas::internal::kernels::Blocking;
+use warpblas::tiles::Runtime;
 use warpblas::{DeviceScalar, ErrorKind, Field, Handle, Layout, Matrix, MatrixRef, Result, Transpose, Vector};
 use warpblas_core::DType;
 
@@ -145,7 +146,10 @@ fn singular<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure>
     (0..order).for_each(|row| a[[row, column]] = Complex64::ZERO);
     let ((mut a, _), (b, _)) = (upload::<T>(blas, &a)?, right_side::<T>(blas, Kind::Ordinary, order, dice)?);
     let (mut x, mut pivots) = (Matrix::zeros(blas, order, 2)?, Vector::zeros(blas, order)?);
+    let (mut copy, runtime) =
+        (Matrix::from_view(blas, &a)?, Runtime::on([blas.device().clone()]).with_tile_size(order / 3 + 1));
     let outcomes = [
+        runtime.scope(|scope| scope.lu(scope.output("a", &mut copy)?, scope.output("pivots", &mut pivots)?)).map(drop),
         a.solve(&b).map(drop),
         a.inverse().map(drop),
         a.least_squares(&b).map(drop),
@@ -153,7 +157,7 @@ fn singular<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure>
         blas.lu(&mut a, &mut pivots),
     ];
     let kinds = outcomes.map(|outcome| outcome.map_err(|error| error.kind()));
-    equal("the errors", kinds, [Err(ErrorKind::Singular { column }); 5])?;
+    equal("the errors", kinds, [Err(ErrorKind::Singular { column }); 6])?;
     let (sign, logarithm) = blas.lu_log_determinant(&a, &pivots)?;
     equal("the determinant", (sign, logarithm.into()), (T::default(), f64::NEG_INFINITY))?;
     equal("the condition number", blas.lu_condition(&a, &pivots, blas.one_norm(&b)?)?.into(), f64::INFINITY)?;

@@ -12,6 +12,7 @@ mod refine;
 
 use warpblas_core::{Batch, Operand};
 
+pub(crate) use self::blocked::Column;
 use self::blocked::Steps;
 use crate::view::{Members, Source, View};
 use crate::{Error, ErrorKind, Handle, Result};

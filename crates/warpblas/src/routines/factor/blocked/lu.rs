@@ -12,11 +12,18 @@ struct Factors {
     a: Operand,
     pivots: Operand,
     status: Operand,
+    /// The number of the first row and column in a larger matrix, as pivots and the status count them.
+    origin: usize,
 }
 
 impl Steps<'_> {
     pub fn lu(&self, a: Operand, pivots: Operand, status: Operand) -> Result<()> {
-        let (factors, order) = (Factors { a, pivots, status }, pivots.rows);
+        self.lu_from(0, [a, pivots, status])
+    }
+
+    /// Factors a part of a matrix that starts on its diagonal, at row `origin`. Unless that is zero, the status starts as it is.
+    pub(super) fn lu_from(&self, origin: usize, [a, pivots, status]: [Operand; 3]) -> Result<()> {
+        let (factors, order) = (Factors { a, pivots, status, origin }, pivots.rows);
         if order == 0 {
             return self.clear(status);
         }
@@ -46,13 +53,13 @@ impl Factors {
     /// Finishes `cols`, which are up to date with those before them, and makes their swaps in those same columns. With a
     /// `span` of columns around them, each panel makes its swaps in all of those instead.
     fn columns(self, steps: &Steps<'_>, cols: Range<usize>, span: Option<Range<usize>>) -> Result<()> {
-        let (Self { a, pivots, status }, blocking) = (self, steps.blocking(&self.a));
+        let (Self { a, pivots, status, origin }, blocking) = (self, steps.blocking(&self.a));
         let panel = blocking.lu_panel(steps.gpu(), a.rows - cols.start);
         let span = span.or_else(|| (cols.len() <= blocking.swapped_at_once.max(panel)).then(|| cols.clone()));
         if let Some(span) = span.clone().filter(|_| cols.len() <= panel) {
             let (first, skip) = (cols.start, cols.start - span.start);
             let (a, pivots) = (a.block(first..a.rows, span), rows_of(pivots, cols));
-            return steps.step(FactorStep::Lu(Lu { a, skip, first, pivots, status }));
+            return steps.step(FactorStep::Lu(Lu { a, skip, first: origin + first, pivots, status }));
         }
         let [left, right] = halves(cols, panel);
         let swap = |done: &Range<usize>, cols: &Range<usize>| match span {
@@ -68,7 +75,7 @@ impl Factors {
 
     /// Makes the swaps of the columns that are `done` in some others.
     fn swap(self, steps: &Steps<'_>, done: Range<usize>, cols: Range<usize>) -> Result<()> {
-        let (first, a) = (done.start, self.a.block(done.start..self.a.rows, cols));
+        let (first, a) = (self.origin + done.start, self.a.block(done.start..self.a.rows, cols));
         steps.step(FactorStep::Interchange(Interchange { a, first, pivots: rows_of(self.pivots, done), undoes: false }))
     }
 

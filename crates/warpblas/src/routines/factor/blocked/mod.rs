@@ -3,6 +3,7 @@
 //! Every backend runs these same operations, on one matrix or on a batch.
 
 mod cholesky;
+mod columns;
 mod lu;
 mod qr;
 
@@ -15,6 +16,7 @@ use warpblas_core::{
 };
 use warpblas_kernels::{Blocking, Gpu};
 
+pub(crate) use self::columns::Column;
 use super::shape;
 use crate::handle::{Access, Call};
 use crate::memory::Buffer;
