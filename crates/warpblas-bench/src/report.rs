@@ -320,9 +320,10 @@ fn sweep_summary(table: &Table, lines: &[Line]) -> String {
         0 => format!("{floor} is met"),
         under => format!("{floor} is missed by {under}"),
     });
+    let behind = 100.0 * timed.iter().filter(|(ratio, _)| *ratio < 0.95).count() as f64 / timed.len() as f64;
     format!(
-        "\nThe worst, each of which --case reruns:\n{}\n\n{} cases timed: geometric mean {mean:.3}, worst {worst:.3}; \
-         the must of {must}; the goal of {goal}",
+        "\nThe worst, each of which --case reruns:\n{}\n\n{} cases timed: geometric mean {mean:.3}, worst {worst:.3}, \
+         {behind:.0}% under 0.95; the must of {must}; the goal of {goal}",
         shown.join("\n"),
         timed.len()
     )
@@ -378,7 +379,9 @@ mod tests {
             Line::new(&row, None, Ok(samples), &Device::cpu())
         });
         let summary = sweep_summary(&Table::new(&[], &[]), &lines);
-        assert!(summary.ends_with("mean 2.000, worst 0.800; the must of 0.6 is met; the goal of 1 is missed by 1"));
+        assert!(summary.ends_with(
+            "mean 2.000, worst 0.800, 33% under 0.95; the must of 0.6 is met; the goal of 1 is missed by 1"
+        ));
     }
 
     #[test]
