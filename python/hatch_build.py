@@ -32,7 +32,9 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         ptxas = os.environ.get("PTXAS") or str(metadata.distribution(ASSEMBLER).locate_file("nvidia/cu13/bin/ptxas"))
         self.kernels = tempfile.TemporaryDirectory()
         only = os.environ.get("WARPBLAS_ASSEMBLE", "")
-        subprocess.run([built / "warpblas", "assemble", "--ptxas", ptxas, "--only", only, self.kernels.name], check=True)
+        subprocess.run(
+            [built / "warpblas", "assemble", "--ptxas", ptxas, "--only", only, self.kernels.name], check=True
+        )
 
         build_data["shared_scripts"] = {str(built / "warpblas"): "warpblas"}
         build_data["shared_data"] = {str(built / file): place for file, place in LIBRARIES.items()}

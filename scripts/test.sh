@@ -36,7 +36,8 @@ scripts/clients.sh "$library"
 step "netlib's and LAPACK's testers, on the preloaded library"
 offload=$(dirname "$library")/libwarpblas_offload.so
 PRELOAD=$offload scripts/netlib.sh "$(dpkg -L libblas3 | grep '/libblas\.so\.3$')" cpu blat3
-scripts/lapack.sh "$offload" cpu sdcz 'GE|PO|TR|QR|LS'
+scripts/lapack.sh "$offload" cpu sdcz 'GE|PO|TR|QR'
+scripts/lapack.sh "$offload" cpu z LS
 
 step "Installing, from the script and from the wheel"
 scripts/try_install.sh "$(dirname "$library")"

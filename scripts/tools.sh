@@ -26,7 +26,7 @@ install_cublas() {
 }
 
 install_python_linters() {
-    [[ -d "$tools/linters" ]] || pip_install "$tools/linters" ruff==0.17.8 mypy==2.5.0
+    [[ -d "$tools/linters" ]] || pip_install "$tools/linters" ruff==0.17.8 mypy==2.5.0 hatchling==1.33.0 numpy==2.4.6
 }
 
 install_wheel() { pip_install "$@" --no-deps; }

@@ -93,6 +93,14 @@ def test_a_factorisation_that_does_not_fit_goes_by_tiles():
     a[7, 7] = -1
     assert sl.lapack.dpotrf(a)[1] == 8
     assert served() == {"scipy_dposv_": 1, "scipy_dpotrf_": 2}, served()
+    a, x = rng.standard_normal((50, 50)), rng.standard_normal((50, 2))
+    b = np.einsum("ik,kj->ij", a, x)
+    assert np.allclose(np.linalg.solve(a, b), x) and np.allclose(sl.lu_solve(sl.lu_factor(a.T), b, trans=1), x)
+    assert np.allclose(np.einsum("ik,kj->ij", *np.linalg.qr(a)), a) and np.allclose(sl.lapack.dgels(a, b)[1], x)
+    a[:, 4] = 0
+    assert sl.lapack.dgetrf(a)[2] == sl.lapack.dgels(a, b)[2] == 5
+    assert {f"scipy_d{name}_" for name in "gesv_64 getrf getrs geqrf_64 gels".split()} <= set(served())
+    assert "scipy_dorgqr_64_" not in served()
     """
     python(code, offload="all", device="emu:sm90", workspace="8KiB")
 

@@ -103,7 +103,7 @@ macro_rules! direct {
 direct!(f32, f64, Complex32, Complex64);
 
 /// Adds `a x` to `sums`, from `sums`, `a` and `x`. Both vectors are in the type of the sums, and have no gaps.
-/// `sums` has room for a multiple of 8 elements, and so has `x`, which is filled to that with zeros.
+/// `sums` has room for a multiple of 16 elements, and so has `x`, which is filled to that with zeros.
 pub(crate) type AddSums = unsafe fn(u64, &Operand, u64);
 
 /// The loop that multiplies a general `a` of 16 or 8 bits by a vector, if there is one.

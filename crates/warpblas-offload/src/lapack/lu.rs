@@ -1,10 +1,10 @@
 //! LU, and the solves with a triangle.
 
-use warpblas::{Field, Layout, Matrix, MatrixMut, Result, Side, Transpose, Vector};
+use warpblas::{Field, Layout, Matrix, MatrixMut, Result, Side, Transpose, Vector, VectorMut, VectorRef};
 use warpblas_classic::arguments::{flag, size};
 use warpblas_classic::{Context, Diagonal, Outcome};
 
-use super::resident::{Resident, Sizes, by_tiles, final_error};
+use super::resident::{Resident, Sizes, by_tiles, final_error, fits};
 use super::{info_of, input, output, report, require_diagonal, transpose, workspace};
 use crate::arguments::{Arguments, Integers};
 use crate::server::Server;
@@ -40,6 +40,23 @@ unsafe fn lu<T: Field>(
     let [m, n, k, width] = [a.rows(), a.cols(), order, b.cols()].map(|size| size as f64);
     let operations = k * k * (m.max(n) - k / 3.0 + 2.0 * width);
     server.offer(&Sizes { operations, moved: 2.0 * m * (n + width), pivots: order }.workload::<T>(), |runtime| {
+        // SAFETY: the caller's promise.
+        let store_pivots =
+            |swaps: Vec<i32>| (0..order).for_each(|index| unsafe { pivots.set(index, swaps[index].into()) });
+        if !fits::<T>(runtime, a.rows() * (a.cols() + b.cols()))? {
+            let mut swaps = Vec::from_iter((1..=order).map(|row| row as i32));
+            let list = VectorMut::from_slice(&mut swaps);
+            let outcome = by_tiles(runtime, |scope| {
+                let (a, list) = (scope.output("a", a)?, scope.output("the pivots", list)?);
+                scope.lu(a, list)?;
+                // `b` keeps its values unless there are factors.
+                scope.wait()?;
+                if b.cols() == 0 { Ok(()) } else { scope.lu_solve(Transpose::No, a, list, scope.output("b", b)?) }
+            })?;
+            store_pivots(swaps);
+            // SAFETY: the caller's promise.
+            return Ok(unsafe { report(arguments, outcome) });
+        }
         let device = Resident::on(runtime)?;
         let (mut factors, mut swaps) = (device.load(a.view())?, Vector::zeros(&device.blas, order)?);
         let outcome = match device.blas.lu(&mut factors, &mut swaps) {
@@ -50,19 +67,16 @@ unsafe fn lu<T: Field>(
         if outcome.is_ok() && b.cols() > 0 {
             device.blas.lu_solve(Transpose::No, &factors, &swaps, x.insert(device.load(b.view())?))?;
         }
-        for (index, pivot) in swaps.to_vec(&device.blas)?.into_iter().enumerate() {
-            // SAFETY: the caller's promise.
-            unsafe { pivots.set(index, pivot.into()) };
-        }
+        store_pivots(swaps.to_vec(&device.blas)?);
         let stored = device.store(factors.view(), a).and_then(|()| x.map_or(Ok(()), |x| device.store(x.view(), b)));
         // SAFETY: the caller's promise.
         Ok(stored.and_then(|()| unsafe { report(arguments, outcome) }))
     })
 }
 
-unsafe fn load_pivots(device: &Resident, pivots: Integers, len: usize) -> Result<Vector<i32>> {
+unsafe fn read_pivots(pivots: Integers, len: usize) -> Vec<i32> {
     // SAFETY: the caller's promise.
-    Vector::from_slice(&device.blas, &Vec::from_iter((0..len).map(|index| unsafe { pivots.get(index) } as i32)))
+    (0..len).map(|index| unsafe { pivots.get(index) } as i32).collect()
 }
 
 pub unsafe fn getrs<T: Field>(server: &Server, cx: &Context, arguments: &mut Arguments) -> Outcome {
@@ -73,9 +87,17 @@ pub unsafe fn getrs<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         let (a, pivots) = (input::<T>(cx, arguments, [n, n], 5)?, arguments.integers());
         let b = output::<T>(cx, arguments, [n, count], 8)?;
         Ok(server.offer(&Sizes::of_solve(n, count, 2).workload::<T>(), |runtime| {
+            let pivots = read_pivots(pivots, n);
+            if !fits::<T>(runtime, n * (n + count))? {
+                let outcome = by_tiles(runtime, |scope| {
+                    let pivots = scope.input("the pivots", VectorRef::from_slice(&pivots))?;
+                    scope.lu_solve(trans, scope.input("a", a)?, pivots, scope.output("b", b)?)
+                })?;
+                return Ok(outcome.map_err(final_error));
+            }
             let device = Resident::on(runtime)?;
-            let mut x = device.load(b.view())?;
-            device.blas.lu_solve(trans, &device.load(a)?, &load_pivots(&device, pivots, n)?, &mut x)?;
+            let (mut x, pivots) = (device.load(b.view())?, Vector::from_slice(&device.blas, &pivots)?);
+            device.blas.lu_solve(trans, &device.load(a)?, &pivots, &mut x)?;
             Ok(device.store(x.view(), b))
         })?)
     }
@@ -89,9 +111,10 @@ pub unsafe fn getri<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         workspace::<T>(arguments, n, 6)?;
         require_diagonal(a.view())?;
         Ok(server.offer(&Sizes::of_solve(n, n, 2).workload::<T>(), |runtime| {
-            let device = Resident::on(runtime)?;
+            let device = Resident::for_elements::<T>(runtime, 2 * n * n)?;
+            let pivots = Vector::from_slice(&device.blas, &read_pivots(pivots, n))?;
             let mut inverse = Matrix::zeros(&device.blas, n, n)?;
-            device.blas.lu_inverse(&device.load(a.view())?, &load_pivots(&device, pivots, n)?, &mut inverse)?;
+            device.blas.lu_inverse(&device.load(a.view())?, &pivots, &mut inverse)?;
             Ok(device.store(inverse.view(), a))
         })?)
     }

@@ -1,11 +1,11 @@
 //! QR, and least squares. A unitary routine on a real type is the orthogonal one.
 
-use warpblas::{Field, Layout, Matrix, MatrixMut, Side, Transpose};
+use warpblas::{Field, Layout, Matrix, MatrixMut, Side, Transpose, VectorMut, VectorRef};
 use warpblas_classic::arguments::{flag, is_complex, size};
 use warpblas_classic::{Context, Outcome};
 
-use super::resident::{Resident, Sizes};
-use super::{input, output, singular, transpose, workspace};
+use super::resident::{Resident, Sizes, by_tiles, final_error, fits};
+use super::{input, output, report, require_diagonal, singular, transpose, workspace};
 use crate::arguments::Arguments;
 use crate::server::Server;
 
@@ -40,6 +40,10 @@ pub unsafe fn geqrf<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         operands
     };
     Ok(server.offer(&sizes(a.rows(), tau.rows(), a.cols(), tau.rows()).workload::<T>(), |runtime| {
+        if !fits::<T>(runtime, a.rows() * a.cols())? {
+            let outcome = by_tiles(runtime, |scope| scope.qr(scope.output("a", a)?, scope.output("tau", tau)?))?;
+            return Ok(outcome.map_err(final_error));
+        }
         let device = Resident::on(runtime)?;
         let (mut factors, mut scales) = (device.load(a.view())?, Matrix::zeros(&device.blas, tau.rows(), 1)?);
         device.blas.qr(&mut factors, scales.view_mut().col(0)?)?;
@@ -59,7 +63,7 @@ pub unsafe fn ungqr<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         operands
     };
     Ok(server.offer(&sizes(a.rows(), tau.rows(), a.cols(), 0).workload::<T>(), |runtime| {
-        let device = Resident::on(runtime)?;
+        let device = Resident::for_elements::<T>(runtime, a.rows() * (a.cols() + tau.rows()))?;
         let (factors, scales) = (device.load(a.view().block(.., ..tau.rows())?)?, device.load(tau.view())?);
         let mut q = Matrix::zeros(&device.blas, a.rows(), a.cols())?;
         device.blas.qr_form_q(&factors, scales.col(0)?, &mut q)?;
@@ -78,7 +82,7 @@ pub unsafe fn unmqr<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         let c = output::<T>(cx, arguments, [m, n], 10)?;
         workspace::<T>(arguments, lines, 12)?;
         Ok(server.offer(&sizes(len, k, lines, 0).workload::<T>(), |runtime| {
-            let device = Resident::on(runtime)?;
+            let device = Resident::for_elements::<T>(runtime, len * (k + lines))?;
             let (factors, scales, mut product) = (device.load(a)?, device.load(tau.view())?, device.load(c.view())?);
             device.blas.qr_apply(side, trans, &factors, scales.col(0)?, &mut product)?;
             Ok(device.store(product.view(), c))
@@ -98,7 +102,23 @@ pub unsafe fn gels<T: Field>(server: &Server, cx: &Context, arguments: &mut Argu
     };
     let (order, is_wide) = (a.rows().min(a.cols()), a.rows() < a.cols());
     Ok(server.offer(&sizes(b.rows(), order, order + b.cols(), order).workload::<T>(), |runtime| {
-        let device = Resident::on(runtime)?;
+        let elements = b.rows() * (order + b.cols());
+        if !is_wide && order > 0 && b.cols() > 0 && !fits::<T>(runtime, elements)? {
+            let (mut a, mut tau) = (a, vec![T::default(); order]);
+            let factored = by_tiles(runtime, |scope| {
+                scope.qr(scope.output("a", a.reborrow())?, scope.output("tau", VectorMut::from_slice(&mut tau))?)
+            })?;
+            // SAFETY: the caller's promise.
+            let solved = factored.and_then(|()| unsafe { require_diagonal(a.view()) }).and_then(|()| {
+                by_tiles(runtime, |scope| {
+                    let tau = scope.input("tau", VectorRef::from_slice(&tau))?;
+                    scope.qr_solve(trans, scope.input("a", a.view())?, tau, scope.output("b", b)?)
+                })?
+            });
+            // SAFETY: the caller's promise.
+            return Ok(unsafe { report(arguments, solved) });
+        }
+        let device = Resident::for_elements::<T>(runtime, elements)?;
         if order == 0 || b.cols() == 0 {
             return Ok(device.store(Matrix::zeros(&device.blas, b.rows(), b.cols())?.view(), b));
         }

@@ -53,6 +53,14 @@ pub struct Resident {
 }
 
 impl Resident {
+    /// It is out of memory unless this many elements [fit](fits).
+    pub fn for_elements<T>(runtime: &Runtime, elements: usize) -> Result<Self> {
+        if !fits::<T>(runtime, elements)? {
+            return Err(Error::new(ErrorKind::OutOfMemory, "the matrices do not fit on the device"));
+        }
+        Self::on(runtime)
+    }
+
     pub fn on(runtime: &Runtime) -> Result<Self> {
         let device = runtime.devices().swap_remove(0);
         Ok(Self { blas: Handle::new(&device)?, copier: Runtime::on([device]).with_memory(COPYING_MEMORY) })

@@ -389,40 +389,60 @@ pub unsafe fn update<T: Number>(
     let [x, y] = if c.is_transposed { [vectors[1], vectors[0]] } else { vectors };
     let is_hermitian = T::COMPLEX && c.structure.mirror == Mirror::Hermitian;
     let is_plain = c.rows == 1 || (x.0.step == 1 && (y.0.step == 1 || !symmetrized));
-    let room = if is_plain { std::ptr::null_mut() } else { scratch.take::<T>(c.rows)? };
-    let (mut alpha, mut factors) = (alpha, [x, y]);
-    for _ in 0..1 + usize::from(symmetrized) {
-        let [(mut x, conjugate_x), (y, conjugate_y)] = factors;
-        factors = [(y, conjugate_y != is_hermitian), (x, conjugate_x != is_hermitian)];
-        // SAFETY: the caller's promise, the scratch has room for a column, and only stored elements are touched.
-        unsafe {
-            if !is_plain {
-                gather(c.rows, x, false, room);
-                x.start = room;
-            }
-            for col in lines.clone() {
-                let (rows, column) = (c.structure.rows_of(col, c.rows), c.column(col));
-                match absorb(y.at(col).get().conj_if(conjugate_y), Factor { value: alpha }) {
-                    (factor, None) => {
-                        let factor = Multiplier::new(factor, conjugate_x);
-                        for_packs::<T>(rows, |at, len| {
-                            let place = column.wrapping_add(at);
-                            factor
-                                .add_times(Pack::load(x.start.wrapping_add(at), len), Pack::load(place, len))
-                                .store(place, len);
-                        });
-                    }
-                    (factor, Some(alpha)) => rows.for_each(|row| {
-                        let (place, x) = (column.wrapping_add(row), x.start.wrapping_add(opaque(row)).get());
-                        place.set(place.get() + alpha.times(x.conj_if(conjugate_x) * factor));
-                    }),
-                }
-                if is_hermitian {
-                    column.wrapping_add(col).cast::<T::Part>().wrapping_add(1).set(T::Part::ZERO);
-                }
+    let (mut x, mut y) = (x, y);
+    // SAFETY: the caller's promise. The scratch has room for both vectors, which are of one length if both are copied.
+    unsafe {
+        if !is_plain {
+            let room = scratch.take::<T>(2 * c.rows)?;
+            for (index, (vector, _)) in [&mut x, &mut y].into_iter().enumerate().take(1 + usize::from(symmetrized)) {
+                gather(c.rows, *vector, false, room.add(index * c.rows));
+                *vector = Vector { start: room.add(index * c.rows), step: 1 };
             }
         }
-        alpha = alpha.conj_if(is_hermitian);
+        for col in lines {
+            let (rows, column) = (c.structure.rows_of(col, c.rows), c.column(col));
+            add_multiple(column, rows.clone(), x, y.0.at(col).get().conj_if(y.1), alpha);
+            if symmetrized {
+                let factor = x.0.at(col).get().conj_if(x.1 != is_hermitian);
+                add_multiple(column, rows, (y.0, y.1 != is_hermitian), factor, alpha.conj_if(is_hermitian));
+            }
+            if is_hermitian {
+                column.wrapping_add(col).cast::<T::Part>().wrapping_add(1).set(T::Part::ZERO);
+            }
+        }
     }
     Ok(())
+}
+
+/// `column += alpha x factor` on some rows, where `x` has no gaps, and is conjugated or not.
+#[inline(always)]
+unsafe fn add_multiple<T: Number>(
+    column: *mut T,
+    rows: Range<usize>,
+    (x, conjugate): (Vector<T>, bool),
+    factor: T,
+    alpha: T,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match absorb(factor, Factor { value: alpha }) {
+            (factor, None) => {
+                let factor = Multiplier::new(factor, conjugate);
+                for_packs::<T>(
+                    rows,
+                    #[inline(always)]
+                    |at, len| {
+                        let place = column.wrapping_add(at);
+                        factor
+                            .add_times(Pack::load(x.start.wrapping_add(at), len), Pack::load(place, len))
+                            .store(place, len);
+                    },
+                );
+            }
+            (factor, Some(alpha)) => rows.for_each(|row| {
+                let (place, x) = (column.wrapping_add(row), x.start.wrapping_add(opaque(row)).get());
+                place.set(place.get() + alpha.times(x.conj_if(conjugate) * factor));
+            }),
+        }
+    }
 }

@@ -6,15 +6,16 @@ use half::{bf16, f16};
 use warpblas_core::{DType, Operand, e4m3, e5m2};
 
 use crate::direct::AddSums;
-use crate::number::load;
+use crate::number::{load, store};
 
-const LANES: usize = 8;
+/// Elements that are widened at once, into two registers.
+const LANES: usize = 16;
 /// Rows or columns that are read together.
 const GROUP: usize = 8;
 
 /// The loop for a general `a`, if there is one.
 pub fn sums_of(a: &Operand) -> Option<AddSums> {
-    let has_lines = (a.row_stride == 1 && a.rows >= LANES) || (a.col_stride == 1 && a.cols >= LANES);
+    let has_lines = (a.row_stride == 1 && a.rows >= LANES / 2) || (a.col_stride == 1 && a.cols >= LANES / 2);
     let sums: AddSums = match a.dtype {
         DType::F16 => add_sums::<f16>,
         DType::BF16 => add_sums::<bf16>,
@@ -30,30 +31,54 @@ pub fn sums_of(a: &Operand) -> Option<AddSums> {
 type Wide = __m256;
 
 trait Narrow: warpblas_core::Storable {
+    /// Those of `e4m3` come out 256 times too small, until they are [`restored`](Self::restored).
     #[inline(always)]
-    unsafe fn load(from: *const Self) -> Wide {
+    unsafe fn load(from: *const Self) -> [Wide; 2] {
         // SAFETY: the caller promises `LANES` elements.
         unsafe {
-            let bits = if size_of::<Self>() == 2 { load(from as u64) } else { _mm_cvtsi64_si128(load(from as u64)) };
-            match Self::DTYPE {
-                DType::F16 => _mm256_cvtph_ps(bits),
-                DType::BF16 => _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(bits))),
-                DType::E5M2 => _mm256_cvtph_ps(_mm_unpacklo_epi8(_mm_setzero_si128(), bits)),
-                DType::E4M3 => {
-                    // As an `f16`, it is 256 times too small. The shift leaves a copy of the sign in the exponent's top
-                    // bit, which must be set for the NaN alone: the only value that carries into it.
-                    let shifted = _mm_slli_epi16::<7>(_mm_cvtepi8_epi16(bits));
-                    let top = _mm_and_si128(_mm_add_epi16(shifted, _mm_set1_epi16(0x80)), _mm_set1_epi16(0x4000));
-                    _mm256_mul_ps(_mm256_cvtph_ps(_mm_xor_si128(shifted, top)), _mm256_set1_ps(256.0))
+            let (first, second) = (from as u64, from.wrapping_add(LANES / 2) as u64);
+            let halves = match Self::DTYPE {
+                DType::I8 => {
+                    let [first, second] = [_mm_cvtsi64_si128(load(first)), _mm_cvtsi64_si128(load(second))];
+                    return [
+                        _mm256_castsi256_ps(_mm256_cvtepi8_epi32(first)),
+                        _mm256_castsi256_ps(_mm256_cvtepi8_epi32(second)),
+                    ];
                 }
-                _ => _mm256_castsi256_ps(_mm256_cvtepi8_epi32(bits)),
-            }
+                DType::BF16 => {
+                    let [first, second] = [_mm256_cvtepu16_epi32(load(first)), _mm256_cvtepu16_epi32(load(second))];
+                    return [
+                        _mm256_castsi256_ps(_mm256_slli_epi32::<16>(first)),
+                        _mm256_castsi256_ps(_mm256_slli_epi32::<16>(second)),
+                    ];
+                }
+                DType::E5M2 => {
+                    let (zeros, bytes) = (_mm_setzero_si128(), load(first));
+                    [_mm_unpacklo_epi8(zeros, bytes), _mm_unpackhi_epi8(zeros, bytes)]
+                }
+                DType::E4M3 => {
+                    // The shift leaves a copy of the sign in the top bit of an `f16`'s exponent, which must be set for
+                    // the NaN alone: the only value that carries into it.
+                    let shifted = _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(load(first)));
+                    let carried = _mm256_add_epi16(shifted, _mm256_set1_epi16(0x80));
+                    let bits = _mm256_xor_si256(shifted, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
+                    [_mm256_castsi256_si128(bits), _mm256_extracti128_si256::<1>(bits)]
+                }
+                _ => [load(first), load(second)],
+            };
+            [_mm256_cvtph_ps(halves[0]), _mm256_cvtph_ps(halves[1])]
         }
+    }
+
+    #[inline(always)]
+    fn restored(values: Wide) -> Wide {
+        // SAFETY: the processor has the features.
+        unsafe { if Self::DTYPE == DType::E4M3 { _mm256_mul_ps(values, _mm256_set1_ps(256.0)) } else { values } }
     }
 
     /// The first `len` elements, and zeros.
     #[inline(always)]
-    unsafe fn load_few(from: *const Self, len: usize) -> Wide {
+    unsafe fn load_few(from: *const Self, len: usize) -> [Wide; 2] {
         let mut padded = [Self::default(); LANES];
         // SAFETY: the caller promises `len` elements, which is less than `LANES`.
         unsafe {
@@ -122,18 +147,23 @@ unsafe fn add_columns<T: Narrow, const N: usize>(
     unsafe {
         let mut factors = [_mm256_setzero_ps(); N];
         for (index, factor) in factors.iter_mut().enumerate() {
-            *factor = _mm256_set1_ps(*x.add(index));
+            *factor = T::restored(_mm256_set1_ps(*x.add(index)));
         }
         for at in (0..whole).step_by(LANES) {
-            let mut sum = _mm256_loadu_ps(sums.wrapping_add(at));
+            let mut sum: [Wide; 2] = load(sums.wrapping_add(at) as u64);
             for (index, &factor) in factors.iter().enumerate() {
-                sum = T::mul_add(T::load(first.wrapping_offset(index as isize * step).wrapping_add(at)), factor, sum);
+                let column = T::load(first.wrapping_offset(index as isize * step).wrapping_add(at));
+                sum = [T::mul_add(column[0], factor, sum[0]), T::mul_add(column[1], factor, sum[1])];
             }
-            _mm256_storeu_ps(sums.wrapping_add(at), sum);
+            store(sums.wrapping_add(at) as u64, sum);
         }
         for (index, &factor) in factors.iter().enumerate().filter(|_| whole < len) {
             let column = T::load_few(first.wrapping_offset(index as isize * step).add(whole), len - whole);
-            _mm256_storeu_ps(sums.add(whole), T::mul_add(column, factor, _mm256_loadu_ps(sums.add(whole))));
+            let sum: [Wide; 2] = load(sums.add(whole) as u64);
+            store(
+                sums.add(whole) as u64,
+                [T::mul_add(column[0], factor, sum[0]), T::mul_add(column[1], factor, sum[1])],
+            );
         }
     }
 }
@@ -150,20 +180,25 @@ unsafe fn add_rows<T: Narrow, const N: usize>(
     unsafe {
         let mut dots = [_mm256_setzero_ps(); N];
         for at in (0..whole).step_by(LANES) {
-            let x = _mm256_loadu_ps(x.wrapping_add(at));
+            let x = load(x.wrapping_add(at) as u64);
             for (index, dot) in dots.iter_mut().enumerate() {
-                *dot = T::mul_add(T::load(first.wrapping_offset(index as isize * step).wrapping_add(at)), x, *dot);
+                *dot = add_dot::<T>(T::load(first.wrapping_offset(index as isize * step).wrapping_add(at)), x, *dot);
             }
         }
         for (index, mut dot) in dots.into_iter().enumerate() {
             if whole < len {
                 let row = T::load_few(first.wrapping_offset(index as isize * step).add(whole), len - whole);
-                dot = T::mul_add(row, _mm256_loadu_ps(x.add(whole)), dot);
+                dot = add_dot::<T>(row, load(x.add(whole) as u64), dot);
             }
             dot = T::add(dot, _mm256_permute2f128_ps::<1>(dot, dot));
             dot = T::add(dot, _mm256_permute_ps::<0b0100_1110>(dot));
             dot = T::add(dot, _mm256_permute_ps::<0b1011_0001>(dot));
-            *sums.add(index) = _mm256_cvtss_f32(T::add(dot, _mm256_set1_ps(*sums.add(index))));
+            *sums.add(index) = _mm256_cvtss_f32(T::add(T::restored(dot), _mm256_set1_ps(*sums.add(index))));
         }
     }
+}
+
+#[inline(always)]
+fn add_dot<T: Narrow>(row: [Wide; 2], x: [Wide; 2], dot: Wide) -> Wide {
+    T::mul_add(row[1], x[1], T::mul_add(row[0], x[0], dot))
 }
