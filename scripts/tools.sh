@@ -26,7 +26,7 @@ install_cublas() {
 }
 
 install_python_linters() {
-    [[ -d "$tools/linters" ]] || pip_install "$tools/linters" ruff==0.17.8 mypy==2.5.0
+    [[ -d "$tools/linters" ]] || pip_install "$tools/linters" ruff==0.17.8 mypy==2.5.0 hatchling==1.33.0 numpy==2.4.6
 }
 
 install_wheel() { pip_install "$@" --no-deps; }
@@ -36,9 +36,9 @@ pip_install() {
     python3 -m pip install --quiet --disable-pip-version-check --target "$@"
 }
 
-# netlib's testers, programs that link libblas.so.3, and a C compiler for more of those.
+# netlib's testers, programs that link libblas.so.3, and compilers for more of those.
 install_blas_clients() {
-    install_packages gcc pkg-config libblas-dev libblas-test libblas3 liblapack3 python3-numpy
+    install_packages gcc g++ pkg-config libblas-dev libblas-test libblas3 liblapack3 liblapack-test python3-numpy python3-venv
 }
 
 install_packages() {

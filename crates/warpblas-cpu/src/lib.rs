@@ -1,6 +1,6 @@
 //! Runs operations on host memory. Internal to warpblas: nothing here is stable.
 //!
-//! Matrix products go to faer one tile at a time, and all else is loops over lines. How
+//! Large matrix products go to faer one tile at a time, small calls are [`direct`], and all else is loops over lines. How
 //! work is cut up depends only on the operation and on [`threads`], so results repeat bit for bit. Those of levels 1
 //! and 2 do not depend on the threads either.
 //!
@@ -11,11 +11,13 @@
 
 mod batch;
 mod bytes;
-mod cholesky;
 mod crew;
 mod dense;
+pub mod direct;
+mod factor;
 mod fusion;
 mod givens;
+mod host;
 mod line;
 mod map;
 mod matmul;
@@ -33,8 +35,9 @@ use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 use warpblas_core::{Coefficient, DType, Formula, Map, Op, Product, Result, Triangular};
 
+pub use crate::host::quietly;
 use crate::number::{Factor, Number, Stored};
-pub use crate::pool::threads;
+pub use crate::pool::{set_threads, threads};
 
 /// Runs `op`, which [`Op::simplified`] has left, to its end.
 ///
@@ -50,12 +53,14 @@ pub unsafe fn run(op: &Op) -> Result<()> {
         Op::Matmul(matmul) => return unsafe { matmul::run(matmul) },
         // SAFETY: the caller's promise.
         Op::Grouped(grouped) => return unsafe { matmul::run_groups(grouped) },
+        // SAFETY: the caller's promise.
+        Op::Product(product) if matmul::takes(product) => return unsafe { matmul::run(&(*product).into()) },
         Op::Map(map) => map.out.dtype,
         Op::Rotate(rotate) => rotate.x.dtype,
         Op::Reduce(reduce) => reduce.x.dtype,
         Op::Product(product) => product.c.dtype,
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => triangular.b.dtype,
-        Op::Cholesky(block) => block.a.dtype,
+        Op::Factoring(factoring) => factoring.step.summary().1.dtype,
         Op::Givens(givens) => givens.dtype,
         Op::ModifiedGivens(givens) => givens.dtype,
     };
@@ -94,10 +99,7 @@ unsafe fn run_as<T: Stored>(op: &Op) -> Result<()> {
             Op::Solve(ref op) => batch::triangular::<T::Wide>(op, triangular::Action::Solve),
             Op::Rotate(ref rotate) => rotate::run::<T>(rotate),
             Op::Reduce(ref reduce) => reduce::run::<T>(reduce),
-            Op::Cholesky(ref block) => {
-                cholesky::run::<T::Wide>(block);
-                Ok(())
-            }
+            Op::Factoring(ref factoring) => factor::run::<T::Wide>(factoring),
             Op::Givens(ref op) => {
                 givens::plane::<T::Wide>(op);
                 Ok(())
@@ -125,7 +127,7 @@ pub fn explain(op: &Op) -> Vec<String> {
         Op::TriangularProduct(op) => ("triangular_product", op.b.dtype),
         Op::Solve(op) if op.b.cols == 1 => ("substitute", op.b.dtype),
         Op::Solve(op) => ("block_solve", op.b.dtype),
-        Op::Cholesky(block) => ("cholesky", block.a.dtype),
+        Op::Factoring(factoring) => (factoring.step.summary().0, factoring.step.summary().1.dtype),
         Op::Givens(givens) => ("givens", givens.dtype),
         Op::ModifiedGivens(givens) => ("modified_givens", givens.dtype),
     };

@@ -26,6 +26,12 @@ pub fn limiting_scratch(mut handle: Handle, bytes: usize) -> Handle {
     handle
 }
 
+/// A handle that cuts up factorisations in this way, whatever their size.
+pub fn blocking(mut handle: Handle, blocking: kernels::Blocking) -> Handle {
+    handle.blocking = Some(blocking);
+    handle
+}
+
 /// A tile runtime whose choices of worker, order and eviction are all drawn from `seed`.
 pub fn shuffling(mut runtime: crate::tiles::Runtime, seed: u64) -> crate::tiles::Runtime {
     runtime.shuffle = Some(seed);
@@ -45,6 +51,11 @@ pub fn costs_of(device: &Device) -> Option<Costs> {
 /// How many kernels the device has compiled.
 pub fn compiled_kernels(device: &Device) -> usize {
     device.gpu().map_or(0, |gpu| gpu.compiled_kernels())
+}
+
+/// Loads every kernel that a GPU can run. `report` is told as each of [`kernels::Variant::all`] is done with.
+pub fn load_kernels(device: &Device, threads: usize, report: &(dyn Fn() + Sync)) -> Result<()> {
+    device.gpu().map_or(Ok(()), |gpu| gpu.load(&kernels::Variant::all(), threads, report))
 }
 
 /// The version of the cuBLAS that the cuBLAS engine would use. Asking loads it.
