@@ -1,6 +1,7 @@
 //! Times the panels of LU and QR, and whole factorisations that are cut up in several ways, for tuning `Blocking`.
 //!
-//! Each time is the least of three calls, after a first that compiles. The host's is how long it took to queue that call.
+//! Each time is the least of three calls, after a first that compiles. The host's is how long it took to queue that
+//! call.
 
 use std::time::Instant;
 

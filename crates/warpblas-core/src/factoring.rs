@@ -1,8 +1,8 @@
 //! The parts of factorisations that backends implement. The rest is products and solves.
 //!
 //! Matrices are in full storage, of one of the four types of classical BLAS. Pivots are a column of `I32`, as LAPACK
-//! keeps them: row `k` was swapped with the row whose number, counted from one, is pivot `k`. A pivot that lies above its own
-//! row or outside the matrix counts as the nearest that does not. A status is one `I32`, LAPACK's `info`.
+//! keeps them: row `k` was swapped with the row whose number, counted from one, is pivot `k`. A pivot that lies above
+//! its own row or outside the matrix counts as the nearest that does not. A status is one `I32`, LAPACK's `info`.
 
 use crate::{Coefficient, DType, MathMode, Op, Operand, Role, Structure, Triangular};
 
@@ -32,6 +32,11 @@ pub enum FactorStep {
     ColumnNorms {
         a: Operand,
         out: Operand,
+    },
+    /// The status becomes the number, counted from one, of the first zero on the diagonal of `a`, or else zero.
+    ZeroPivot {
+        a: Operand,
+        status: Operand,
     },
 }
 
@@ -167,6 +172,7 @@ impl FactorStep {
             Self::Qr(Qr { a, .. }) => ("qr", a),
             Self::Densify { out, .. } => ("densify", out),
             Self::ColumnNorms { a, .. } => ("column_norms", a),
+            Self::ZeroPivot { a, .. } => ("zero_pivot", a),
         }
     }
 
@@ -174,7 +180,7 @@ impl FactorStep {
     pub(crate) fn is_empty(&self) -> bool {
         match self {
             Self::Interchange(Interchange { a, pivots, .. }) => a.is_empty() || pivots.is_empty(),
-            Self::ColumnNorms { out, .. } => out.is_empty(),
+            Self::ColumnNorms { out, .. } | Self::ZeroPivot { status: out, .. } => out.is_empty(),
             _ => self.summary().1.is_empty(),
         }
     }
@@ -190,7 +196,9 @@ impl FactorStep {
                 slots([(lower, input), (upper, input), (pivots, input), (b, if *inverts { output } else { updated })])
             }
             Self::Qr(Qr { a, tau, t }) => slots([(a, updated), (tau, output), (t, output)]),
-            Self::Densify { x: a, out } | Self::ColumnNorms { a, out } => slots([(a, input), (out, output)]),
+            Self::Densify { x: a, out } | Self::ColumnNorms { a, out } | Self::ZeroPivot { a, status: out } => {
+                slots([(a, input), (out, output)])
+            }
         }
     }
 }

@@ -104,7 +104,7 @@ fn alone_it_names_what_it_cannot_do_once() {
         assert_eq!(
             complaints,
             [
-                "warpblas: cublasSgetrfBatched: it is not supported",
+                "warpblas: cublasSgetrfBatched: LU without pivoting is not supported",
                 "warpblas: cublasGemmStridedBatchedEx: this combination of types is not supported"
             ]
         );
@@ -211,6 +211,13 @@ fn a_zero_alpha_on_either_side_reads_nothing() {
 }
 
 #[test]
+fn batches_are_factored_and_a_singular_matrix_marks_its_own_status() {
+    for device in ["cpu"].into_iter().chain(cfg!(feature = "emulator").then_some("emu:sm90")) {
+        run("devices", "factorisations", &[("WARPBLAS_DEVICE", device)]);
+    }
+}
+
+#[test]
 #[cfg(feature = "emulator")]
 fn a_fault_is_the_status_of_every_later_call() {
     run("devices", "fault", &[("WARPBLAS_DEVICE", "emu:sm90")]);
@@ -229,6 +236,13 @@ fn contexts_may_be_reset_and_destroyed() {
     for (case, device) in [("resets", ""), ("resets", "cuda:0"), ("contexts", "")] {
         run("devices", case, &[("WARPBLAS_DEVICE", device)]);
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn batches_are_factored_on_a_gpu() {
+    let _gpu = whole_gpu();
+    run("devices", "factorisations", &[("WARPBLAS_DEVICE", "")]);
 }
 
 #[test]

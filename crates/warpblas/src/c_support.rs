@@ -20,6 +20,7 @@ pub use warpblas_kernels::COUNTER_BYTES;
 
 pub use crate::handle::{ForeignStream, Need, Workspace};
 use crate::handle::{OnForeignStream, Staging};
+pub use crate::routines::Loan;
 use crate::structure::Triangular;
 use crate::tiles::Runtime;
 pub use crate::tiles::offload::{Offload, Rule, Workload};

@@ -191,7 +191,8 @@ impl<T: Real> Data<T> {
             norm(residual.view())? / norm(b.view())?,
             if problem.is_single { f32::EPSILON.into() } else { f64::EPSILON },
         );
-        // LAPACK's bound. An inverse times a vector is not backward stable, and loses the digits of the condition number too.
+        // LAPACK's bound. An inverse times a vector is not backward stable, and loses the digits of the condition
+        // number too.
         let bound =
             if problem.routine == Routine::Inverse { epsilon.sqrt() } else { 15.0 * problem.cols as f64 * epsilon };
         if error <= bound { Ok(error) } else { Err(format!("the residual is {error:.1e}, above {bound:.1e}").into()) }

@@ -84,7 +84,8 @@ impl<T: Real> Peer<T> {
         let [pivots, info] = [&data.pivots, &data.status].map(|all| address(all.view()));
         let [each_a, each_out] = self.lists.each_ref().map(|list| address(list.view()));
         let stream = data.blas.stream().as_raw().ok_or("it needs a GPU")?;
-        // SAFETY: those are the signatures, the buffers have these sizes, and all their other uses are on the same stream.
+        // SAFETY: those are the signatures, the buffers have these sizes, and all their other uses are on the same
+        // stream.
         unsafe {
             match &self.library {
                 Library::Solver(solver @ LibraryHandle { handle: h, .. }) => match routine {

@@ -42,6 +42,9 @@ unsafe fn run_one<S: Number>(step: &FactorStep, threads: Threads) -> Result<()> 
             FactorStep::Qr(op) => qr::factor::<S>(op),
             FactorStep::Densify { x, out } => densify::<S>(x, out),
             FactorStep::ColumnNorms { a, out } => column_norms::<S>(a, out),
+            FactorStep::ZeroPivot { a, status } => {
+                report(status, 0, (0..a.rows.min(a.cols)).find(|&k| element::<S>(a, k, k) == S::ZERO));
+            }
             FactorStep::Substitute(_) => unreachable!("it has become other steps"),
         }
     }

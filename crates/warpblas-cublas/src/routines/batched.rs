@@ -52,7 +52,7 @@ impl Operand {
     }
 
     /// The same, with no need of a table if its matrices are empty or `are_unused`. PyTorch then passes a null one.
-    fn unlisted(self, are_unused: bool) -> Self {
+    pub fn unlisted(self, are_unused: bool) -> Self {
         let is_needless = matches!(self.places, Places::Listed(0)) && (are_unused || self.is_empty());
         if is_needless { Self { places: Places::one(0), ..self } } else { self }
     }

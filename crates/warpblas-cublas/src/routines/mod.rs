@@ -2,6 +2,7 @@
 
 pub mod batched;
 pub mod copies;
+pub mod factor;
 pub mod gemm;
 pub mod matrices;
 pub mod typed;

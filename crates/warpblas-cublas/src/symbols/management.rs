@@ -110,14 +110,6 @@ macro_rules! foreign {
 }
 
 foreign! {
-    (handle, n, a, lda, pivots, info, count) => SgetrfBatched DgetrfBatched CgetrfBatched ZgetrfBatched;
-    (handle, n, a, lda, pivots, c, ldc, info, count) => SgetriBatched DgetriBatched CgetriBatched ZgetriBatched;
-    (handle, trans, n, nrhs, a, lda, pivots, b, ldb, info, count)
-        => SgetrsBatched DgetrsBatched CgetrsBatched ZgetrsBatched;
-    (handle, n, a, lda, b, ldb, info, count) => SmatinvBatched DmatinvBatched CmatinvBatched ZmatinvBatched;
-    (handle, m, n, a, lda, tau, info, count) => SgeqrfBatched DgeqrfBatched CgeqrfBatched ZgeqrfBatched;
-    (handle, trans, m, n, nrhs, a, lda, c, ldc, info, infos, count)
-        => SgelsBatched DgelsBatched CgelsBatched ZgelsBatched;
     (handle, transa, transb, transc, m, n, k, a, a_bias, lda, b, b_bias, ldb, c, c_bias, ldc, factor, shift)
         => Uint8gemmBias;
     (handle, value) =>

@@ -20,7 +20,7 @@ use crate::call::{Argument, Call, Optional, Stride, Type, Update};
 use crate::dispatch::symbol;
 use crate::legacy::{self, ByValue, Legacy};
 use crate::routines::vectors::{LARGEST, SMALLEST};
-use crate::routines::{batched, gemm, matrices, typed, vectors};
+use crate::routines::{batched, factor, gemm, matrices, typed, vectors};
 use crate::status::Status;
 use crate::{Word, handles, xt};
 
@@ -239,6 +239,20 @@ routines! {
     [plain] batched::trsm, (side: Sided, uplo: Uplo, trans: Trans, diag: Diag, m: Int, n: Int, alpha: Scalar<T>,
         a: Word, lda: Int, b: Word, ldb: Int, count: Int)
         => StrsmBatched f32, DtrsmBatched f64, CtrsmBatched C32, ZtrsmBatched C64;
+
+    [narrow] factor::getrf::<T>, (n: Int, a: Word, lda: Int, pivots: Word, info: Word, count: Int)
+        => SgetrfBatched f32, DgetrfBatched f64, CgetrfBatched C32, ZgetrfBatched C64;
+    [narrow] factor::getrs::<T>, (trans: Trans, n: Int, nrhs: Int, a: Word, lda: Int, pivots: Word, b: Word, ldb: Int,
+        info: *mut c_int, count: Int) => SgetrsBatched f32, DgetrsBatched f64, CgetrsBatched C32, ZgetrsBatched C64;
+    [narrow] factor::getri::<T>, (n: Int, a: Word, lda: Int, pivots: Word, c: Word, ldc: Int, info: Word, count: Int)
+        => SgetriBatched f32, DgetriBatched f64, CgetriBatched C32, ZgetriBatched C64;
+    [narrow] factor::matinv::<T>, (n: Int, a: Word, lda: Int, c: Word, ldc: Int, info: Word, count: Int)
+        => SmatinvBatched f32, DmatinvBatched f64, CmatinvBatched C32, ZmatinvBatched C64;
+    [narrow] factor::geqrf::<T>, (m: Int, n: Int, a: Word, lda: Int, tau: Word, info: *mut c_int, count: Int)
+        => SgeqrfBatched f32, DgeqrfBatched f64, CgeqrfBatched C32, ZgeqrfBatched C64;
+    [narrow] factor::gels::<T>, (trans: Trans, m: Int, n: Int, nrhs: Int, a: Word, lda: Int, c: Word, ldc: Int,
+        info: *mut c_int, infos: Word, count: Int)
+        => SgelsBatched f32, DgelsBatched f64, CgelsBatched C32, ZgelsBatched C64;
 
     [plain] matrices::geam, (transa: Trans, transb: Trans, m: Int, n: Int, alpha: Scalar<T>, a: *const T, lda: Int,
         beta: Optional<T>, b: *const T, ldb: Int, c: *mut T, ldc: Int) => Sgeam f32, Dgeam f64, Cgeam C32, Zgeam C64;

@@ -58,6 +58,83 @@ static void null_tables(void) {
     assert(has_rows(1, c, 0, 0));
 }
 
+enum { PAIR = 2, LD = 72, ROOM = LD * LD };
+static float *pair_on_device, pair[PAIR][ROOM];
+
+/* A table of two matrices that have no special structure, but that the second has only zeros in its column 2. */
+static float **new_pair(void) {
+    float **table, *places[PAIR];
+    for (int index = 0; index < ROOM; index++) {
+        int row = index % LD, col = index / LD;
+        pair[0][index] = (row * 7 + col * col * 3) % 5 - 2 + ((row ^ 1) == col ? 50 : 0);
+        pair[1][index] = col == 2 ? 0 : pair[0][index];
+    }
+    places[0] = pair_on_device = uploaded(PAIR * ROOM, 0), places[1] = places[0] + ROOM;
+    assert(STATUS(cublasSetVector, PAIR * ROOM, 4, &pair[0][0], 1, places[0], 1) == 0);
+    assert(STATUS(cublasAlloc, PAIR, 8, &table) == 0 && STATUS(cublasSetVector, PAIR, 8, &places[0], 1, table, 1) == 0);
+    return table;
+}
+
+/* Element `[row, col]` of the first matrix of the last pair, as it is now. */
+static float now(int row, int col) {
+    float value;
+    return assert(STATUS(cublasGetVector, 1, 4, pair_on_device + row + col * LD, 1, &value, 1) == 0), value;
+}
+
+static int is_near(float value, float expected) { return value - expected < 1e-4 && expected - value < 1e-4; }
+
+/* Whether the statuses blame only that column. It then spoils them for the next call. */
+static int blames_the_column(int *infos) {
+    int got[PAIR], spoiled[] = {-1, -1};
+    assert(STATUS(cublasGetVector, PAIR, 4, infos, 1, &got[0], 1) == 0);
+    assert(STATUS(cublasSetVector, PAIR, 4, &spoiled[0], 1, infos, 1) == 0);
+    return got[0] == 0 && got[1] == 3;
+}
+
+/* The right-hand sides are the matrix's own columns, so the solutions are those of the identity. */
+static void factorisations_of_order(int n) {
+    int info = -1, *infos = (int *)uploaded(PAIR, 1), *pivots = (int *)uploaded(PAIR * n, 0), *no_infos = NULL;
+    float **a = new_pair(), **c = new_pair(), **none = NULL;
+    assert(STATUS(cublasSgetrfBatched, handle, n, a, LD, pivots, infos, PAIR) == 0 && blames_the_column(infos));
+    assert(STATUS(cublasSgetrsBatched, handle, 0, n, 3, a, LD, pivots, c, LD, &info, PAIR) == 0 && info == 0);
+    for (int row = 0; row < n; row++) assert(is_near(now(row, 2), row == 2));
+
+    for (int turn = 0; turn < (n <= 32 ? 2 : 1); turn++) {
+        float **unfactored = new_pair(), product = 0;
+        c = new_pair();
+        if (turn == 0) assert(STATUS(cublasSgetriBatched, handle, n, a, LD, pivots, c, LD, infos, PAIR) == 0);
+        if (turn == 1) assert(STATUS(cublasSmatinvBatched, handle, n, unfactored, LD, c, LD, infos, PAIR) == 0);
+        for (int k = 0; k < n; k++) product += pair[0][1 + k * LD] * now(k, 1);
+        assert(is_near(product, 1) && blames_the_column(infos));
+    }
+
+    for (int turn = 0; turn < 2; turn++) {
+        a = new_pair(), c = new_pair(), info = -1;
+        assert(STATUS(cublasSgelsBatched, handle, 0, n + 2, n, 3, a, LD, c, LD, &info, turn ? no_infos : infos, PAIR) == 0);
+        for (int row = 0; row < n; row++) assert(is_near(now(row, 2), row == 2));
+        assert(info == 0 && (turn || blames_the_column(infos)));
+    }
+
+    /* The last column of R is as long as that of the matrix. */
+    float before = 0, after = 0;
+    c = new_pair(), a = new_pair(), info = -1;
+    assert(STATUS(cublasSgeqrfBatched, handle, n + 2, n, a, LD, c, &info, PAIR) == 0 && info == 0);
+    for (int row = 0; row < n + 2; row++) before += pair[0][row + (n - 1) * LD] * pair[0][row + (n - 1) * LD];
+    for (int row = 0; row < n; row++) after += now(row, n - 1) * now(row, n - 1);
+    assert(is_near(after / before, 1));
+
+    assert(STATUS(cublasSgetrfBatched, handle, n, a, n - 1, pivots, infos, PAIR) == 7);
+    assert(STATUS(cublasSgetrfBatched, handle, n, none, LD, pivots, infos, PAIR) == 7);
+    assert(STATUS(cublasSgetrfBatched, handle, n, none, LD, no_infos, no_infos, 0) == 0);
+    assert(STATUS(cublasSgeqrfBatched, handle, 0, n, none, LD, none, &info, PAIR) == 0);
+    assert(STATUS(cublasSgelsBatched, handle, 0, n - 1, n, 3, a, LD, c, LD, &info, infos, PAIR) == 15);
+}
+
+static void factorisations(void) {
+    assert(STATUS(cublasCreate_v2, &handle) == 0);
+    factorisations_of_order(4), factorisations_of_order(70);
+}
+
 /* trmm into another matrix, with alpha on either side. With a zero there, its inputs may be nowhere. */
 static void trmm_of_order(int n) {
     float *ones = uploaded(n * n, 1), *c = uploaded(n * n, 7), *nowhere = (float *)4096;
@@ -129,6 +206,7 @@ static void contexts(void) {
 
 int main(int count, char **words) {
 #define CASE(name) if (strcmp(words[1], #name) == 0) return name(), 0;
-    CASE(null_in_a_group) CASE(null_tables) CASE(trmm) CASE(xt_without_inputs) CASE(fault) CASE(resets) CASE(contexts)
+    CASE(null_in_a_group) CASE(null_tables) CASE(factorisations) CASE(trmm) CASE(xt_without_inputs)
+    CASE(fault) CASE(resets) CASE(contexts)
     return 2;
 }

@@ -1,7 +1,8 @@
 //! Row swaps. A block has a few columns, and makes a run of swaps in them all at once.
 //!
-//! Whatever a run of swaps moves either ends in one of the run's own rows, or starts in one. So each of those rows has two
-//! threads: one follows the swaps backwards to what arrives there, and the other follows them to where the row itself goes.
+//! Whatever a run of swaps moves either ends in one of the run's own rows, or starts in one. So each of those rows has
+//! two threads: one follows the swaps backwards to what arrives there, and the other follows them to where the row
+//! itself goes.
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::DType;

@@ -1,6 +1,7 @@
 //! LU of a panel of any height on any GPU, with a launch for each column. It leaves the swaps to a later launch.
 //!
-//! No block waits for another: each leaves its best claim in workspace, and every block of the next launch reads them all.
+//! No block waits for another: each leaves its best claim in workspace, and every block of the next launch reads them
+//! all.
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::DType;

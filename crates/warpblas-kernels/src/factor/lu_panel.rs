@@ -1,7 +1,7 @@
 //! LU of a panel by one block or one cluster, a strip of columns at a time. It leaves the swaps to a later launch.
 //!
-//! Each warp, and then each block, offers its best row whole, so one exchange settles a pivot and delivers it. A thread's
-//! elements move one register to the left with every column, which lets the loop over columns stay rolled up.
+//! Each warp, and then each block, offers its best row whole, so one exchange settles a pivot and delivers it. A
+//! thread's elements move one register to the left with every column, which lets the loop over columns stay rolled up.
 
 use warpblas_core::{DType, Lu};
 use warpblas_ptx::build::*;
@@ -115,7 +115,8 @@ impl Panel {
         (best, offer.offset(CLAIM_BYTES))
     }
 
-    /// Swaps the column's own position with its pivot's, writes the column out, and subtracts it from the rest of the strip.
+    /// Swaps the column's own position with its pivot's, writes the column out, and subtracts it from the rest of the
+    /// strip.
     fn eliminate<F: Precision>(
         &self,
         strip: &[Vec<NumberVar<F>>],

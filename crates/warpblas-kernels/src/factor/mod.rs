@@ -50,6 +50,7 @@ enum Job {
     QrReconstruct,
     Densify,
     ColumnNorms,
+    ZeroPivot,
 }
 
 impl Family for Factoriser {
@@ -59,7 +60,7 @@ impl Family for Factoriser {
             let tiny =
                 Team::tiny(dtype).flat_map(|team| [CholeskyTiny, LuTiny, SubstituteTiny, Qr].map(|job| job(team)));
             let panels = Team::for_lu().map(LuPanel).chain(Team::for_qr(dtype).map(Qr));
-            let others = [Cholesky, LuColumn, Interchange, QrExpand, QrReconstruct, Densify, ColumnNorms];
+            let others = [Cholesky, LuColumn, Interchange, QrExpand, QrReconstruct, Densify, ColumnNorms, ZeroPivot];
             tiny.chain(panels).chain(others).map(move |job| Self { job, dtype })
         };
         [DType::F32, DType::F64, DType::C32, DType::C64].into_iter().flat_map(of_type).collect()
@@ -78,6 +79,7 @@ impl Family for Factoriser {
             Job::QrReconstruct => "qr_reconstruct".into(),
             Job::Densify => "densify".into(),
             Job::ColumnNorms => "column_norms".into(),
+            Job::ZeroPivot => "zero_pivot".into(),
         };
         format!("{job}_{}", self.dtype)
     }
@@ -107,6 +109,7 @@ impl Factoriser {
             }
             Job::Densify => kernel(plain(THREADS), |args| passes::densify::<F>(args, dtype)),
             Job::ColumnNorms => kernel(plain(THREADS), |args| passes::column_norms::<F>(args, dtype)),
+            Job::ZeroPivot => kernel(plain(THREADS), |args| passes::zero_pivot::<F>(args, dtype)),
         }
     }
 }

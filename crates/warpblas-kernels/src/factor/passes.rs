@@ -60,3 +60,19 @@ pub(super) fn column_norms<F: Precision>(args: Param<Args>, dtype: DType) {
         when(lane_index().eq(0), || Matrix::in_batch(out, dtype.real(), member).at(col, val(0)).store(total));
     });
 }
+
+/// A warp has a square matrix.
+pub(super) fn zero_pivot<F: Precision>(args: Param<Args>, dtype: DType) {
+    let member = thread_in_grid() / 32;
+    when(member.lt(args.get(|args| &args.count)), || {
+        let (a, first) = (Matrix::in_batch(args.part(|args| &args.a), dtype, member), Var::new(u32::MAX));
+        for_range(lane_index().cast::<i64>(), a.rows, 32, |k| {
+            let (value, zero) = (Number::<F>::load(dtype, a.at(k, k)), F::from(0.0));
+            let is_zero = value.im.into_iter().fold(value.re.eq(zero), |all, im| all & im.eq(zero));
+            when(is_zero, || first.set(first.get().min(k.cast::<u32>())));
+        });
+        // With no zero, this wraps round.
+        let (status, out) = (across_warp(first.get(), |a, b| a.min(b)) + 1, args.part(|args| &args.out));
+        when(lane_index().eq(0), || Matrix::in_batch(out, DType::I32, member).origin.store(status));
+    });
+}

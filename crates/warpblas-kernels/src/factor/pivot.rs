@@ -1,7 +1,7 @@
 //! The search for a pivot.
 //!
-//! Rows stay with their threads while a panel is factored. Each keeps its *position*, the row that it would be in after the
-//! swaps so far, and takes no further part once that is above the column in hand.
+//! Rows stay with their threads while a panel is factored. Each keeps its *position*, the row that it would be in after
+//! the swaps so far, and takes no further part once that is above the column in hand.
 
 use warpblas_ptx::build::*;
 
@@ -10,7 +10,8 @@ use crate::parts::{Number, Precision};
 
 /// A row's claim to be the pivot: words that are compared in order, as unsigned integers.
 ///
-/// The first are the bits of `|re| + |im|`, among which a NaN is just a large value. The rest settle ties and name the row.
+/// The first are the bits of `|re| + |im|`, among which a NaN is just a large value. The rest settle ties and name the
+/// row.
 #[derive(Clone)]
 pub(super) struct Claim {
     pub words: Vec<Val<u32>>,

@@ -25,6 +25,10 @@ impl Planner<'_> {
                 steps.pass(Job::Densify, [a, out], out.rows * out.cols.div_ceil(passes::TOGETHER))
             }
             FactorStep::ColumnNorms { a, out } => steps.pass(Job::ColumnNorms, [a, out], a.cols.saturating_mul(32)),
+            FactorStep::ZeroPivot { a, status } => {
+                let order = 0..a.rows.min(a.cols);
+                steps.pass(Job::ZeroPivot, [a.block(order.clone(), order), status], 32)
+            }
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Householder QR of a panel that a team keeps in its registers.
 //!
-//! A column needs one sum over the team: of its products with every column. With itself that is its norm, with later ones it
-//! is what they lose, and with earlier ones it is a column of `t`. A thread's elements go round by one register with every
-//! column, which lets the loop over columns stay rolled up.
+//! A column needs one sum over the team: of its products with every column. With itself that is its norm, with later
+//! ones it is what they lose, and with earlier ones it is a column of `t`. A thread's elements go round by one register
+//! with every column, which lets the loop over columns stay rolled up.
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::DType;
@@ -157,8 +157,8 @@ impl<F: Precision> Panel<F> {
         bits.fold(terms[0], |all, bit| all.map(|part| combine(part, part.shuffle_xor(1u32 << bit))))
     }
 
-    /// Combines a term for each register over the whole team. It gives the total of this lane's register, the same in every
-    /// warp, and a copy of the matrix's row `shown`.
+    /// Combines a term for each register over the whole team. It gives the total of this lane's register, the same in
+    /// every warp, and a copy of the matrix's row `shown`.
     fn total(
         &self,
         [round, shown]: [Val<u32>; 2],
@@ -199,7 +199,8 @@ impl<F: Precision> Panel<F> {
         (gather(&of_blocks, blocks), of_blocks(val(blocks)))
     }
 
-    /// Scales each column by a power of two, which changes no reflector. It gives what undoes that for this lane's column.
+    /// Scales each column by a power of two, which changes no reflector. It gives what undoes that for this lane's
+    /// column.
     fn scale(&self) -> Number<F> {
         let size = |register: usize| {
             let sizes = self.values.iter().map(|values| values[register].get().map(Val::abs));
@@ -213,8 +214,8 @@ impl<F: Precision> Panel<F> {
         unscale
     }
 
-    /// Makes the reflector of column `col`, which is in the first register, and applies it. It gives tau, and this lane's
-    /// entry for [`Self::store_t`].
+    /// Makes the reflector of column `col`, which is in the first register, and applies it. It gives tau, and this
+    /// lane's entry for [`Self::store_t`].
     fn reflect(&self, col: Val<u32>) -> (Number<F>, Number<F>) {
         let (dtype, [zero, one]) = (self.dtype, [0.0, 1.0].map(|value| Number::<F>::constant(self.dtype, value)));
         let below = |(values, row): (&Vec<NumberVar<F>>, &Val<u32>)| Number::select(row.gt(col), values[0].get(), zero);

@@ -1,7 +1,7 @@
 //! What turns the QR of chunks into that of a whole panel: TSQR, and then Householder reconstruction.
 //!
-//! The chunks' triangles are stacked and factored in the same way. Going back down gives the panel's own orthonormal columns
-//! `q`. For a diagonal `d` of signs, the LU factors of `q - d` without pivoting are then `v` and `-t v₁ᴴ d`.
+//! The chunks' triangles are stacked and factored in the same way. Going back down gives the panel's own orthonormal
+//! columns `q`. For a diagonal `d` of signs, the LU factors of `q - d` without pivoting are then `v` and `-t v₁ᴴ d`.
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Qr};

@@ -83,8 +83,8 @@ impl fmt::Display for Team {
 
 /// Rounds in which every block of a cluster sends something to every block.
 ///
-/// Two barriers and two sets of places take turns. A block sends round `n + 2` only after it has had all of `n + 1`, which
-/// each block sends after a `sync_block` that follows its reads of round `n`.
+/// Two barriers and two sets of places take turns. A block sends round `n + 2` only after it has had all of `n + 1`,
+/// which each block sends after a `sync_block` that follows its reads of round `n`.
 #[derive(Clone, Copy)]
 pub(super) struct Post {
     team: Team,
@@ -142,8 +142,8 @@ pub(super) fn take<F: Precision>(at: Shared, dtype: DType, len: u32) -> Vec<Numb
     parts.chunks(dtype.bytes() / size_of::<F>()).map(Number::from_parts).collect()
 }
 
-/// `len` elements of a row from column `left` on, or zeros unless `wanted`. The matrix's last column stands in for those
-/// beyond it.
+/// `len` elements of a row from column `left` on, or zeros unless `wanted`. The matrix's last column stands in for
+/// those beyond it.
 #[track_caller]
 pub(super) fn load_row<F: Precision>(
     a: &Matrix,

@@ -158,8 +158,8 @@ impl<T: Field> MatrixRef<'_, T> {
     ///
     /// # Errors
     ///
-    /// `ShapeMismatch` unless it is square, and [`Singular`](ErrorKind::Singular) if a pivot is exactly zero. For a matrix that
-    /// may be nearly singular, ask for the [condition](Lu::condition).
+    /// `ShapeMismatch` unless it is square, and [`Singular`](ErrorKind::Singular) if a pivot is exactly zero. For a
+    /// matrix that may be nearly singular, ask for the [condition](Lu::condition).
     pub fn lu(self) -> Result<Lu<T>> {
         self.factored("lu", Handle::default_for(self.device())?.one_norm(self)?)
     }
@@ -178,8 +178,8 @@ impl<T: Field> MatrixRef<'_, T> {
         Ok(Qr { factors, tau })
     }
 
-    /// The matrix or vector `x` that minimises the norm of `self x - right`, by QR. For a wide matrix it is the solution of
-    /// least norm.
+    /// The matrix or vector `x` that minimises the norm of `self x - right`, by QR. For a wide matrix it is the
+    /// solution of least norm.
     ///
     /// ```
     /// # use warpblas::*;
@@ -192,7 +192,8 @@ impl<T: Field> MatrixRef<'_, T> {
     ///
     /// # Errors
     ///
-    /// `ShapeMismatch` unless `right` has as many rows, and [`Singular`](ErrorKind::Singular) as in [`Handle::least_squares`].
+    /// `ShapeMismatch` unless `right` has as many rows, and [`Singular`](ErrorKind::Singular) as in
+    /// [`Handle::least_squares`].
     pub fn least_squares<R: Arithmetic<Element = T, Structure = General>>(self, right: R) -> Result<R::Owned> {
         let blas = handle_to_solve("least_squares", self, right.operand())?;
         let mut a = match self.rows() >= self.cols() {

@@ -4,8 +4,8 @@ use super::{Access, Call, Handle};
 use crate::Result;
 
 impl Handle {
-    /// This handle on its stream's urgent twin. `None` where calls can only follow one another: on the CPU, in a capture
-    /// or a dry run, and on a stream that only its owner may order.
+    /// This handle on its stream's urgent twin. `None` where calls can only follow one another: on the CPU, in a
+    /// capture or a dry run, and on a stream that only its owner may order.
     pub(crate) fn aside(&self) -> Result<Option<Self>> {
         if self.executor.is_some() || !self.runs_calls() {
             return Ok(None);

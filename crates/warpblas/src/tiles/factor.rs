@@ -1,7 +1,7 @@
 //! LU, QR and their solves as tasks on tiles.
 //!
-//! A pivot may lie anywhere in its column, and a reflector spans all of it. So a panel is one task on a whole column of tiles,
-//! and so is a set of row swaps. All the rest is products and solves on single tiles.
+//! A pivot may lie anywhere in its column, and a reflector spans all of it. So a panel is one task on a whole column of
+//! tiles, and so is a set of row swaps. All the rest is products and solves on single tiles.
 
 use std::ops::Range;
 
@@ -19,8 +19,8 @@ use crate::{ErrorKind, Field, Handle, Result, Transpose};
 
 /// # LU and QR
 ///
-/// Each means what [`Handle`]'s of the same name does, and stores the same. The budget must hold a column of tiles twice, and
-/// a few tiles more.
+/// Each means what [`Handle`]'s of the same name does, and stores the same. The budget must hold a column of tiles
+/// twice, and a few tiles more.
 impl Scope<'_> {
     /// Replaces a matrix with its LU factors. `pivots` has one column.
     ///
@@ -74,7 +74,8 @@ impl Scope<'_> {
     ///
     /// # Errors
     ///
-    /// `ShapeMismatch` unless `factors` is n×n, and `pivots` and `b` have n rows. Also [those of every call](Self#errors).
+    /// `ShapeMismatch` unless `factors` is n×n, and `pivots` and `b` have n rows. Also [those of every
+    /// call](Self#errors).
     pub fn lu_solve<T: Field>(
         &self,
         transpose: Transpose,
@@ -172,8 +173,8 @@ impl Scope<'_> {
         })
     }
 
-    /// Checks a matrix, its pivots or taus, and any right-hand side, of which the last `outputs` are written. `plan` checks the
-    /// rest. It gives the workspace for a column of some matrix, and what makes the tasks.
+    /// Checks a matrix, its pivots or taus, and any right-hand side, of which the last `outputs` are written. `plan`
+    /// checks the rest. It gives the workspace for a column of some matrix, and what makes the tasks.
     fn factoring<const N: usize, F: Fn(&mut Tasks<'_>)>(
         &self,
         routine: &'static str,
@@ -301,8 +302,9 @@ impl Tasks<'_> {
         });
     }
 
-    /// Goes through the columns a group at a time, so that each is loaded once for all of its updates. The panels before a
-    /// group pass by it, and then it is factored. Every column meets the panels in their order, whatever the groups are.
+    /// Goes through the columns a group at a time, so that each is loaded once for all of its updates. The panels
+    /// before a group pass by it, and then it is factored. Every column meets the panels in their order, whatever the
+    /// groups are.
     fn by_groups(
         &mut self,
         [panels, across]: [usize; 2],

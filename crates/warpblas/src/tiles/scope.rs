@@ -179,7 +179,8 @@ impl<'env> Scope<'env> {
         Ok(self.place(Home::new(name, view, is_output, self.tile_size), view.operand))
     }
 
-    /// A matrix of the scope's own in host memory. Of one that has several rows of tiles, only the diagonal ones may be used.
+    /// A matrix of the scope's own in host memory. Of one that has several rows of tiles, only the diagonal ones may be
+    /// used.
     pub(super) fn own(&self, dtype: DType, shape @ [rows, cols]: [usize; 2]) -> Result<Block> {
         // With columns of one tile's height, each tile on the diagonal starts after the one before has ended.
         let height = rows.min(self.tile_size);
@@ -243,7 +244,8 @@ impl<'env> Scope<'env> {
         self.submit_all(&|emit| algorithms::expand(action, order, &mut |action| emit(Task::new(routine, action))))
     }
 
-    /// Submits all the tasks that `make` emits, unless one of them is too large. It is called twice, and emits the same.
+    /// Submits all the tasks that `make` emits, unless one of them is too large. It is called twice, and emits the
+    /// same.
     pub(super) fn submit_all(&self, make: Maker<'_>) -> Result<()> {
         let (mut planner, mut task_bytes, mut cost) = (self.planner.borrow_mut(), 0, 0.0);
         make(&mut |task| (task_bytes, cost) = (planner.bytes_for(&task).max(task_bytes), cost + task.cost));

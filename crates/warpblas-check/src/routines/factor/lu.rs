@@ -53,6 +53,9 @@ pub fn cases<T: Field>() -> Vec<Case> {
             };
         }
         blas.lu_batched(a.batch_mut::<T>()?, pivots.batch_mut()?, status.vector_mut()?)?;
+        if transpose == Transpose::Adjoint {
+            blas.zero_pivots_batched(a.batch::<T>()?, status.vector_mut()?)?;
+        }
         if is_square {
             blas.lu_solve_batched(transpose, a.batch::<T>()?, pivots.batch()?, b.batch_mut()?)?;
         }

@@ -12,13 +12,15 @@ use crate::operand::{Operand, Placed, Values};
 use crate::routines::{SIDES, all};
 use crate::{Case, Context, Failure};
 
-/// The last three go by chunks: one, two of which the second is shorter than it is wide, and a stack that has chunks itself.
+/// The last three go by chunks: one, two of which the second is shorter than it is wide, and a stack that has chunks
+/// itself.
 const PANELS: &[Panel] = &[
     ("qr_block128", [128, 40, 32]),
     ("qr_block512", [512, 37, 32]),
     ("qr_cluster2048", [2048, 33, 32]),
     ("qr_cluster8192", [8192, 7, 4]),
     ("qr_cluster16384", [16384, 6, 4]),
+    ("qr_cluster32768", [32768, 3, 2]),
     ("qr_reconstruct", [60, 40, 32]),
     ("qr_reconstruct", [540, 35, 32]),
     ("qr_reconstruct", [9500, 32, 32]),

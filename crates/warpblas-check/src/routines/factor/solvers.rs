@@ -1,4 +1,5 @@
-//! The routines that wait: the everyday solves, determinants, condition numbers and refinement. And graphs of those that do not.
+//! The routines that wait: the everyday solves, determinants, condition numbers and refinement. And graphs of those
+//! that do not.
 
 use num_complex::Complex64;
 use warpblas::internal::blocking;
@@ -48,8 +49,8 @@ fn require_solves(a: &Dense, dtype: DType, x: &Dense, b: &Dense) -> Result<(), S
     (0..b.cols).try_for_each(|col| a.require_solved("the residual", dtype, x.col(col), b.col(col)))
 }
 
-/// The matrix is a triangle with its rows in reverse, so its determinant is known; and it is well conditioned, so its computed
-/// inverse is the truth that the estimate is compared with.
+/// The matrix is a triangle with its rows in reverse, so its determinant is known; and it is well conditioned, so its
+/// computed inverse is the truth that the estimate is compared with.
 fn square<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure> {
     let (blas, dtype, kind) = (&context.handle, T::DTYPE, dice.turn(&[Kind::Ordinary, Kind::Tiny, Kind::Huge]));
     let (order, scale) = (1 + dice.below(40), kind.scale(dtype));
@@ -171,7 +172,8 @@ fn singular<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure>
     equal("whether swaps and their undoing changed anything", x.to_col_major(blas)? != before, false)
 }
 
-/// A graph leaves the bits of the calls themselves, although those use two streams; and each replay sets its status anew.
+/// A graph leaves the bits of the calls themselves, although those use two streams; and each replay sets its status
+/// anew.
 fn graph<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure> {
     const ORDER: usize = 40;
     let cut = Blocking { panel: Some(8), block: 16, looks_ahead: true, swapped_at_once: 16 };

@@ -1,5 +1,7 @@
 //! One factorisation or solve on many matrices.
 
+use warpblas_core::FactorStep;
+
 use super::blocked::{READ, WRITTEN};
 use super::{Steps, Transpose, each_element};
 use crate::structure::Triangular;
@@ -8,9 +10,9 @@ use crate::{BatchMut, BatchRef, Field, Handle, Result, Triangle, VectorMut};
 
 /// # Batches of factorisations
 ///
-/// All arguments have the same count, and each member of `pivots` and `tau` is one column. None of these waits, and all can be
-/// captured. A matrix that has no factors marks its own element of `status` with LAPACK's `info`, and affects no other. Each
-/// has the errors of its twin for one matrix, but for those that `status` takes the place of.
+/// All arguments have the same count, and each member of `pivots` and `tau` is one column. None of these waits, and all
+/// can be captured. A matrix that has no factors marks its own element of `status` with LAPACK's `info`, and affects no
+/// other. Each has the errors of its twin for one matrix, but for those that `status` takes the place of.
 impl Handle {
     /// [`Self::lu_into`] on each.
     ///
@@ -117,5 +119,18 @@ impl Handle {
         b: BatchMut<'a, T>,
     ) -> Result<()> {
         self.qr_solve_each("qr_solve_batched", transpose, [factors.members, tau.members, b.members])
+    }
+
+    /// Marks the factors, from LU or QR, that a solve would divide by zero with. Each status becomes the column of the
+    /// first zero on the diagonal plus one, or else zero.
+    pub fn zero_pivots_batched<'a, T: Field>(
+        &'a self,
+        factors: BatchRef<'a, T>,
+        status: impl Into<VectorMut<'a, i32>>,
+    ) -> Result<()> {
+        let arguments = [("factors", factors.members, READ), ("status", each_element(status.into().view), WRITTEN)];
+        Steps::on(self, "zero_pivots_batched", arguments, |steps, [a, status]| {
+            steps.step(FactorStep::ZeroPivot { a, status })
+        })
     }
 }

@@ -39,8 +39,8 @@ impl Handle {
         self.cholesky_now("cholesky", a.into().view, 0)
     }
 
-    /// As [`Self::cholesky`], but it waits for nothing and can be captured. `status` becomes LAPACK's `info`: zero, or the
-    /// column that has no factor, counted from one.
+    /// As [`Self::cholesky`], but it waits for nothing and can be captured. `status` becomes LAPACK's `info`: zero, or
+    /// the column that has no factor, counted from one.
     ///
     /// ```
     /// # use warpblas::*;

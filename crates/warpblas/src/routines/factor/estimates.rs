@@ -70,8 +70,8 @@ impl Handle {
     /// An estimate of the condition number of `a` in the one-norm, given what [`Self::lu`] has made of `a`, and its
     /// [`one_norm`](Self::one_norm) from before that.
     ///
-    /// It takes about five solves. But for rounding the estimate is never too large, and it is rarely under a third of the
-    /// truth. A singular matrix gives infinity. LAPACK's `rcond` is the reciprocal.
+    /// It takes about five solves. But for rounding the estimate is never too large, and it is rarely under a third of
+    /// the truth. A singular matrix gives infinity. LAPACK's `rcond` is the reciprocal.
     ///
     /// ```
     /// # use warpblas::*;

@@ -12,11 +12,11 @@ use crate::{ErrorKind, Field, Handle, MatrixMut, MatrixRef, Result, ScalarMut, V
 /// Factors and pivots are stored as LAPACK stores them. [`Matrix::solve`](crate::Matrix::solve) and
 /// [`Matrix::lu`](crate::Matrix::lu) take care of both.
 impl Handle {
-    /// Replaces an m×n matrix with `l` and `u`, whose product is the matrix with its rows swapped. The unit diagonal of `l`
-    /// is not stored.
+    /// Replaces an m×n matrix with `l` and `u`, whose product is the matrix with its rows swapped. The unit diagonal of
+    /// `l` is not stored.
     ///
-    /// `pivots` has min(m, n) elements. For each `k` in turn, row `k` was swapped with row `pivots[k] - 1`. It waits once, at
-    /// the end; [`Self::lu_into`] does not.
+    /// `pivots` has min(m, n) elements. For each `k` in turn, row `k` was swapped with row `pivots[k] - 1`. It waits
+    /// once, at the end; [`Self::lu_into`] does not.
     ///
     /// ```
     /// # use warpblas::*;
@@ -36,8 +36,8 @@ impl Handle {
     /// # Errors
     ///
     /// [`Singular`](ErrorKind::Singular) if a pivot is exactly zero; the factors are complete even so. A NaN is no error, and
-    /// spreads. `ShapeMismatch` unless there are min(m, n) pivots, and `TooLarge` for 2³¹ rows or more. After running out of
-    /// memory for workspace, `a` may hold anything. Also [those of every routine](Self#errors).
+    /// spreads. `ShapeMismatch` unless there are min(m, n) pivots, and `TooLarge` for 2³¹ rows or more. After running
+    /// out of memory for workspace, `a` may hold anything. Also [those of every routine](Self#errors).
     #[doc(alias("getrf", "sgetrf", "dgetrf", "cgetrf", "zgetrf"))]
     pub fn lu<'a, T: Field>(
         &'a self,
@@ -49,8 +49,8 @@ impl Handle {
         failed.map_or(Ok(()), |column| Err(singular("lu", column)))
     }
 
-    /// As [`Self::lu`], but it waits for nothing and can be captured. `status` becomes LAPACK's `info`: zero, or the first
-    /// column with a zero pivot, counted from one.
+    /// As [`Self::lu`], but it waits for nothing and can be captured. `status` becomes LAPACK's `info`: zero, or the
+    /// first column with a zero pivot, counted from one.
     ///
     /// ```
     /// # use warpblas::*;
@@ -76,10 +76,11 @@ impl Handle {
         self.lu_each("lu_into", [one(a.into().view), one(pivots.into().view), status_at(status.source, status.address)])
     }
 
-    /// `b = a⁻¹ b`, or the same with the transpose or the adjoint of `a`, given what [`Self::lu`] has made of a square `a`.
+    /// `b = a⁻¹ b`, or the same with the transpose or the adjoint of `a`, given what [`Self::lu`] has made of a square
+    /// `a`.
     ///
-    /// Singular factors give infinities or NaNs. Any pivots are safe: one that `lu` could not have made counts as the nearest
-    /// that it could.
+    /// Singular factors give infinities or NaNs. Any pivots are safe: one that `lu` could not have made counts as the
+    /// nearest that it could.
     ///
     /// ```
     /// # use warpblas::*;
@@ -94,8 +95,8 @@ impl Handle {
     ///
     /// # Errors
     ///
-    /// `ShapeMismatch` unless `factors` is n×n, and `pivots` and `b` have n rows. After running out of memory for workspace,
-    /// `b` may hold anything. Also [those of every routine](Self#errors).
+    /// `ShapeMismatch` unless `factors` is n×n, and `pivots` and `b` have n rows. After running out of memory for
+    /// workspace, `b` may hold anything. Also [those of every routine](Self#errors).
     #[doc(alias("getrs", "sgetrs", "dgetrs", "cgetrs", "zgetrs"))]
     pub fn lu_solve<'a, T: Field>(
         &'a self,
@@ -111,8 +112,8 @@ impl Handle {
         )
     }
 
-    /// Writes the inverse of `a`, given what [`Self::lu`] has made of it. To solve a system, [`Self::lu_solve`] is quicker and
-    /// more accurate.
+    /// Writes the inverse of `a`, given what [`Self::lu`] has made of it. To solve a system, [`Self::lu_solve`] is
+    /// quicker and more accurate.
     ///
     /// ```
     /// # use warpblas::*;

@@ -6,6 +6,7 @@ mod batched;
 mod blocked;
 mod cholesky;
 mod estimates;
+mod loan;
 mod lu;
 mod qr;
 mod refine;
@@ -14,6 +15,7 @@ use warpblas_core::{Batch, Operand};
 
 pub(crate) use self::blocked::Column;
 use self::blocked::Steps;
+pub use self::loan::Loan;
 use crate::view::{Members, Source, View};
 use crate::{Error, ErrorKind, Handle, Result};
 

@@ -12,11 +12,11 @@ use crate::{ErrorKind, Field, Handle, MatrixMut, MatrixRef, Result, Side, Vector
 /// Factors are stored as LAPACK stores them. [`Matrix::least_squares`](crate::Matrix::least_squares) and
 /// [`Matrix::qr`](crate::Matrix::qr) take care of that. After running out of memory for workspace, an output may hold anything.
 impl Handle {
-    /// Replaces an m×n matrix with `r`, on and above the diagonal, and with the Householder reflectors whose product is the
-    /// m×m `q` for which the matrix is `q r`.
+    /// Replaces an m×n matrix with `r`, on and above the diagonal, and with the Householder reflectors whose product is
+    /// the m×m `q` for which the matrix is `q r`.
     ///
-    /// Reflector `k` is `I - tau[k] v vᴴ`, where `v` has a one in row `k` and the rest of column `k` below that. The diagonal
-    /// of `r` is real. Every matrix has such factors, so this never waits, and can be captured.
+    /// Reflector `k` is `I - tau[k] v vᴴ`, where `v` has a one in row `k` and the rest of column `k` below that. The
+    /// diagonal of `r` is real. Every matrix has such factors, so this never waits, and can be captured.
     ///
     /// ```
     /// # use warpblas::*;
@@ -51,8 +51,8 @@ impl Handle {
     ///
     /// # Errors
     ///
-    /// `ShapeMismatch` unless `factors` is m×n, `tau` has min(m, n) elements, and `c` has m rows (m columns, with `q` on the
-    /// right). Also [those of every routine](Self#errors).
+    /// `ShapeMismatch` unless `factors` is m×n, `tau` has min(m, n) elements, and `c` has m rows (m columns, with `q`
+    /// on the right). Also [those of every routine](Self#errors).
     #[doc(alias("ormqr", "unmqr", "sormqr", "dormqr", "cunmqr", "zunmqr"))]
     pub fn qr_apply<'a, T: Field>(
         &'a self,
@@ -93,8 +93,8 @@ impl Handle {
     ///
     /// # Errors
     ///
-    /// `ShapeMismatch` unless `factors` is m×n, `tau` has min(m, n) elements, and `q` has m rows and at most m columns. Also
-    /// [those of every routine](Self#errors).
+    /// `ShapeMismatch` unless `factors` is m×n, `tau` has min(m, n) elements, and `q` has m rows and at most m columns.
+    /// Also [those of every routine](Self#errors).
     #[doc(alias("orgqr", "ungqr", "sorgqr", "dorgqr", "cungqr", "zungqr"))]
     pub fn qr_form_q<'a, T: Field>(
         &'a self,
@@ -111,9 +111,9 @@ impl Handle {
 
     /// Solves with an m×n matrix `a` of full rank, where m ≥ n, given what [`Self::qr`] has made of it. `b` has m rows.
     ///
-    /// With `a` itself, the first n rows of `b` become the `x` that minimises the norm of `a x - b`, and the rest have that
-    /// norm. With its transpose or its adjoint, the right-hand side is the first n rows, and `b` becomes the solution of least
-    /// norm. A zero on the diagonal of `r` gives infinities or NaNs.
+    /// With `a` itself, the first n rows of `b` become the `x` that minimises the norm of `a x - b`, and the rest have
+    /// that norm. With its transpose or its adjoint, the right-hand side is the first n rows, and `b` becomes the
+    /// solution of least norm. A zero on the diagonal of `r` gives infinities or NaNs.
     ///
     /// ```
     /// # use warpblas::*;
@@ -128,7 +128,8 @@ impl Handle {
     ///
     /// # Errors
     ///
-    /// `ShapeMismatch` unless m ≥ n, `tau` has n elements and `b` has m rows. Also [those of every routine](Self#errors).
+    /// `ShapeMismatch` unless m ≥ n, `tau` has n elements and `b` has m rows. Also [those of every
+    /// routine](Self#errors).
     #[doc(alias("geqrs"))]
     pub fn qr_solve<'a, T: Field>(
         &'a self,
@@ -140,7 +141,8 @@ impl Handle {
         self.qr_solve_each("qr_solve", transpose, [factors.into().view, tau.into().view, b.into().view].map(one))
     }
 
-    /// Solves `a x = b` for an m×n matrix of full rank: by least squares if it is tall, and with the least norm if it is wide.
+    /// Solves `a x = b` for an m×n matrix of full rank: by least squares if it is tall, and with the least norm if it
+    /// is wide.
     ///
     /// `b` has max(m, n) rows, of which the first m are the right-hand side and the first n become `x`. `a` becomes the
     /// factors of itself or, if it is wide, of its transpose. It

@@ -17,10 +17,10 @@ const MOST_SOLVES: usize = 30;
 impl Handle {
     /// `x = a⁻¹ b` with the backward error of `f64`, from LU factors in `f32`, which a GPU makes much sooner.
     ///
-    /// It solves with those factors, takes the residual in `f64`, and solves for a correction until the residual is no more
-    /// than rounding. It gives the number of solves. If the residual stops falling, as it does from a condition number of about
-    /// 10⁷ on, or if `a` does not fit in `f32`, it factors `a` again in `f64` and gives `None`. So it does at once for the types
-    /// of single precision. It waits after each solve.
+    /// It solves with those factors, takes the residual in `f64`, and solves for a correction until the residual is no
+    /// more than rounding. It gives the number of solves. If the residual stops falling, as it does from a condition
+    /// number of about 10⁷ on, or if `a` does not fit in `f32`, it factors `a` again in `f64` and gives `None`. So it
+    /// does at once for the types of single precision. It waits after each solve.
     ///
     /// ```
     /// # use warpblas::*;
@@ -35,8 +35,8 @@ impl Handle {
     /// # Errors
     ///
     /// [`Singular`](crate::ErrorKind::Singular) if the factors in `f64` are. After that, or after running out of memory for a
-    /// copy of `a`, `x` may hold anything. `ShapeMismatch` unless `a` is n×n, and `b` and `x` have n rows and one shape. Also
-    /// [those of every routine](Self#errors).
+    /// copy of `a`, `x` may hold anything. `ShapeMismatch` unless `a` is n×n, and `b` and `x` have n rows and one
+    /// shape. Also [those of every routine](Self#errors).
     #[doc(alias("dsgesv", "zcgesv"))]
     pub fn solve_refined<'a, T: Field>(
         &'a self,

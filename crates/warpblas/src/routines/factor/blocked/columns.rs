@@ -1,5 +1,5 @@
-//! The tasks of the tile runtime that need a whole column of tiles. Each copies its tiles into one matrix of workspace, does
-//! what is done to a resident matrix, and copies them back.
+//! The tasks of the tile runtime that need a whole column of tiles. Each copies its tiles into one matrix of workspace,
+//! does what is done to a resident matrix, and copies them back.
 //!
 //! All of their operands are in the device's memory, and nothing else is using them.
 
@@ -72,8 +72,8 @@ impl Column<'_> {
         self.copy(steps, false)
     }
 
-    /// Replaces it with its QR factors, unless it `is_factored`. Its reflectors' product is then `I - v t vᴴ`, where `v` is
-    /// `top` over the rest of the tiles.
+    /// Replaces it with its QR factors, unless it `is_factored`. Its reflectors' product is then `I - v t vᴴ`, where
+    /// `v` is `top` over the rest of the tiles.
     pub fn reflectors(&self, blas: &Handle, is_factored: bool, [tau, top, t]: [Operand; 3]) -> Result<()> {
         let blas = self.without_look_ahead(blas);
         let (steps, v) = (&mut Steps::bare(&blas), self.whole().block(0..self.whole().rows, 0..tau.rows));
@@ -101,6 +101,6 @@ const ROUTINE: &str = "a column of tiles";
 impl<'a> Steps<'a> {
     /// For memory that need not be declared.
     fn bare(blas: &'a Handle) -> Self {
-        Self { call: Call::new(blas, ROUTINE), held: Vec::new(), count: 1 }
+        Self { call: Call::new(blas, ROUTINE), held: Vec::new(), count: 1, loan: None }
     }
 }

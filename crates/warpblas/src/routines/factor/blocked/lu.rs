@@ -21,7 +21,8 @@ impl Steps<'_> {
         self.lu_from(0, [a, pivots, status])
     }
 
-    /// Factors a part of a matrix that starts on its diagonal, at row `origin`. Unless that is zero, the status starts as it is.
+    /// Factors a part of a matrix that starts on its diagonal, at row `origin`. Unless that is zero, the status starts
+    /// as it is.
     pub(super) fn lu_from(&self, origin: usize, [a, pivots, status]: [Operand; 3]) -> Result<()> {
         let (factors, order) = (Factors { a, pivots, status, origin }, pivots.rows);
         if order == 0 {
@@ -50,8 +51,8 @@ impl Steps<'_> {
 }
 
 impl Factors {
-    /// Finishes `cols`, which are up to date with those before them, and makes their swaps in those same columns. With a
-    /// `span` of columns around them, each panel makes its swaps in all of those instead.
+    /// Finishes `cols`, which are up to date with those before them, and makes their swaps in those same columns. With
+    /// a `span` of columns around them, each panel makes its swaps in all of those instead.
     fn columns(self, steps: &Steps<'_>, cols: Range<usize>, span: Option<Range<usize>>) -> Result<()> {
         let (Self { a, pivots, status, origin }, blocking) = (self, steps.blocking(&self.a));
         let panel = blocking.lu_panel(steps.gpu(), a.rows - cols.start);

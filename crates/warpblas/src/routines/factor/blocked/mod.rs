@@ -17,7 +17,7 @@ use warpblas_core::{
 use warpblas_kernels::{Blocking, Gpu};
 
 pub(crate) use self::columns::Column;
-use super::shape;
+use super::{Loan, shape};
 use crate::handle::{Access, Call};
 use crate::memory::Buffer;
 use crate::view::Members;
@@ -34,6 +34,8 @@ pub(super) struct Steps<'a> {
     held: Vec<Arc<Buffer>>,
     /// The problems in the batch.
     count: usize,
+    /// What takes the place of the pool.
+    pub loan: Option<Loan>,
 }
 
 /// A part of a factorisation, given the stream's steps and some columns.
@@ -62,7 +64,7 @@ impl<'a> Steps<'a> {
         }
         let on_device = |access: &Access<'_>| handle.device().require_same(access.name, access.source.device());
         call.accesses().iter().try_for_each(on_device).map_err(|error| error.during(routine))?;
-        body(&mut Self { call, held, count }, operands)
+        body(&mut Self { call, held, count, loan: None }, operands)
     }
 
     pub fn refuse(&self, kind: ErrorKind, text: Arguments<'_>) -> Result<()> {
@@ -94,11 +96,15 @@ impl<'a> Steps<'a> {
         if bytes == 0 {
             return Ok(Operand::contiguous(0, dtype, rows, cols));
         }
+        let at = |address| Ok(Operand { rows, ..Operand::contiguous(address, dtype, pitch, cols) });
+        if let Some(loan) = &mut self.loan {
+            return at(loan.take(bytes));
+        }
         let buffer = self.call.handle.allocate(MemoryKind::Device, bytes);
         let buffer = buffer.map_err(|error| error.during("making workspace").during(self.call.routine))?;
         let address = buffer.address();
         self.held.push(buffer);
-        Ok(Operand { rows, ..Operand::contiguous(address, dtype, pitch, cols) })
+        at(address)
     }
 
     fn temporaries(&self) -> Vec<Access<'_>> {
@@ -106,7 +112,7 @@ impl<'a> Steps<'a> {
     }
 
     pub fn run(&self, op: Op) -> Result<()> {
-        self.call.run_with(&op, &self.temporaries())
+        if self.loan.is_some_and(Loan::only_counts) { Ok(()) } else { self.call.run_with(&op, &self.temporaries()) }
     }
 
     pub fn step(&self, step: FactorStep) -> Result<()> {
@@ -160,8 +166,9 @@ impl<'a> Steps<'a> {
         self.count == 1 && self.blocking(a).looks_ahead
     }
 
-    /// Factors `a` a block of columns at a time. While one block updates the matrix and is `finish`ed, the next is already
-    /// being factored on a second stream. Without a second stream the same operations run in turn, and give the same bits.
+    /// Factors `a` a block of columns at a time. While one block updates the matrix and is `finish`ed, the next is
+    /// already being factored on a second stream. Without a second stream the same operations run in turn, and give the
+    /// same bits.
     fn look_ahead(&self, a: &Operand, factor: Part<'_>, update: Update<'_>, finish: Part<'_>) -> Result<()> {
         let (order, width) = (a.rows.min(a.cols), self.blocking(a).block);
         let block = |first: usize| first..order.min(first + width);
@@ -182,7 +189,7 @@ impl<'a> Steps<'a> {
             match &aside {
                 None => both(self),
                 Some(aside) => self.call.beside(aside, &self.temporaries(), || {
-                    both(&Steps { call: Call::new(aside, self.call.routine), held: Vec::new(), count: self.count })
+                    both(&Steps { call: Call::new(aside, self.call.routine), held: Vec::new(), ..*self })
                 }),
             }?;
         }
