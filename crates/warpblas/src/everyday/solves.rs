@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Field, Handle, Layout, Matrix, MatrixRef, Result, 
 /// ```
 /// # use warpblas::*;
 /// let blas = Handle::current()?;
-/// let lu = Matrix::from_row_major(&blas, 2, 2, &[1.0, 4.0, 2.0, 2.0])?.lu()?;
+/// let lu = Matrix::from_row_major(&blas, 2, 2, &[1.0f64, 4.0, 2.0, 2.0])?.lu()?;
 /// let b = Vector::from_slice(&blas, &[9.0, 6.0])?;
 /// assert_eq!(lu.solve(&b)?.to_string(), "[1, 2]");
 /// assert_eq!(lu.log_determinant()?.0, -1.0);
