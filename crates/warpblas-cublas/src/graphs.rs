@@ -9,7 +9,8 @@ use std::sync::{Arc, Once, Weak};
 use std::thread::ThreadId;
 
 use parking_lot::{Mutex, RwLock};
-use warpblas::c_support::driver::{Cuda, Reservation, StreamId};
+use warpblas::c_support::COUNTER_BYTES;
+use warpblas::c_support::driver::{Cuda, Driver, Reservation, StreamId};
 use warpblas::{Error, ErrorKind, Result};
 
 use crate::Word;
@@ -29,7 +30,10 @@ enum Sharers {
 }
 
 struct Arena {
+    /// Counters, and then scratch.
     memory: Reservation,
+    /// The latest branch of a capture that has cleared the counters.
+    cleared_in: Option<Sharers>,
     /// The latest capture whose graph holds it.
     capture: Option<u64>,
 }
@@ -46,12 +50,43 @@ impl GraphMemory {
     /// The stream is live, and its capture does not end meanwhile.
     pub unsafe fn reserve(&self, cuda: &Cuda, stream: StreamId, workspace: Option<Word>, bytes: usize) -> Result<u64> {
         // SAFETY: the caller's promise.
+        let (arena, _) = unsafe { self.held(cuda, stream, workspace, bytes.saturating_add(COUNTER_BYTES)) }?;
+        Ok(arena.lock().memory.address() + COUNTER_BYTES as u64)
+    }
+
+    /// The address of counters for the same graph. Kernels leave them zero, so a branch clears them only once: a memset node
+    /// before each product would take a tenth of a decode step's time.
+    ///
+    /// # Safety
+    ///
+    /// That of [`Self::reserve`].
+    pub unsafe fn counters(&self, cuda: &Cuda, stream: StreamId, workspace: Option<Word>) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        let (arena, branch) = unsafe { self.held(cuda, stream, workspace, COUNTER_BYTES) }?;
+        let mut arena = arena.lock();
+        if arena.cleared_in != Some(branch) {
+            // SAFETY: the stream is live, and the graph holds the memory.
+            unsafe { cuda.zero(stream, arena.memory.address(), COUNTER_BYTES) }?;
+            arena.cleared_in = Some(branch);
+        }
+        Ok(arena.memory.address())
+    }
+
+    /// An arena of at least `bytes` that the stream's graph holds, and the stream's branch of it.
+    unsafe fn held(
+        &self,
+        cuda: &Cuda,
+        stream: StreamId,
+        workspace: Option<Word>,
+        bytes: usize,
+    ) -> Result<(Arc<Mutex<Arena>>, Sharers)> {
+        // SAFETY: the caller's promise.
         let capture = unsafe { cuda.capture_of(stream) }?;
         let capture =
             capture.ok_or_else(|| Error::new(ErrorKind::Capture, "an earlier error has spoilt the capture"))?;
         let thread = (stream == PER_THREAD).then(|| std::thread::current().id());
-        let sharers = workspace.map_or(Sharers::Branch(capture.id, stream, thread), Sharers::Workspace);
-        let shared = self.arena(cuda, sharers, bytes)?;
+        let branch = Sharers::Branch(capture.id, stream, thread);
+        let shared = self.arena(cuda, workspace.map_or(branch, Sharers::Workspace), bytes)?;
         let mut arena = shared.lock();
         cuda.commit(&mut arena.memory, bytes)?;
         if arena.capture != Some(capture.id) {
@@ -59,7 +94,8 @@ impl GraphMemory {
             unsafe { cuda.after_graph(capture, release_later(Arc::clone(&shared))) }?;
             arena.capture = Some(capture.id);
         }
-        Ok(arena.memory.address())
+        drop(arena);
+        Ok((shared, branch))
     }
 
     fn arena(&self, cuda: &Cuda, sharers: Sharers, bytes: usize) -> Result<Arc<Mutex<Arena>>> {
@@ -71,7 +107,7 @@ impl GraphMemory {
         }
         // A GPU that has no such memory is one that has run out of it: the call may still fit in the client's.
         let memory = cuda.reserve(bytes.max(ROOM)).map_err(|error| Error::new(ErrorKind::OutOfMemory, error))?;
-        let arena = Arc::new(Mutex::new(Arena { memory, capture: None }));
+        let arena = Arc::new(Mutex::new(Arena { memory, cleared_in: None, capture: None }));
         arenas.push((sharers, Arc::downgrade(&arena)));
         Ok(arena)
     }

@@ -199,7 +199,7 @@ unsafe impl ForeignStream for Lender {
     }
 
     fn lend(&self, need: Need, work: &mut dyn FnMut(Workspace) -> Result<()>) -> Result<()> {
-        let Self { gpu, stream, temporary_bytes, .. } = *self;
+        let Self { gpu, stream, offer, temporary_bytes } = *self;
         // SAFETY: the stream is live, and each address has the bytes that are used of it.
         unsafe {
             let block = if need.is_captured { None } else { gpu.block_of(stream)? };
@@ -207,13 +207,16 @@ unsafe impl ForeignStream for Lender {
             if let Some(&block) = block.as_deref().filter(|_| need.scratch_bytes <= OWN_SCRATCH_BYTES) {
                 return work(Workspace { scratch: block + COUNTER_BYTES as u64, counters: block });
             }
-            let counter_bytes = if need.counters && block.is_none() { COUNTER_BYTES } else { 0 };
+            let of_graph = |cuda| gpu.graphs.counters(cuda, stream, offer.memory().map(|offer| offer.0)).ok();
+            let lasting = block.as_deref().copied();
+            let lasting =
+                lasting.or_else(|| gpu.cuda().filter(|_| need.is_captured && need.counters).and_then(of_graph));
+            let counter_bytes = if need.counters && lasting.is_none() { COUNTER_BYTES } else { 0 };
             let mut work_at = |address: u64| {
                 if counter_bytes > 0 {
                     gpu.driver.zero(stream, address, counter_bytes)?;
                 }
-                let counters = block.as_deref().map_or(address, |&block| block);
-                work(Workspace { scratch: address + counter_bytes as u64, counters })
+                work(Workspace { scratch: address + counter_bytes as u64, counters: lasting.unwrap_or(address) })
             };
             let bytes = need.scratch_bytes.saturating_add(counter_bytes);
             if !need.is_captured {

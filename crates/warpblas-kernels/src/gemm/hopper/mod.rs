@@ -287,6 +287,7 @@ impl Hopper {
         let whole = || Deal::whole(args.schedule.units, tile.room(multiprocessors));
         let Stream { deal, sums, tickets } =
             job.stream.unwrap_or_else(|| Stream { deal: whole(), sums: 0, tickets: 0 });
+        assert_eq!(deal.whole + deal.shared, args.schedule.units, "the deal is for this schedule");
         let (blocks, lines_of_b) = (deal.workers * tile.cluster(), self.lines_of_b(tile));
         let (sides, is_fused) = ([job.rows.len(), job.cols.len()], self.writeback == Writeback::Fused);
         let streamed = [0, 1].map(|side| is_fused && sides[1 - side] <= NARROW_OUTPUT.min(sides[side] / 2));

@@ -75,7 +75,7 @@ impl Tile {
 
     /// Its part of a kernel's name, which ends with the input that a cluster shares.
     pub(super) fn name(self) -> String {
-        let shared = ["", "a", "b"][(self.sharers[0] - 1 + 2 * (self.sharers[1] - 1)).min(2) as usize];
+        let shared = ["", "a", "b"][(self.sharers[0] - 1 + 2 * (self.sharers[1] - 1)) as usize];
         format!("{}x{}{shared}", self.rows, self.cols)
     }
 }

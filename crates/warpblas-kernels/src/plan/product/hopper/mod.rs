@@ -29,7 +29,7 @@ const LEAST_SLICE: usize = 512;
 const DEEPEST_COMPLEX_TF32: usize = 1 << 15;
 
 /// Stream-K's bits would depend on panels, so it is for split products whose pieces take no more than so many bytes.
-const MOST_STREAMED_BYTES: usize = 128 << 20;
+const MOST_STREAMED_BYTES: usize = 64 << 20;
 
 /// All that is decided about a product whose c runs along its rows, unless it is swapped.
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
         all.extend(choices(problem, encoding, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)));
         all.extend(in_slices(problem, encoding, gpu));
     }
-    if !grouped && Writeback::can_fuse(&problem.matmul) {
+    if problem.scope == Scope::Whole && Writeback::can_fuse(&problem.matmul) {
         for is_swapped in [false, true] {
             let problem = &problem.transposed_if(is_swapped);
             all.extend(

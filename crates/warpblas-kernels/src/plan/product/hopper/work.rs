@@ -119,6 +119,11 @@ fn copying(assignment: &Assignment<'_>, transposes: bool, gpu: &Gpu) -> Option<P
     Some(pass.in_role(if surveyed { "surveyed" } else { "" }))
 }
 
+/// For each input that is read where it lies, how badly its lines are aligned.
+fn straddling(assignment: &Assignment<'_>) -> [f64; 2] {
+    assignment.direct.map(|feed| feed.map_or(0.0, |feed| straddles(&feed.matrix, 32) + straddles(&feed.matrix, 128)))
+}
+
 fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass {
     let Assignment { matmul, kernel: kernel @ Hopper { encoding, tile, majors, writeback }, parts, surveyed, .. } =
         *assignment;
@@ -144,9 +149,7 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
         Major::K => flag(!line_bytes.is_multiple_of(32)) * sizes[side] as f64,
         Major::MN => flag(!sizes[side].is_multiple_of(16)) * 64.0 * steps,
     };
-    let straddling = |side: usize| {
-        assignment.direct[side].map_or(0.0, |feed| straddles(&feed.matrix, 32) + straddles(&feed.matrix, 128))
-    };
+    let straddling = straddling(assignment);
     let cut_short = [0, 1].map(|side| flag(majors[side] == Major::MN && sizes[side] < sides[side] as usize));
     let (chunks, is_wide) =
         ((width / 64.0).ceil(), parts > 1 || (has_wide_rows(c) && (sizes[1] % 4 == 0 || sizes[1] > 64)));
@@ -157,7 +160,7 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
         steps * beyond,
         steps * (cut_short[0] + cut_short[1]),
         ragged(0) + ragged(1),
-        steps * (height * straddling(0) + width * straddling(1)),
+        steps * (height * straddling[0] + width * straddling[1]),
         height * width * flag(c.runs_down_columns() && c.cols > 1),
         chunks * height,
         chunks * flag(!is_wide),
@@ -198,9 +201,7 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let inside = [0, 1].map(|side| filled(sizes[side], tile.unit()[side]) / f64::from(tile.cluster()));
     let fetched = inside[0] + inside[1];
     let beyond = [0, 1].map(|side| f64::from(lines[side] / tile.sharers[side]) - inside[side]);
-    let straddling = |side: usize| {
-        assignment.direct[side].map_or(0.0, |feed| straddles(&feed.matrix, 32) + straddles(&feed.matrix, 128))
-    };
+    let straddling = straddling(assignment);
     let stages = f64::from(kernel.stages(tile, deal, [sizes[0], sizes[1], product.a.cols], product.count));
     let (parts, is_skewed) = (shares * (f64::from(deal.pitch) / span).ceil(), deal.pitch % deal.span != 0);
     let traffic = problem.traffic();
@@ -218,7 +219,7 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
         mean_steps * fetched,
         mean_steps * inside[0] * inside[1],
         steps * (beyond[0].max(0.0) + beyond[1].max(0.0)),
-        steps * (inside[0] * straddling(0) + inside[1] * straddling(1)),
+        steps * (inside[0] * straddling[0] + inside[1] * straddling[1]),
         tiles,
         tiles * per_tile,
         shares * width * (1.0 + flag(is_skewed)),
