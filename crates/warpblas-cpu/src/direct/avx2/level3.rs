@@ -145,6 +145,7 @@ impl<T: Number> Strip<T> {
     /// Computes the tile at column `first`, and returns its width.
     #[inline(never)]
     #[target_feature(enable = "avx2,fma")]
+    #[expect(clippy::needless_range_loop, reason = "the indices place the sums in `c` too")]
     unsafe fn tile<const PACKS: usize, const COLS: usize>(&self, first: usize) -> usize {
         let len = Pack::<T>::LEN;
         let (mut a, mut b, mask) = (self.a.start, self.b.from(0, first), Pack::mask(self.rows - (PACKS - 1) * len));
