@@ -1,4 +1,4 @@
-//! What the libraries that stand in for a BLAS on the CPU do alike, as guests in a program that cannot be told of errors.
+//! What the libraries that stand in for a BLAS on the CPU do alike, in a program that cannot be told of errors.
 
 use std::ffi::c_int;
 use std::fmt::Display;

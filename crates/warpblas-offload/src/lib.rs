@@ -2,7 +2,7 @@
 //! the library that the program came with.
 //!
 //! `symbols` has level 3 and LAPACK's linear equations, under their plain names and those of the OpenBLAS in PyPI's
-//! NumPy and SciPy. Each symbol saves its registers and asks [`route`], which either serves the call or names the
+//! NumPy and SciPy. Each symbol saves its registers and asks `route`, which either serves the call or names the
 //! `original` to jump to. So a call that is passed on arrives exactly as it was made.
 //!
 //! # Safety

@@ -104,7 +104,8 @@ macro_rules! fortran {
 macro_rules! blas {
     ($($routine:ident, flags: $flags:literal, sizes: $sizes:literal => $($name:ident $ty:ty),+;)*) => {$($(
         const _: () = {
-            static ROUTINE: Routine = Routine { serve: blas::$routine::<$ty>, flags: $flags, sizes: $sizes, info: None };
+            static ROUTINE: Routine =
+                Routine { serve: blas::$routine::<$ty>, flags: $flags, sizes: $sizes, info: None };
             fortran!($name);
             export!("cblas_" $name "", cblas: true, wide: false);
             export!("scipy_cblas_" $name "", cblas: true, wide: false);
@@ -114,7 +115,8 @@ macro_rules! blas {
 }
 
 macro_rules! lapack {
-    ($($routine:ident, flags: $flags:literal, sizes: $sizes:literal, info: $info:literal => $($name:ident $ty:ty),+;)*) => {$($(
+    ($($routine:ident, flags: $flags:literal, sizes: $sizes:literal, info: $info:literal
+        => $($name:ident $ty:ty),+;)*) => {$($(
         const _: () = {
             static ROUTINE: Routine =
                 Routine { serve: lapack::$routine::<$ty>, flags: $flags, sizes: $sizes, info: Some($info) };

@@ -73,8 +73,9 @@ fn as_flagged(symbol: &[u8], position: c_int) -> c_int {
 
 /// Whether a routine, by its name without the type's letter, is one of BLAS's that have an illegal argument.
 fn is_of_blas(name: &str) -> bool {
-    const STEMS: &str = "GEMV GBMV SYMV SBMV SPMV HEMV HBMV HPMV TRMV TBMV TPMV TRSV TBSV TPSV GER GERU GERC SYR SPR HER HPR \
-                         SYR2 SPR2 HER2 HPR2 GEMM GEMMT GEMMTR SYMM HEMM SYRK HERK SYR2K HER2K TRMM TRSM";
+    const STEMS: &str = "GEMV GBMV SYMV SBMV SPMV HEMV HBMV HPMV TRMV TBMV TPMV TRSV TBSV TPSV GER GERU GERC \
+                         SYR SPR HER HPR SYR2 SPR2 HER2 HPR2 GEMM GEMMT GEMMTR SYMM HEMM SYRK HERK SYR2K HER2K \
+                         TRMM TRSM";
     name.starts_with("cblas_")
         || STEMS.split(' ').any(|stem| name.get(1..).is_some_and(|own| own.eq_ignore_ascii_case(stem)))
 }

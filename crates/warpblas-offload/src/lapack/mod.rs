@@ -71,8 +71,9 @@ fn transpose(trans: Trans, position: i32) -> Outcome<warpblas::Transpose> {
 unsafe fn require_diagonal<T: Field>(a: MatrixRef<'_, T>) -> Result<()> {
     let (down, across) = a.strides();
     // SAFETY: the caller's promise.
-    let is_zero = |&index: &usize| unsafe { a.as_ptr().offset(index as isize * (down + across)).read_unaligned() } == T::default();
-    (0..a.rows().min(a.cols())).find(is_zero).map_or(Ok(()), |column| Err(singular(column)))
+    let entry = |index: usize| unsafe { a.as_ptr().offset(index as isize * (down + across)).read_unaligned() };
+    let zero = (0..a.rows().min(a.cols())).find(|&index| entry(index) == T::default());
+    zero.map_or(Ok(()), |column| Err(singular(column)))
 }
 
 fn singular(column: usize) -> Error {
