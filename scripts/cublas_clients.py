@@ -19,8 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent.parent / "crates/warpblas-cublas/tests"
-# What is not BLAS, and so goes to NVIDIA's library.
-FORWARDED = re.compile(r"getr[fis]Batched|geqrfBatched|gelsBatched|matinvBatched|Emulation")
+# What warpblas lacks, and so goes to NVIDIA's library.
+FORWARDED = re.compile(r"Emulation")
 # For each precision: how far the losses may differ, and the least speed-up.
 TRAINING = {"f32": (2**-16, 1.5), "bf16": (2**-9, 1.0)}
 LT_TIMEOUT = ["timeout", "--signal=ABRT", "--kill-after=3", "50"]
