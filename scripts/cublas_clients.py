@@ -21,9 +21,12 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parent.parent / "crates/warpblas-cublas/tests"
 # What warpblas lacks, and so goes to NVIDIA's library.
 FORWARDED = re.compile(r"Emulation")
+ROW = r"^warpblas:   (?:cublas|cusolverDn)(\w+): (\d+) served, (\d+) forwarded, (\d+) refused$"
 # For each precision: how far the losses may differ, and the least speed-up.
 TRAINING = {"f32": (2**-16, 1.5), "bf16": (2**-9, 1.0)}
 LT_TIMEOUT = ["timeout", "--signal=ABRT", "--kill-after=3", "50"]
+# The cases stop starting after 21 s, which leaves time to exit with a summary.
+LINALG_SECONDS, LINALG_TIMEOUT = 21, ["timeout", "--signal=ABRT", "--kill-after=1", "27"]
 
 Command = Sequence[str | Path]
 
@@ -49,7 +52,7 @@ def run(command: Command, must_succeed: bool = True) -> subprocess.CompletedProc
 
 def served(log: str, expected: Sequence[str]) -> str:
     """Checks a summary, and gives its totals."""
-    rows = re.findall(r"^warpblas:   cublas(\w+): (\d+) served, (\d+) forwarded, (\d+) refused$", log, re.MULTILINE)
+    rows = re.findall(ROW, log, re.MULTILINE)
     counts = {name: [int(count) for count in row] for name, *row in rows}
     missed = [name for name in expected if counts.get(name, [0])[0] == 0]
     passed_on = {name: row for name, row in counts.items() if row[2] or (row[1] and not FORWARDED.search(name))}
@@ -110,6 +113,39 @@ class Clients:
         expected = each_type("gemv_v2", "trsm_v2", "axpy_v2", "syrk_v2", "geam", "dgmm")
         expected += ["GemmEx", "GemmStridedBatchedEx", "Isamax_v2", "Dznrm2_v2"]
         return served(run([*self.on_warpblas, sys.executable, TESTS / "clients/cupy_cases.py"]).stderr, expected)
+
+    def linalg(self) -> str:
+        """A process for each type and part, so that they compile their kernels side by side, and a fault stops only one."""
+        jobs = []
+        for letter, dtype in zip("SDCZ", ["float32", "float64", "complex64", "complex128"]):
+            q = "or" if letter in "SD" else "un"
+            square = ["getrf", "getrs", "getrfBatched", "getrsBatched", "potrfBatched", "potrsBatched"]
+            for script, part, typed, generic in [
+                ("torch", "square", square, ["Xpotrf", "Xpotrs"]),
+                ("torch", "qr", [f"{q}gqr", f"{q}mqr", "geqrfBatched", "gelsBatched"], ["Xgeqrf"]),
+                ("cupy", "square", [*square, "getriBatched", "potrf", "potrs"], []),
+                ("cupy", "qr", ["geqrf", f"{q}gqr", f"{q}mqr"], []),
+            ]:
+                jobs.append((script, dtype, part, [letter + routine for routine in typed] + generic))
+        deadline = str(time.time() + LINALG_SECONDS)
+
+        def check(script: str, dtype: str, part: str, expected: Sequence[str]) -> str:
+            program = [sys.executable, "-BX", "faulthandler", TESTS / f"clients/{script}_linalg_cases.py"]
+            way = ["env", "OMP_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1", *LINALG_TIMEOUT, *self.on_warpblas, "--"]
+            done = run([*way, *program, dtype, part, deadline], must_succeed=False)
+            report = "; ".join(done.stdout.splitlines())
+            try:
+                totals = served(done.stderr, expected)
+                require(done.returncode == 0, totals)
+            except Failure as failure:
+                rest = re.sub(r"^warpblas:   .* 0 forwarded, 0 refused\n", "", done.stderr, flags=re.MULTILINE)
+                raise Failure(f"{report}\n  exit status {done.returncode}; {failure}\n{rest[-1200:]}") from failure
+            return f"{report}; {totals}"
+
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            outcomes = list(pool.map(lambda job: passes(" ".join(job[:3]), lambda: check(*job)), jobs))
+        require(all(outcomes), f"{outcomes.count(False)} of {len(jobs)} processes")
+        return f"{len(jobs)} processes"
 
     def cudarc(self) -> str:
         program = self.options.cudarc_program or self.folder / "debug/cudarc-program"
@@ -178,7 +214,8 @@ def passes(name: str, client: Callable[[], str]) -> bool:
 
 
 def main() -> int:
-    names = ["torch", "cupy", "cudarc", "c", "linear", "scaled_mm", "int_mm", "jax", "jax_graphs", "lt", "gpt2"]
+    names = ["torch", "cupy", "cudarc", "c", "linear", "scaled_mm", "int_mm", "jax", "jax_graphs", "lt"]
+    names += ["linalg", "gpt2"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("warpblas", type=os.path.abspath, help="the path of the command")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="the clients to run")
@@ -190,8 +227,10 @@ def main() -> int:
         clients = Clients(options, Path(folder))
         training = clients.start_training() if "gpt2" in options.only else None
         with ThreadPoolExecutor() as pool:
-            untimed = [name for name in options.only if name != "gpt2"]
+            untimed = [name for name in options.only if name not in ("linalg", "gpt2")]
             outcomes = list(pool.map(lambda name: passes(name, getattr(clients, name)), untimed))
+        # It has a deadline, and processes enough for every core.
+        outcomes += [passes("linalg", clients.linalg)] if "linalg" in options.only else []
         outcomes += [passes("gpt2", training)] if training else []
     return 0 if all(outcomes) else 1
 

@@ -12,7 +12,7 @@ use crate::status::{self, Status};
 use crate::summary::{self, Fate};
 use crate::{Word, tell};
 
-/// One of cuBLAS's functions.
+/// One of NVIDIA's functions.
 pub struct Symbol {
     /// With a NUL at its end.
     name: &'static str,
@@ -80,13 +80,17 @@ impl Symbol {
         if let Failure::Error(error) = failure {
             self.complain(error);
         }
-        status::of(failure)
+        self.in_its_library(status::of(failure))
     }
 
     #[cold]
     fn panicked(&self) -> Status {
         self.complain(&"it panicked, which is a bug in warpblas");
-        status::INTERNAL_ERROR
+        self.in_its_library(status::INTERNAL_ERROR)
+    }
+
+    fn in_its_library(&self, status: Status) -> Status {
+        if self.name.starts_with("cusolver") { status::in_cusolver(status) } else { status }
     }
 
     /// A status cannot say why, so each symbol says it once.

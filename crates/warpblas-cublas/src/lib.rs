@@ -1,4 +1,5 @@
-//! warpblas as `libcublas.so`: the cuBLAS C interface, with cublasXt, the legacy routines and `cublasLtMatmul`.
+//! warpblas as `libcublas.so`: the cuBLAS C interface, with cublasXt, the legacy routines, `cublasLtMatmul` and
+//! cuSOLVER's dense factorisations.
 //!
 //! `symbols` is the tables. Each symbol hands its arguments, as machine words, to `dispatch`, which runs the
 //! routine from `warpblas-classic` or `routines`, or else forwards the same words to NVIDIA's library.
@@ -21,6 +22,7 @@ mod lt;
 mod nvidia;
 mod routines;
 mod site;
+mod solver;
 mod status;
 mod summary;
 mod symbols;

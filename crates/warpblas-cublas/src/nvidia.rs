@@ -1,4 +1,4 @@
-//! NVIDIA's cuBLAS and cuBLASLt, if the program has loaded them. We never load them ourselves.
+//! NVIDIA's cuBLAS, cuBLASLt and cuSOLVER, if the program has loaded them. We never load them ourselves.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
@@ -17,7 +17,7 @@ thread_local! {
 
 static FOUND: OnceLock<Nvidia> = OnceLock::new();
 
-/// One of the two libraries.
+/// One of the three libraries.
 #[derive(Clone, Copy)]
 pub struct Nvidia {
     library: usize,
@@ -33,6 +33,13 @@ impl Nvidia {
     pub fn find_lt() -> Option<Self> {
         static FOUND: OnceLock<Nvidia> = OnceLock::new();
         Self::first_of(&FOUND, &[c"libcublasLt.so.13", c"libcublasLt.so.12", c"libcublasLt.so.11"], c"cublasLtMatmul")
+    }
+
+    /// cuSOLVER, of which the same is true.
+    pub fn find_solver() -> Option<Self> {
+        static FOUND: OnceLock<Nvidia> = OnceLock::new();
+        let names = [c"libcusolver.so.12", c"libcusolver.so.11", c"libcusolver.so.10"];
+        Self::first_of(&FOUND, &names, c"cusolverDnGetStream")
     }
 
     /// It is asked for by name, since `RTLD_NEXT` misses a library that was loaded locally, as Python's are.

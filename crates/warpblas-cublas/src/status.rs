@@ -31,6 +31,19 @@ pub fn of(failure: &Failure) -> Status {
     }
 }
 
+/// The `cusolverStatus_t` of the same name.
+pub fn in_cusolver(status: Status) -> Status {
+    match status {
+        SUCCESS | NOT_INITIALIZED => status,
+        ALLOC_FAILED => 2,
+        INVALID_VALUE => 3,
+        MAPPING_ERROR => 5,
+        EXECUTION_FAILED => 6,
+        NOT_SUPPORTED => 9,
+        _ => 7,
+    }
+}
+
 pub fn require(is_legal: bool) -> Outcome {
     if is_legal { Ok(()) } else { Err(ILLEGAL) }
 }

@@ -11,6 +11,8 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c");
 /// What `routines.c` printed on NVIDIA's cuBLAS 13.1.
 const NVIDIAS: &str = include_str!("c/routines.txt");
+/// Nine routines in four types, and five `X` routines.
+const CUSOLVERS_SYMBOLS: usize = 41;
 
 fn library() -> PathBuf {
     std::env::current_exe().unwrap().with_file_name("libwarpblas_cublas.so")
@@ -25,6 +27,7 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     std::os::unix::fs::symlink(library(), folder.join("libwarpblas_cublas.so.1")).unwrap();
     fs::write(folder.join("versions"), "libcublas.so.13 { global: cublas*; };").unwrap();
     fs::write(folder.join("lt_versions"), "libcublasLt.so.13 { global: cublas*; };").unwrap();
+    fs::write(folder.join("solver_versions"), "libcusolver.so.12 { global: cusolver*; };").unwrap();
     let ours = library().display().to_string();
     for (source, output, options) in [
         ("nvidia.c", "libcublas.so.13", &["-shared", "-Wl,-soname,libcublas.so.13,--version-script=versions"][..]),
@@ -35,6 +38,12 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
             &["-shared", "-Wl,-soname,libcublasLt.so.13,--version-script=lt_versions"],
         ),
         ("lt.c", "lt", &[&ours, "libcublasLt.so.13"]),
+        (
+            "nvidia_solver.c",
+            "libcusolver.so.12",
+            &["-shared", "-Wl,-soname,libcusolver.so.12,--version-script=solver_versions"],
+        ),
+        ("solver.c", "solver", &[&ours, "libcusolver.so.12"]),
         ("lookups.c", "lookups", &["-rdynamic"]),
         ("cases.c", "on_nvidia", &["libcublas.so.13"]),
         ("cases.c", "on_ours", &[&ours]),
@@ -174,6 +183,33 @@ fn nvidias_own_descriptors_are_read() {
 }
 
 #[test]
+fn cusolvers_factorisations_are_served() {
+    let [printed, log] = run("solver", "large", &[SUMMARY]);
+    assert_eq!((printed.as_str(), log.matches("cusolverDn").count()), ("", CUSOLVERS_SYMBOLS), "{log}");
+    assert!(summary(&log)[0].ends_with(" 0 forwarded, 0 refused"), "{log}");
+}
+
+#[test]
+#[cfg(feature = "emulator")]
+fn cusolvers_factorisations_are_served_on_an_emulated_gpu() {
+    assert_eq!(run("solver", "small", &[("WARPBLAS_DEVICE", "emu:sm90")]), ["", ""]);
+}
+
+#[test]
+fn the_rest_of_cusolvers_calls_are_forwarded() {
+    let [printed, log] = run("solver", "forwarded", &[SUMMARY]);
+    assert_eq!(printed, "");
+    assert!(summary(&log)[0].ends_with(" 17 forwarded, 0 refused"), "{log}");
+}
+
+/// The emulator knows no stream of a caller's, so it shows that the handle's is the one used.
+#[test]
+#[cfg(feature = "emulator")]
+fn a_failure_on_the_stream_of_a_cusolver_handle_has_cusolvers_status() {
+    assert_eq!(run("solver", "unknown_stream", &[("WARPBLAS_DEVICE", "emu:sm90")])[0], "0 6\n");
+}
+
+#[test]
 fn lookups_in_nvidias_libraries_give_our_functions_on_request() {
     let ours = library();
     let printed = |wanted| run("lookups", "", &[("LD_PRELOAD", ours.to_str().unwrap()), ("WARPBLAS_DLSYM", wanted)]);
@@ -281,11 +317,13 @@ fn a_workspace_limit_that_is_no_size_is_named() {
 }
 
 #[test]
-fn it_exports_cublas_and_dlsym_and_nothing_else() {
+fn it_exports_cublas_some_of_cusolver_and_dlsym_and_nothing_else() {
     let listing = Command::new("nm").args(["-D", "--defined-only", "--format=just-symbols"]).arg(library()).output();
     let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
     let (ours, others): (BTreeSet<_>, BTreeSet<_>) = listing.lines().partition(|name| name.starts_with("cublas"));
-    assert_eq!((ours.len(), others), (748, BTreeSet::from(["dlsym"])));
+    let (solvers, others): (BTreeSet<_>, BTreeSet<_>) =
+        others.into_iter().partition(|name| name.starts_with("cusolverDn"));
+    assert_eq!((ours.len(), solvers.len(), others), (748, CUSOLVERS_SYMBOLS, BTreeSet::from(["dlsym"])));
 }
 
 #[test]

@@ -15,11 +15,11 @@ use crate::status::{require, unsupported};
 /// The largest order that cuBLAS's matinv takes.
 const MATINV_ORDER: usize = 32;
 
-fn listed(call: &Call, table: Word, shape: [usize; 2], ld: Int) -> Outcome<Operand> {
+pub fn listed(call: &Call, table: Word, shape: [usize; 2], ld: Int) -> Outcome<Operand> {
     Ok(Operand::matrices(call, Places::Listed(table), Some(Transpose::No), shape, ld)?.unlisted(false))
 }
 
-fn columns(places: Places, len: usize) -> Operand {
+pub fn columns(places: Places, len: usize) -> Operand {
     Operand { places, layout: Layout::col_major(len, 1), trans: Transpose::No }
 }
 
@@ -30,14 +30,22 @@ fn pivots_at(address: Word, order: usize, count: usize) -> Outcome<Operand> {
     Ok(columns(Places::Strided(address, Stride(order as i64)), order))
 }
 
-unsafe fn statuses(call: &Call, address: Word, count: usize) -> Outcome<VectorMut<'static, i32>> {
+pub unsafe fn statuses(call: &Call, address: Word, count: usize) -> Outcome<VectorMut<'static, i32>> {
     require(address != 0 || count == 0)?;
     // SAFETY: the caller's promise.
     Ok(unsafe { VectorMut::from_raw_parts(call.site.device(), address as *mut i32, count, 1) }?)
 }
 
+pub fn transpose(trans: Trans) -> Outcome<warpblas::Transpose> {
+    Ok(match flag(trans, 1)? {
+        Transpose::No => warpblas::Transpose::No,
+        Transpose::Yes => warpblas::Transpose::Yes,
+        Transpose::Conjugate => warpblas::Transpose::Adjoint,
+    })
+}
+
 /// Runs the many launches of a factorisation. cuBLAS's own never use TF32.
-fn launch(call: &Call, blas: &Handle, body: impl FnOnce(&Handle) -> Outcome) -> Outcome {
+pub fn launch(call: &Call, blas: &Handle, body: impl FnOnce(&Handle) -> Outcome) -> Outcome {
     let math = if call.blas.math_mode() == MathMode::Pedantic { MathMode::Pedantic } else { MathMode::Default };
     body(&blas.with_math_mode(math)).map_err(|failure| match failure {
         // Earlier launches may have changed the matrices, so the call must not be forwarded.
@@ -49,7 +57,7 @@ fn launch(call: &Call, blas: &Handle, body: impl FnOnce(&Handle) -> Outcome) -> 
 }
 
 /// The same for a `body` that needs workspace, and says how much.
-fn launch_on_loan(call: &Call, body: impl Fn(&Handle, Loan) -> Outcome<usize>) -> Outcome {
+pub fn launch_on_loan(call: &Call, body: impl Fn(&Handle, Loan) -> Outcome<usize>) -> Outcome {
     // SAFETY: the address has the bytes that were asked for, for the work that is queued with it.
     let run = |blas: &Handle, address| launch(call, blas, |blas| body(blas, unsafe { Loan::at(address) }).map(drop));
     match body(call.blas, Loan::default())? {
@@ -80,12 +88,7 @@ pub unsafe fn getrs<T: Field>(
     info: *mut c_int,
     count: Int,
 ) -> Outcome {
-    let transpose = match flag(trans, 1)? {
-        Transpose::No => warpblas::Transpose::No,
-        Transpose::Yes => warpblas::Transpose::Yes,
-        Transpose::Conjugate => warpblas::Transpose::Adjoint,
-    };
-    let (n, nrhs, count) = (size(n, 2)?, size(nrhs, 3)?, size(count, 10)?);
+    let (transpose, n, nrhs, count) = (transpose(trans)?, size(n, 2)?, size(nrhs, 3)?, size(count, 10)?);
     let (a, b) = (listed(call, a, [n, n], lda)?, listed(call, b, [n, nrhs], ldb)?);
     let pivots = pivots_at(pivots, n, count)?;
     // SAFETY: the caller's promise.

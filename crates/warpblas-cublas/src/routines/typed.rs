@@ -31,13 +31,14 @@ macro_rules! with_type {
         }
     };
 }
+pub(crate) use with_type;
 
 pub fn mixture() -> warpblas_classic::Failure {
     unsupported("this combination of types")
 }
 
 /// The one type that all of `stored` have, if all of `scalars` are the type that it is computed in.
-fn common(stored: &[Type], scalars: &[Type]) -> Outcome<DType> {
+pub fn common(stored: &[Type], scalars: &[Type]) -> Outcome<DType> {
     let fits = |dtype: &DType| {
         stored.iter().all(|&other| other == Some(*dtype)) && scalars.iter().all(|&other| other == Some(dtype.scalar()))
     };

@@ -7,6 +7,7 @@
 //! | `plain`, `narrow` | `cublasSgemm` and, unless narrow, `cublasSgemm_64` |
 //! | `legacy` | `cublasSgemm`, which has no handle |
 //! | `xt` | `cublasXtSgemm` |
+//! | `solver`, `solver_x` | `cusolverDnSgemm`, with integers of 32 or of 64 bits |
 
 use std::ffi::c_int;
 
@@ -22,7 +23,7 @@ use crate::legacy::{self, ByValue, Legacy};
 use crate::routines::vectors::{LARGEST, SMALLEST};
 use crate::routines::{batched, factor, gemm, matrices, typed, vectors};
 use crate::status::Status;
-use crate::{Word, handles, xt};
+use crate::{Word, handles, solver, xt};
 
 type C32 = Complex<f32>;
 type C64 = Complex<f64>;
@@ -70,6 +71,12 @@ macro_rules! form {
     (@handle $suffix:literal, $width:ident, $name:ident, $body:ident, ($($argument:ident: $kind:ty),*) []) => {
         export!([stringify!($name), $suffix] (handle, $($argument),*) -> Status
             = |symbol| handles::routine(symbol, $width, $body, &[handle, $($argument),*]));
+    };
+    (solver $($rest:tt)*) => { form!(@solver Narrow, $($rest)*); };
+    (solver_x $($rest:tt)*) => { form!(@solver Wide, $($rest)*); };
+    (@solver $width:ident, $name:ident, $body:ident, ($($argument:ident: $kind:ty),*) []) => {
+        export!("cusolverDn" [stringify!($name)] (handle, $($argument),*) -> Status
+            = |symbol| solver::routine(symbol, $width, $body, &[handle, $($argument),*]));
     };
     (xt $name:ident, $body:ident, ($($argument:ident: $kind:ty),*) []) => {
         export!(["Xt", stringify!($name)] (handle, $($argument),*) -> Status
@@ -293,4 +300,36 @@ routines! {
     [plain] gemm::typed_grouped, (transa: Word, transb: Word, m: Word, n: Word, k: Word, alpha: Word, a: Word, at: Type,
         lda: Word, b: Word, bt: Type, ldb: Word, beta: Word, c: Word, ct: Type, ldc: Word, groups: Int, counts: Word,
         compute: c_int) => GemmGroupedBatchedEx;
+}
+
+routines! {
+    [solver] solver::typed::getrf::<T>, (m: Int, n: Int, a: Word, lda: Int, buffer: Word, ipiv: Word, info: Word)
+        => Sgetrf f32, Dgetrf f64, Cgetrf C32, Zgetrf C64;
+    [solver] solver::typed::getrs::<T>, (trans: Trans, n: Int, nrhs: Int, a: Word, lda: Int, ipiv: Word, b: Word,
+        ldb: Int, info: Word) => Sgetrs f32, Dgetrs f64, Cgetrs C32, Zgetrs C64;
+    [solver] solver::typed::potrf::<T>, (uplo: Uplo, n: Int, a: Word, lda: Int, buffer: Word, len: Int, info: Word)
+        => Spotrf f32, Dpotrf f64, Cpotrf C32, Zpotrf C64;
+    [solver] solver::typed::potrs::<T>, (uplo: Uplo, n: Int, nrhs: Int, a: Word, lda: Int, b: Word, ldb: Int,
+        info: Word) => Spotrs f32, Dpotrs f64, Cpotrs C32, Zpotrs C64;
+    [solver] solver::typed::potrf_batched::<T>, (uplo: Uplo, n: Int, a: Word, lda: Int, infos: Word, count: Int)
+        => SpotrfBatched f32, DpotrfBatched f64, CpotrfBatched C32, ZpotrfBatched C64;
+    [solver] solver::typed::potrs_batched::<T>, (uplo: Uplo, n: Int, nrhs: Int, a: Word, lda: Int, b: Word, ldb: Int,
+        info: Word, count: Int) => SpotrsBatched f32, DpotrsBatched f64, CpotrsBatched C32, ZpotrsBatched C64;
+    [solver] solver::typed::geqrf::<T>, (m: Int, n: Int, a: Word, lda: Int, tau: Word, buffer: Word, len: Int,
+        info: Word) => Sgeqrf f32, Dgeqrf f64, Cgeqrf C32, Zgeqrf C64;
+    [solver] solver::typed::orgqr::<T>, (m: Int, n: Int, k: Int, a: Word, lda: Int, tau: Word, buffer: Word, len: Int,
+        info: Word) => Sorgqr f32, Dorgqr f64, Cungqr C32, Zungqr C64;
+    [solver] solver::typed::ormqr::<T>, (side: Sided, trans: Trans, m: Int, n: Int, k: Int, a: Word, lda: Int,
+        tau: Word, c: Word, ldc: Int, buffer: Word, len: Int, info: Word)
+        => Sormqr f32, Dormqr f64, Cunmqr C32, Zunmqr C64;
+    [solver_x] solver::generic::getrf, (options: Word, m: Int, n: Int, at: Type, a: Word, lda: Int, ipiv: Word,
+        compute: Type, buffer: Word, bytes: Word, host_buffer: Word, host_bytes: Word, info: Word) => Xgetrf;
+    [solver_x] solver::generic::getrs, (options: Word, trans: Trans, n: Int, nrhs: Int, at: Type, a: Word, lda: Int,
+        ipiv: Word, bt: Type, b: Word, ldb: Int, info: Word) => Xgetrs;
+    [solver_x] solver::generic::potrf, (options: Word, uplo: Uplo, n: Int, at: Type, a: Word, lda: Int, compute: Type,
+        buffer: Word, bytes: Word, host_buffer: Word, host_bytes: Word, info: Word) => Xpotrf;
+    [solver_x] solver::generic::potrs, (options: Word, uplo: Uplo, n: Int, nrhs: Int, at: Type, a: Word, lda: Int,
+        bt: Type, b: Word, ldb: Int, info: Word) => Xpotrs;
+    [solver_x] solver::generic::geqrf, (options: Word, m: Int, n: Int, at: Type, a: Word, lda: Int, taut: Type,
+        tau: Word, compute: Type, buffer: Word, bytes: Word, host_buffer: Word, host_bytes: Word, info: Word) => Xgeqrf;
 }

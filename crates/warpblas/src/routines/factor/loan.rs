@@ -1,11 +1,11 @@
-//! cuBLAS's batches that need workspace. On a caller's stream it cannot come from the device's pool.
+//! The routines of cuBLAS and cuSOLVER that need workspace. On a caller's stream it cannot come from the device's pool.
 
 use warpblas_core::{DType, FactorStep, Operand};
 
 use super::blocked::{READ, WRITTEN};
 use super::{Steps, Transpose, each_element};
 use crate::view::Members;
-use crate::{BatchMut, BatchRef, Field, Handle, Result, VectorMut};
+use crate::{BatchMut, BatchRef, Field, Handle, Result, Side, VectorMut};
 
 /// Workspace for one call. By default it has none: the call then runs nothing, and gives the bytes that it needs.
 ///
@@ -49,10 +49,32 @@ impl Loan {
         Ok(bytes)
     }
 
-    /// geqrfBatched.
+    /// geqrf and geqrfBatched.
     pub fn qr<'a, T: Field>(self, blas: &'a Handle, a: BatchMut<'a, T>, tau: BatchMut<'a, T>) -> Result<usize> {
         let arguments = [("a", a.members, WRITTEN), ("tau", tau.members, WRITTEN)];
         self.lend(blas, "geqrf", arguments, |steps, [a, tau]| steps.qr(a, tau))
+    }
+
+    /// ormqr.
+    pub fn apply_q<'a, T: Field>(
+        self,
+        blas: &'a Handle,
+        side: Side,
+        transpose: Transpose,
+        [a, tau]: [BatchRef<'a, T>; 2],
+        c: BatchMut<'a, T>,
+    ) -> Result<usize> {
+        let arguments = [("a", a.members, READ), ("tau", tau.members, READ), ("c", c.members, WRITTEN)];
+        self.lend(blas, "ormqr", arguments, |steps, [a, tau, c]| steps.multiply_by_q(side, transpose, [a, tau], c))
+    }
+
+    /// orgqr, which writes over the reflectors.
+    pub fn form_q<'a, T: Field>(self, blas: &'a Handle, a: BatchMut<'a, T>, tau: BatchRef<'a, T>) -> Result<usize> {
+        self.lend(blas, "orgqr", [("a", a.members, WRITTEN), ("tau", tau.members, READ)], |steps, [a, tau]| {
+            let reflectors = steps.workspace(a.dtype, a.rows, tau.rows)?;
+            steps.copy(a.block(0..a.rows, 0..tau.rows), reflectors)?;
+            steps.apply_q([reflectors, tau], false, a, true)
+        })
     }
 
     /// gelsBatched, for matrices that are not wide.

@@ -71,10 +71,7 @@ impl Handle {
                 if is_left { [order, c.cols] } else { [c.rows, order] },
                 "to fit the factors",
             )?;
-            // From the right it is all transposed, and a transpose is the adjoint of the conjugate.
-            let adjoint = (transpose != Transpose::No) == is_left;
-            let factors = if (transpose == Transpose::Yes) == is_left { factors.map(Operand::conj) } else { factors };
-            steps.apply_q(factors, adjoint, if is_left { c } else { c.t() }, false)
+            steps.multiply_by_q(side, transpose, factors, c)
         })
     }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use warpblas_core::{FactorStep, Formula, Map, Op, Operand, Qr};
 
 use super::{Steps, halves, rows_of, unit_lower, upper};
-use crate::{Result, Transpose};
+use crate::{Result, Side, Transpose};
 
 /// Reflectors as LAPACK stores them, and the workspace to apply them with.
 #[derive(Clone, Copy)]
@@ -66,6 +66,14 @@ impl Steps<'_> {
             self.step(FactorStep::identity(c))?;
         }
         reflectors.apply_all(self, c, is_identity)
+    }
+
+    pub fn multiply_by_q(&mut self, side: Side, transpose: Transpose, factors: [Operand; 2], c: Operand) -> Result<()> {
+        let is_left = side == Side::Left;
+        // From the right it is all transposed, and a transpose is the adjoint of the conjugate.
+        let adjoint = (transpose != Transpose::No) == is_left;
+        let factors = if (transpose == Transpose::Yes) == is_left { factors.map(Operand::conj) } else { factors };
+        self.apply_q(factors, adjoint, if is_left { c } else { c.t() }, false)
     }
 
     fn prepare_q(&mut self, factors @ [a, tau]: [Operand; 2], adjoint: bool, c: &Operand) -> Result<Reflectors> {
