@@ -6,6 +6,8 @@ mod check;
 mod info;
 mod matmul;
 mod memory;
+#[cfg_attr(not(feature = "mpi"), path = "mpi/absent.rs")]
+mod mpi;
 mod output;
 #[cfg(target_os = "linux")]
 mod run;

@@ -17,7 +17,7 @@ pub struct Options {
     device: Option<String>,
     /// The most memory to use on each device, such as 4GiB; the matrices may be larger
     #[arg(long, value_name = "SIZE", value_parser = warpblas_core::parse_size)]
-    memory: Option<usize>,
+    pub memory: Option<usize>,
     /// auto, native or cublas
     #[arg(long, default_value_t)]
     pub engine: Engine,
@@ -30,6 +30,9 @@ pub struct Options {
     /// Print the devices, and the kernels or the tiles' traffic
     #[arg(long)]
     pub explain: bool,
+    /// Spread the matrices over the ranks that mpirun or srun has started
+    #[arg(long, conflicts_with = "timeline")]
+    pub mpi: bool,
 }
 
 impl Options {

@@ -95,6 +95,13 @@ impl Array {
         let overflowed = format.convert(bytes, big_endian, &mut elements);
         Ok((Cow::Owned(elements), overflowed))
     }
+
+    /// As [`Self::elements`], for as many as `run` holds from the element `first` on. No others are touched.
+    #[cfg(feature = "mpi")]
+    pub fn read_run<T: Element>(&self, first: usize, run: &mut [T]) -> bool {
+        let Header { format, big_endian, offset, .. } = self.header;
+        format.convert(&self.file[offset + first * format.bytes()..][..run.len() * format.bytes()], big_endian, run)
+    }
 }
 
 /// The size of an array, if it can exist. As in NumPy, an empty one's other sizes must be addressable too.

@@ -31,7 +31,7 @@ pub struct Args {
     output: Option<PathBuf>,
     /// Multiply two random N x N matrices, check the result and print the rate
     #[arg(long, value_name = "N", value_parser = crate::count::<usize>)]
-    #[arg(conflicts_with_all = ["a", "b", "output", "memory", "timeline"])]
+    #[arg(conflicts_with_all = ["a", "b", "output", "memory", "timeline", "mpi"])]
     random: Option<usize>,
     /// The type to multiply in; c32 is two f32 [default: as NumPy promotes; f32 for --random]
     #[arg(long, value_name = "TYPE")]
@@ -55,6 +55,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // Files are checked first, since opening a GPU takes a large part of a second.
     let (dtype, job) = match (args.random, &args.a, &args.b, &args.output) {
         (Some(n), ..) => (args.dtype.unwrap_or(Dtype::F32), Job::Random(n)),
+        (None, Some(a), Some(b), Some(output)) if args.options.mpi => {
+            return crate::mpi::matmul([a, b], args.transposed(), args.dtype, output, &args.options);
+        }
         (None, Some(a), Some(b), Some(output)) => {
             let product = Product::new([a, b], args.transposed(), args.dtype, args.options.destination(output)?)?;
             (product.dtype(), Job::Files(Box::new(product)))

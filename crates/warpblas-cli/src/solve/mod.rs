@@ -36,6 +36,9 @@ fn solving_type(name: &str) -> Result<Dtype, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.options.mpi {
+        return crate::mpi::solve([&args.a, &args.b], args.dtype, &args.output, &args.options);
+    }
     let (a, b) = (Factor::open(&args.a, true, false)?, Factor::open(&args.b, false, false)?);
     let rows = a.layout.rows();
     if !a.is_matrix() {

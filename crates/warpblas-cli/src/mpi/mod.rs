@@ -1,0 +1,115 @@
+//! `matmul` and `solve` with `--mpi`. Every rank runs the same steps, and rank 0 does the talking.
+//!
+//! What one rank may fail at alone goes through [`Job::agree`], so that any error is every rank's.
+
+mod matmul;
+mod parts;
+mod solve;
+
+use std::cell::Cell;
+use std::path::Path;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use warpblas::{Error, ErrorKind};
+use warpblas_mpi::mpi::collective::SystemOperation;
+use warpblas_mpi::mpi::topology::SimpleCommunicator;
+use warpblas_mpi::mpi::traits::{Communicator, CommunicatorCollectives};
+use warpblas_mpi::{Grid, Options, mpi};
+
+pub use self::matmul::matmul;
+pub use self::solve::solve;
+use crate::output::{Destination, say, tell};
+use crate::{Result, tiled};
+
+struct Job<'a> {
+    world: SimpleCommunicator,
+    grid: Grid,
+    options: &'a tiled::Options,
+    /// The last tenth of the routine under way that has been shown. No more are while it is `None`.
+    shown: Rc<Cell<Option<u32>>>,
+}
+
+/// Starts MPI, checks that `output` can be written, and does the `work`.
+fn run(options: &tiled::Options, output: &Path, work: impl FnOnce(&Job<'_>) -> Result<()>) -> Result<ExitCode> {
+    let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled).ok_or("MPI did not start")?;
+    let is_first = universe.world().rank() == 0;
+    let outcome = Job::new(universe.world(), options).and_then(|job| {
+        job.agree(if is_first { check_output(options, output) } else { Ok(()) })?;
+        work(&job)
+    });
+    // This is before MPI ends, after which the launcher stops all ranks as soon as one has failed.
+    if let (Err(error), true) = (&outcome, is_first) {
+        tell("error", error);
+    }
+    Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn check_output(options: &tiled::Options, output: &Path) -> Result<()> {
+    if output.exists() && !output.is_file() {
+        return Err(format!("cannot write {}: with --mpi the result goes to a regular file", output.display()).into());
+    }
+    options.destination(output).map(drop::<Destination>)
+}
+
+impl<'a> Job<'a> {
+    fn new(world: SimpleCommunicator, options: &'a tiled::Options) -> Result<Self> {
+        let mut settings = Options::new().with_engine(options.engine).with_math_mode(options.math);
+        settings = options.devices().into_iter().fold(settings, Options::with_devices);
+        settings = options.memory.into_iter().fold(settings, Options::with_memory);
+        let shown = Rc::new(Cell::new(None));
+        if world.rank() == 0 {
+            // Lines and not a bar, since a launcher hands standard error on through a pipe, and often to a log.
+            let shown = Rc::clone(&shown);
+            settings = settings.with_progress(move |routine, done| {
+                let tenth = (done * 10.0) as u32;
+                if shown.get().is_some_and(|last| tenth > last) {
+                    tell(routine, format_args!("{}%", 10 * tenth));
+                    shown.set(Some(tenth));
+                }
+            });
+        }
+        Ok(Self { grid: Grid::with_options(&world, settings)?, world, options, shown })
+    }
+
+    fn is_first(&self) -> bool {
+        self.grid.rank() == 0
+    }
+
+    fn agree<R>(&self, outcome: Result<R>) -> Result<R> {
+        Ok(self.grid.agree(outcome.map_err(|error| Error::new(ErrorKind::InvalidArgument, error)))?)
+    }
+
+    fn reduce(&self, own: &[f64], operation: SystemOperation) -> Result<Vec<f64>> {
+        let mut all = self.agree(crate::memory::zeros(own.len()))?;
+        self.world.all_reduce_into(own, &mut all[..], operation);
+        Ok(all)
+    }
+
+    fn on_any_rank(&self, holds: bool) -> Result<bool> {
+        Ok(self.reduce(&[holds.into()], SystemOperation::max())?[0] > 0.0)
+    }
+
+    fn with_progress<R>(&self, routine: impl FnOnce(&Grid) -> R) -> R {
+        self.shown.set(Some(0));
+        let result = routine(&self.grid);
+        self.shown.set(None);
+        result
+    }
+
+    /// Wide enough for a device's products, unless a matrix of this order would then give a rank few blocks.
+    fn block_size(&self, order: usize) -> Result<usize> {
+        let widest = if self.on_any_rank(!self.grid.device().is_cpu())? { 2048 } else { 256 };
+        Ok(1 << (order / (8 * self.grid.shape().1)).clamp(32, widest).ilog2())
+    }
+
+    fn explain(&self, block: usize, more: &str) -> Result<()> {
+        let ((rows, cols), device) = (self.grid.shape(), self.grid.device());
+        let most = self.reduce(&[self.grid.bytes_received() as f64], SystemOperation::max())?[0];
+        let text = format!(
+            "grid: {rows}x{cols}\nblock size: {block}\ndevice of rank 0: {device} ({})\nreceived: at most {most} bytes by a rank{more}",
+            device.model()
+        );
+        self.agree(if self.is_first() && self.options.explain { say(text) } else { Ok(()) })
+    }
+}
