@@ -9,7 +9,7 @@ step() { printf '\n== %s (at %ss)\n' "$1" "$SECONDS"; }
 everything=(--workspace --all-features --locked)
 
 step "Building, and installing tools meanwhile"
-command -v cc >/dev/null || install_packages gcc libc6-dev
+install_mpi
 # sudo may ask for a password, which must not be lost among the compiler's lines.
 if ((EUID != 0)); then install_blas_clients; fi
 (install_ptxas; install_cublas; install_blas_clients) &
@@ -18,6 +18,9 @@ wait $!
 
 step "Tests, with the conformance suite on the CPU and both emulated GPUs"
 cargo test "${everything[@]}"
+
+step "Nothing needs MPI unless a feature asks for it"
+[[ $(cargo tree --workspace --locked --edges all) != *mpi-sys* ]]
 
 step "Assembling every kernel"
 # ptxas spends a tenth of its time on page faults, unless its heap is in huge pages.

@@ -41,6 +41,11 @@ install_blas_clients() {
     install_packages gcc pkg-config libblas-dev libblas-test libblas3 liblapack3 python3-numpy
 }
 
+# Every build with `--all-features` needs MPI's headers, and libclang to read them. The tests also need ScaLAPACK.
+install_mpi() {
+    install_packages gcc libc6-dev libclang-dev libopenmpi-dev openmpi-bin libscalapack-openmpi-dev
+}
+
 install_packages() {
     if ! command -v apt-get >/dev/null; then
         echo "The tests need these Debian packages, and this system has no apt-get: $*" >&2

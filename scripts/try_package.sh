@@ -44,9 +44,11 @@ warpblas = { version = "*", default-features = false }
 bitflags = { version = "2", features = ["std"] }
 bytemuck = { version = "1", features = ["avx512_simd"] }
 num-traits = { version = "0.2", default-features = false, features = ["libm"] }
+once_cell = "1"
 
 [build-dependencies]
 syn = { version = "3", features = ["full"] }
+syn2 = { package = "syn", version = "2", features = ["extra-traits", "full", "visit-mut"] }
 
 [patch.crates-io]
 TOML

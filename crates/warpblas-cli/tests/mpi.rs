@@ -77,7 +77,12 @@ mod with_the_feature {
         ] {
             succeeds(folder.path(), 0, &format!("matmul {operands} -o one.npy"));
             let text = succeeds(folder.path(), ranks, &format!("matmul {operands} -o all.npy"));
-            assert!(fs::read(path("one.npy")).unwrap() == fs::read(path("all.npy")).unwrap(), "{operands}");
+            // The sums are exact, so only the sign of a zero may differ.
+            let [one, all] = ["one.npy", "all.npy"].map(|name| {
+                let unsigned = |&word| if f32::from_le_bytes(word) == 0.0 { [0; 4] } else { word };
+                Vec::from_iter(fs::read(path(name)).unwrap().as_chunks().0.iter().map(unsigned))
+            });
+            assert!(one == all, "{operands}");
             assert_eq!(text.matches("gemm: 100%").count(), 1, "{text}");
         }
     }

@@ -24,7 +24,7 @@ impl<'g> Call<'g> {
     /// Starts a call, if every rank has described the same one and passed its `checks`.
     pub fn begin(grid: &'g Grid, routine: &'static str, arguments: impl Display, checks: Result<()>) -> Result<Self> {
         let call = Self { grid, routine, failure: RefCell::default() };
-        call.named(agree(&grid.all, &format!("{routine}({arguments})"), checks)).map(|()| call)
+        agree(&grid.all, Some(routine), &format!("{routine}({arguments})"), checks).map(|()| call)
     }
 
     /// Work of this rank alone, which is left out once any has failed.
@@ -43,7 +43,7 @@ impl<'g> Call<'g> {
     /// The result of `work`, if it and all before it have succeeded on every rank.
     pub fn agreed<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
         let result = self.local(work).ok_or_else(|| self.failure.take().expect("only a failure gives no result"));
-        self.named(agree(&self.grid.all, self.routine, result))
+        agree(&self.grid.all, Some(self.routine), self.routine, result)
     }
 
     /// Runs `update` on the grid's second thread while this one passes messages, after which the ranks agree. A failure of
@@ -72,10 +72,6 @@ impl<'g> Call<'g> {
             });
         }
     }
-
-    fn named<R>(&self, outcome: Result<R>) -> Result<R> {
-        outcome.map_err(|error| error.during(self.routine))
-    }
 }
 
 impl Drop for Call<'_> {
@@ -95,8 +91,9 @@ pub fn require(holds: bool, kind: ErrorKind, otherwise: impl Display) -> Result<
     if holds { Ok(()) } else { Err(Error::new(kind, otherwise)) }
 }
 
-/// Gives every rank the same error if their descriptions differ, or else the error of the first rank that has one.
-pub fn agree<R>(team: &Team, description: &str, outcome: Result<R>) -> Result<R> {
+/// Gives every rank the same error if their descriptions differ, or else the error of the first rank that has one,
+/// under the name of the `routine`.
+pub fn agree<R>(team: &Team, routine: Option<&str>, description: &str, outcome: Result<R>) -> Result<R> {
     const NOBODY: i64 = i64::MAX;
     let rank_if = |holds: bool| if holds { team.rank() as i64 } else { NOBODY };
     let text_of =
@@ -119,7 +116,8 @@ pub fn agree<R>(team: &Team, description: &str, outcome: Result<R>) -> Result<R>
     let error = Error::new(decode(code), text_of(failed, &own.as_ref().map(Error::to_string).unwrap_or_default()));
     let is_of_the_matrix = matches!(error.kind(), ErrorKind::NotPositiveDefinite { .. } | ErrorKind::Singular { .. });
     let is_everyones = team.least([i64::from(own.as_ref() == Some(&error))]) == [1];
-    Err(if is_of_the_matrix || is_everyones { error } else { error.during(format_args!("on rank {failed}")) })
+    let error = if is_of_the_matrix || is_everyones { error } else { error.during(format_args!("on rank {failed}")) };
+    Err(routine.into_iter().fold(error, Error::during))
 }
 
 /// The first stands in for any that is not listed.

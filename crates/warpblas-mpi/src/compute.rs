@@ -2,14 +2,18 @@
 
 use warpblas::structure::Triangular;
 use warpblas::tiles::Runtime;
-use warpblas::{Device, Engine, Field, Handle, MathMode, Matrix, MatrixMut, MatrixRef, Result, Side, Stream};
+use warpblas::{
+    Device, Engine, ErrorKind, Field, Handle, MathMode, Matrix, MatrixMut, MatrixRef, Result, Side, Stream,
+};
 
 use crate::axis::Axis;
-use crate::call::Call;
+use crate::call::{Call, require};
 use crate::{DistMut, Options};
 
 /// The most of a budget that is kept back from a resident part, for workspace and for the copies in and out.
 const RESERVE: usize = 2 << 30;
+/// A quarter of this is the least in which the tile runtime can run a task.
+const LEAST_MEMORY: usize = 512 << 10;
 
 /// A rank's device.
 pub struct Worker {
@@ -31,6 +35,8 @@ impl Worker {
         };
         // It decides the order of sums, so it does not follow the memory that happens to be free.
         let memory = options.memory.unwrap_or(device.total_memory().unwrap_or(0) / 8 * 7 / sharers);
+        let text = format_args!("a rank has {memory} bytes of {device}; at least {LEAST_MEMORY} are needed");
+        require(device.is_cpu() || memory >= LEAST_MEMORY, ErrorKind::OutOfMemory, text)?;
         let Options { engine, math, .. } = *options;
         Ok(Self { cpu: Handle::new(&Device::cpu())?, main: handle()?, aside: handle()?, memory, engine, math })
     }

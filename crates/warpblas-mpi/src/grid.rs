@@ -62,12 +62,12 @@ impl Grid {
         let device = require(rows.checked_mul(cols) == Some(size), ErrorKind::InvalidArgument, text)
             .and_then(|()| options.open_device(node.rank()));
         let description = format!("Grid({rows}x{cols}, by {})", if options.by_columns { "columns" } else { "rows" });
-        let device = agree(&all, &description, device)?;
+        let device = agree(&all, None, &description, device)?;
 
         let worker = Worker::new(&device, sharers(&node, &device), &options);
         let updater = (ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "warpblas-mpi".into()).build())
             .map_err(|error| Error::new(ErrorKind::OutOfMemory, format_args!("cannot start a thread: {error}")));
-        let (worker, updater) = agree(&all, &description, worker.and_then(|worker| Ok((worker, updater?))))?;
+        let (worker, updater) = agree(&all, None, &description, worker.and_then(|worker| Ok((worker, updater?))))?;
 
         all.naps = device.raw_context().is_none();
         let strides = if options.by_columns { [1, rows] } else { [cols, 1] };
@@ -114,7 +114,7 @@ impl Grid {
     ///
     /// Use it before `?` on whatever one rank does alone, or the others would wait for that rank in their next call.
     pub fn agree<R>(&self, outcome: Result<R>) -> Result<R> {
-        agree(&self.all, "agree", outcome)
+        agree(&self.all, None, "agree", outcome)
     }
 
     /// The ranks among which `axis` is dealt out, and that hold the same indices of the other axis as this rank.

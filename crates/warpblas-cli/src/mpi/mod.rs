@@ -98,8 +98,8 @@ impl<'a> Job<'a> {
     }
 
     /// Wide enough for a device's products, unless a matrix of this order would then give a rank few blocks.
-    fn block_size(&self, order: usize) -> Result<usize> {
-        let widest = if self.on_any_rank(!self.grid.device().is_cpu())? { 2048 } else { 256 };
+    fn block_size(&self, order: usize, on_gpus: usize) -> Result<usize> {
+        let widest = if self.on_any_rank(!self.grid.device().is_cpu())? { on_gpus } else { 256 };
         Ok(1 << (order / (8 * self.grid.shape().1)).clamp(32, widest).ilog2())
     }
 

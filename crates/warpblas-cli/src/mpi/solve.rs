@@ -38,7 +38,8 @@ pub fn solve(operands: [&OsStr; 2], dtype: Option<Dtype>, output: &Path, options
 }
 
 fn solve_in<T: Field>(job: &Job<'_>, [a, b]: &[Factor; 2], output: &Path) -> Result<()> {
-    let block = job.block_size(a.layout.rows())?;
+    // Narrower than for a product, since every step waits for its panel.
+    let block = job.block_size(a.layout.rows(), 1024)?;
     let (mut x, (matrix, _)) = (job.load::<T>(b, block)?, job.load_as::<T>(a, a.layout, block)?);
     let sums = job.agree(column_sums(&a.name, &matrix))?;
     let norm = job.reduce(&sums, SystemOperation::sum())?.into_iter().fold(0.0, f64::max);

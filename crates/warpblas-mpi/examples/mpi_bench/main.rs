@@ -8,7 +8,8 @@
 //! |---|---|
 //! | `scalapack` | gemm, Cholesky and LU, in turn with ScaLAPACK on the same arrays |
 //! | `check` | each once, with its residual and the bytes received: from the host, on the device, and by tiles |
-//! | `tiles` | gemm in host memory, and then the same product on rank 0 alone, by the tile runtime |
+//! | `gemm` | a product in host memory |
+//! | `tiles` | the same product in one process, by the tile runtime |
 
 mod scalapack;
 
@@ -16,7 +17,7 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 use warpblas::tiles::Runtime;
-use warpblas::{Layout, MatrixMut, MatrixRef, Transpose};
+use warpblas::{Layout, MatrixRef, Transpose};
 use warpblas_mpi::mpi::collective::SystemOperation;
 use warpblas_mpi::mpi::topology::SimpleCommunicator;
 use warpblas_mpi::mpi::traits::{Communicator, CommunicatorCollectives};
@@ -38,7 +39,7 @@ fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let numbers = arguments.iter().skip(1).map(|text| text.parse()).collect::<Result<Vec<usize>, _>>()?;
     let [order @ (1..), block, ref rest @ ..] = numbers[..] else {
-        return Err("usage: mpi_bench scalapack|check|tiles ORDER BLOCK [ROUNDS [GRID_ROWS]]".into());
+        return Err("usage: mpi_bench scalapack|check|gemm|tiles ORDER BLOCK [ROUNDS [GRID_ROWS]]".into());
     };
     let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled).ok_or("MPI did not start")?;
     let rounds = rest.first().map_or(3, |&rounds| rounds.max(1));
@@ -46,7 +47,8 @@ fn main() -> Result<()> {
     match &*arguments[0] {
         "scalapack" => bench.beside_scalapack(),
         "check" => bench.check(),
-        "tiles" => bench.beside_tiles(),
+        "gemm" => bench.product_in_host_memory(false),
+        "tiles" => bench.product_in_host_memory(true),
         job => Err(format!("there is no job {job}").into()),
     }
 }
@@ -61,7 +63,7 @@ fn noise(seed: u64, row: usize, col: usize) -> f64 {
 
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    values[values.len() / 2].midpoint(values[(values.len() - 1) / 2])
 }
 
 fn cpu_seconds() -> f64 {
@@ -155,6 +157,7 @@ impl Bench {
         if !grid.device().is_cpu() {
             self.check_on(&grid, "on the device", true)?;
             let share = self.order * self.order * size_of::<f64>() / self.world.size() as usize;
+            let share = share.max(512 << 10);
             self.check_on(&self.grid(Options::new().with_memory(share))?, "by tiles", false)?;
         }
         let total = self.over_ranks(grid.bytes_received() as f64, SystemOperation::sum());
@@ -174,11 +177,8 @@ impl Bench {
             let most = self.over_ranks((grid.bytes_received() - before) as f64, SystemOperation::max());
             Ok(format!("{wall:.3} s, at most {most} bytes to a rank"))
         };
-        let judge = |name: &str, figures: String, own: f64| {
-            let error = self.over_ranks(if own.is_nan() { f64::INFINITY } else { own }, SystemOperation::max());
-            self.say(format!("{name} {order} {place} of {}: {figures}, error {error:.2} roundoffs", grid.device()));
-            // LAPACK's threshold.
-            if error < 30.0 { Ok(()) } else { Err(format!("{name} is wrong")) }
+        let judge = |name: &str, figures: String, error: f64| {
+            self.judge(format!("{name} {order} {place} of {}: {figures}", grid.device()), error)
         };
         // The residual of every 16th row, for a right-hand side of ones, is found without the library.
         let residual = |a: &dyn Fn(usize, usize) -> f64, x: &DistMatrix<'_, f64>| -> Result<f64> {
@@ -203,7 +203,7 @@ impl Bench {
         grid.fill(&mut a, positive)?;
         let figures = timed(&mut || grid.cholesky(a.view_mut().lower()))?;
         grid.cholesky_solve(a.view().lower(), &mut x)?;
-        Ok(judge("cholesky", figures, residual(&positive, &x)?)?)
+        judge("cholesky", figures, residual(&positive, &x)?)
     }
 
     /// The worst of some of this rank's `elements` of the product of noises 1 and 2.
@@ -216,57 +216,55 @@ impl Bench {
         errors.max_by(f64::total_cmp).unwrap_or(0.0)
     }
 
-    fn beside_tiles(&self) -> Result<()> {
-        let (grid, order) = (self.grid(Options::new())?, self.order);
-        let rate = |seconds: f64| format!("{seconds:.3} s, {:.1} TFLOP/s", 2e-12 * (order as f64).powi(3) / seconds);
-        // The first round warms up.
-        let rounds = |name: &str, call: &mut dyn FnMut() -> Result<f64>| -> Result<f64> {
-            let times = (0..=self.rounds)
-                .map(|round| call().inspect(|&time| self.say(format!("{name}, round {round}: {}", rate(time)))));
-            Ok(median(times.collect::<Result<Vec<_>>>()?.split_off(1)))
-        };
-
-        let distribution = Distribution::new(order, order, self.block);
-        let together = {
-            let mut c = DistMatrix::zeros(&grid, distribution)?;
-            let (rows, cols) =
-                (Vec::from_iter(c.view().local_rows().flatten()), Vec::from_iter(c.view().local_cols().flatten()));
-            let ([a, b], layout) =
-                ([1, 2].map(|seed| noises(seed, &rows, &cols)), Layout::col_major(rows.len(), cols.len()));
-            let [a, b] =
-                [&a, &b].map(|part| DistRef::from_local(&grid, distribution, MatrixRef::from_slice(part, layout)?));
-            let (a, b) = (a?, b?);
-            let time = rounds("all ranks", &mut || Ok(self.time(|| grid.gemm(1.0, a, b, 0.0, &mut c))?[0]))?;
-            let own = self.product_error(c.view(), &c.local().host()?);
-            let error = self.over_ranks(if own.is_nan() { f64::INFINITY } else { own }, SystemOperation::max());
-            self.say(format!("error {error:.2} roundoffs"));
-            if error < 30.0 { time } else { Err("the product is wrong")? }
-        };
-        grid.device().trim();
-        self.world.barrier();
-        if grid.rank() != 0 {
-            // Finalising waits without taking a core.
-            return Ok(());
+    /// Times a product, after a round that warms up, and checks `c` as it has left it.
+    fn time_product(
+        &self,
+        mut c: DistMatrix<'_, f64>,
+        mut multiply: impl FnMut(DistMut<'_, f64>) -> warpblas::Result<()>,
+    ) -> Result<()> {
+        let rate = |time: f64| format!("{time:.3} s, {:.1} TFLOP/s", 2e-12 * (self.order as f64).powi(3) / time);
+        let mut times = Vec::new();
+        for round in 0..=self.rounds {
+            times.push(self.time(|| multiply(c.view_mut()))?[0]);
+            self.say(format!(
+                "gemm {} on {} ranks, round {round}: {}",
+                self.order,
+                self.world.size(),
+                rate(times[round])
+            ));
         }
+        let error = self.product_error(c.view(), &c.local().host()?);
+        self.judge(format!("median: {}", rate(median(times.split_off(1)))), error)
+    }
 
-        let (all, layout) = (Vec::from_iter(0..order), Layout::col_major(order, order));
-        let ([a, b], mut c) = ([1, 2].map(|seed| noises(seed, &all, &all)), vec![0.0; order * order]);
+    fn product_in_host_memory(&self, by_tiles: bool) -> Result<()> {
+        let (grid, distribution) = (self.grid(Options::new())?, Distribution::new(self.order, self.order, self.block));
+        let c = DistMatrix::zeros(&grid, distribution)?;
+        let (rows, cols) =
+            (Vec::from_iter(c.view().local_rows().flatten()), Vec::from_iter(c.view().local_cols().flatten()));
+        let (parts, layout) =
+            ([1, 2].map(|seed| noises(seed, &rows, &cols)), Layout::col_major(rows.len(), cols.len()));
+        let (a, b) = (MatrixRef::from_slice(&parts[0], layout)?, MatrixRef::from_slice(&parts[1], layout)?);
+        if !by_tiles {
+            let (a, b) = (DistRef::from_local(&grid, distribution, a)?, DistRef::from_local(&grid, distribution, b)?);
+            return self.time_product(c, |c| grid.gemm(1.0, a, b, 0.0, c));
+        } else if self.world.size() > 1 {
+            return Err("tiles is for one process".into());
+        }
         let runtime = Runtime::on([grid.device().clone()]);
-        let alone = rounds("one process by tiles", &mut || {
+        self.time_product(c, |c| {
             let report = runtime.scope(|scope| {
-                let a = scope.input("a", MatrixRef::from_slice(&a, layout)?)?;
-                let b = scope.input("b", MatrixRef::from_slice(&b, layout)?)?;
-                scope.gemm(1.0, a, b, 0.0, scope.output("c", MatrixMut::from_slice(&mut c, layout)?)?)
+                scope.gemm(1.0, scope.input("a", a)?, scope.input("b", b)?, 0.0, scope.output("c", c.into_local())?)
             });
-            Ok(report?.elapsed().as_secs_f64())
-        })?;
-        self.say(format!(
-            "gemm {order}: all ranks {}; one process {}; ratio {:.2}",
-            rate(together),
-            rate(alone),
-            alone / together
-        ));
-        Ok(())
+            report.map(drop)
+        })
+    }
+
+    /// Prints the worst of the ranks' errors, and holds it to the contract's bound for a sum of this length.
+    fn judge(&self, figures: String, own: f64) -> Result<()> {
+        let error = self.over_ranks(if own.is_nan() { f64::INFINITY } else { own }, SystemOperation::max());
+        self.say(format!("{figures}, error {error:.2} roundoffs"));
+        if error <= (self.order + 8) as f64 { Ok(()) } else { Err("the result is wrong".into()) }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Every routine against one process, on drawn shapes and distributions.
 
-use warpblas::{Complex, Device, Field, Result, Side, Transpose, Triangle, VectorMut, VectorRef};
+use warpblas::internal::driver::emulated::{Architecture, Config};
+use warpblas::internal::emulated_device;
+use warpblas::{Complex, Field, Result, Side, Transpose, Triangle, VectorMut, VectorRef};
 use warpblas_mpi::{DistMatrix, Distribution, Grid, Options};
 
 use crate::rig::{Dice, Setting, cpu, number, on_ranks, shapes};
@@ -134,11 +136,20 @@ fn emulated_gpus_match_one_process() {
 #[test]
 fn a_part_that_is_larger_than_its_gpu_goes_by_tiles() {
     on_ranks(&[2], |world| {
-        const BUDGET: usize = 384 << 10;
+        // At these sizes a part and its panels take over half of the GPU, so they do not stay there.
+        const BUDGET: usize = 512 << 10;
+        let config = Config { architecture: Architecture::Sm80, multiprocessors: 2, memory_bytes: 2 * BUDGET, seed: 0 };
         let options = Options::new().with_shape(2, 1).with_memory(BUDGET);
-        let grid = Grid::with_options(world, options.with_device(Device::open("emu:sm80")?))?;
+        let grid = Grid::with_options(world, options.with_device(emulated_device(config).0))?;
         let setting = Setting { grid: &grid, is_on_device: false, block: Some(70) };
-        try_all::<f64>(setting, &mut Dice(3), |dice| 141 + dice.below(8)).map(drop)
+        try_all::<f64>(setting, &mut Dice(3), |dice| 141 + dice.below(8))?;
+
+        // Each part of this one is larger than the whole GPU.
+        let mut dice = Dice(4);
+        let (a, mut c) = (setting.random::<f64>(&mut dice, [560, 2], 0.0)?, setting.random(&mut dice, [560; 2], 0.0)?);
+        grid.syrk(1.0, a.views().0, 2.0, c.views_mut().0.upper())?;
+        cpu().syrk(1.0, a.views().1, 2.0, c.views_mut().1.upper())?;
+        c.check(&grid, 4.0, "syrk").map(drop)
     });
 }
 
