@@ -6,10 +6,11 @@ import math
 from dataclasses import dataclass
 
 ELEMENT = 8
-# Measured on one H100: a product's rate, the bus, and the host's time for a call.
+# Measured on one H100: a product's rate, and the host's time for a call.
 GPU_RATE = 52.9e12
-BUS = 50e9
 CALL = 4e-6
+# About what PCIe 5.0 x16 delivers.
+BUS = 50e9
 
 
 @dataclass

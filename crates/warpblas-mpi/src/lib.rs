@@ -50,3 +50,7 @@ pub use self::grid::Grid;
 pub use self::matrix::DistMatrix;
 pub use self::options::Options;
 pub use self::view::{DistMut, DistRef, Triangular};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/mpi.md")]
+mod manual {}
