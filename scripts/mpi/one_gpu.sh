@@ -10,12 +10,15 @@ bench=$(realpath "$1") checked=${2:-4099} timed=${3:-32768} block=${4:-2048} log
 trap 'rm "$log"' EXIT
 export WARPBLAS_DEVICE=${WARPBLAS_DEVICE:-cuda:0}
 
+# Where one process may not read another's memory, Open MPI says so for every message, and then copies it in another way.
+once_unreadable() { awk '!/Read -1, expected/ || !said++ { print; fflush() }'; }
+
 # The ranks share the cores, and each copies with several threads.
 launch() {
     local threads=$((($(nproc) + $1 - 1) / $1))
     WARPBLAS_THREADS=$threads RAYON_NUM_THREADS=$threads mpirun --allow-run-as-root --oversubscribe --bind-to none \
         --timeout "${LIMIT:-20}" --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo \
-        -n "$1" "$bench" "${@:2}" </dev/null | tee -a "$log" || status=1
+        -n "$1" "$bench" "${@:2}" </dev/null 2>&1 | once_unreadable | tee -a "$log" || status=1
     echo "(at $SECONDS s)"
 }
 

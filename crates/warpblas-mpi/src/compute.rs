@@ -62,14 +62,11 @@ impl Worker {
 
     /// Copies a whole part in or out. The tile runtime's threads and pinned buffers are several times as fast as the driver.
     fn stage<T: Field>(&self, from: MatrixRef<'_, T>, to: MatrixMut<'_, T>) -> Result<()> {
-        let runtime = self.tiles(self.reserve());
+        // All the rest of the budget, since the runtime frees what the pool keeps beyond that, panels included.
+        let runtime = self.tiles(self.memory - from.rows() * from.cols() * size_of::<T>());
         runtime
             .scope(|scope| scope.copy(scope.input("the local part", from)?, scope.output("the local part", to)?))
             .map(drop)
-    }
-
-    fn reserve(&self) -> usize {
-        RESERVE.min(self.memory / 2)
     }
 }
 
@@ -110,7 +107,7 @@ impl Call<'_> {
     ) -> Result<R> {
         let (worker, [rows, cols]) = (&self.grid.worker, [output.local.rows(), output.local.cols()]);
         let is_in_place = output.local.device() == worker.device();
-        let fits = (rows * cols + panel_elements) * size_of::<T>() <= worker.memory - worker.reserve();
+        let fits = (rows * cols + panel_elements) * size_of::<T>() <= worker.memory - RESERVE.min(worker.memory / 2);
         let [updates, panels] = match is_in_place || fits {
             true => [&worker.main, &worker.aside].map(|blas| Executor::Direct(blas.clone())),
             false => [3, 1].map(|quarters| Executor::Tiles(worker.tiles(worker.memory / 4 * quarters))),
