@@ -11,7 +11,8 @@ mod product;
 mod reductions;
 mod rotations;
 
-pub use self::factor::Transpose;
+pub(crate) use self::factor::Column;
+pub use self::factor::{Loan, Transpose};
 pub use self::grouped::Groups;
 pub use self::matmul::Matmul;
 pub use self::rotations::{Givens, ModifiedGivens};

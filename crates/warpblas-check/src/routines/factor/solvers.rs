@@ -1,8 +1,10 @@
-//! The routines that wait: the everyday solves, determinants, condition numbers and refinement. And graphs of those that do not.
+//! The routines that wait: the everyday solves, determinants, condition numbers and refinement. And graphs of those
+//! that do not.
 
 use num_complex::Complex64;
 use warpblas::internal::blocking;
 use warpblas::internal::kernels::Blocking;
+use warpblas::tiles::Runtime;
 use warpblas::{DeviceScalar, ErrorKind, Field, Handle, Layout, Matrix, MatrixRef, Result, Transpose, Vector};
 use warpblas_core::DType;
 
@@ -47,8 +49,8 @@ fn require_solves(a: &Dense, dtype: DType, x: &Dense, b: &Dense) -> Result<(), S
     (0..b.cols).try_for_each(|col| a.require_solved("the residual", dtype, x.col(col), b.col(col)))
 }
 
-/// The matrix is a triangle with its rows in reverse, so its determinant is known; and it is well conditioned, so its computed
-/// inverse is the truth that the estimate is compared with.
+/// The matrix is a triangle with its rows in reverse, so its determinant is known; and it is well conditioned, so its
+/// computed inverse is the truth that the estimate is compared with.
 fn square<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure> {
     let (blas, dtype, kind) = (&context.handle, T::DTYPE, dice.turn(&[Kind::Ordinary, Kind::Tiny, Kind::Huge]));
     let (order, scale) = (1 + dice.below(40), kind.scale(dtype));
@@ -145,7 +147,10 @@ fn singular<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure>
     (0..order).for_each(|row| a[[row, column]] = Complex64::ZERO);
     let ((mut a, _), (b, _)) = (upload::<T>(blas, &a)?, right_side::<T>(blas, Kind::Ordinary, order, dice)?);
     let (mut x, mut pivots) = (Matrix::zeros(blas, order, 2)?, Vector::zeros(blas, order)?);
+    let (mut copy, runtime) =
+        (Matrix::from_view(blas, &a)?, Runtime::on([blas.device().clone()]).with_tile_size(order / 3 + 1));
     let outcomes = [
+        runtime.scope(|scope| scope.lu(scope.output("a", &mut copy)?, scope.output("pivots", &mut pivots)?)).map(drop),
         a.solve(&b).map(drop),
         a.inverse().map(drop),
         a.least_squares(&b).map(drop),
@@ -153,7 +158,7 @@ fn singular<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure>
         blas.lu(&mut a, &mut pivots),
     ];
     let kinds = outcomes.map(|outcome| outcome.map_err(|error| error.kind()));
-    equal("the errors", kinds, [Err(ErrorKind::Singular { column }); 5])?;
+    equal("the errors", kinds, [Err(ErrorKind::Singular { column }); 6])?;
     let (sign, logarithm) = blas.lu_log_determinant(&a, &pivots)?;
     equal("the determinant", (sign, logarithm.into()), (T::default(), f64::NEG_INFINITY))?;
     equal("the condition number", blas.lu_condition(&a, &pivots, blas.one_norm(&b)?)?.into(), f64::INFINITY)?;
@@ -167,7 +172,8 @@ fn singular<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure>
     equal("whether swaps and their undoing changed anything", x.to_col_major(blas)? != before, false)
 }
 
-/// A graph leaves the bits of the calls themselves, although those use two streams; and each replay sets its status anew.
+/// A graph leaves the bits of the calls themselves, although those use two streams; and each replay sets its status
+/// anew.
 fn graph<T: Field>(context: &Context, dice: &mut Dice) -> Result<(), Failure> {
     const ORDER: usize = 40;
     let cut = Blocking { panel: Some(8), block: 16, looks_ahead: true, swapped_at_once: 16 };

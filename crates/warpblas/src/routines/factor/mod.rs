@@ -6,13 +6,16 @@ mod batched;
 mod blocked;
 mod cholesky;
 mod estimates;
+mod loan;
 mod lu;
 mod qr;
 mod refine;
 
 use warpblas_core::{Batch, Operand};
 
+pub(crate) use self::blocked::Column;
 use self::blocked::Steps;
+pub use self::loan::Loan;
 use crate::view::{Members, Source, View};
 use crate::{Error, ErrorKind, Handle, Result};
 
