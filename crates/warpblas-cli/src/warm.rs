@@ -1,8 +1,9 @@
 //! `warpblas warm`, which has the driver compile every kernel, and `assemble`, which does that without one for the wheel.
 
 use std::fs;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 
 use indicatif::ProgressBar;
@@ -22,6 +23,9 @@ pub struct Args {
     /// How many kernels to compile at a time [default: one for each core]
     #[arg(long, value_parser = crate::count::<usize>)]
     threads: Option<usize>,
+    /// Compile only this one of `threads` shares, for another `warm`
+    #[arg(long, hide = true, requires = "threads")]
+    share: Option<usize>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -30,12 +34,43 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Err("only a GPU has kernels to compile, and this is the CPU".into());
     }
     let threads = args.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-    let bar = ProgressBar::new(Variant::all().len() as u64);
-    internal::load_kernels(&device, threads, &|| bar.inc(1))?;
+    let all = Variant::all();
+    if let Some(share) = args.share {
+        let own = Vec::from_iter(all.into_iter().skip(share).step_by(threads));
+        internal::load_kernels(&device, &own, &|| println!())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let bar = ProgressBar::new(all.len() as u64);
+    if threads > 1 {
+        fill_cache(&device.to_string(), threads, &bar)?;
+    }
+    bar.reset();
+    internal::load_kernels(&device, &all, &|| bar.inc(1))?;
     bar.finish_and_clear();
     let (count, time) = (internal::compiled_kernels(&device), duration(start.elapsed().as_secs_f64()));
     say(format_args!("{count} kernels are ready on {device} ({}), after {time}", device.model()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Threads of one process wait for each other inside the driver, so each share gets a process. What one of them fails to
+/// compile is left to the caller, which then reports the cause.
+fn fill_cache(device: &str, shares: usize, bar: &ProgressBar) -> Result<()> {
+    let start = |share: usize| {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["warm", "--device", device, "--threads", &shares.to_string(), "--share", &share.to_string()]);
+        command.env_remove("CUDA_MODULE_LOADING").stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+    };
+    let children = (0..shares).map(start).collect::<io::Result<Vec<_>>>()?;
+    std::thread::scope(|scope| {
+        for mut child in children {
+            scope.spawn(move || {
+                let lines = child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines());
+                lines.map_while(io::Result::ok).for_each(|_| bar.inc(1));
+                child.wait().ok();
+            });
+        }
+    });
+    Ok(())
 }
 
 #[derive(clap::Args)]

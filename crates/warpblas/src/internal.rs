@@ -53,9 +53,9 @@ pub fn compiled_kernels(device: &Device) -> usize {
     device.gpu().map_or(0, |gpu| gpu.compiled_kernels())
 }
 
-/// Loads every kernel that a GPU can run. `report` is told as each of [`kernels::Variant::all`] is done with.
-pub fn load_kernels(device: &Device, threads: usize, report: &(dyn Fn() + Sync)) -> Result<()> {
-    device.gpu().map_or(Ok(()), |gpu| gpu.load(&kernels::Variant::all(), threads, report))
+/// Loads those `variants` that a GPU can run. `report` is told as each is done with.
+pub fn load_kernels(device: &Device, variants: &[kernels::Variant], report: &(dyn Fn() + Sync)) -> Result<()> {
+    device.gpu().map_or(Ok(()), |gpu| gpu.load(variants, 1, report))
 }
 
 /// The version of the cuBLAS that the cuBLAS engine would use. Asking loads it.
