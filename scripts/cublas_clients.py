@@ -119,11 +119,11 @@ class Clients:
         jobs = []
         for letter, dtype in zip("SDCZ", ["float32", "float64", "complex64", "complex128"]):
             q = "or" if letter in "SD" else "un"
-            square = ["getrf", "getrs", "getrfBatched", "getrsBatched", "potrfBatched", "potrsBatched"]
+            square = ["getrf", "getrfBatched", "getrsBatched", "potrfBatched", "potrsBatched"]
             for script, part, typed, generic in [
                 ("torch", "square", square, ["Xpotrf", "Xpotrs"]),
                 ("torch", "qr", [f"{q}gqr", f"{q}mqr", "geqrfBatched", "gelsBatched"], ["Xgeqrf"]),
-                ("cupy", "square", [*square, "getriBatched", "potrf", "potrs"], []),
+                ("cupy", "square", [*square, "getrs", "getriBatched", "potrf", "potrs"], []),
                 ("cupy", "qr", ["geqrf", f"{q}gqr", f"{q}mqr"], []),
             ]:
                 jobs.append((script, dtype, part, [letter + routine for routine in typed] + generic))

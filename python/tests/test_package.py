@@ -99,8 +99,9 @@ def test_a_factorisation_that_does_not_fit_goes_by_tiles():
     assert np.allclose(np.einsum("ik,kj->ij", *np.linalg.qr(a)), a) and np.allclose(sl.lapack.dgels(a, b)[1], x)
     a[:, 4] = 0
     assert sl.lapack.dgetrf(a)[2] == sl.lapack.dgels(a, b)[2] == 5
-    assert {f"scipy_d{name}_" for name in "gesv_64 getrf getrs geqrf_64 gels".split()} <= set(served())
-    assert "scipy_dorgqr_64_" not in served()
+    assert np.allclose(np.einsum("ij,jk,kl->il", *sl.lu(a)), a)
+    assert {f"scipy_d{name}_" for name in "getrs geqrf_64 gels".split()} <= set(served())
+    assert not {"scipy_dorgqr_64_", "scipy_dgetrf_"} & set(served())
     """
     python(code, offload="all", device="emu:sm90", workspace="8KiB")
 

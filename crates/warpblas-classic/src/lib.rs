@@ -17,11 +17,15 @@ pub mod guest;
 pub mod level1;
 pub mod level2;
 pub mod level3;
+#[cfg(target_os = "linux")]
+mod loaded;
 pub mod offload;
 pub mod summary;
 mod views;
 
 pub use self::arguments::{Diag, Diagonal, Failure, Int, Order, Outcome, Sided, Trans, Transpose, Uplo};
+#[cfg(target_os = "linux")]
+pub use self::loaded::loaded_files;
 pub use self::views::{Context, Memory, first};
 
 /// Picks trmv, tbmv, tpmv or trmm from a pair of routines with the same arguments.

@@ -129,7 +129,14 @@ mod with_the_feature {
         save(&path("a.npy"), [40, 40], true, |row, col| f64::from(row == col && row != 35));
         save(&path("nan.npy"), [40, 40], true, |row, col| if (row, col) == (39, 38) { f64::NAN } else { 1.0 });
         save(&path("wide.npy"), [3, 40], true, small);
+        save(&path("long.npy"), [2_000_000, 1], true, small);
+        let disagreeing = format!(
+            "matmul a.npy a.npy -o c.npy --mpi : -n 1 {} matmul a.npy a.npy -o c.npy --transpose-a",
+            env!("CARGO_BIN_EXE_warpblas")
+        );
         for (arguments, words) in [
+            (&*disagreeing, "different files or options"),
+            ("matmul long.npy long.npy --transpose-b -o c.npy", "one node's parts would take"),
             ("solve a.npy a.npy -o c.npy", "a.npy is singular in f64: its factor has a zero in column 35"),
             ("solve nan.npy a.npy -o c.npy", "element [39, 38] is NaN"),
             ("solve wide.npy wide.npy -o c.npy", "it must be a square matrix"),
@@ -145,6 +152,15 @@ mod with_the_feature {
                 "{text}"
             );
         }
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 4);
+    }
+
+    #[test]
+    fn a_link_to_a_new_file_is_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        save(&folder.path().join("a.npy"), [5, 5], true, small);
+        std::os::unix::fs::symlink("there.npy", folder.path().join("c.npy")).unwrap();
+        succeeds(folder.path(), 2, "matmul a.npy a.npy -o c.npy");
+        assert!(folder.path().join("c.npy").is_symlink() && folder.path().join("there.npy").is_file());
     }
 }

@@ -32,14 +32,18 @@ impl Nvidia {
     /// cuBLASLt. Its calls come here whatever its version, and can be neither served nor forwarded without it.
     pub fn find_lt() -> Option<Self> {
         static FOUND: OnceLock<Nvidia> = OnceLock::new();
-        Self::first_of(&FOUND, &[c"libcublasLt.so.13", c"libcublasLt.so.12", c"libcublasLt.so.11"], c"cublasLtMatmul")
+        Self::under_any_name(
+            &FOUND,
+            &[c"libcublasLt.so.13", c"libcublasLt.so.12", c"libcublasLt.so.11"],
+            c"cublasLtMatmul",
+        )
     }
 
     /// cuSOLVER, of which the same is true.
     pub fn find_solver() -> Option<Self> {
         static FOUND: OnceLock<Nvidia> = OnceLock::new();
         let names = [c"libcusolver.so.12", c"libcusolver.so.11", c"libcusolver.so.10"];
-        Self::first_of(&FOUND, &names, c"cusolverDnGetStream")
+        Self::under_any_name(&FOUND, &names, c"cusolverDnGetStream")
     }
 
     /// It is asked for by name, since `RTLD_NEXT` misses a library that was loaded locally, as Python's are.
@@ -49,6 +53,14 @@ impl Nvidia {
         }
         let found = names.iter().find_map(|name| Self::named(name, function))?;
         Some(*known.get_or_init(|| found))
+    }
+
+    /// A wheel may carry its own copy, renamed.
+    fn under_any_name(known: &OnceLock<Self>, usual: &[&CStr], function: &CStr) -> Option<Self> {
+        Self::first_of(known, usual, function).or_else(|| {
+            let files = warpblas_classic::loaded_files();
+            Self::first_of(known, &Vec::from_iter(files.iter().map(|file| file.as_c_str())), function)
+        })
     }
 
     /// What [`Self::find`] has found. A search that fails goes through the file system, and is slow.

@@ -122,9 +122,7 @@ impl Site {
 
     /// Waits for all work on the GPU, unless the context has gone. A failure of that work has been another call's to report.
     pub fn finish(&self) {
-        // SAFETY: the driver refuses a context that has been destroyed, and one that was reset has another id.
-        let is_live = |cuda: &Cuda| unsafe { Context::from_raw(cuda.context().raw) }.ok() == Some(cuda.context());
-        if let Some(gpu) = self.gpu.as_ref().filter(|gpu| gpu.cuda().is_none_or(is_live)) {
+        if let Some(gpu) = self.gpu.as_ref().filter(|gpu| gpu.cuda().is_none_or(Cuda::is_live)) {
             gpu.driver.synchronize_all().ok();
         }
     }

@@ -134,7 +134,11 @@ fn resolved(path: &Path) -> io::Result<PathBuf> {
     match fs::metadata(path) {
         Ok(about) if about.is_file() => fs::canonicalize(path),
         Ok(_) => Err(io::Error::other("this is not a regular file")),
-        Err(_) => std::path::absolute(path),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        // A link may lead to a file that is yet to be made.
+        Err(_) => {
+            fs::read_link(path).map_or_else(|_| std::path::absolute(path), |to| resolved(&path.with_file_name(to)))
+        }
     }
 }
 

@@ -3,10 +3,11 @@
 //! One process may hold several libraries with the same names, such as PyTorch's MKL and NumPy's OpenBLAS, and Python
 //! loads each where only its own users see it. So the answer depends on who calls.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 
 use once_cell::race::{OnceBool, OnceBox};
+use warpblas_classic::loaded_files;
 
 use crate::symbols::Symbol;
 
@@ -131,18 +132,6 @@ fn with_library<R>(file: &CStr, body: impl FnOnce(*mut c_void) -> Option<R>) -> 
     // SAFETY: it was opened just now.
     unsafe { libc::dlclose(library) };
     result
-}
-
-fn loaded_files() -> Vec<CString> {
-    unsafe extern "C" fn note(file: *mut libc::dl_phdr_info, _: usize, files: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a file's description, and the list below.
-        unsafe { (*files.cast::<Vec<CString>>()).push(CStr::from_ptr((*file).dlpi_name).into()) };
-        0
-    }
-    let mut files = Vec::new();
-    // SAFETY: the list is what `note` takes.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut files).cast()) };
-    files
 }
 
 /// For the summary: the packages that are loaded, and that call their BLAS by names that we lack.

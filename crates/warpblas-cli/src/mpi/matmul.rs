@@ -43,12 +43,15 @@ pub fn matmul(
         };
         Ok((multiply, [a, b]))
     };
-    super::run(options, output, |job| job.agree(open()).and_then(|(multiply, factors)| multiply(job, &factors, output)))
+    super::run(("matmul", operands, transposed, dtype), options, output, |job| {
+        job.agree(open()).and_then(|(multiply, factors)| multiply(job, &factors, output))
+    })
 }
 
 fn multiply<T: Field>(job: &Job<'_>, factors @ [a, b]: &[Factor; 2], output: &Path) -> Result<()> {
     let [rows, cols] = [a.layout.rows(), b.layout.cols()];
     let block = job.block_size(rows.max(cols).max(a.layout.cols()), 2048)?;
+    job.require_room::<T>(&[[rows, a.layout.cols()], [a.layout.cols(), cols], [rows, cols]], block)?;
     let mut c = DistMatrix::zeros(&job.grid, Distribution::new(rows, cols, block))?;
     let (left, right) = (job.load::<T>(a, block)?, job.load::<T>(b, block)?);
     job.with_progress(|grid| grid.gemm(T::from_re_im(1.0, 0.0), &left, &right, T::default(), &mut c))?;

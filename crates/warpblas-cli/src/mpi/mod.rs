@@ -7,6 +7,7 @@ mod parts;
 mod solve;
 
 use std::cell::Cell;
+use std::fmt::Debug;
 use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -15,7 +16,7 @@ use warpblas::{Error, ErrorKind};
 use warpblas_mpi::mpi::collective::SystemOperation;
 use warpblas_mpi::mpi::topology::SimpleCommunicator;
 use warpblas_mpi::mpi::traits::{Communicator, CommunicatorCollectives};
-use warpblas_mpi::{Grid, Options, mpi};
+use warpblas_mpi::{Distribution, Grid, Options, mpi};
 
 pub use self::matmul::matmul;
 pub use self::solve::solve;
@@ -30,11 +31,17 @@ struct Job<'a> {
     shown: Rc<Cell<Option<u32>>>,
 }
 
-/// Starts MPI, checks that `output` can be written, and does the `work`.
-fn run(options: &tiled::Options, output: &Path, work: impl FnOnce(&Job<'_>) -> Result<()>) -> Result<ExitCode> {
+/// Starts MPI, checks that all ranks have the same `task` and that `output` can be written, and does the `work`.
+fn run(
+    task: impl Debug,
+    options: &tiled::Options,
+    output: &Path,
+    work: impl FnOnce(&Job<'_>) -> Result<()>,
+) -> Result<ExitCode> {
     let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled).ok_or("MPI did not start")?;
     let is_first = universe.world().rank() == 0;
     let outcome = Job::new(universe.world(), options).and_then(|job| {
+        job.require_same(&format!("{task:?} {output:?} {:?}", options.math))?;
         job.agree(if is_first { check_output(options, output) } else { Ok(()) })?;
         work(&job)
     });
@@ -84,6 +91,22 @@ impl<'a> Job<'a> {
         let mut all = self.agree(crate::memory::zeros(own.len()))?;
         self.world.all_reduce_into(own, &mut all[..], operation);
         Ok(all)
+    }
+
+    /// The library sees only matrices, and not the files that they came from.
+    fn require_same(&self, arguments: &str) -> Result<()> {
+        let own = f64::from(crc32fast::hash(arguments.as_bytes()));
+        let bounds = self.reduce(&[own, -own], SystemOperation::max())?;
+        if bounds[0] == -bounds[1] { Ok(()) } else { Err("the ranks were given different files or options".into()) }
+    }
+
+    /// Memory is promised before it is used, so without this the system would kill a rank of a job that is too large.
+    fn require_room<T>(&self, shapes: &[[usize; 2]], block: usize) -> Result<()> {
+        let part = |&[rows, cols]: &[usize; 2]| Distribution::new(rows, cols, block).local_size(&self.grid);
+        let own: f64 = shapes.iter().filter_map(part).map(|(rows, cols)| rows as f64 * cols as f64).sum();
+        let mut of_node = 0.0;
+        self.world.split_shared(0).all_reduce_into(&own, &mut of_node, SystemOperation::sum());
+        self.agree(crate::memory::require("one node's parts", (of_node * size_of::<T>() as f64) as u128))
     }
 
     fn on_any_rank(&self, holds: bool) -> Result<bool> {

@@ -48,7 +48,7 @@ fn read<T: Field>(factor: &Factor, layout: Layout, a: &mut DistMatrix<'_, T>) ->
     let (line_len, runs) = (stored.view().rows(), Vec::from_iter(stored.view().local_rows()));
     let (lines, mut local) = (Vec::from_iter(stored.view().local_cols().flatten()), stored.into_local());
     let (cpu, mut slab, mut overflowed) =
-        (Handle::new(&Device::cpu())?, memory::zeros::<T>(LINES * local.rows())?, false);
+        (Handle::new(&Device::cpu())?, memory::zeros::<T>(LINES.min(lines.len()) * local.rows())?, false);
     for (first, lines) in (0..).step_by(LINES).zip(lines.chunks(LINES)) {
         let mut filled = 0;
         for (line, Range { start, end }) in lines.iter().flat_map(|line| runs.iter().map(move |run| (line, run))) {

@@ -34,12 +34,15 @@ pub fn solve(operands: [&OsStr; 2], dtype: Option<Dtype>, output: &Path, options
         };
         Ok((solve, [a, b]))
     };
-    super::run(options, output, |job| job.agree(open()).and_then(|(solve, operands)| solve(job, &operands, output)))
+    super::run(("solve", operands, dtype), options, output, |job| {
+        job.agree(open()).and_then(|(solve, operands)| solve(job, &operands, output))
+    })
 }
 
 fn solve_in<T: Field>(job: &Job<'_>, [a, b]: &[Factor; 2], output: &Path) -> Result<()> {
     // Narrower than for a product, since every step waits for its panel.
     let block = job.block_size(a.layout.rows(), 1024)?;
+    job.require_room::<T>(&[a, b].map(|factor| [factor.layout.rows(), factor.layout.cols()]), block)?;
     let (mut x, (matrix, _)) = (job.load::<T>(b, block)?, job.load_as::<T>(a, a.layout, block)?);
     let sums = job.agree(column_sums(&a.name, &matrix))?;
     let norm = job.reduce(&sums, SystemOperation::sum())?.into_iter().fold(0.0, f64::max);

@@ -133,6 +133,12 @@ impl Cuda {
         self.context
     }
 
+    /// Whether the program has neither destroyed nor reset that context.
+    pub fn is_live(&self) -> bool {
+        // SAFETY: the driver refuses a context that has been destroyed, and one that was reset has another id.
+        unsafe { Context::from_raw(self.context.raw) }.ok() == Some(self.context)
+    }
+
     /// The N of `cuda:N`.
     pub fn ordinal(&self) -> usize {
         self.ordinal

@@ -65,6 +65,7 @@ unsafe fn cholesky<T: Field>(
         }
         let mut x = device.load(b.view())?;
         device.blas.cholesky_solve(factor.view().triangle(triangle), &mut x)?;
+        device.finish()?;
         let stored = device.copy(factor.view().triangle(triangle), a).map_err(final_error);
         Ok(stored.and_then(|()| device.store(x.view(), b)))
     })

@@ -1,6 +1,6 @@
 //! LU, and the solves with a triangle.
 
-use warpblas::{Field, Layout, Matrix, MatrixMut, Result, Side, Transpose, Vector, VectorMut, VectorRef};
+use warpblas::{Field, Layout, Matrix, MatrixMut, Result, Side, Transpose, Vector, VectorRef};
 use warpblas_classic::arguments::{flag, size};
 use warpblas_classic::{Context, Diagonal, Outcome};
 
@@ -40,24 +40,8 @@ unsafe fn lu<T: Field>(
     let [m, n, k, width] = [a.rows(), a.cols(), order, b.cols()].map(|size| size as f64);
     let operations = k * k * (m.max(n) - k / 3.0 + 2.0 * width);
     server.offer(&Sizes { operations, moved: 2.0 * m * (n + width), pivots: order }.workload::<T>(), |runtime| {
-        // SAFETY: the caller's promise.
-        let store_pivots =
-            |swaps: Vec<i32>| (0..order).for_each(|index| unsafe { pivots.set(index, swaps[index].into()) });
-        if !fits::<T>(runtime, a.rows() * (a.cols() + b.cols()))? {
-            let mut swaps = Vec::from_iter((1..=order).map(|row| row as i32));
-            let list = VectorMut::from_slice(&mut swaps);
-            let outcome = by_tiles(runtime, |scope| {
-                let (a, list) = (scope.output("a", a)?, scope.output("the pivots", list)?);
-                scope.lu(a, list)?;
-                // `b` keeps its values unless there are factors.
-                scope.wait()?;
-                if b.cols() == 0 { Ok(()) } else { scope.lu_solve(Transpose::No, a, list, scope.output("b", b)?) }
-            })?;
-            store_pivots(swaps);
-            // SAFETY: the caller's promise.
-            return Ok(unsafe { report(arguments, outcome) });
-        }
-        let device = Resident::on(runtime)?;
+        // Tiles would stop at a zero pivot, where LAPACK's callers count on whole factors.
+        let device = Resident::for_elements::<T>(runtime, a.rows() * (a.cols() + b.cols()))?;
         let (mut factors, mut swaps) = (device.load(a.view())?, Vector::zeros(&device.blas, order)?);
         let outcome = match device.blas.lu(&mut factors, &mut swaps) {
             Err(error) if info_of(&error).is_none() => return Err(error),
@@ -67,7 +51,10 @@ unsafe fn lu<T: Field>(
         if outcome.is_ok() && b.cols() > 0 {
             device.blas.lu_solve(Transpose::No, &factors, &swaps, x.insert(device.load(b.view())?))?;
         }
-        store_pivots(swaps.to_vec(&device.blas)?);
+        for (index, swap) in swaps.to_vec(&device.blas)?.into_iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { pivots.set(index, swap.into()) };
+        }
         let stored = device.store(factors.view(), a).and_then(|()| x.map_or(Ok(()), |x| device.store(x.view(), b)));
         // SAFETY: the caller's promise.
         Ok(stored.and_then(|()| unsafe { report(arguments, outcome) }))
@@ -98,6 +85,7 @@ pub unsafe fn getrs<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
             let device = Resident::on(runtime)?;
             let (mut x, pivots) = (device.load(b.view())?, Vector::from_slice(&device.blas, &pivots)?);
             device.blas.lu_solve(trans, &device.load(a)?, &pivots, &mut x)?;
+            device.finish()?;
             Ok(device.store(x.view(), b))
         })?)
     }
@@ -115,6 +103,7 @@ pub unsafe fn getri<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
             let pivots = Vector::from_slice(&device.blas, &read_pivots(pivots, n))?;
             let mut inverse = Matrix::zeros(&device.blas, n, n)?;
             device.blas.lu_inverse(&device.load(a.view())?, &pivots, &mut inverse)?;
+            device.finish()?;
             Ok(device.store(inverse.view(), a))
         })?)
     }

@@ -47,7 +47,7 @@ pub unsafe fn geqrf<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         let device = Resident::on(runtime)?;
         let (mut factors, mut scales) = (device.load(a.view())?, Matrix::zeros(&device.blas, tau.rows(), 1)?);
         device.blas.qr(&mut factors, scales.view_mut().col(0)?)?;
-        device.blas.synchronize()?;
+        device.finish()?;
         Ok(device.store(scales.view(), tau).and_then(|()| device.store(factors.view(), a)))
     })?)
 }
@@ -67,6 +67,7 @@ pub unsafe fn ungqr<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         let (factors, scales) = (device.load(a.view().block(.., ..tau.rows())?)?, device.load(tau.view())?);
         let mut q = Matrix::zeros(&device.blas, a.rows(), a.cols())?;
         device.blas.qr_form_q(&factors, scales.col(0)?, &mut q)?;
+        device.finish()?;
         Ok(device.store(q.view(), a))
     })?)
 }
@@ -85,6 +86,7 @@ pub unsafe fn unmqr<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
             let device = Resident::for_elements::<T>(runtime, len * (k + lines))?;
             let (factors, scales, mut product) = (device.load(a)?, device.load(tau.view())?, device.load(c.view())?);
             device.blas.qr_apply(side, trans, &factors, scales.col(0)?, &mut product)?;
+            device.finish()?;
             Ok(device.store(product.view(), c))
         })?)
     }
@@ -137,6 +139,7 @@ pub unsafe fn gels<T: Field>(server: &Server, cx: &Context, arguments: &mut Argu
             (tall, scales, trans) = (tall.conj(), scales.conj(), Transpose::No);
         }
         device.blas.qr_solve(trans, tall, scales.col(0)?, &mut x)?;
+        device.finish()?;
         Ok(device.store(factors.view(), a).and_then(|()| device.store(x.view(), b)))
     })?)
 }

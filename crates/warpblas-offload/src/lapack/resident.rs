@@ -80,6 +80,11 @@ impl Resident {
         Ok(copy)
     }
 
+    /// Waits for the work, so that a fault in it shows while the call can still be given up.
+    pub fn finish(&self) -> Result<()> {
+        self.blas.synchronize()
+    }
+
     /// After this there is no way back.
     pub fn store<T: Field>(&self, from: MatrixRef<'_, T>, to: MatrixMut<'_, T>) -> Result<()> {
         if is_small(&from) { self.blas.download(from, to) } else { self.copy(from, to) }.map_err(final_error)

@@ -118,6 +118,10 @@ impl Offload {
             let on_gpus = (self.rule.open)().ok().filter(|runtime| !runtime.devices().iter().any(Device::is_cpu));
             *state = on_gpus.map_or(State::Unusable, State::Open);
         }
+        if matches!(&*state, State::Open(runtime) if runtime.devices().iter().any(was_reset)) {
+            // Its addresses may by now be the program's, and so must not even be freed.
+            std::mem::forget(std::mem::replace(&mut *state, State::Unusable));
+        }
         let State::Open(runtime) = &*state else { return None };
         let outcome = ((self.rule.saving)(workload, &runtime.devices()) > 0.0).then(|| work(runtime))?;
         if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::OutOfMemory) {
@@ -125,6 +129,11 @@ impl Offload {
         }
         Some(outcome)
     }
+}
+
+/// A program does not know that its BLAS holds a GPU, and may call `cudaDeviceReset`.
+fn was_reset(device: &Device) -> bool {
+    device.gpu().and_then(|gpu| gpu.driver.as_cuda()).is_some_and(|cuda| !cuda.is_live())
 }
 
 /// The executor that offers each call to the runtime, and refuses those that are left.

@@ -238,7 +238,13 @@ impl Hopper {
 
     /// Whether it can run stream-K.
     pub fn streams(self) -> bool {
-        self.writeback == Writeback::Fused || self.encoding.is_split()
+        self.writeback == Writeback::Fused || (self.encoding.is_split() && self.tile == Tile::SPLIT)
+    }
+
+    /// Whether its epilogue knows of scales, a bias and an activation. The smaller tile of split `f32` is for calls so brief that
+    /// this, or stream-K, would cost them a twentieth.
+    pub fn has_options(self) -> bool {
+        self.encoding.is_one_to_one() || (self.encoding.parts() == 1 && self.tile == Tile::SPLIT)
     }
 
     fn ring_bytes(self) -> u32 {

@@ -32,7 +32,7 @@ impl Output<'_> {
         let (c, parts) =
             (Matrix::in_batch(details.part(|details| &details.c), encoding.scalar(), index), encoding.parts());
         let (arg, c_types) = (details.part(|details| &details.fusion), output_types(encoding.input_type()));
-        let fusion = Fusion { epilogue: self.epilogue, arg, c, index, c_types, has_options: encoding.parts() == 1 };
+        let fusion = Fusion { epilogue: self.epilogue, arg, c, index, c_types, has_options: self.kernel.has_options() };
         // The XOR puts the four rows that a half-warp writes into different banks.
         let slot = |row: Val<u32>, col: Val<u32>| buffer.offset((row * CHUNK + (col ^ ((row & 3) * 8))) * 4);
         let (top, height) = (place.c_row.cast::<i64>(), place.bottom.max(place.c_row) - place.c_row);

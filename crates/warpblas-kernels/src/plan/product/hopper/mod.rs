@@ -112,6 +112,9 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
     let is_short = encoding.is_half() && input.is_general() && input.rows < 128;
     for &tile in Hopper::tiles(encoding, problem.ends().is_some()) {
         let whole = Choice::new(encoding, tile);
+        if problem.matmul.has_epilogue() && !whole.assignment(problem).kernel.has_options() {
+            continue;
+        }
         let steps = if encoding.is_split() { 1 } else { work::steps(problem.product(), encoding) };
         let filling = (gpu.multiprocessors / (work::units(problem, encoding, tile) * tile.cluster())) as usize;
         let may_transpose = is_short && whole.assignment(problem).kernel.majors[short] == Major::MN;
