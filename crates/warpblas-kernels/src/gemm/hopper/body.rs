@@ -151,7 +151,8 @@ impl Block<'_> {
     pub fn combine(
         &self,
         (warp, place): (Warp, Place),
-        (get, set): (&dyn Fn(u32) -> Val<f32>, &dyn Fn(u32, Val<f32>)),
+        get: &dyn Fn(u32) -> Val<f32>,
+        set: &dyn Fn(u32, Val<f32>),
         gathered: impl FnOnce(),
         finish: impl FnOnce(),
     ) {
@@ -204,7 +205,7 @@ impl Block<'_> {
             wgmma_wait(0);
             when(steps.ne(0), || self.release(previous.get()));
             let (get, set) = (|index| sums.get(index), |index, sum| sums.set(index, sum));
-            self.combine((warp, own), (&get, &set), || writer.forget(), || writer.take(&get, cursor, own, bias));
+            self.combine((warp, own), &get, &set, || writer.forget(), || writer.take(&get, cursor, own, bias));
         });
         writer.finish();
     }

@@ -35,7 +35,8 @@ impl Block<'_> {
                 (|index: u32| totals[index as usize].get(), |index: u32, sum| totals[index as usize].set(sum));
             self.combine(
                 (warp, place),
-                (&get, &set),
+                &get,
+                &set,
                 || (),
                 || {
                     let sums: Vec<_> = totals.iter().map(|total| total.get()).collect();
