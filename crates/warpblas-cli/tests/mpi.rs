@@ -16,6 +16,9 @@ fn warpblas(folder: &Path, ranks: usize, arguments: &str) -> Output {
         command.args(["-n", &ranks.to_string(), program]);
     }
     command.args(arguments.split(' ')).args((ranks > 0).then_some("--mpi")).current_dir(folder);
+    // Launchers that share a folder for their sessions remove it under one another.
+    let sessions = tempfile::tempdir().unwrap();
+    command.env("OMPI_MCA_orte_tmpdir_base", sessions.path());
     command.env("WARPBLAS_DEVICE", "cpu").env("WARPBLAS_THREADS", "1").output().unwrap()
 }
 

@@ -25,7 +25,10 @@ pub fn on_ranks(counts: &[usize], body: impl FnOnce(&SimpleCommunicator) -> Resu
         return println!("{DONE}");
     }
     for &count in counts {
+        // Launchers that share a folder for their sessions remove it under one another.
+        let sessions = tempfile::tempdir().unwrap();
         let output = Command::new("mpirun")
+            .env("OMPI_MCA_orte_tmpdir_base", sessions.path())
             .args("--allow-run-as-root --oversubscribe --bind-to none --timeout 600".split(' '))
             .args(
                 "--mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1".split(' '),
