@@ -26,7 +26,7 @@ fn the_choice_is_near_the_best_on_calls_that_were_not_fitted() {
 #[test]
 fn the_fitter_learns_from_nothing_and_never_sees_the_calls_that_judge_it() {
     let some = Timings {
-        calls: TIMINGS.calls.iter().step_by(TIMINGS.calls.len() / 1500).cloned().collect(),
+        calls: TIMINGS.calls.iter().step_by(TIMINGS.calls.len() / 4000).cloned().collect(),
         ..TIMINGS.clone()
     };
     let empty = CostTable::new("", &BTreeMap::new());

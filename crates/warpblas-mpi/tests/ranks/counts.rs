@@ -56,12 +56,11 @@ fn bytes_and_memory_stay_near_the_least() {
             let mut a = DistMatrix::zeros(&grid, Distribution::new(order, order, BLOCK))?;
             grid.fill(&mut a, |row, col| dice.value::<f64>() + if row == col { diagonal } else { 0.0 }).map(|()| a)
         };
-        // The CPU's product keeps a buffer of a fixed size for each thread, from its first call on.
-        let (a, mut c) = (random(256, 0.0)?, random(256, 0.0)?);
-        grid.gemm(1.0, &a, &a, 0.0, &mut c)?;
-        grid.lu(&mut c, &mut [0; 256])?;
-
         let (a, mut c, mut positive) = (random(ORDER, 0.0)?, random(ORDER, 0.0)?, random(ORDER, ORDER as f64)?);
+        // The CPU's product keeps a buffer of a fixed size for each thread, from its first large call on.
+        grid.gemm(1.0, &a, &a, 0.0, &mut c)?;
+        grid.lu(&mut random(256, 0.0)?, &mut [0; 256])?;
+
         let (mut general, mut pivots) = (random(ORDER, 0.0)?, vec![0; ORDER]);
         let measure = |name: &str, most_received: f64, call: &mut dyn FnMut() -> Result<()>| {
             let (held, received) = (HELD.load(Relaxed), grid.bytes_received());
