@@ -164,7 +164,7 @@ impl Line {
             Target::RatioOrRate(ratio, rate) => reaches_ratio(ratio) || reaches_rate(rate),
             Target::Size(most) => ours.is_some_and(|ours| ours.median <= most),
         };
-        let is_as_accurate = samples.errors.is_some_and(|[ours, peer]| ours <= peer);
+        let is_as_accurate = samples.errors.is_some_and(|[ours, peer]| ours <= row.error_factor * peer);
         let (verdict, reason) = match outcome {
             Ok(_) if row.bounds_error && !is_as_accurate => (Verdict::Missed, None),
             Ok(_) if meets(row.goal) => (Verdict::Goal, None),

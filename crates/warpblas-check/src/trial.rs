@@ -172,7 +172,7 @@ impl Trial {
         Ok(plans)
     }
 
-    fn kernels(&self, blas: &Handle, invoke: Invoke<'_>) -> Result<Vec<String>> {
+    pub fn kernels(&self, blas: &Handle, invoke: Invoke<'_>) -> Result<Vec<String>> {
         // SAFETY: the handle that `explain` lends runs nothing.
         let imagine = |operand| unsafe { Placed::imagine(blas.device(), operand) };
         let mut imagined: Vec<_> = self.operands.iter().map(imagine).collect();

@@ -16,6 +16,7 @@ use crate::matvec::Matvec;
 use crate::reduce::Reducer;
 use crate::small::Small;
 use crate::solve::Solver;
+use crate::tile::split::residues::ResiduePass;
 use crate::tile::split::{Repack, Surveyor, Transpose};
 
 /// Words that, forced in turn, reach what only large problems get unforced: parts of kernel names, or of the way that a
@@ -50,6 +51,8 @@ pub const FORCEABLE: &[&str] = &[
     "stream_aligned",
     "stream_even",
     "survey",
+    "hopper residues",
+    "sm80 residues",
     "transpose_16",
     "sum_parts",
     "unaligned",
@@ -135,6 +138,7 @@ families! {
     Repack,
     Transpose,
     Surveyor,
+    ResiduePass,
     PartialSums,
     Skinny,
     Unaligned,

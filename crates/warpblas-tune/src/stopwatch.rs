@@ -101,8 +101,12 @@ impl<'a> Stopwatch<'a> {
             self.upload(&ends, self.ends())?;
         }
         let calls = ((GRAPH_TIME / contest.estimate) as usize).clamp(1, MOST_CALLS);
-        let resources =
-            Resources { scratch: self.scratch(), scratch_limit: self.room, counters: self.counters(), forced: None };
+        let resources = Resources {
+            scratch: self.scratch(),
+            scratch_limit: self.room,
+            counters: self.counters(),
+            ..Resources::default()
+        };
         let mut entrants = Vec::new();
         for (index, candidate) in contest.candidates.iter().enumerate() {
             let plan =

@@ -26,6 +26,12 @@ pub fn limiting_scratch(mut handle: Handle, bytes: usize) -> Handle {
     handle
 }
 
+/// A handle that keeps `f64` off the INT8 tensor cores, and plans as usual otherwise.
+pub fn without_residues(mut handle: Handle) -> Handle {
+    handle.resources.without_residues = true;
+    handle
+}
+
 /// A handle that cuts up factorisations in this way, whatever their size.
 pub fn blocking(mut handle: Handle, blocking: kernels::Blocking) -> Handle {
     handle.blocking = Some(blocking);

@@ -15,7 +15,8 @@ pub fn measure(blas: &Handle, routine: Routine, [order, resident]: [usize; 2], m
     Square::<f64>::require_room(order + order / 8, 1)?;
     let mut data =
         Data::<f64>::new(Problem { routine, is_single: false, rows: resident, cols: resident, count: 1 }, blas)?;
-    let mut time = || data.time(|data| Ok(data.run(routine, blas)?));
+    let plain = warpblas::internal::without_residues(blas.clone());
+    let mut time = || data.time(|data| Ok(data.run(routine, &plain)?));
     let peer = time().and_then(|_| time())? * (order as f64 / resident as f64).powi(3);
     let of_peer = data.error()?;
     drop(data);

@@ -131,7 +131,7 @@ fn best_block(order: usize, mut seconds: impl FnMut(usize) -> Result<f64>) -> Re
     Ok(best)
 }
 
-/// A product of pinned matrices in `memory` bytes of the GPU, beside the same product of resident ones.
+/// A product of pinned matrices in `memory` bytes of the GPU, beside that of resident ones on the `f64` tensor cores.
 pub fn product_in(blas: &Handle, order: usize, memory: usize, rounds: usize) -> Outcome {
     require_device_memory(blas, 3 * 8 * order * order + memory)?;
     let (mut product, mut tiles) = (Product::new(order, Some(blas))?, Tiles::new(blas, Some(memory)));
@@ -139,9 +139,10 @@ pub fn product_in(blas: &Handle, order: usize, memory: usize, rounds: usize) -> 
     let (a, b, mut c) = (resident(&product.inputs[0])?, resident(&product.inputs[1])?, resident(&product.c)?);
     let tile = ..tiles.runtime.tile_size();
     blas.precompile(|blas| {
-        blas.gemm(1.0, &a, &b, 1.0, &mut c)?;
         blas.gemm(1.0, a.block(tile, tile)?, b.block(tile, tile)?, 1.0, c.view_mut().block(tile, tile)?)
     })?;
+    let blas = &warpblas::internal::without_residues(blas.clone());
+    blas.precompile(|blas| blas.gemm(1.0, &a, &b, 1.0, &mut c))?;
     let samples = alternate(rounds.min(FEW_ROUNDS), |is_ours| {
         if is_ours {
             return Ok(product.time(|inputs, c| tiles.multiply(inputs, c))?);
@@ -199,7 +200,8 @@ pub fn beside_cusolver<T: Real>(blas: &Handle, order: usize, rounds: usize) -> O
 /// The factor of a pinned matrix in `memory` bytes of the GPU, beside the rate on a smaller, resident one.
 pub fn factor_in(blas: &Handle, [order, resident_order]: [usize; 2], memory: usize, rounds: usize) -> Outcome {
     Square::<f64>::require_room(order + resident_order / 2, 1)?;
-    let (mut resident, mut tiles) = (Resident::<f64>::new(blas, resident_order)?, Tiles::new(blas, Some(memory)));
+    let plain = warpblas::internal::without_residues(blas.clone());
+    let (mut resident, mut tiles) = (Resident::<f64>::new(&plain, resident_order)?, Tiles::new(blas, Some(memory)));
     let (mut a, cpu) = (Square::<f64>::new(order, 0, true)?.pinned(blas)?, Handle::new(&Device::cpu())?);
     let mut factor = |a: &mut Square<f64>, order: usize| {
         let part = a.view_mut().block(..order, ..order)?.lower();

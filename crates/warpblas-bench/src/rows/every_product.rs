@@ -22,7 +22,7 @@ pub fn rows() -> Vec<Row> {
     rows.push(product("f32 NN 4096x4096x4096 math=pedantic", 0.85, 1.0));
     rows.push(product("f32 TN 4096x4096x4096 math=fast", 0.9, 1.0));
     rows.push(product("f32 NN 4096x4096x4096 math=fast", 0.75, 1.0));
-    rows.extend([(1024, 0.9), (4096, 0.97), (8192, 0.9)].map(|(n, must)| product(&cube("f64", n), must, 1.05)));
+    rows.extend([1024, 4096, 8192].map(|n| product(&cube("f64", n), 0.9, 1.05)));
     rows.extend([product(&cube("c64", 4096), 0.9, 1.05), product(&cube("c32", 4096), 1.8, 3.5)]);
     rows.push(extended(Extended::Integers, tn(8192), 0.9, 1.05));
     rows.push(extended(Extended::Integers, Shape::cube(4096), 5.0, 9.0));

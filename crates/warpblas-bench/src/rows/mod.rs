@@ -5,6 +5,7 @@ mod factorisations;
 mod first_product;
 mod host_memory;
 mod other_routines;
+mod residues;
 
 use serde::{Deserialize, Serialize};
 use warpblas::{Handle, MathMode};
@@ -37,6 +38,7 @@ pub fn all() -> Vec<Row> {
         ("Other routines on the CPU", other_routines::on_cpu()),
         ("Matrices in host memory, and Cholesky", host_memory::rows()),
         ("Factorisations", factorisations::rows()),
+        ("f64 on the INT8 tensor cores", residues::rows()),
     ];
     sections.into_iter().flat_map(|(section, rows)| rows.into_iter().map(move |row| Row { section, ..row })).collect()
 }
@@ -52,8 +54,9 @@ pub struct Row {
     pub limit: Option<f64>,
     pub must: Target,
     pub goal: Target,
-    /// Whether it meets neither unless our error is at most the peer's.
+    /// Whether it meets neither unless our error is at most the peer's, times the factor.
     pub bounds_error: bool,
+    pub error_factor: f64,
 }
 
 pub type Build = Box<dyn Fn(&Handle) -> Result<Box<dyn Trial>>>;
@@ -108,7 +111,7 @@ pub enum Target {
 
 impl Row {
     fn new(name: String, method: Method, work: Work, [must, goal]: [Target; 2]) -> Self {
-        Self { name, section: "Calls", method, work, limit: None, must, goal, bounds_error: false }
+        Self { name, section: "Calls", method, work, limit: None, must, goal, bounds_error: false, error_factor: 1.0 }
     }
 
     /// A call that is held to the floor alone.

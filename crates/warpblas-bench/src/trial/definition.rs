@@ -35,9 +35,14 @@ impl Definition {
             DType::F16 => (16384.0 / depth).sqrt().min(1.0),
             _ => 1.0,
         };
+        let input = |operand: usize, len: usize, deviation: f64| {
+            let binades =
+                |value: Complex<f64>| if case.is_badly_scaled { (value.re.to_bits() % 81) as i32 - 40 } else { 0 };
+            Noise::rounded(operand, len, &|value| T::from_c64(value * deviation * 2f64.powi(binades(value))).to_c64())
+        };
         let noise = [
-            Noise::normal::<T>(0, as_filled(&case, places[0]).len(), scale),
-            Noise::normal::<T>(1, places[1].len(), 1.0),
+            input(0, as_filled(&case, places[0]).len(), scale),
+            input(1, places[1].len(), 1.0),
             if case.reads_output() {
                 Noise::normal::<T>(2, places[2].len(), 1.0)
             } else {

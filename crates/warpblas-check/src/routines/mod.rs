@@ -11,6 +11,7 @@ mod narrow;
 mod products;
 mod ranges;
 mod reductions;
+mod residues;
 mod rotations;
 mod triangular;
 
@@ -28,7 +29,7 @@ const MATH_MODES: [MathMode; 5] =
 pub fn cases() -> Vec<Case> {
     let lists =
         [half::<bf16>(), half::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
-    lists.into_iter().chain([matmul::cases(), narrow::cases(), ranges::cases()]).flatten().collect()
+    lists.into_iter().chain([matmul::cases(), narrow::cases(), ranges::cases(), residues::cases()]).flatten().collect()
 }
 
 fn element<T: Element>() -> Vec<Case> {

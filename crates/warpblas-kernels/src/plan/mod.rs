@@ -62,11 +62,13 @@ pub struct Resources<'a> {
     pub counters: u64,
     /// For tests and tuning: of the kernels that can run a step, prefer one whose name contains this.
     pub forced: Option<&'a str>,
+    /// For tests and the benchmark: keep `f64` off the INT8 tensor cores.
+    pub without_residues: bool,
 }
 
 impl Default for Resources<'_> {
     fn default() -> Self {
-        Self { scratch: 0, scratch_limit: 1 << 30, counters: 0, forced: None }
+        Self { scratch: 0, scratch_limit: 1 << 30, counters: 0, forced: None, without_residues: false }
     }
 }
 

@@ -96,6 +96,7 @@ impl Device {
 
     /// Caps the workspace that a call on a GPU takes, and all that is kept of it between calls. `None` restores the
     /// defaults: a call takes up to 1 GiB, and the [cache](Self::set_cache_limit) keeps that as it does any buffer.
+    /// Outside a capture it may take more: up to a quarter of the free memory, if the cache has room for that.
     ///
     /// A GPU starts with the size in the variable `WARPBLAS_WORKSPACE`, such as `256MiB`, if that is set.
     ///

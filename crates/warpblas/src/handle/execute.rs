@@ -43,6 +43,14 @@ impl Invocation<'_> {
     pub(super) fn run_program<P: Program>(&self, gpu: &Gpu) -> Result<()> {
         let (handle, mut resources) = (self.handle, self.resources());
         let mut program = P::plan(self.op, gpu, resources)?;
+        // Only a plan that comes near the usual limit can have been cut up for it, and is worth a question to the driver.
+        if program.scratch_bytes() > resources.scratch_limit / 4 && self.may_grow_scratch() {
+            let spare = handle.device().pool().spare_workspace(gpu.driver.free_bytes()?);
+            if spare > resources.scratch_limit {
+                resources.scratch_limit = spare;
+                program = P::plan(self.op, gpu, resources)?;
+            }
+        }
         if let Mode::Plan(dry_run) = &handle.mode {
             dry_run.note(program.names())?;
             return if dry_run.compiles { program.prepare(gpu).map(drop) } else { Ok(()) };
@@ -68,7 +76,13 @@ impl Invocation<'_> {
     /// What its plan starts from.
     pub(super) fn resources(&self) -> Resources<'static> {
         let (resources, device) = (self.handle.resources, self.handle.device());
-        Resources { scratch_limit: resources.scratch_limit.min(device.pool().workspace_limit()), ..resources }
+        let own = if resources.scratch_limit == usize::MAX { Resources::default() } else { resources }.scratch_limit;
+        Resources { scratch_limit: own.min(device.pool().workspace_limit()), ..resources }
+    }
+
+    /// A graph would hold its workspace for as long as it lives.
+    fn may_grow_scratch(&self) -> bool {
+        self.handle.resources.scratch_limit == usize::MAX && !matches!(self.handle.mode, Mode::Record(_))
     }
 
     /// Asks `obtain` for the workspace of `program`, and tells it whether this is the first try. For as long as that

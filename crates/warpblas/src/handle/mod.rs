@@ -57,7 +57,7 @@ pub struct Handle {
     mode: Mode,
     /// `None` is [`executor::OwnStream`], which then costs no indirect call.
     executor: Option<Arc<dyn Executor>>,
-    /// What each plan starts from. Only tests change it.
+    /// What each plan starts from. The largest limit on scratch stands for the default.
     pub(crate) resources: Resources<'static>,
     /// How factorisations are cut up, if not as suits the device. Only tests and the benchmark set it.
     pub(crate) blocking: Option<Blocking>,
@@ -93,7 +93,7 @@ impl Handle {
             batch_invariant: false,
             mode: Mode::Run,
             executor: None,
-            resources: Resources::default(),
+            resources: Resources { scratch_limit: usize::MAX, ..Resources::default() },
             blocking: None,
             least_scratch: 0,
         })

@@ -128,6 +128,14 @@ impl Pool {
         self.workspace_limit.load(Ordering::Relaxed)
     }
 
+    /// The workspace that is no burden when the driver has so much `free`. The cache must be able to keep it, or each
+    /// call would wait for the driver to allocate and free it.
+    pub fn spare_workspace(&self, free: usize) -> usize {
+        let (headroom, state) = (self.headroom(), self.state.lock());
+        let available = free.saturating_add(state.usage.cached).min(headroom);
+        (available / 4).min(state.cache_limit / 8 * 7).min(self.workspace_limit())
+    }
+
     pub fn set_workspace_limit(&self, bytes: usize) {
         self.workspace_limit.store(bytes, Ordering::Relaxed);
         // What was cached with no limit cannot be told from other buffers.

@@ -36,13 +36,29 @@ pub struct Case {
     pub(crate) math: MathMode,
     /// Only a `bf16` gemm with no other option has one.
     pub(crate) layer: Option<Layer>,
+    /// Whether each element of the inputs is scaled by 2^-40 to 2^40. No text asks for that.
+    pub(crate) is_badly_scaled: bool,
 }
 
 impl Case {
     pub(crate) fn new(routine: Routine, dtype: DType, sizes: Vec<usize>) -> Self {
         let ([band, pad, inc, offset], letters) = (Default::default(), ['L', 'L', 'N', 'N', 'N']);
         let (batch, beta, math, layer) = (1, 0.0, MathMode::Default, None);
-        Self { routine, dtype, letters, sizes, band, pad, inc, offset, batch, beta, math, layer }
+        Self {
+            routine,
+            dtype,
+            letters,
+            sizes,
+            band,
+            pad,
+            inc,
+            offset,
+            batch,
+            beta,
+            math,
+            layer,
+            is_badly_scaled: false,
+        }
     }
 
     pub(crate) fn letter(&self, flag: Flag) -> char {

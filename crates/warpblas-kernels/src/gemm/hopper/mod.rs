@@ -12,6 +12,7 @@ mod direct;
 mod fused;
 mod input;
 mod output;
+mod residues;
 mod scatter;
 mod schedule;
 mod split;
@@ -34,6 +35,7 @@ use crate::parts::{CoefficientArg, MatrixArg};
 use crate::tile::fusion::FusionArg;
 use crate::tile::layout::{CHUNK, LINE_BYTES, Major};
 use crate::tile::split::Encoding;
+use crate::tile::split::residues::ReductionArg;
 use crate::tile::stream_k::{Deal, StreamArg};
 use crate::tile::tma::Feed;
 use crate::tile::tma::tensor_map;
@@ -125,12 +127,13 @@ struct Details {
     runs_down: u32,
     marks: u64,
     survey: u64,
+    reduction: ReductionArg,
     fusion: FusionArg,
 }
 
 impl Family for Hopper {
     fn all() -> Vec<Self> {
-        let mut all = Vec::new();
+        let mut all = vec![Self::RESIDUES];
         for encoding in Encoding::all() {
             let ways = &[Major::K, Major::MN][..if encoding.element_bytes() == 2 { 2 } else { 1 }];
             for majors in ways.iter().flat_map(|&a| ways.iter().map(move |&b| [a, b])) {
@@ -308,6 +311,7 @@ impl Hopper {
             runs_down: (self.writeback == Writeback::Fused && !has_whole_boxes(&product.c, product.count)).into(),
             marks: job.marks,
             survey: job.survey,
+            reduction: ReductionArg::zeroed(),
             fusion: job.matmul.into(),
         };
         let mut launch =

@@ -16,6 +16,7 @@ use crate::tile::epilogue::Epilogue;
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::layout::{CHUNK, LINE_BYTES, swizzled};
 use crate::tile::pipeline::{Cursor, Reader};
+use crate::tile::split::residues::Reduction;
 use crate::tile::tma::{self, has_aligned_rows};
 
 /// A thread's sums in one chunk.
@@ -35,6 +36,8 @@ pub(crate) enum Writeback {
     Direct,
     /// Threads read and write c themselves: any type, strides and alignment, a triangle, groups, and all that is fused.
     Scatter,
+    /// Threads write a byte for each sum of `i8`: see [`residues`](super::residues).
+    Residues,
 }
 
 impl Writeback {
@@ -42,7 +45,7 @@ impl Writeback {
     pub const FIXED: [Self; 4] = [Self::Store, Self::Update, Self::Direct, Self::Scatter];
 
     pub(super) fn name(self) -> &'static str {
-        ["store", "update", "fused", "direct", "scatter"][self as usize]
+        ["store", "update", "fused", "direct", "scatter", "residues"][self as usize]
     }
 
     /// Whether [`Self::Fused`] can write the output of `matmul`, or of its transpose.
@@ -80,12 +83,12 @@ impl Writeback {
     }
 
     pub(super) fn has_details(self) -> bool {
-        matches!(self, Self::Fused | Self::Direct | Self::Scatter)
+        matches!(self, Self::Fused | Self::Direct | Self::Scatter | Self::Residues)
     }
 
     /// The rows in the box of each of its maps of c: the one that stores, then the one that loads.
     pub(super) fn box_rows(self, tile: Tile) -> impl Iterator<Item = u32> {
-        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 0, 1, 0][self as usize])
+        [WARP_ROWS, tile.rows].into_iter().take([1, 2, 0, 1, 0, 0][self as usize])
     }
 }
 
@@ -117,7 +120,10 @@ pub(super) struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn new(kernel: Hopper, args: Param<Args>, details: Option<Param<Details>>, maps: &'a [Tensor]) -> Self {
         let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
-        let epilogue = Epilogue::new(Target::Sm90a, kernel.encoding.scalar(), coefficients);
+        let mut epilogue = Epilogue::new(Target::Sm90a, kernel.encoding.scalar(), coefficients);
+        if let Some(details) = details.filter(|_| kernel.writeback == Writeback::Residues) {
+            epilogue.has_product = Reduction::is_wanted(details.part(|details| &details.reduction));
+        }
         Self { kernel, details, maps, epilogue: epilogue.without_alpha_if(args.get(|args| &args.partial).ne(0)) }
     }
 
@@ -171,11 +177,14 @@ impl<'a> Output<'a> {
     pub fn writer<H: Half>(self, Warp { index, buffer }: Warp) -> Writer<'a, H> {
         let held = if self.kernel.writeback.holds_tile() { self.kernel.tile.cols / 4 } else { 0 };
         let factor = (self.kernel.writeback == Writeback::Direct).then(|| self.direct_factor());
+        let reduction = (self.kernel.writeback == Writeback::Residues)
+            .then(|| Reduction::new(self.details().part(|details| &details.reduction)));
         Writer {
             output: self,
             first_row: index * WARP_ROWS,
             buffer,
             factor,
+            reduction,
             pairs: (0..held).map(|_| Var::new(0)).collect(),
             corner: [(); 3].map(|()| Var::new(0)),
             next_round: Var::new(self.rounds()),
@@ -191,6 +200,7 @@ pub(super) struct Writer<'a, H> {
     buffer: Shared,
     /// That of the direct epilogue.
     factor: Option<Val<f32>>,
+    reduction: Option<Reduction>,
     /// Sums `2 i` and `2 i + 1` of the tile that is held.
     pairs: Vec<Var<u32>>,
     corner: [Var<u32>; 3],
@@ -205,6 +215,8 @@ impl<H: Half> Writer<'_, H> {
         let output = &self.output;
         if let Some(factor) = self.factor {
             return output.store_directly(sum, factor, self.buffer, place);
+        } else if let Some(reduction) = self.reduction {
+            return output.store_residues(sum, reduction, place);
         } else if output.kernel.writeback == Writeback::Scatter {
             return output.scatter(sum, self.buffer, place);
         }

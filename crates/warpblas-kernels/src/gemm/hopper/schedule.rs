@@ -135,7 +135,8 @@ pub(super) struct Schedule {
 impl Schedule {
     /// Every thread of a cluster gets the same units in the same order.
     pub fn for_each_tile(&self, body: impl FnOnce(Place)) {
-        let (arg, tile, is_general) = (self.arg, self.kernel.tile, self.kernel.writeback == Writeback::Scatter);
+        let (arg, tile, is_gated) = (self.arg, self.kernel.tile, self.kernel.writeback == Writeback::Residues);
+        let is_general = is_gated || self.kernel.writeback == Writeback::Scatter;
         let corner = [0, 1].map(|axis| arg.get(|arg| &arg.corner[axis]));
         let grouped =
             if is_general && !self.kernel.encoding.is_split() { arg.get(|arg| &arg.ends).ne(0) } else { val(false) };
@@ -181,7 +182,7 @@ impl Schedule {
             });
             let place = Place { steps: self.reads_inputs.select(place.steps, 0), ..place };
             let exists = if is_general { exists.get() & self.stores_any(place) } else { val(true) };
-            when(exists, || {
+            when(if is_gated { exists & self.reads_inputs } else { exists }, || {
                 body(match tile.sharers {
                     [1, 1] => place,
                     [1, _] => place.below(cluster_rank() * tile.rows),

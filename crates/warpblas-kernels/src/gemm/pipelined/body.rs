@@ -3,7 +3,7 @@
 use warpblas_ptx::build::*;
 
 use super::groups::GroupsArg;
-use super::output::Output;
+use super::output::{self, Output};
 use super::producer::Producer;
 use super::units::Multiplier;
 use super::warp::Warp;
@@ -28,7 +28,8 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
     let producer = Producer::new(kernel, pipeline.cursor(), args, [index, part], corner);
     let is_void = CoefficientArg::is_zero(args.part(|args| &args.gate), dtype);
     let is_void = window.map_or(is_void, |window| is_void | window.is_empty());
-    let has_work = producer.start.lt(producer.end) & !is_void;
+    let is_wanted = output::is_wanted(kernel, args, corner);
+    let has_work = producer.start.lt(producer.end) & !is_void & is_wanted;
 
     let sum_and_store = || {
         let warp = Warp::new(kernel, unit);
@@ -36,8 +37,7 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
             0 => copy_and_sum(kernel, &producer, &warp),
             _ => sum(kernel, pipeline.cursor(), &producer, &warp),
         });
-        Output::new(kernel, args.part(|args| &args.output), output, corner, window, pipeline.memory)
-            .store(&warp.share());
+        when(is_wanted, || Output::new(kernel, args, output, corner, window, pipeline.memory).store(&warp.share()));
     };
     if kernel.feeders() == 0 {
         return sum_and_store();

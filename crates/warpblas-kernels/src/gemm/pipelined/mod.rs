@@ -33,6 +33,7 @@ use crate::tile::layout::Major;
 use crate::tile::layout::{Arrangement, Layout};
 use crate::tile::pipeline::{Pipeline, Roles};
 use crate::tile::schedule::{Grid, TileOrder};
+use crate::tile::split::residues::ReductionArg;
 use crate::tile::tma;
 use crate::variant::Family;
 
@@ -65,6 +66,8 @@ pub(crate) struct Pipelined {
     pub uses_tma: bool,
     /// Whether it multiplies [`Groups`], and not a batch.
     pub is_grouped: bool,
+    /// Whether its sums become [residues](crate::tile::split::residues).
+    pub reduces: bool,
 }
 
 #[repr(C)]
@@ -84,12 +87,13 @@ struct Args {
     parts: Radix,
     part_depth: i32,
     groups: GroupsArg,
+    reduction: ReductionArg,
 }
 
 impl Family for Pipelined {
     fn all() -> Vec<Self> {
         let ways = [Major::MN, Major::K].map(|a| [Major::MN, Major::K].map(|b| [a, b]));
-        let mut all = Vec::new();
+        let mut all = vec![Self::for_residues()];
         for &(unit, dtype, tiles) in tiles::ALL {
             all.extend(
                 tiles.iter().flat_map(|&tile| {
@@ -113,7 +117,8 @@ impl Family for Pipelined {
             Some([a, b]) => format!("_{}{}", a.letter('m'), b.letter('n')),
             None => if self.uses_tma { "_tma" } else { "" }.into(),
         };
-        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{}", if self.is_grouped { "_groups" } else { "" })
+        let purpose = if self.reduces { "_residues" } else { ["", "_groups"][usize::from(self.is_grouped)] };
+        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{purpose}")
     }
 
     fn build(self) -> Kernel {
@@ -146,7 +151,11 @@ impl Pipelined {
             DType::I8 => Arrangement::Swizzled(Major::K),
             _ => Arrangement::Swizzled(major),
         });
-        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma, is_grouped: false }
+        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma, is_grouped: false, reduces: false }
+    }
+
+    pub fn for_residues() -> Self {
+        Self { reduces: true, ..Self::new(Unit::Sm80, DType::I8, Self::tiles(Unit::Sm80, DType::I8)[0], [Major::K; 2]) }
     }
 
     /// Groups get one tile: the largest that shares a multiprocessor, since some of their blocks find little or no work.
@@ -212,6 +221,12 @@ impl Pipelined {
         self.launch_with(self.args(matmul, parts, gate), product, self.blocks(&product.c) * parts * product.count)
     }
 
+    /// For planes of residues, or for the cells of an `f64` product that the guard has turned away.
+    pub fn launch_guarded(self, product: &Product, reduction: ReductionArg) -> Launch {
+        let args = Args { reduction, ..self.args(&(*product).into(), 1, product.alpha) };
+        self.launch_with(args, product, self.blocks(&product.c) * product.count)
+    }
+
     /// The planner has counted the blocks of the [spread](Groups::spread) matrix.
     pub fn launch_groups(self, product: &Product, groups: Groups) -> Launch {
         let c = groups.spread(&product.c, self.tile.size);
@@ -236,6 +251,7 @@ impl Pipelined {
             parts: Radix::new(parts as u32),
             part_depth: self.part_depth(product, parts) as i32,
             groups: GroupsArg::zeroed(),
+            reduction: ReductionArg::zeroed(),
         }
     }
 

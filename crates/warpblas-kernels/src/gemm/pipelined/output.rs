@@ -6,11 +6,12 @@
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::Pipelined;
 use super::groups::Window;
+use super::{Args, Pipelined};
 use crate::parts::{Matrix, Number, Precision, spaced};
 use crate::tile::epilogue::{Access, Epilogue, Site, for_type, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
+use crate::tile::split::residues::{Reduction, ReductionArg, Verdict, rows_of_word};
 
 /// Loads of c that a thread has in flight.
 const BURST: u32 = 8;
@@ -51,9 +52,25 @@ impl Staging {
     }
 }
 
+/// Whether the tile at `corner` is to be computed. Only the guard of a product in residues says no.
+pub(super) fn is_wanted(kernel: Pipelined, args: Param<Args>, corner: [Val<i32>; 2]) -> Val<bool> {
+    if kernel.reduces {
+        Reduction::is_wanted(args.part(|args| &args.reduction))
+    } else if kernel.dtype.real() == DType::F64
+        && !kernel.is_grouped
+        && kernel.tile == Pipelined::tiles(kernel.unit, kernel.dtype)[0]
+    {
+        let rows = Matrix::new(args.part(|args| &args.output.c), kernel.dtype).rows;
+        Verdict::leaves(args.get(|args| &args.reduction.verdict), rows, corner.map(Val::cast))
+    } else {
+        val(true)
+    }
+}
+
 pub(super) struct Output<F> {
     kernel: Pipelined,
     arg: Param<OutputArg>,
+    reduction: Param<ReductionArg>,
     staging: Staging,
     memory: Shared,
     index: Val<i64>,
@@ -76,19 +93,20 @@ impl<F: Precision> Output<F> {
     /// For the tile at `corner` of matrix `index`. No copy may still be on its way to `memory`.
     pub fn new(
         kernel: Pipelined,
-        arg: Param<OutputArg>,
+        args: Param<Args>,
         index: Val<u32>,
         corner: [Val<i32>; 2],
         window: Option<Window>,
         memory: Shared,
     ) -> Self {
         let (dtype, index) = (kernel.dtype.scalar(), index.cast());
+        let (arg, reduction) = (args.part(|args| &args.output), args.part(|args| &args.reduction));
         let epilogue =
             Epilogue::new(kernel.target(), dtype, [0, 1].map(|which| arg.part(|arg| &arg.coefficients[which])));
         let c = Matrix::in_batch(arg.part(|arg| &arg.c), dtype, index);
         let c = window.map_or(c, |Window { end, .. }| Matrix { rows: end[0].cast(), cols: end[1].cast(), ..c });
         let group_start = window.map(|window| window.start.map(Val::cast));
-        Self { kernel, arg, staging: Staging::new(kernel), memory, index, c, corner, group_start, epilogue }
+        Self { kernel, arg, reduction, staging: Staging::new(kernel), memory, index, c, corner, group_start, epilogue }
     }
 
     fn sum_bytes(&self) -> u32 {
@@ -102,6 +120,9 @@ impl<F: Precision> Output<F> {
             when((share.cols.0 - left).lt(at_once), || self.stage(share));
             sync_threads(1, self.kernel.threads());
             let left = self.corner[1] + left.cast::<i32>();
+            if self.kernel.reduces {
+                return self.store_residues(left);
+            }
             for_type(output_types(self.kernel.dtype), self.arg.get(|arg| &arg.fusion.c_type), |dtype| {
                 self.update(dtype, left)
             });
@@ -120,6 +141,21 @@ impl<F: Precision> Output<F> {
                 first.offset(col * pitch + rows[0] * self.sum_bytes()).store_vector(&parts);
             }
         }
+    }
+
+    /// A warp turns a staged column into bytes, a word to a lane.
+    fn store_residues(&self, left: Val<i32>) {
+        let (c, top, rows) = (&self.c, self.corner[0], rows_of_word(lane_index()));
+        let (first, end) =
+            (c.at((top + (lane_index() * 4).cast::<i32>()).cast(), left.cast()), c.cols.cast::<i32>() - left);
+        let end = end.max(0).cast::<u32>().min(self.staging.cols);
+        Reduction::new(self.reduction).with_plane(self.index.cast(), |reduce| {
+            for_range(thread_index() / 32, end, self.kernel.threads() / 32, |col| {
+                let pair = |row: Val<u32>| self.memory.offset(col * self.staging.pitch + row * 4).load_vector::<i32>(2);
+                let [low, high] = [rows[0], rows[2]].map(pair);
+                first.offset(col.cast::<i64>() * c.col_stride).store(reduce([low[0], low[1], high[0], high[1]]));
+            });
+        });
     }
 
     /// Updates the columns of c from `left` on that are staged, in wide accesses if nothing stands in their way.

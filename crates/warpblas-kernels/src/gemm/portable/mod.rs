@@ -19,6 +19,7 @@ use crate::tile::epilogue::{Epilogue, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::groups::GroupWalk;
 use crate::tile::schedule::{Grid, TileOrder};
+use crate::tile::split::residues::Verdict;
 use crate::tile::split::{MARK_LINES, Marks};
 use crate::variant::Family;
 
@@ -42,7 +43,7 @@ struct Args {
     output: OutputArg,
     /// The part of k to sum over. It ends with k, or after a whole number of steps.
     depth: [i64; 2],
-    /// Zero, or the [`Marks`] of the only columns to compute.
+    /// Zero, or the [`Marks`] of the only columns to compute; in `f64`, a [`Verdict`].
     marks: u64,
     /// Zero for a batch; or the address of the rows at which groups end, and their number.
     ends: u64,
@@ -227,6 +228,9 @@ impl Portable {
                 marks.get(col, corner[0] / tile) << group
             };
             wanted.set((0..self.tile() / MARK_LINES).map(marked).fold(val(0), |all, one| all | one));
+        });
+        when(if self.large && self.sum_type().real() == DType::F64 { stores_any } else { val(false) }, || {
+            wanted.set(Verdict::leaves(marks, c.rows, corner.map(Val::cast)).select(val(!0), 0));
         });
         wanted.get()
     }

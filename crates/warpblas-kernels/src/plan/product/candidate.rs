@@ -25,6 +25,7 @@ pub(super) enum Arithmetic {
     Wgmma,
     WgmmaTf32,
     SplitF32,
+    Residues,
 }
 
 /// What a launch of Hopper's kernel decides for itself.

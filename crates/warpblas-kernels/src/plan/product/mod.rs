@@ -9,6 +9,7 @@ mod memo;
 mod pipelined;
 mod portable;
 mod problem;
+mod residues;
 mod short_k;
 mod skinny;
 mod small;
@@ -31,7 +32,7 @@ type List = fn(&Problem, &Gpu, &mut Vec<Candidate>);
 
 /// Those that take two matrices, apart from their output.
 const MATRIX_FAMILIES: &[List] =
-    &[portable::list, pipelined::list, hopper::list, skinny::list, unaligned::list, short_k::list];
+    &[portable::list, pipelined::list, hopper::list, skinny::list, unaligned::list, short_k::list, residues::list];
 
 fn list(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
     if problem.product().a.cols == 0 {
@@ -103,6 +104,13 @@ impl Planner<'_> {
         let (gpu, forced, outline) = (self.gpu, self.resources.forced, problem.outline());
         let choose = || memo::quickest(admitted(&outline, &gpu, forced), &gpu);
         let chosen = if forced.is_some() { choose() } else { memo::recall(&outline, &gpu, choose) };
+        let is_allowed = |it: &Candidate| !(self.resources.without_residues && it.arithmetic == Arithmetic::Residues);
+        let chosen = match chosen {
+            Some(chosen) if !is_allowed(&chosen) => {
+                memo::quickest(admitted(&outline, &gpu, forced).into_iter().filter(is_allowed).collect(), &gpu)
+            }
+            chosen => chosen,
+        };
         let refusal =
             || Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices");
         chosen.ok_or_else(refusal)?.launch(self, problem)
@@ -147,7 +155,10 @@ mod tests {
             (DType::F32, [3000, 5000, 2000, 1], "gemm_hopper"),
             (DType::F32, [1 << 22, 7, 20, 1], "gemm_skinny"),
             (DType::F32, [3000, 5000, 100, 1], "gemm_fma"),
-            (DType::C64, [3000, 5000, 2000, 1], "gemm_dmma"),
+            (DType::C64, [3000, 5000, 100, 1], "gemm_dmma"),
+            (DType::F64, [16384, 16384, 512, 1], "gemm_dmma"),
+            (DType::F64, [6000, 5000, 7000, 1], "residues"),
+            (DType::C64, [3000, 5000, 2000, 1], "residues"),
         ] {
             let kernels = kernels(Op::Product(product(dtype, sizes)), None);
             assert!(kernels.iter().any(|name| name.starts_with(family)), "{dtype} {sizes:?}: {kernels:?}");

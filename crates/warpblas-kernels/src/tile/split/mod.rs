@@ -4,6 +4,7 @@ mod marks;
 pub(crate) mod pieces;
 mod planes;
 mod repack;
+pub(crate) mod residues;
 pub(crate) mod survey;
 mod transpose;
 

@@ -1,0 +1,312 @@
+//! `f64` and complex `f64` on the INT8 tensor cores: data that residues could get wrong, and what the guard does with it.
+
+use num_complex::Complex64;
+use warpblas::internal::{forcing, without_residues};
+use warpblas::{Field, Handle, MathMode, Result};
+use warpblas_core::DType;
+
+use super::all;
+use crate::dice::{Dice, sweep};
+use crate::operand::{At, Operand, Placed, Role, Shape, Values, power_of_two};
+use crate::oracle::{Bound, Lines, Sum, check_exact};
+use crate::trial::Trial;
+use crate::{Case, Context, Failure, Need};
+
+/// What the lines of the two inputs are like: the rows of a and the columns of b, or the other way round.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Data {
+    Ordinary,
+    /// Each line of the first has its own scale from 2^-900 to 2^900, and of the second from 2^-100 to 2^100.
+    ScaledLines,
+    /// The first is scaled by 2 to one power, and the second to another.
+    Scaled(i32, i32),
+    /// The first has scales of up to so many binades either way along k, which the second undoes.
+    ScaledDepth(i32),
+    /// Each element has a scale of its own, from 2^-40 to 2^40.
+    WideRanges,
+    /// Each line of the first has an element so many binades above the rest, which meets only zeros.
+    LargeMeetsZero(i32),
+    /// The second half of each sum all but undoes the first.
+    Cancelling,
+    Positive,
+    /// Each line is one element of nearly any size, over and over. The sums are as large as the moduli allow.
+    Constant,
+    ZeroLines,
+    Sparse,
+    Triangular,
+    OneInfinity,
+    OneNan,
+    /// Integers of so many bits. With more than 53 in a sum, only residues round it correctly.
+    Integers(i32, i32),
+    /// Integers near 2^52 meet ones of alternating sign, so that every partial sum of `f64` is exact.
+    Differences,
+    /// The first has all its bits in use, in this many binades, and each line of the second has a single one.
+    Permutation(usize),
+    /// Each line of the first is a single integer of 52 bits, which is as large as a scaled element can be.
+    Spikes,
+}
+
+use Data::*;
+
+/// In an order in which ordinary data follows unusual data, as well as the reverse.
+const KINDS: [Data; 27] = [
+    Ordinary,
+    OneNan,
+    ScaledLines,
+    ScaledDepth(3),
+    Integers(30, 30),
+    Permutation(1),
+    OneInfinity,
+    Positive,
+    WideRanges,
+    Cancelling,
+    Scaled(-900, 900),
+    Integers(2, 40),
+    Scaled(-1030, 1000),
+    ZeroLines,
+    LargeMeetsZero(6),
+    Scaled(1022, -20),
+    Permutation(30),
+    Scaled(-530, -520),
+    Sparse,
+    Constant,
+    Triangular,
+    Scaled(505, 505),
+    Differences,
+    ScaledDepth(400),
+    Spikes,
+    LargeMeetsZero(60),
+    Integers(2, 2),
+];
+
+/// How many kinds of data an emulator replays. Other devices replay all.
+const EMULATED_REPLAYS: usize = 4;
+/// The side of the squares that the guard judges.
+const CELL: usize = 128;
+
+#[derive(Clone, Copy)]
+struct Gemm {
+    dtype: DType,
+    call: fn(&Handle, &mut [Placed<'_>]) -> Result<()>,
+}
+
+pub fn cases() -> Vec<Case> {
+    typed::<f64>().into_iter().chain(typed::<Complex64>()).map(|case| case.needs(Need::Ampere)).collect()
+}
+
+fn typed<T: Field>() -> [Case; 4] {
+    let call = |blas: &Handle, placed: &mut [Placed<'_>]| {
+        let ([a, b, c], [one, zero]) = (all(placed), [1.0, 0.0].map(|value: f64| T::from_c64(value.into())));
+        blas.gemm::<T>(one, a.matrix()?, b.matrix()?, zero, c.matrix_mut()?)
+    };
+    let (gemm, name) = (Gemm { dtype: T::DTYPE, call }, |what: &str| format!("gemm/{}/residues{what}", T::NAME));
+    let ranges = move |context: &Context, dice: &mut Dice| {
+        let data = dice.turn(&KINDS);
+        match context.emulator {
+            Some(_) if gemm.dtype.is_complex() && !dice.index.is_multiple_of(2) => Ok(()),
+            Some(_) => gemm.run(context, dice, data, [40, 24, 136]),
+            None => [[264, 136, 320], [40, 520, 2100]]
+                .into_iter()
+                .try_for_each(|sizes| gemm.run(context, dice, data, sizes)),
+        }
+    };
+    // Sums of bytes would overflow at 2^17. An emulator goes just beyond one layer of k.
+    let deep = move |context: &Context, dice: &mut Dice| match context.emulator {
+        Some(_) if context.quick || gemm.dtype.is_complex() => Err(Failure::skip("too large for this run")),
+        Some(_) => gemm.run(context, dice, Integers(17, 17), [16, 16, (1 << 14) + 3]),
+        None => [Positive, Integers(17, 17), Ordinary]
+            .into_iter()
+            .try_for_each(|data| gemm.run(context, dice, data, [16, 19, (1 << 17) + 4099])),
+    };
+    [
+        sweep(name(""), 1, ranges),
+        sweep(name("/deep"), 1, deep),
+        Case::new(name("/replayed"), move |context| gemm.replay(context)),
+        Case::new(name("/guard"), move |context| gemm.guard_picks_cells(context)),
+    ]
+}
+
+impl Gemm {
+    /// Operands with no values, for the lines of the first input, those of the second, and the depth.
+    fn trial(self, [first, second, k]: [usize; 3], swapped: bool, dice: &mut Dice) -> Trial {
+        let [m, n] = if swapped { [second, first] } else { [first, second] };
+        let matrices = [("a", Role::Input, m, k), ("b", Role::Input, k, n), ("c", Role::Output, m, n)];
+        let operands =
+            matrices.map(|(name, role, rows, cols)| Operand::new(name, role, Shape::new(self.dtype, rows, cols), dice));
+        // Inputs that repeat their elements could not hold the data.
+        let is_plain =
+            |operand: &Operand| operand.memory.len() >= operand.shape.rows * operand.shape.cols * self.dtype.bytes();
+        if !operands.iter().all(is_plain) {
+            return self.trial([first, second, k], swapped, dice);
+        }
+        Trial { every_plan_with: Some("residues"), ..Trial::new("gemm", operands.into()) }
+    }
+
+    fn run(self, context: &Context, dice: &mut Dice, data: Data, sizes: [usize; 3]) -> Result<(), Failure> {
+        let swapped = dice.one_in(2);
+        let mut trial = self.trial(sizes, swapped, dice);
+        (trial.title, trial.math) =
+            (format!("gemm on {data:?}, swapped: {swapped}"), dice.pick(&[MathMode::Default, MathMode::Fast]));
+        data.fill(&mut trial.operands, swapped, dice);
+        let sums = std::cell::LazyCell::new(|| products(&trial.operands));
+        if context.emulator.is_some() && sizes[2] > 1000 {
+            return Ok(
+                data.judge(&trial.execute(&forcing(context.handle.clone(), "sm80 residues"), &self.call)?, &sums)?
+            );
+        }
+        trial.run(context, dice, &self.call, &|after| data.judge(after, &sums))
+    }
+
+    /// One graph, replayed on one kind of data after another.
+    fn replay(self, context: &Context) -> Result<(), Failure> {
+        let (blas, dice) = (forcing(context.handle.clone(), "residues"), &mut Dice::new(context.seed, 0));
+        let trial = self.trial(if context.emulator.is_some() { [24, 16, 128] } else { [520, 136, 600] }, false, dice);
+        let mut placed =
+            trial.operands.iter().map(|operand| Placed::upload(&blas, operand)).collect::<Result<Vec<_>>>()?;
+        let graph = blas.capture(|blas| (self.call)(blas, &mut placed))?;
+        for data in if context.emulator.is_some() || context.quick { &KINDS[1..=EMULATED_REPLAYS] } else { &KINDS } {
+            let mut operands = trial.operands.clone();
+            data.fill(&mut operands, false, dice);
+            placed.iter_mut().zip(&operands).try_for_each(|(placed, operand)| placed.refill(&blas, operand))?;
+            blas.replay(&graph)?;
+            let after = placed.iter().map(|placed| placed.download(&blas)).collect::<Result<Vec<_>>>()?;
+            data.judge(&after, &products(&operands)).map_err(|text| format!("{text}\nreplayed on {data:?}"))?;
+        }
+        Ok(())
+    }
+
+    /// A cell that the guard turns away has the bits of the `f64` kernel, and one that it accepts has others.
+    fn guard_picks_cells(self, context: &Context) -> Result<(), Failure> {
+        let (dice, is_emulated) = (&mut Dice::new(context.seed, 0), context.emulator.is_some());
+        let mut trial = self.trial([3 * CELL + 20, 17, if is_emulated { 160 } else { 1000 }], false, dice);
+        let blas = context.handle.with_math_mode(MathMode::Default);
+        let handles = ["hopper residues", "sm80 residues"].map(|part| forcing(blas.clone(), part));
+        let handles = &handles[usize::from(blas.device().compute_capability() != Some((9, 0)))..];
+        // The cells in which a row has one huge element, and those that are then turned away.
+        let plots: [(&[usize], &[usize]); 3] = [(&[2], &[2]), (&[0, 3], &[0, 1, 2, 3]), (&[], &[])];
+        for (spoiled, expected) in &plots[..if is_emulated { 2 } else { 3 }] {
+            Ordinary.fill(&mut trial.operands, false, dice);
+            spoiled
+                .iter()
+                .for_each(|cell| trial.operands[0].set(At { member: 0, row: cell * CELL + 7, col: 3 }, 1e9.into()));
+            let sums = products(&trial.operands);
+            for blas in handles {
+                let kernels = trial.kernels(blas, &self.call)?;
+                let plain = kernels.last().ok_or("the plan is empty")?.clone().leak();
+                let [after, plain] = [blas.clone(), without_residues(forcing(blas.clone(), plain))]
+                    .map(|blas| trial.execute(&blas, &self.call));
+                let (after, plain, mut differences) = (after?, plain?, [0; 4]);
+                Positive.judge(&after, &sums)?;
+                after[2].shape.for_each(&mut |at| {
+                    differences[at.row / CELL] += usize::from(after[2].get(at) != plain[2].get(at))
+                });
+                if !(0..4).filter(|&cell| differences[cell] == 0).eq(expected.iter().copied()) {
+                    return Err(format!(
+                        "with {spoiled:?} spoiled, the cells differ from f64's in {differences:?} places"
+                    )
+                    .into());
+                }
+            }
+        }
+        for blas in [handles[0].with_math_mode(MathMode::Pedantic), handles[0].with_batch_invariance(true)] {
+            if trial.kernels(&blas, &self.call)?.iter().any(|kernel| kernel.contains("residues")) {
+                return Err("a pedantic or batch-invariant handle multiplies residues".into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The sums of a times b, column after column.
+fn products(operands: &[Operand]) -> Vec<Sum> {
+    let (rows, columns, mut sums) = (Lines::rows(&operands[0]), Lines::columns(&operands[1]), Vec::new());
+    operands[2].shape.for_each(&mut |at| sums.push(rows.product(&columns, at)));
+    sums
+}
+
+impl Data {
+    /// Fills a and b. The first input is b if they are `swapped`.
+    fn fill(self, operands: &mut [Operand], swapped: bool, dice: &mut Dice) {
+        let (dtype, depth) = (operands[0].shape.dtype, operands[0].shape.cols);
+        for (index, operand) in operands[..2].iter_mut().enumerate() {
+            let (side, lines) = (index ^ usize::from(swapped), [operand.shape.rows, operand.shape.cols][index]);
+            // The place of whatever is special is often the last, which a search for it is likeliest to miss.
+            let special = if dice.one_in(2) { lines * depth - 1 } else { dice.below(lines * depth) };
+            let draw = |at: usize| self.draw(dtype, side, [at / depth, at % depth], at == special, dice);
+            let mut values = Vec::from_iter((0..lines * depth).map(draw));
+            for line in values.chunks_mut(depth) {
+                let (front, back) = line.split_at_mut(depth / 2);
+                match self {
+                    Cancelling => {
+                        back.iter_mut().zip(front).for_each(|(back, front)| *back = *front * [1.0, -1.0 - 1e-12][side])
+                    }
+                    Constant => line.fill(line[0]),
+                    _ => {}
+                }
+            }
+            operand.fill_with(&mut |at| {
+                values[if index == 0 { at.row * depth + at.col } else { at.col * depth + at.row }]
+            });
+        }
+    }
+
+    /// An element of the first input (side 0) or of the second.
+    fn draw(self, dtype: DType, side: usize, [line, k]: [usize; 2], is_special: bool, dice: &mut Dice) -> Complex64 {
+        let (any, positive) = (Values::ORDINARY.draw(dtype, dice), Values::Positive.draw(dtype, dice));
+        let spread = |index: usize, reach: i32| (index * 437 % (2 * reach as usize + 1)) as i32 - reach;
+        let whole = |value: Complex64, bits: i32| {
+            Complex64::new((value.re * power_of_two(bits)).round(), (value.im * power_of_two(bits)).round())
+        };
+        match (self, side) {
+            (ScaledLines, _) => any * power_of_two(spread(line, [900, 100][side])),
+            (Scaled(first, second), _) => any * power_of_two([first, second][side]),
+            (ScaledDepth(reach), _) => any * power_of_two([1, -1][side] * spread(k, reach)),
+            (WideRanges, _) => any * power_of_two(dice.below(81) as i32 - 40),
+            (LargeMeetsZero(binades), _) if k == 5 => positive * [power_of_two(binades), 0.0][side],
+            (Positive, _) => positive,
+            (ZeroLines, _) if line % 7 == side => Complex64::ZERO,
+            (Sparse, _) if !dice.one_in(12) => Complex64::ZERO,
+            (Triangular, 0) if k > line => Complex64::ZERO,
+            (OneInfinity, 0) if is_special => f64::NEG_INFINITY.into(),
+            (OneNan, 0) if is_special => f64::NAN.into(),
+            (Integers(first, second), _) => whole(any, [first, second][side]),
+            (Differences, 0) => whole(any, 20) + power_of_two(52),
+            (Differences, _) => [1.0, -1.0][k % 2].into(),
+            (Permutation(binades), 0) => positive * power_of_two(dice.below(binades) as i32) * dice.pick(&[1.0, -1.0]),
+            (Permutation(_), _) => f64::from(k == line * 7 % 128).into(),
+            (Spikes, 0) => {
+                if k == line % 128 {
+                    whole(positive, 52)
+                } else {
+                    Complex64::ZERO
+                }
+            }
+            (Spikes, _) => whole(positive, 9),
+            _ => any,
+        }
+    }
+
+    fn judge(self, after: &[Operand], sums: &[Sum]) -> Result<(), String> {
+        let (c, depth) = (&after[2], after[0].shape.cols);
+        let sum = |at: At| sums[at.col * c.shape.rows + at.row];
+        if matches!(self, Integers(..) | Differences | Permutation(_) | Spikes) {
+            // The sign of a zero is not promised, and adding zero drops it.
+            let mut unsigned = c.clone();
+            unsigned.fill_with(&mut |at| c.get(at) + Complex64::ZERO);
+            return check_exact(&unsigned, &|at| sum(at).rounded() + Complex64::ZERO);
+        }
+        // In these the terms of each sum have no mean, so the norm of the error is bounded too.
+        let zero_mean = matches!(
+            self,
+            Ordinary
+                | Scaled(-900 | -1030, _)
+                | ScaledDepth(_)
+                | WideRanges
+                | LargeMeetsZero(_)
+                | ZeroLines
+                | Sparse
+                | Triangular
+        );
+        Bound::for_product(c.shape.dtype, depth, MathMode::Default, true, zero_mean).check_all(c, &|at| Some(sum(at)))
+    }
+}

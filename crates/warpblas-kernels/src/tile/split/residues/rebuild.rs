@@ -1,0 +1,109 @@
+//! From the residues of the sums to c, by the Chinese remainder theorem.
+//!
+//! The integers are kept in three limbs. Each is an `f64` that stays under 2^53 of its unit, and so is never rounded.
+
+use warpblas_core::DType;
+use warpblas_ptx::build::*;
+use warpblas_ptx::ir::Target;
+
+use super::guard::Verdict;
+use super::moduli::{limbs, root_of_minus_one};
+use super::reduction::{Cell, PanelArg};
+use super::{CELL, Moduli, ROUNDER, power_of_two};
+use crate::parts::{Number, Pack};
+use crate::tile::epilogue::{Access, Epilogue, Site};
+
+pub(super) const THREADS: u32 = 256;
+/// A digit becomes an `f64` with no conversion, as this plus the digit: it is the second byte of the high word.
+const OFFSET: f64 = 4096.0;
+
+pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
+    let (cell, moduli) = (Cell::new(args, dtype), Moduli::of(dtype));
+    let (c, verdict) = (&cell.c, args.get(|args| &args.verdict));
+    when(cell.is_stored & cell.rows[0].lt(cell.end[0]), || {
+        let end = Verdict::leaves(verdict, c.rows, cell.corner).select(val(0), cell.end[1]);
+        let epilogue =
+            Epilogue::new(Target::Sm80, dtype, [0, 1].map(|which| args.part(|args| &args.coefficients[which])));
+        let [top, left] = cell.corner.map(Val::cast::<i64>);
+        let is_wide = ((c.origin.address() | c.col_stride.cast::<u64>()) % 16).eq(0)
+            & c.row_stride.eq(dtype.bytes() as i64)
+            & (top + i64::from(CELL)).le(c.rows)
+            & (top.ne(left) | (c.below.ne(0) & c.above.ne(0)));
+        for_range(cell.corner[1] + thread_index() / 32, end, THREADS / 32, |col| {
+            let (words, shift) = (cell.words(col, moduli.planes()), cell.record(1, col).shift);
+            let shifts = cell.rows.map(|row| cell.record(0, row).shift + shift);
+            let sums = Vec::from_iter((0..).zip(shifts).map(|(byte, shift)| {
+                // Two halves of the way, since their product may be no `f64`.
+                let half = shift >> 1;
+                element(moduli, &words, byte).map(|part| part * power_of_two(-half) * power_of_two(half - shift))
+            }));
+            let update = |access: Access, is_whole: bool| {
+                let site = |(rows, sums): (&[Val<u32>], &[Number<f64>])| {
+                    let (row, col) = (rows[0].cast::<i64>(), col.cast::<i64>());
+                    let (at, stored) = (c.at(row, col), row.lt(c.rows) & c.in_band(row, col));
+                    let site = if is_whole {
+                        Site::new(at, val(true))
+                    } else {
+                        Site { at, stored, real: c.hermitian & row.eq(col) }
+                    };
+                    (site, sums.to_vec())
+                };
+                epilogue.update(
+                    access,
+                    &Vec::from_iter(cell.rows.chunks(access.len).zip(sums.chunks(access.len)).map(site)),
+                );
+            };
+            branch(
+                is_wide,
+                || update(Access::wide(dtype, Pack::wide_len(dtype)), true),
+                || update(Access::single(dtype), false),
+            );
+        });
+    });
+}
+
+/// The element whose residues are byte number `byte` of the `words`.
+fn element(moduli: Moduli, words: &[Val<u32>], byte: u32) -> Number<f64> {
+    let offset = (OFFSET.to_bits() >> 32) as u32;
+    let digit = |word: Val<u32>, around: u32| permute_bytes(word, around, 0x7604 + (byte << 4));
+    if moduli.parts == 1 {
+        return Number { re: integer(moduli, OFFSET, &|index, _| (digit(words[index], offset), 1)), im: None };
+    }
+    // The planes of a modulus hold `re + im s` and `re - im s`.
+    let [plus, minus] = [(0, offset + (256 << 8)), (1, 0)]
+        .map(|(first, around)| Vec::from_iter(words[first..].iter().step_by(2).map(|&word| digit(word, around))));
+    let re = integer(moduli, OFFSET + 256.0, &|index, _| (plus[index] + minus[index], 2));
+    let im =
+        integer(moduli, OFFSET + 256.0, &|index, modulus| (plus[index] - minus[index], 2 * root_of_minus_one(modulus)));
+    Number { re, im: Some(im) }
+}
+
+/// For each modulus and its number: the high word of an offset plus the residue of a multiple of an integer, and which multiple.
+type Digits<'a> = &'a dyn Fn(usize, i32) -> (Val<u32>, i32);
+
+/// The `f64` that is nearest to the integer with these `digits`.
+fn integer(moduli: Moduli, offset: f64, digits: Digits<'_>) -> Val<f64> {
+    let terms = Vec::from_iter(moduli.all.iter().enumerate().map(|(index, &modulus)| {
+        let (high, factor) = digits(index, modulus);
+        (Val::<f64>::join(val(0), high), limbs(moduli.weight(modulus, factor)))
+    }));
+    let sums = [0, 1, 2].map(|limb| {
+        let start = -offset * terms.iter().map(|(_, weight)| weight[limb]).sum::<f64>();
+        terms.iter().fold(val(start), |sum, (digit, weight)| digit.mul_add(weight[limb], sum))
+    });
+    // The integer is well under half the product of the moduli, so the top limb tells how many times that is too much.
+    let excess = sums[2].mul_add((moduli.product() as f64).recip(), ROUNDER) - ROUNDER;
+    let [low, middle, high] = [0, 1, 2].map(|limb| excess.mul_add(-limbs(moduli.product())[limb], sums[limb]));
+
+    // Each first term is a multiple of the second's last place, so the errors are exact.
+    let with_error = |first: Val<f64>, second: Val<f64>| {
+        let sum = first + second;
+        (sum, (first - sum) + second)
+    };
+    let (most, rest) = with_error(high, middle);
+    let (rest, lost) = with_error(rest, low);
+    // The rest is rounded to odd, so that the last addition is the one rounding.
+    let bits = rest.bitcast::<i64>();
+    let odd = (bits + ((bits ^ lost.bitcast::<i64>()) >> 63)) | 1;
+    most + lost.ne(0.0).select(odd, bits).bitcast::<f64>()
+}
