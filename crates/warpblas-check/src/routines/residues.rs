@@ -289,7 +289,10 @@ impl Data {
     fn judge(self, after: &[Operand], sums: &[Sum]) -> Result<(), String> {
         let (c, depth) = (&after[2], after[0].shape.cols);
         let sum = |at: At| sums[at.col * c.shape.rows + at.row];
-        if matches!(self, Integers(..) | Differences | Permutation(_) | Spikes) {
+        // Some complex kernels add the terms in another order, in which differences are not exact.
+        if matches!(self, Integers(..) | Permutation(_) | Spikes)
+            || (self == Differences && !c.shape.dtype.is_complex())
+        {
             // The sign of a zero is not promised, and adding zero drops it.
             let mut unsigned = c.clone();
             unsigned.fill_with(&mut |at| c.get(at) + Complex64::ZERO);

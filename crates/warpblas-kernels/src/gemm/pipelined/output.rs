@@ -151,7 +151,7 @@ impl<F: Precision> Output<F> {
         let end = end.max(0).cast::<u32>().min(self.staging.cols);
         Reduction::new(self.reduction).with_plane(self.index.cast(), |reduce| {
             for_range(thread_index() / 32, end, self.kernel.threads() / 32, |col| {
-                let pair = |row: Val<u32>| self.memory.offset(col * self.staging.pitch + row * 4).load_vector::<i32>(2);
+                let pair = |row: Val<u32>| self.memory.offset(col * self.staging.pitch + row * 4).load_vector::<u32>(2);
                 let [low, high] = [rows[0], rows[2]].map(pair);
                 first.offset(col.cast::<i64>() * c.col_stride).store(reduce([low[0], low[1], high[0], high[1]]));
             });

@@ -244,7 +244,7 @@ fn passes(whole: &Product, target: Target, gpu: &Gpu) -> [Pass; 5] {
         pass(ResiduePass::Survey(dtype), work(all / 16.0, 2, read, shares.map(|share| share * k))),
         pass(
             ResiduePass::Convert(dtype),
-            work(all * steps / 32.0, 2, Traffic { written: multiplied.inputs, ..read }, shares),
+            work(all * steps / 16.0, 5, Traffic { written: multiplied.inputs, ..read }, shares),
         ),
         Pass::new(
             multiplier(target),
@@ -254,7 +254,7 @@ fn passes(whole: &Product, target: Target, gpu: &Gpu) -> [Pass; 5] {
         pass(ResiduePass::Guard, work(cells, 16, Traffic::default(), [0.0; 3])),
         pass(
             ResiduePass::Rebuild(dtype),
-            work(cells, 3, Traffic { inputs: sums, written: bytes(c, 1), reread, is_cold: false }, [0.0; 3]),
+            work(cells, 8, Traffic { inputs: sums, written: bytes(c, 1), reread, is_cold: false }, [0.0; 3]),
         ),
     ]
 }

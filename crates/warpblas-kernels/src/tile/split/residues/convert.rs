@@ -16,11 +16,11 @@ use super::survey::Record;
 use super::{CELL, Moduli, ROUNDER, ResiduePass, Round, low_bytes, power_of_two};
 use crate::parts::{Matrix, MatrixArg, Number, NumberVar, spaced};
 
-const LINES: u32 = 32;
+const LINES: u32 = 16;
 const SHARERS: u32 = 8;
 pub(super) const THREADS: u32 = LINES * SHARERS;
 /// More blocks than so many for each multiprocessor would be slow to leave when they are not needed.
-const MOST_BLOCKS: u32 = 24;
+const MOST_BLOCKS: u32 = 30;
 
 /// Some rows of a, or of the transpose of b, and the planes that they become in a round.
 #[derive(Clone)]
@@ -85,10 +85,10 @@ impl Lines {
     }
 }
 
-/// Writes the low bytes of a thread's numbers to the next plane.
-type Store<'a> = &'a mut dyn FnMut(&[Val<i32>]);
+/// Writes the low bytes of a thread's numbers to a plane.
+type Store<'a> = &'a dyn Fn(Val<u32>, Vec<Val<i32>>);
 
-/// Gives `convert` each of a thread's shares of the scaled input.
+/// Gives `convert` each of a thread's shares of the scaled input. Whole warps take part.
 fn for_each_share(dtype: DType, args: Param<Args>, convert: impl FnOnce(Vec<Number<f64>>, Store<'_>)) {
     let (len, pitch, [top, bottom]) =
         (share(dtype), args.get(|args| &args.pitch), [0, 1].map(|end| args.get(|args| &args.rows[end])));
@@ -98,15 +98,15 @@ fn for_each_share(dtype: DType, args: Param<Args>, convert: impl FnOnce(Vec<Numb
     for_range(block_index(), admits.select((bottom - top).div_ceil(LINES) * across, 0), block_count(), |patch| {
         let (down, sharer) = (patch / across, thread_index() % SHARERS);
         let (line, left) = (down * LINES + thread_index() / SHARERS, (patch - down * across) * (SHARERS * len));
-        when((top + line).lt(bottom), || {
-            let scale = power_of_two(Record::read(args.get(|args| &args.records), top + line).shift);
-            let values = fetch(&input, (top + line).cast(), (left + sharer).cast(), len);
-            let offset = line.cast::<i64>() * pitch.cast::<i64>() + (left + sharer * len).cast::<i64>();
-            let mut at = Global::at(args.get(|args| &args.planes)).offset(offset);
-            convert(values.iter().map(|value| value.get().map(|part| part * scale)).collect(), &mut |bytes| {
-                at.store_vector(&Vec::from_iter(bytes.chunks(4).map(low_bytes)));
-                at = at.offset(args.get(|args| &args.plane_bytes));
-            });
+        let row = (top + line).min(bottom - 1);
+        let scale = power_of_two(Record::read(args.get(|args| &args.records), row).shift);
+        let values = fetch(&input, row.cast(), (left + sharer).cast(), len);
+        let offset = line.cast::<i64>() * pitch.cast::<i64>() + (left + sharer * len).cast::<i64>();
+        let first = Global::at(args.get(|args| &args.planes)).offset(offset);
+        convert(values.iter().map(|value| value.get().map(|part| part * scale)).collect(), &|plane, bytes| {
+            let at = first.offset(plane.cast::<i64>() * args.get(|args| &args.plane_bytes));
+            let words = Vec::from_iter(bytes.chunks(4).map(low_bytes));
+            when((top + line).lt(bottom), || at.store_vector(&words));
         });
     });
 }
@@ -142,28 +142,39 @@ pub(super) fn magnitudes(dtype: DType, args: Param<Args>) {
             let at_least = im.map_or(re, |im| re.max(im).max((re + im) * std::f32::consts::FRAC_1_SQRT_2));
             (at_least * args.get(|args| &args.bytes_per_unit)).cast::<i32>().min(127)
         };
-        store(&Vec::from_iter(values.into_iter().map(byte)));
+        store(val(0), values.into_iter().map(byte).collect());
     });
 }
 
 pub(super) fn residues(dtype: DType, args: Param<Args>) {
+    let (moduli, lane) = (Moduli::of(dtype), lane_index());
+    let (negated, reciprocal) =
+        (moduli.pick(lane, |modulus| -modulus), moduli.pick(lane, |modulus| f64::from(modulus).recip()));
+    let for_complex =
+        dtype.is_complex().then(|| [root_of_minus_one, |modulus| (1 << 23) / modulus].map(|of| moduli.pick(lane, of)));
     for_each_share(dtype, args, |values, store| {
         let integers = Vec::from_iter(values.into_iter().flat_map(Number::parts).map(Integer::nearest));
-        let moduli = Moduli::of(dtype);
-        for &modulus in moduli.all {
-            let residues = Vec::from_iter(integers.iter().map(|integer| integer.residue(modulus, moduli.radius())));
-            if !dtype.is_complex() {
-                store(&residues);
-                continue;
-            }
-            for root in [1, -1].map(|sign| sign * root_of_minus_one(modulus)) {
+        // Unrolled, this loop would have all its stores put last, and run out of registers.
+        for_range(0, val(moduli.all.len() as u32), 1, |index| {
+            let (negated, reciprocal) = (negated.shuffle(index), reciprocal.shuffle(index));
+            let residue = |integer: &Integer| {
+                integer.value.mul_add(reciprocal, ROUNDER).split::<i32>()[0] * negated + integer.low
+            };
+            let residues = Vec::from_iter(integers.iter().map(residue));
+            let Some([root, multiplier]) = for_complex.map(|both| both.map(|own| own.shuffle(index))) else {
+                let may_pass = moduli.overreaching().fold(val(false), |any, modulus| any | negated.eq(-modulus));
+                let mended =
+                    || residues.iter().map(|&residue| residue.gt(127).select(residue + negated, residue)).collect();
+                return branch(may_pass, || store(index, mended()), || store(index, residues.clone()));
+            };
+            for (plane, root) in [(index * 2, root), (index * 2 + 1, -root)] {
                 let reduced = |pair: &[Val<i32>]| {
                     let sum = pair[1] * root + pair[0];
-                    ((sum * ((1 << 23) / modulus) + (1 << 22)) >> 23) * -modulus + sum
+                    ((sum * multiplier + (1 << 22)) >> 23) * negated + sum
                 };
-                store(&Vec::from_iter(residues.chunks(2).map(reduced)));
+                store(plane, residues.chunks(2).map(reduced).collect());
             }
-        }
+        });
     });
 }
 
@@ -180,15 +191,5 @@ impl Integer {
         let most = coarse - ROUNDER * 256.0;
         let fine = (value - most) + ROUNDER;
         Self { value: most + (fine - ROUNDER), low: coarse.split::<i32>()[0] * 256 + fine.split::<i32>()[0] }
-    }
-
-    /// One that fits a signed byte, for an integer of at most this `radius`.
-    fn residue(&self, modulus: i32, radius: f64) -> Val<i32> {
-        let reciprocal = f64::from(modulus).recip();
-        let residue = self.value.mul_add(reciprocal, ROUNDER).split::<i32>()[0] * -modulus + self.low;
-        // The reciprocal's own error takes the residue a little beyond half the modulus. Those of 256 may wrap.
-        let reach = f64::from(modulus) / 2.0 + reciprocal.mul_add(modulus.into(), -1.0).abs() * radius * 1.001;
-        assert!(reach < 129.0, "no residue of {modulus} is under -128");
-        if reach >= 128.0 && modulus < 256 { residue.gt(127).select(residue - modulus, residue) } else { residue }
     }
 }

@@ -111,10 +111,10 @@ impl Family for ResiduePass {
             |threads, resident_blocks| Header { resident_blocks, ..Header::new(self.name(), Target::Sm80, threads) };
         match self {
             Self::Survey(dtype) => kernel(header(survey::THREADS, 2), |args| survey::body(dtype, args)),
-            Self::Magnitudes(dtype) => kernel(header(convert::THREADS, 3), |args| convert::magnitudes(dtype, args)),
+            Self::Magnitudes(dtype) => kernel(header(convert::THREADS, 6), |args| convert::magnitudes(dtype, args)),
             Self::Guard => kernel(header(32, 16), guard::body),
-            Self::Convert(dtype) => kernel(header(convert::THREADS, 2), |args| convert::residues(dtype, args)),
-            Self::Rebuild(dtype) => kernel(header(rebuild::THREADS, if dtype.is_complex() { 2 } else { 3 }), |args| {
+            Self::Convert(dtype) => kernel(header(convert::THREADS, 5), |args| convert::residues(dtype, args)),
+            Self::Rebuild(dtype) => kernel(header(rebuild::THREADS, if dtype.is_complex() { 4 } else { 8 }), |args| {
                 rebuild::body(dtype, args)
             }),
         }
@@ -130,7 +130,7 @@ fn power_of_two(exponent: Val<i32>) -> Val<f64> {
 }
 
 /// The low bytes of four numbers.
-fn low_bytes(values: &[Val<i32>]) -> Val<u32> {
+fn low_bytes<T: Bits>(values: &[Val<T>]) -> Val<u32> {
     let [low, high] =
         [0, 2].map(|first| permute_bytes(values[first].bitcast(), values[first + 1].bitcast::<u32>(), 0x40));
     permute_bytes(low, high, 0x5410)

@@ -4,6 +4,7 @@
 //! does, so a modulus takes two real products and not three or four.
 
 use warpblas_core::DType;
+use warpblas_ptx::build::*;
 
 const REAL: &[i32] = &[256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199];
 const COMPLEX: &[i32] = &[241, 233, 229, 221, 205, 197, 193, 181, 173, 157, 149, 137, 113, 109, 101];
@@ -33,6 +34,23 @@ impl Moduli {
     /// `R`, the largest norm of a scaled line. The margin covers the rounding of the norm and of the elements.
     pub fn radius(self) -> f64 {
         0.999 * (self.product() as f64 / 2.0).sqrt()
+    }
+
+    /// Those whose residues may be 128, or -128, if the quotient is rounded from a product with the reciprocal: its error
+    /// takes them a little beyond half the modulus. Those of 256 may wrap.
+    pub fn overreaching(self) -> impl Iterator<Item = i32> {
+        self.all.iter().copied().filter(move |&modulus| {
+            let divisor = f64::from(modulus);
+            let reach = divisor / 2.0 + divisor.recip().mul_add(divisor, -1.0).abs() * self.radius() * 1.001;
+            assert!(reach < 129.0, "no residue of {modulus} is under -128");
+            reach >= 128.0 && modulus < 256
+        })
+    }
+
+    /// A `constant` of the modulus with this `index`. Each lane picks one, and a shuffle then looks any up.
+    pub fn pick<T: Bits>(self, index: Val<u32>, constant: impl Fn(i32) -> T) -> Val<T> {
+        let pick = |others, (own, &modulus): (u32, &i32)| index.eq(own).select(val(constant(modulus)), others);
+        (1..).zip(&self.all[1..]).fold(val(constant(self.all[0])), pick)
     }
 
     /// What the residue of `factor` times a number is multiplied by, so that the sum over all moduli is that number.

@@ -13,13 +13,14 @@ use super::{CELL, Moduli, ROUNDER, power_of_two};
 use crate::parts::{Number, Pack};
 use crate::tile::epilogue::{Access, Epilogue, Site};
 
-pub(super) const THREADS: u32 = 256;
+pub(super) const THREADS: u32 = 128;
 /// A digit becomes an `f64` with no conversion, as this plus the digit: it is the second byte of the high word.
-const OFFSET: f64 = 4096.0;
+pub(super) const OFFSET: f64 = 4096.0;
 
 pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
     let (cell, moduli) = (Cell::new(args, dtype), Moduli::of(dtype));
     let (c, verdict) = (&cell.c, args.get(|args| &args.verdict));
+    let offset = args.get(|args| &args.offset).split::<u32>()[1];
     when(cell.is_stored & cell.rows[0].lt(cell.end[0]), || {
         let end = Verdict::leaves(verdict, c.rows, cell.corner).select(val(0), cell.end[1]);
         let epilogue =
@@ -29,13 +30,15 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
             & c.row_stride.eq(dtype.bytes() as i64)
             & (top + i64::from(CELL)).le(c.rows)
             & (top.ne(left) | (c.below.ne(0) & c.above.ne(0)));
+        let row_shifts = cell.rows.map(|row| cell.record(0, row).shift);
         for_range(cell.corner[1] + thread_index() / 32, end, THREADS / 32, |col| {
             let (words, shift) = (cell.words(col, moduli.planes()), cell.record(1, col).shift);
-            let shifts = cell.rows.map(|row| cell.record(0, row).shift + shift);
+            let shifts = row_shifts.map(|own| own + shift);
             let sums = Vec::from_iter((0..).zip(shifts).map(|(byte, shift)| {
                 // Two halves of the way, since their product may be no `f64`.
                 let half = shift >> 1;
-                element(moduli, &words, byte).map(|part| part * power_of_two(-half) * power_of_two(half - shift))
+                element(moduli, &words, byte, offset)
+                    .map(|part| part * power_of_two(-half) * power_of_two(half - shift))
             }));
             let update = |access: Access, is_whole: bool| {
                 let site = |(rows, sums): (&[Val<u32>], &[Number<f64>])| {
@@ -62,15 +65,14 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
     });
 }
 
-/// The element whose residues are byte number `byte` of the `words`.
-fn element(moduli: Moduli, words: &[Val<u32>], byte: u32) -> Number<f64> {
-    let offset = (OFFSET.to_bits() >> 32) as u32;
-    let digit = |word: Val<u32>, around: u32| permute_bytes(word, around, 0x7604 + (byte << 4));
+/// The element whose residues are byte number `byte` of the `words`. `offset` is the high word of [`OFFSET`].
+fn element(moduli: Moduli, words: &[Val<u32>], byte: u32, offset: Val<u32>) -> Number<f64> {
+    let digit = |word: Val<u32>, around: Val<u32>| permute_bytes(word, around, 0x7604 + (byte << 4));
     if moduli.parts == 1 {
         return Number { re: integer(moduli, OFFSET, &|index, _| (digit(words[index], offset), 1)), im: None };
     }
     // The planes of a modulus hold `re + im s` and `re - im s`.
-    let [plus, minus] = [(0, offset + (256 << 8)), (1, 0)]
+    let [plus, minus] = [(0, offset + (256 << 8)), (1, val(0))]
         .map(|(first, around)| Vec::from_iter(words[first..].iter().step_by(2).map(|&word| digit(word, around))));
     let re = integer(moduli, OFFSET + 256.0, &|index, _| (plus[index] + minus[index], 2));
     let im =

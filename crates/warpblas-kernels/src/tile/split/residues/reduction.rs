@@ -11,13 +11,16 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 
 use super::guard::{Verdict, level};
+use super::rebuild::OFFSET;
 use super::survey::Record;
 use super::{CELL, Moduli, ResiduePass, Round, low_bytes};
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, spaced};
 
-/// A quotient is the sum times a multiplier, over 2 to this power. The multiplier fits 31 bits for divisors over 64. With sums of
-/// up to 2^28, the quotient is exact but for negative multiples, whose residue becomes the modulus itself.
-const QUOTIENT_BITS: u32 = 37;
+/// A quotient is a number under 2^30 times a multiplier, over 2 to this power. That is exact, and the multiplier fits 32 bits,
+/// for divisors from 65 to 256.
+const QUOTIENT_BITS: u32 = 38;
+/// So many moduli are added to a sum, which makes it positive at any of the [depths](super::DEPTHS).
+const BIAS: u32 = 1 << 21;
 
 /// The rows whose bytes are in word number `word` of a column.
 pub(crate) fn rows_of_word(word: Val<u32>) -> [Val<u32>; 4] {
@@ -42,7 +45,7 @@ pub(crate) struct ReductionArg {
     pub verdict: u64,
     round: u32,
     /// In the guard's rounds the multiplier that gives levels, and otherwise the planes of a modulus.
-    detail: i32,
+    detail: u32,
 }
 
 impl From<u64> for ReductionArg {
@@ -61,6 +64,8 @@ pub(super) struct PanelArg {
     pub verdict: u64,
     planes: u64,
     plane_bytes: i64,
+    /// [`OFFSET`]. As a constant it would cost a move for each digit, since an instruction has room for only one.
+    pub offset: f64,
     start: [u32; 2],
     end: [u32; 2],
     pitch: u32,
@@ -84,8 +89,8 @@ impl Panel<'_> {
     pub fn reduction(&self) -> ReductionArg {
         let Operand { dtype, cols: k, .. } = self.product.a;
         let detail = match self.round {
-            Round::Residues => Moduli::of(dtype).parts as i32,
-            round => ((1u64 << QUOTIENT_BITS) as f64 / level(dtype, round, k)) as i32,
+            Round::Residues => Moduli::of(dtype).parts as u32,
+            round => ((1u64 << QUOTIENT_BITS) as f64 / level(dtype, round, k)) as u32,
         };
         ReductionArg { verdict: self.verdict, round: self.round as u32, detail }
     }
@@ -100,6 +105,7 @@ impl Panel<'_> {
             verdict: self.verdict,
             planes: self.address,
             plane_bytes: plane.col_stride as i64 * plane.cols as i64,
+            offset: OFFSET,
             start: self.ranges.each_ref().map(|range| range.start as u32),
             end: self.ranges.each_ref().map(|range| range.end as u32),
             pitch: plane.col_stride as u32,
@@ -111,14 +117,14 @@ impl Panel<'_> {
 }
 
 /// Turns four sums into a word of a plane.
-pub(crate) type Reduce<'a> = &'a dyn Fn([Val<i32>; 4]) -> Val<u32>;
+pub(crate) type Reduce<'a> = &'a dyn Fn([Val<u32>; 4]) -> Val<u32>;
 
 /// The reduction, inside an INT8 kernel. Each lane has the constants of the plane with its number.
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction {
     arg: Param<ReductionArg>,
-    modulus: Val<i32>,
-    multiplier: Val<i32>,
+    modulus: Val<u32>,
+    multiplier: Val<u32>,
 }
 
 impl Reduction {
@@ -128,27 +134,30 @@ impl Reduction {
     }
 
     pub fn new(arg: Param<ReductionArg>) -> Self {
-        let (parts, mut constants) = (arg.get(|arg| &arg.detail), [val(0); 2]);
-        for moduli in [DType::F64, DType::C64].map(Moduli::of) {
-            let own = parts.eq(moduli.parts as i32).select(lane_index() / moduli.parts as u32, !0);
-            for (index, &modulus) in (0..).zip(moduli.all) {
-                let (is_own, multiplier) = (own.eq(index), (1u64 << QUOTIENT_BITS).div_ceil(modulus as u64) as i32);
-                constants = [is_own.select(val(modulus), constants[0]), is_own.select(val(multiplier), constants[1])];
-            }
-        }
-        Self { arg, modulus: constants[0], multiplier: constants[1] }
+        let pick = |constant: fn(i32) -> u32| {
+            let [real, complex] = [DType::F64, DType::C64]
+                .map(Moduli::of)
+                .map(|moduli| moduli.pick(lane_index() / moduli.parts as u32, constant));
+            arg.get(|arg| &arg.detail).eq(1).select(real, complex)
+        };
+        let multiplier = pick(|modulus| (1u64 << QUOTIENT_BITS).div_ceil(modulus as u64) as u32);
+        Self { arg, modulus: pick(i32::cast_unsigned), multiplier }
     }
 
     /// Gives `store` the reduction of a `plane`. The whole warp takes part.
     pub fn with_plane(self, plane: Val<u32>, store: impl Fn(Reduce<'_>)) {
-        let quotient = |sum: Val<i32>, multiplier: Val<i32>| {
-            (sum.cast::<i64>() * multiplier.cast::<i64>()).split::<i32>()[1] >> (QUOTIENT_BITS - 32)
+        let quotient = |sum: Val<u32>, multiplier: Val<u32>| {
+            (sum.cast::<u64>() * multiplier.cast::<u64>()).split::<u32>()[1] >> (QUOTIENT_BITS - 32)
         };
-        let (negated, multiplier) = (-self.modulus.shuffle(plane), self.multiplier.shuffle(plane));
+        let (modulus, multiplier) = (self.modulus.shuffle(plane), self.multiplier.shuffle(plane));
+        let (bias, negated) = (modulus * BIAS, -modulus);
+        // The bias has no low byte.
+        let residue = |sum| quotient(sum + bias, multiplier) * negated + sum;
+        let level = |sum| quotient(sum, self.arg.get(|arg| &arg.detail)).min(255);
         branch(
             self.arg.get(|arg| &arg.round).eq(Round::Residues as u32),
-            || store(&|sums| low_bytes(&sums.map(|sum| quotient(sum, multiplier) * negated + sum))),
-            || store(&|sums| low_bytes(&sums.map(|sum| quotient(sum, self.arg.get(|arg| &arg.detail)).min(255)))),
+            || store(&|sums| low_bytes(&sums.map(residue))),
+            || store(&|sums| low_bytes(&sums.map(level))),
         );
     }
 }
