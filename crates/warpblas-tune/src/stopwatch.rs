@@ -125,7 +125,8 @@ impl<'a> Stopwatch<'a> {
     /// Where memory is the limit, each call has operands of its own, as a program's seldom wait in the L2 cache.
     fn places(&self, case: &Case, call: usize) -> Places {
         let ([a, b, c], [input, output]) = (case.spans(), case.types.dtypes());
-        let turn = if is_cold(input, case.multiply_adds(), (a + b + c) as f64) { call } else { 0 };
+        let (bytes, along_k) = ([a, b, c].map(|span| span as f64), case.by_rows[0] && !case.by_rows[1]);
+        let turn = if is_cold(input, case.multiply_adds(), bytes, along_k) { call } else { 0 };
         let [inputs, outputs] = [a + b, c].map(|span| (turn % (self.room / span) * span) as u64);
         let inputs = self.inputs(input) + inputs;
         let operands = [inputs, inputs + a as u64, self.inputs(output) + self.room as u64 + outputs];

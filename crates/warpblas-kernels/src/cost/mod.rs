@@ -73,12 +73,15 @@ pub(crate) struct Traffic {
     pub is_cold: bool,
 }
 
-/// Whether a call does little with each of many bytes. Its operands are then taken not to wait in the L2 cache, as a
-/// program's weights seldom do, and it is timed so.
-pub fn is_cold(dtype: DType, real_multiply_adds: f64, bytes: f64) -> bool {
+/// Whether a call does little with each of the many `bytes` of a, b and c. Its operands are then taken not to wait in the
+/// L2 cache, as a program's weights seldom do, and it is timed so. A model's layer, whose inputs both run `along_k` and
+/// differ in size, may do more and still count.
+pub fn is_cold(dtype: DType, real_multiply_adds: f64, bytes @ [a, b, _]: [f64; 3], along_k: bool) -> bool {
+    let (bytes, is_layer) = (bytes.iter().sum::<f64>(), along_k && a.max(b) > 1.5 * a.min(b));
     let little = match dtype.real() {
         DType::F64 => 5.0,
         DType::F32 => 20.0,
+        _ if is_layer && dtype.is_half() => 600.0,
         _ => 120.0,
     };
     bytes > 1e6 && real_multiply_adds < bytes * little

@@ -5,6 +5,8 @@
 
 use warpblas_ptx::build::*;
 
+use crate::parts::uniform_warp_index;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Pipeline {
     pub memory: Shared,
@@ -51,16 +53,19 @@ pub(crate) struct Stage {
 impl Pipeline {
     /// Every thread calls it. With `roles`, the block or the cluster must then meet before it uses a stage.
     pub fn new(memory: Shared, stages: u32, stage_bytes: u32, roles: Option<Roles>) -> Self {
-        let barriers = roles.map(|roles| (Shared::allocate(stages * 16, 8), roles));
-        let pipeline = Self { memory, stages: val(stages), stage_bytes: val(stage_bytes), barriers };
-        if let Some(roles) = roles {
-            when(thread_index().lt(stages), || {
-                pipeline.filled(thread_index()).init(roles.arrivals);
-                pipeline.emptied(thread_index()).init(roles.consumer_warps * roles.cluster);
-                fence_barrier_init();
-            });
+        let barriers = roles.map(|roles| (Shared::allocate(stages.next_multiple_of(2) * 16, 8), roles));
+        if let Some((barriers, roles)) = barriers {
+            // Lanes with a barrier each would take turns, with a fence between. So four warps take every fourth.
+            let warp = uniform_warp_index();
+            let own = barriers.offset(warp * 8);
+            for (kind, arrivals) in (0..).zip([roles.arrivals, roles.consumer_warps * roles.cluster]) {
+                when((warp & !2).eq(kind) & lane_index().eq(0), || {
+                    (0..stages.div_ceil(2)).for_each(|pair| Mbarrier(own.offset(pair * 32)).init(arrivals));
+                    fence_barrier_init();
+                });
+            }
         }
-        pipeline
+        Self { memory, stages: val(stages), stage_bytes: val(stage_bytes), barriers }
     }
 
     /// With its memory cut into no more `stages` than it was made with, of a size that only the launch knows.

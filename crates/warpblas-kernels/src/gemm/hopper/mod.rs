@@ -43,7 +43,7 @@ const WARPGROUP: u32 = 128;
 /// The shared memory for stages and for the warps' buffers. Two blocks with half as much on one multiprocessor were slower
 /// at every size.
 const SHARED_BYTES: u32 = 224 << 10;
-/// A thread initialises each stage's barriers, and a narrow tile gains nothing from more.
+/// A narrow tile gains nothing from more.
 const MOST_STAGES: u32 = 24;
 /// With more on its way at once, the memory is up to a tenth slower; but fewer stages than these starve the tensor cores.
 const BYTES_IN_FLIGHT: f64 = 8e6;

@@ -100,14 +100,14 @@ impl Problem {
 
     pub fn traffic(&self) -> Traffic {
         let Product { a, b, c, count, .. } = self.product();
-        let [inputs, written] = [bytes(a, *count) + bytes(b, *count), bytes(c, *count)];
+        let sizes @ [of_a, of_b, written] = [a, b, c].map(|operand| bytes(operand, *count));
         let work = c.rows as f64
             * c.cols as f64
             * terms(a) as f64
             * matrices(c, *count)
             * if a.dtype.is_complex() { 4.0 } else { 1.0 };
-        let is_cold = is_cold(a.dtype, work, inputs + written);
-        Traffic { inputs, written, reread: written * self.reads_c(), is_cold }
+        let is_cold = is_cold(a.dtype, work, sizes, !a.runs_down_columns() && b.runs_down_columns());
+        Traffic { inputs: of_a + of_b, written, reread: written * self.reads_c(), is_cold }
     }
 
     /// One if the old c is read, and otherwise zero.
