@@ -44,6 +44,8 @@ enum Job {
     LuPanel(Team),
     LuColumn,
     Interchange,
+    TraceSwaps,
+    InterchangeTraced,
     SubstituteTiny(Team),
     Qr(Team),
     QrExpand,
@@ -60,10 +62,24 @@ impl Family for Factoriser {
             let tiny =
                 Team::tiny(dtype).flat_map(|team| [CholeskyTiny, LuTiny, SubstituteTiny, Qr].map(|job| job(team)));
             let panels = Team::for_lu().map(LuPanel).chain(Team::for_qr(dtype).map(Qr));
-            let others = [Cholesky, LuColumn, Interchange, QrExpand, QrReconstruct, Densify, ColumnNorms, ZeroPivot];
+            let others = [
+                Cholesky,
+                LuColumn,
+                Interchange,
+                InterchangeTraced,
+                QrExpand,
+                QrReconstruct,
+                Densify,
+                ColumnNorms,
+                ZeroPivot,
+            ];
             tiny.chain(panels).chain(others).map(move |job| Self { job, dtype })
         };
-        [DType::F32, DType::F64, DType::C32, DType::C64].into_iter().flat_map(of_type).collect()
+        [DType::F32, DType::F64, DType::C32, DType::C64]
+            .into_iter()
+            .flat_map(of_type)
+            .chain([Self::TRACE_SWAPS])
+            .collect()
     }
 
     fn name(self) -> String {
@@ -73,6 +89,8 @@ impl Family for Factoriser {
             Job::LuTiny(team) | Job::LuPanel(team) => format!("lu_{team}"),
             Job::LuColumn => "lu_column".into(),
             Job::Interchange => "interchange".into(),
+            Job::TraceSwaps => "trace_swaps".into(),
+            Job::InterchangeTraced => "interchange_traced".into(),
             Job::SubstituteTiny(team) => format!("substitute_{team}"),
             Job::Qr(team) => format!("qr_{team}"),
             Job::QrExpand => "qr_expand".into(),
@@ -90,6 +108,8 @@ impl Family for Factoriser {
 }
 
 impl Factoriser {
+    const TRACE_SWAPS: Self = Self { job: Job::TraceSwaps, dtype: DType::I32 };
+
     fn build_in<F: Precision>(self) -> Kernel {
         let (dtype, name) = (self.dtype, self.name());
         let plain = |threads| Header::new(&name, Target::Sm75, threads);
@@ -100,7 +120,9 @@ impl Factoriser {
             Job::LuTiny(team) => kernel(shared_by(team), |args| tiny::lu::<F>(args, dtype, team)),
             Job::LuPanel(team) => kernel(shared_by(team), |args| lu_panel::body::<F>(args, dtype, team)),
             Job::LuColumn => kernel(plain(THREADS), |args| lu_column::body::<F>(args, dtype)),
-            Job::Interchange => kernel(plain(THREADS), |args| interchange::body::<F>(args, dtype)),
+            Job::Interchange => kernel(plain(THREADS), |args| interchange::short_runs::<F>(args, dtype)),
+            Job::TraceSwaps => kernel(plain(THREADS), interchange::trace),
+            Job::InterchangeTraced => kernel(plain(THREADS), |args| interchange::long_runs::<F>(args, dtype)),
             Job::SubstituteTiny(team) => kernel(shared_by(team), |args| tiny::substitute::<F>(args, dtype, team)),
             Job::Qr(team) => kernel(shared_by(team), |args| qr_panel::body::<F>(args, dtype, team)),
             Job::QrExpand => kernel(plain(THREADS), |args| qr_tall::expand::<F>(args, dtype)),

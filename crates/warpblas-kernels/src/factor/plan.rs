@@ -8,6 +8,7 @@ use warpblas_core::{
 use warpblas_ptx::Launch;
 
 use super::team::Team;
+use super::tuning::FEWEST_TRACED;
 use super::{Factoriser, Job, PanelArgs, THREADS, interchange, lu_column, passes, qr_panel, qr_tall, tiny};
 use crate::plan::Planner;
 
@@ -121,9 +122,25 @@ impl Steps<'_, '_> {
     }
 
     fn interchange(&mut self, Interchange { a, first, pivots, undoes }: Interchange) -> Result<()> {
-        let (blocks, first, undoes) = (a.cols.div_ceil(interchange::COLUMNS as usize), first as i64, undoes.into());
-        let args = interchange::Args { a: a.into(), pivots: pivots.into(), first, undoes, blocks: blocks as u32 };
-        self.launch(Job::Interchange, self.each(blocks), &args)
+        let args = |traced: Operand, blocks: usize| interchange::Args {
+            a: a.into(),
+            pivots: pivots.into(),
+            traced: traced.into(),
+            first: first as i64,
+            undoes: undoes.into(),
+            blocks: blocks as u32,
+        };
+        let is_long = pivots.rows >= FEWEST_TRACED && a.runs_down_columns();
+        if !is_long && !self.is_forced(Job::InterchangeTraced) {
+            let blocks = a.cols.div_ceil(interchange::COLUMNS as usize);
+            return self.launch(Job::Interchange, self.each(blocks), &args(Operand::absent(DType::I32), blocks));
+        }
+        self.with_matrices(DType::I32, [pivots.rows, 2], |steps, traced| {
+            let (blocks, count) = (pivots.rows.div_ceil(interchange::RUN as usize), steps.count);
+            let mut tracing = Steps { planner: steps.planner, dtype: Factoriser::TRACE_SWAPS.dtype, count };
+            tracing.launch(Job::TraceSwaps, tracing.each(blocks), &args(traced, blocks))?;
+            steps.launch(Job::InterchangeTraced, steps.each(a.cols), &args(traced, a.cols))
+        })
     }
 
     fn substitute(&mut self, op: Substitute) -> Result<()> {

@@ -19,6 +19,9 @@ const TEAMS: [Team; 6] = [
 /// The bytes of a panel that a thread keeps: half of its registers.
 const HELD_BYTES: u32 = 512;
 
+/// Fewer swaps do not repay a launch that traces them.
+pub(super) const FEWEST_TRACED: usize = 512;
+
 impl Team {
     /// The team for each chunk of a panel of QR that is too tall for any.
     pub(super) const CHUNK: Self = Self { blocks: 1, threads: 256, rows: 2 };

@@ -4,4 +4,5 @@ mod fences;
 mod hopper;
 mod pipelined;
 mod rig;
+mod swaps;
 mod triangular;

@@ -13,7 +13,7 @@ use crate::oracle::Sum;
 use crate::routines::all;
 use crate::{Case, Context, Failure};
 
-/// Each has more than one strip, and rows in every block and register.
+/// Each team has more than one strip, and rows in every block and register.
 const PANELS: &[Panel] = &[
     ("lu_block128", [128, 50, 128]),
     ("lu_block512", [512, 37, 128]),
@@ -22,6 +22,7 @@ const PANELS: &[Panel] = &[
     ("lu_cluster16384", [16384, 18, 64]),
     ("lu_cluster32768", [32768, 17, 64]),
     ("lu_column", [700, 21, 16]),
+    ("interchange_traced", [40, 40, 16]),
 ];
 
 /// One that looks ahead in 64 bits, and one that is taller than any cluster.

@@ -19,7 +19,7 @@ impl Steps<'_> {
         if a.is_empty() {
             self.clear(status)
         } else if self.looks_ahead(&a) {
-            self.look_ahead(&a, &factor, &|steps, done, cols| steps.cholesky_update(a, done, cols), &|_, _| Ok(()))
+            self.look_ahead(&a, &factor, &|steps, done, cols| steps.cholesky_update(a, done, cols))
         } else {
             factor(self, 0..a.cols)
         }

@@ -34,8 +34,8 @@ impl Steps<'_> {
             factors.eliminate(steps, done, cols)
         };
         if self.looks_ahead(&a) {
-            return self
-                .look_ahead(&a, &factor, &update, &|steps, done| factors.swap(steps, done.clone(), 0..done.start));
+            self.look_ahead(&a, &factor, &update)?;
+            return factors.swap_earlier(self, 0..order);
         }
         factor(self, 0..order)?;
         if a.cols > order { update(self, 0..order, order..a.cols) } else { Ok(()) }
@@ -72,6 +72,18 @@ impl Factors {
         self.eliminate(steps, left.clone(), right.clone())?;
         self.columns(steps, right.clone(), span.clone())?;
         swap(&right, &left)
+    }
+
+    /// Makes the swaps of each block of `cols` in the blocks before it. Halving brings many swaps together.
+    fn swap_earlier(self, steps: &Steps<'_>, cols: Range<usize>) -> Result<()> {
+        let block = steps.blocking(&self.a).block;
+        if cols.len() <= block {
+            return Ok(());
+        }
+        let [left, right] = halves(cols, block);
+        self.swap_earlier(steps, left.clone())?;
+        self.swap_earlier(steps, right.clone())?;
+        self.swap(steps, right, left)
     }
 
     /// Makes the swaps of the columns that are `done` in some others.

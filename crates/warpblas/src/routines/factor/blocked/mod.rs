@@ -166,10 +166,10 @@ impl<'a> Steps<'a> {
         self.count == 1 && self.blocking(a).looks_ahead
     }
 
-    /// Factors `a` a block of columns at a time. While one block updates the matrix and is `finish`ed, the next is
+    /// Factors `a` a block of columns at a time. While one block updates the matrix, the next is
     /// already being factored on a second stream. Without a second stream the same operations run in turn, and give the
     /// same bits.
-    fn look_ahead(&self, a: &Operand, factor: Part<'_>, update: Update<'_>, finish: Part<'_>) -> Result<()> {
+    fn look_ahead(&self, a: &Operand, factor: Part<'_>, update: Update<'_>) -> Result<()> {
         let (order, width) = (a.rows.min(a.cols), self.blocking(a).block);
         let block = |first: usize| first..order.min(first + width);
         let aside = self.call.handle.aside().map_err(|error| error.during(self.call.routine))?;
@@ -179,7 +179,6 @@ impl<'a> Steps<'a> {
             let both = |ahead: &Steps<'_>| {
                 // These are few and long, so they are queued first.
                 update(self, done.clone(), next.end..a.cols)?;
-                finish(self, done.clone())?;
                 if next.is_empty() {
                     Ok(())
                 } else {

@@ -10,6 +10,9 @@ use warpblas_core::{FactorStep, Formula, Map, Op, Operand, Qr};
 use super::{Steps, halves, rows_of, unit_lower, upper};
 use crate::{Result, Side, Transpose};
 
+/// A panel is tall with more rows than this for each column.
+const TALL: usize = 1024;
+
 /// Reflectors as LAPACK stores them, and the workspace to apply them with.
 #[derive(Clone, Copy)]
 struct Reflectors {
@@ -56,7 +59,7 @@ impl Steps<'_> {
             of(&cols).factor_and_update(steps, cols.clone(), 0..0)?;
             if cols.end < a.cols { of(&cols).prepare(steps, cols) } else { Ok(()) }
         };
-        self.look_ahead(&a, &factor, &|steps, done, cols| of(&done).apply(steps, done, a, cols), &|_, _| Ok(()))
+        self.look_ahead(&a, &factor, &|steps, done, cols| of(&done).apply(steps, done, a, cols))
     }
 
     /// `c = q c` or `qᴴ c`. If `c` `is_identity`, it is not read, and the work on its zeros is left out.
@@ -116,11 +119,17 @@ impl Reflectors {
         if later.is_empty() {
             return Ok(());
         }
-        let (v, c) = (self.densify(steps, cols)?, a.block(below, later.clone()));
+        // Only the top square differs from what is stored, which in a tall panel is worth two more products.
+        let cut = if below.len() > TALL * width { cols.end } else { a.rows };
+        let (top, rest) = (self.densify(steps, cols.clone(), cut)?, a.block(cut..a.rows, cols.clone()));
+        let parts = [(top, cols.start..cut), (rest, cut..a.rows)].map(|(v, rows)| (v, a.block(rows, later.clone())));
+        let parts = &parts[..1 + usize::from(cut < a.rows)];
         let [along, losses] = [0, width].map(|top| self.products.block(top..top + width, later.clone()));
-        steps.multiply([1.0, 0.0], v.t().conj(), c, along)?;
+        for (&(v, c), beta) in parts.iter().zip([0.0, 1.0]) {
+            steps.multiply([1.0, beta], v.t().conj(), c, along)?;
+        }
         steps.multiply([1.0, 0.0], t.t().conj(), along, losses)?;
-        steps.subtract(v, losses, c)
+        parts.iter().try_for_each(|&(v, c)| steps.subtract(v, losses, c))
     }
 
     /// Where a block's `v` and triangle are kept.
@@ -129,9 +138,10 @@ impl Reflectors {
         [self.v.block(0..self.a.rows - block.start, cols.clone()), self.triangle.block(cols.clone(), cols)]
     }
 
-    fn densify(self, steps: &Steps<'_>, block: Range<usize>) -> Result<Operand> {
-        let [out, _] = self.places(&block);
-        let x = unit_lower(self.a.block(block.start..self.a.rows, block));
+    /// A block's `v`, down to row `end`.
+    fn densify(self, steps: &Steps<'_>, block: Range<usize>, end: usize) -> Result<Operand> {
+        let out = rows_of(self.places(&block)[0], 0..end - block.start);
+        let x = unit_lower(self.a.block(block.start..end, block));
         steps.step(FactorStep::Densify { x, out }).map(|()| out)
     }
 
@@ -145,7 +155,7 @@ impl Reflectors {
 
     /// Fills the workspace for a block.
     fn prepare(self, steps: &Steps<'_>, block: Range<usize>) -> Result<()> {
-        let v = self.densify(steps, block.clone())?;
+        let v = self.densify(steps, block.clone(), self.a.rows)?;
         self.weigh(steps, block.clone(), v, self.places(&block)[1])
     }
 
