@@ -11,12 +11,15 @@ pub struct Launch {
     pub params: SmallVec<[u8; 512]>,
     /// One description for each tensor map that the kernel declared, in order.
     pub tensor_maps: SmallVec<[TensorMap; 4]>,
+    /// A hint that it is slower if it starts before the launch ahead of it has ended.
+    pub prefers_its_turn: bool,
 }
 
 impl Launch {
     /// A launch of `blocks` blocks with no tensor maps.
     pub fn new<P: bytemuck::Pod>(blocks: u32, params: &P) -> Self {
-        Self { blocks, params: SmallVec::from_slice(bytemuck::bytes_of(params)), tensor_maps: SmallVec::new() }
+        let params = SmallVec::from_slice(bytemuck::bytes_of(params));
+        Self { blocks, params, tensor_maps: SmallVec::new(), prefers_its_turn: false }
     }
 }
 

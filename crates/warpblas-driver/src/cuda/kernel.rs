@@ -114,13 +114,14 @@ impl Cuda {
         arguments[launch.tensor_maps.len()] = launch.params.as_ptr().cast();
         let mut early = LaunchAttribute { id: api::LAUNCH_PROGRAMMATIC_SERIALIZATION, padding: 0, value: [0; 16] };
         early.value[0] = 1;
+        let gains = launch.blocks <= function.most_early_blocks && !launch.prefers_its_turn;
         let config = LaunchConfig {
             grid: [launch.blocks, 1, 1],
             block: [function.threads, 1, 1],
             shared_bytes: function.shared_bytes,
             stream: stream.0,
             attributes: &raw const early,
-            attribute_count: (start == Start::Early && launch.blocks <= function.most_early_blocks).into(),
+            attribute_count: (start == Start::Early && gains).into(),
         };
         // SAFETY: the driver copies the arguments before it returns; the caller vouches for what they point to.
         let status =

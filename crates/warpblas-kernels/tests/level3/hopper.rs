@@ -8,6 +8,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use warpblas_core::{Activation, Batch, Broadcast, Coefficient, DType, MathMode, Matmul, Op, Operand, Product};
 use warpblas_driver::emulated::Architecture;
+use warpblas_kernels::Resources;
 
 use crate::rig::Rig;
 
@@ -117,5 +118,42 @@ fn narrowed_swapped_and_shared_tiles_give_the_exact_product_and_touch_nothing_el
 fn split_f32_shares_tiles_too() {
     for forced in ["stream_aligned", "stream_even"] {
         try_some(DType::F32, forced, 4);
+    }
+}
+
+#[test]
+fn each_member_of_a_surveyed_batch_has_its_own_scales_and_panels_change_no_bit() {
+    let (rig, mut dice, [m, n, k, count]) =
+        (Rig::new(Architecture::Sm90), SmallRng::seed_from_u64(2), [40, 24, 128, 3]);
+    for (is_wide, shares_b) in [(false, false), (false, true), (true, false)] {
+        let mut input = |lines: usize| {
+            let mut one = Batched::new(DType::F32, [lines, k, count], true, || 1.0 + dice.random::<f32>());
+            let pitch = one.operand.row_stride as usize;
+            for line in one.values.chunks_mut(pitch) {
+                let scale = 2f32.powi(dice.random_range(-30..30));
+                line.iter_mut().for_each(|value| *value *= scale);
+            }
+            one
+        };
+        let (mut a, mut b) = (input(m), input(n));
+        // The last member then takes all three to `bf16`.
+        let last = a.index([0, 0, count - 1]);
+        a.values[last] *= if is_wide { 1e-15 } else { 1.0 };
+        b.operand.batch = if shares_b { Batch::Strided(0) } else { b.operand.batch };
+        let c = Batched::new(DType::F32, [m, n, count], true, || GAP);
+        let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
+        let [whole, in_panels] = [usize::MAX, 1].map(|scratch_limit| {
+            let [a, b, out] = [&a, &b, &c].map(|matrices| matrices.placed(&rig));
+            let op = Op::Product(Product { alpha, a, b: b.t(), beta, c: out, symmetrized: false, count, math });
+            let resources = Resources { scratch_limit, forced: Some("survey"), ..Resources::default() };
+            rig.run(&op, resources, (out.address, &c.values))
+        });
+        assert!(whole.0.steps[0].variant.name() == "survey_f32" && in_panels.0.steps.len() > 3 * count);
+        assert_eq!(whole.1, in_panels.1);
+        for (i, j, member) in (0..m * n * count).map(|index| (index % m, index / m % n, index / m / n)) {
+            let term = |l| f64::from(a.values[a.index([i, l, member])]) * f64::from(b.values[b.index([j, l, member])]);
+            let ratio = f64::from(whole.1[c.index([i, j, member])]) / (0..k).map(term).sum::<f64>();
+            assert!((ratio - 1.0).abs() < 2e-6, "{ratio} at {i}, {j} of {member}");
+        }
     }
 }

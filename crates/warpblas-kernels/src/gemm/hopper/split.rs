@@ -86,10 +86,10 @@ impl Block<'_> {
             .for_each(|(index, total)| total.set(low_sums.get(index).mul_add(LOW_SCALE.recip(), total.get())));
 
         let (parts, c) = (self.kernel.encoding.parts(), self.output.shape());
-        let rows = [0, 2].map(|index| survey.shift(c, 0, place.c_row + fragment::sum_place(index)[0]));
+        let shift = |side: usize, index: Val<u32>| survey.shift(c, side, [place.batch, index]);
+        let rows = [0, 2].map(|index| shift(0, place.c_row + fragment::sum_place(index)[0]));
         for (group, totals) in (0..).zip(totals.chunks(4)) {
-            let cols =
-                [0, 1].map(|next| survey.shift(c, 1, (place.c_col + fragment::sum_place(4 * group + next)[1]) / parts));
+            let cols = [0, 1].map(|next| shift(1, (place.c_col + fragment::sum_place(4 * group + next)[1]) / parts));
             for (index, total) in totals.iter().enumerate() {
                 // Two halves of the way, since neither scale alone need keep the sum within the range of `f32`.
                 let shift = rows[index / 2] + cols[index % 2];

@@ -52,14 +52,14 @@ fn in_panels(planner: &mut Planner<'_>, problem: &Problem, inner: &Candidate) ->
         _ => columns - columns % Hopper::PANEL,
     };
     let count = (columns / b.cols).clamp(1, whole.count);
-    let panels = |planner: &mut Planner<'_>, scope: Scope| {
+    let panels = |planner: &mut Planner<'_>, surveys: [u64; 2]| {
         planner.with_scratch(column_bytes * cols * count, |planner, scratch| {
             for part in parts_of_batch(whole, count) {
                 for cols in ranges(b.cols, cols) {
                     let (copy, product) =
                         Triangular { b: part.b.block(0..b.rows, cols), ..part }.product_through(scratch);
                     planner.op(Op::Map(copy))?;
-                    inner.launch(planner, &inner_problem(product, scope))?;
+                    inner.launch(planner, &inner_problem(product, Scope::Panels { surveys }))?;
                 }
             }
             Ok(())
@@ -67,7 +67,7 @@ fn in_panels(planner: &mut Planner<'_>, problem: &Problem, inner: &Candidate) ->
     };
     match inner.is_surveyed && cols < b.cols {
         true => planner.with_surveys(problem.transposed_if(inner.transposed).product(), panels),
-        false => panels(planner, PANELS),
+        false => panels(planner, [0; 2]),
     }
 }
 

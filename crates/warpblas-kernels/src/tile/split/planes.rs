@@ -46,7 +46,7 @@ pub(super) struct PlanesArg {
     pub runs_down: u32,
     /// 1 if a row of the input becomes two.
     pub row_shift: u32,
-    /// The number that a survey has for the input's first row.
+    /// The number that a survey has for the first row of the input's first matrix.
     pub surveyed_as: u32,
     padding: u32,
 }
@@ -139,7 +139,7 @@ impl Planes {
             length: length as u32,
             runs_down: self.input.runs_down_columns().into(),
             row_shift: self.after.map_or(0, |_| self.encoding.parts() - 1),
-            surveyed_as: self.after.unwrap_or(0) as u32,
+            surveyed_as: (self.after.unwrap_or(0) * self.count) as u32,
             padding: 0,
         }
     }

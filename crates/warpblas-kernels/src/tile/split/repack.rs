@@ -86,7 +86,8 @@ impl Repack {
             });
         };
         let scale = |row: Val<u32>| {
-            power_of_two(survey.shift_at(set.get(|set| &set.surveyed_as) + row_axis.index(row).cast::<u32>()))
+            let number = (matrix * input.rows + row_axis.index(row)).cast::<u32>();
+            power_of_two(survey.shift_at(set.get(|set| &set.surveyed_as) + number))
         };
         let store_all = |fetched: &[(Val<u32>, [Val<f32>; 2])]| {
             let as_f16 = |scales: &dyn Fn(Val<u32>) -> [Val<f32>; 2]| {

@@ -13,7 +13,7 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, across_warp};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Radix, across_warp, load_or_zero, spaced};
 use crate::variant::Family;
 
 /// The rows of a block, and the threads that share each.
@@ -22,7 +22,8 @@ const SIDE: u32 = 32;
 const BURST: u32 = 8;
 /// The most that `2^G` may be at any depth, which keeps the low pieces' own errors within the `k / 4`.
 const MOST_LOSS: u32 = 64;
-/// The route comes first in a survey's memory; then the shift of each row of a, and of each column of b.
+/// A survey's memory starts with the route, and the number of shifts for a. Then come the shifts of the rows of each a in
+/// the batch, and of the columns of each b.
 const SHIFTS_OFFSET: i64 = 16;
 
 /// What is found in one input, as bits that are combined by OR. Above the two flags stands `2^g - 1`.
@@ -55,14 +56,15 @@ impl Route {
 pub(crate) struct Survey {
     memory: Global,
     route: Val<u32>,
+    shifts_of_a: Val<u32>,
 }
 
 impl Survey {
     /// With a zero address there was none, and the route is the one for any data.
     pub fn read(address: Val<u64>) -> Self {
-        let (memory, route) = (Global::at(address), Var::new(Route::Bf16 as u32));
-        when(address.ne(0), || route.set(memory.load::<u32>()));
-        Self { memory, route: route.get() }
+        let (memory, words) = (Global::at(address), [Route::Bf16 as u32, 0].map(Var::new));
+        when(address.ne(0), || words.iter().zip(memory.load_vector(2)).for_each(|(word, read)| word.set(read)));
+        Self { memory, route: words[0].get(), shifts_of_a: words[1].get() }
     }
 
     pub fn chose(&self, route: Route) -> Val<bool> {
@@ -74,12 +76,13 @@ impl Survey {
         [0, 1].map(|side| Route::ALL.into_iter().fold(val(0), pick(side)))
     }
 
-    /// The power of two that scales a row of a (side 0) or a column of b, for a c of `shape`. Any index is safe.
-    pub fn shift(&self, shape: [Val<u32>; 2], side: usize, index: Val<u32>) -> Val<i32> {
-        self.shift_at(index.min(shape[side] - 1) + shape[0] * side as u32)
+    /// The power of two that scales a row of a (side 0) or a column of b, for a `member` of a batch whose c has this
+    /// `shape`. Any index is safe.
+    pub fn shift(&self, shape: [Val<u32>; 2], side: usize, [member, index]: [Val<u32>; 2]) -> Val<i32> {
+        self.shift_at(index.min(shape[side] - 1) + (member * shape[side] + self.shifts_of_a * side as u32))
     }
 
-    /// The same, where the columns of b are numbered on from the rows of a.
+    /// The same, by its number among all of them.
     pub fn shift_at(&self, index: Val<u32>) -> Val<i32> {
         self.memory.offset(index.cast::<i64>() * 4 + SHIFTS_OFFSET).load()
     }
@@ -105,8 +108,10 @@ struct Args {
     /// For each input: whether it runs down its columns, and whether it is general.
     runs_down: [u32; 2],
     general: [u32; 2],
-    /// The blocks for a. If there are no others, b is its transpose.
+    /// The blocks for each a, and for each member of the batch. If those are the same, b is a's transpose.
     blocks_of_a: u32,
+    blocks: Radix,
+    count: u32,
     most_loss: u32,
 }
 
@@ -129,15 +134,16 @@ impl Family for Surveyor {
 impl Surveyor {
     /// The size of its result.
     pub fn bytes(product: &Product) -> usize {
-        SHIFTS_OFFSET as usize + 4 * (product.c.rows + product.c.cols)
+        SHIFTS_OFFSET as usize + (4 * (product.c.rows + product.c.cols) * product.count).next_multiple_of(8)
     }
 
-    /// For `depth` of a single product. That of a panel takes the route of an `earlier` one of the whole, so that panels change
+    /// For `depth` of a product, whose whole batch gets one route. That of a panel takes the route of an `earlier` one of the whole, so that panels change
     /// no bit.
     pub fn launch(self, product: &Product, depth: Range<usize>, [result, earlier, counters]: [u64; 3]) -> Launch {
         let inputs = [product.a, product.b.t()];
         let twins = inputs[0] == inputs[1];
         let [a_blocks, b_blocks] = inputs.map(|input| (input.rows as u32).div_ceil(SIDE));
+        let blocks = a_blocks + if twins { 0 } else { b_blocks };
         let args = Args {
             inputs: inputs.map(MatrixArg::from),
             alpha: product.alpha.into(),
@@ -148,22 +154,25 @@ impl Surveyor {
             runs_down: inputs.map(|input| input.runs_down_columns().into()),
             general: inputs.map(|input| input.is_general().into()),
             blocks_of_a: a_blocks,
+            blocks: Radix::new(blocks),
+            count: product.count as u32,
             most_loss: (product.a.cols as u32 / 64).min(MOST_LOSS),
         };
-        Launch::new(a_blocks + if twins { 0 } else { b_blocks }, &args)
+        Launch::new(blocks * args.count, &args)
     }
 
     fn body(self, args: Param<Args>) {
         await_previous_grid();
         release_next_grid();
-        let blocks_of_a = args.get(|args| &args.blocks_of_a);
-        let (of_b, twins) = (block_index().ge(blocks_of_a), block_count().eq(blocks_of_a));
-        let top = (block_index() - of_b.select(blocks_of_a, 0)) * SIDE;
+        let (blocks_of_a, blocks) = (args.get(|args| &args.blocks_of_a), args.get(|args| &args.blocks.value));
+        let (member, block) = Radix::divide(args.part(|args| &args.blocks), block_index());
+        let (of_b, twins) = (block.ge(blocks_of_a), blocks.eq(blocks_of_a));
+        let top = (block - of_b.select(blocks_of_a, 0)) * SIDE;
         let (warp, lane, extremes) = (thread_index() / SIDE, lane_index(), Extremes::new());
         let runs_down = of_b.select(args.get(|args| &args.runs_down[1]), args.get(|args| &args.runs_down[0])).ne(0);
         let (own_row, own_k) = (runs_down.select(lane, warp), runs_down.select(warp, lane));
         when(!CoefficientArg::is_zero(args.part(|args| &args.alpha), self.dtype), || {
-            let scan = |side| self.scan(args, side, top + own_row, own_k, &extremes);
+            let scan = |side| self.scan(args, side, member.cast(), [top + own_row, own_k], &extremes);
             branch(of_b, || scan(1), || scan(0));
         });
 
@@ -177,11 +186,13 @@ impl Surveyor {
         let smallest = across_warp(slot(1, warp, lane).load(), |a, b| a.min(b)) + 1;
         let (shift, found) = judge_row(largest, smallest, across_warp(slot(2, warp, lane).load(), |a, b| a | b));
 
-        let [a_rows, b_rows] = [0, 1].map(|side| Matrix::new(args.part(|args| &args.inputs[side]), self.dtype).rows);
-        let (result, row) = (Global::at(args.get(|args| &args.result)), (top + warp).cast::<i64>());
+        let rows = |side: usize| Matrix::new(args.part(|args| &args.inputs[side]), self.dtype).rows.cast::<u32>();
+        let (result, row, [a_rows, b_rows]) = (Global::at(args.get(|args| &args.result)), top + warp, [0, 1].map(rows));
+        let shifts_of_a = a_rows * args.get(|args| &args.count);
+        let keep = |first: Val<u32>| result.offset((first + row).cast::<i64>() * 4 + SHIFTS_OFFSET).store(shift);
         when(lane.eq(0), || {
-            when(!of_b & row.lt(a_rows), || result.offset(row * 4 + SHIFTS_OFFSET).store(shift));
-            when((of_b | twins) & row.lt(b_rows), || result.offset((a_rows + row) * 4 + SHIFTS_OFFSET).store(shift));
+            when(!of_b & row.lt(a_rows), || keep(member * a_rows));
+            when((of_b | twins) & row.lt(b_rows), || keep(shifts_of_a + member * b_rows));
             slot(0, warp, val(SIDE)).store(of_b.select(val(0), found) | (of_b | twins).select(found << 16, 0));
         });
         sync_block();
@@ -194,7 +205,7 @@ impl Surveyor {
                     let (own, earlier) = (finished.offset(all_found).load(), args.get(|args| &args.earlier));
                     let route = Var::new(route(own, args.get(|args| &args.most_loss)));
                     when(earlier.ne(0), || route.set(Global::at(earlier).load()));
-                    result.store(route.get());
+                    result.store_vector(&[route.get(), shifts_of_a]);
                     finished.store_vector(&[val(0u32); 2]);
                 });
             });
@@ -202,27 +213,26 @@ impl Surveyor {
     }
 
     /// Notes every 32nd element of a row, from number `own_k` on.
-    fn scan(self, args: Param<Args>, side: usize, row: Val<u32>, own_k: Val<u32>, extremes: &Extremes) {
-        let input = Matrix::in_batch(args.part(|args| &args.inputs[side]), self.dtype, val(0));
+    fn scan(self, args: Param<Args>, side: usize, member: Val<i64>, [row, own_k]: [Val<u32>; 2], extremes: &Extremes) {
+        let input = Matrix::in_batch(args.part(|args| &args.inputs[side]), self.dtype, member);
         let [start, end] = [0, 1].map(|bound| args.get(|args| &args.depth[bound]));
-        let (row, k) = (row.cast::<i64>(), Var::new(start + own_k));
+        let row = row.cast::<i64>();
         let end = row.lt(input.rows).select(end, 0);
-        let bursts = |load: &dyn Fn(Val<i64>) -> Number<f32>| {
-            let burst = || {
-                let first = k.get().cast::<i64>();
-                let values: Vec<_> = (0..BURST).map(|turn| load(first + i64::from(turn * SIDE))).collect();
-                values.into_iter().for_each(|value| extremes.note(value));
-                k.set(k.get() + BURST * SIDE);
-            };
-            while_loop(|| (k.get() + (BURST - 1) * SIDE).lt(end), burst);
+        let general = || {
+            for_range(start + own_k, end, BURST * SIDE, |k| {
+                let places = (0..).zip(spaced(input.at(row, k.cast()), input.col_stride * i64::from(SIDE), BURST));
+                let load = |(turn, at): (u32, Global)| load_or_zero((end - k).gt(turn * SIDE), self.dtype, at);
+                Vec::from_iter(places.map(load)).into_iter().for_each(|value| extremes.note(value));
+            })
         };
-        let general = args.get(|args| &args.general[side]).ne(0);
-        branch(
-            general,
-            || bursts(&|k| Number::load(self.dtype, input.at(row, k))),
-            || bursts(&|k| input.element(row, k)),
-        );
-        for_range(k.get(), end, SIDE, |k| extremes.note(input.element(row, k.cast())));
+        let structured = || {
+            for_range(start + own_k, end, BURST * SIDE, |k| {
+                // Noting the last element again changes nothing.
+                let load = |turn: u32| input.element(row, (k + turn * SIDE).min(end - 1).cast());
+                Vec::from_iter((0..BURST).map(load)).into_iter().for_each(|value| extremes.note(value));
+            })
+        };
+        branch(args.get(|args| &args.general[side]).ne(0), general, structured);
     }
 }
 

@@ -25,11 +25,16 @@ use crate::tile::tma::Feed;
 const LEAST_PART_STEPS: usize = 4;
 /// The least of k that repays a split product of its own.
 const LEAST_SLICE: usize = 512;
+/// The most slices of a product that are made only to even out its rounds.
+const MOST_EVENING: usize = 8;
 /// Complex TF32 copies all of k at once, and with more the scratch would hold too few rows and columns.
 const DEEPEST_COMPLEX_TF32: usize = 1 << 15;
 
 /// Stream-K's bits would depend on panels, so it is for split products whose pieces take no more than so many bytes.
 const MOST_STREAMED_BYTES: usize = 64 << 20;
+
+/// A block that reads more than this may lose more by an early start than that gains.
+const MOST_EARLY_BYTES: usize = 200 << 10;
 
 /// All that is decided about a product whose c runs along its rows, unless it is swapped.
 #[derive(Clone, Copy)]
@@ -106,7 +111,8 @@ fn encodings(problem: &Problem) -> impl Iterator<Item = Encoding> {
 
 fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
     let (Product { a, b, c, count, .. }, mut all) = (problem.product(), Vec::new());
-    let may_survey = encoding.is_split() && *count == 1;
+    let may_survey = encoding.is_split()
+        && (*count == 1 || problem.scope == Scope::Whole && (c.rows + c.cols).saturating_mul(*count) < 1 << 29);
     // TMA is slow over lines that end inside a box, so a short input may repay a copy that runs along k.
     let (short, input) = if c.cols < c.rows { (1, b.t()) } else { (0, *a) };
     let is_short = encoding.is_half() && input.is_general() && input.rows < 128;
@@ -216,7 +222,8 @@ fn in_slices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Candidate>
     // Powers of two most often leave no rest.
     let filling =
         ((gpu.multiprocessors / work::units(problem, encoding, Tile::FLAT)) as usize).min(a.cols / LEAST_SLICE);
-    let parts = split_k::parts(problem, a.cols, filling.checked_ilog2().map(|bits| 1 << bits));
+    let filling = filling.checked_ilog2().map(|bits| 1 << bits);
+    let parts = split_k::parts(problem, a.cols, filling.into_iter().chain(evening(problem, encoding, gpu)));
     let mut all = Vec::new();
     for parts in parts.into_iter().filter(|&parts| parts > 1) {
         let slices = move |whole: &Product, c| {
@@ -246,6 +253,16 @@ fn in_slices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Candidate>
     all
 }
 
+/// The slices that best fill the rounds of large tiles, if those are too empty without.
+fn evening(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Option<usize> {
+    let (units, room) = (work::units(problem, encoding, Tile::SPLIT), Tile::SPLIT.room(gpu.multiprocessors));
+    let (units, room, depth) = (units as usize, room as usize, problem.product().a.cols);
+    // Writing and adding a slice's sums takes about as long as so much of k.
+    let length = |parts: usize| (units * parts).div_ceil(room) * (depth / parts + LEAST_SLICE / 2);
+    let best = (2..=MOST_EVENING.min(depth / LEAST_SLICE)).min_by_key(|&parts| length(parts))?;
+    (5 * length(best) < 4 * length(1)).then_some(best)
+}
+
 impl Planner<'_> {
     fn carry_out(&mut self, assignment: &Assignment<'_>) -> Result<()> {
         let Assignment { matmul, parts, .. } = *assignment;
@@ -273,17 +290,29 @@ impl Planner<'_> {
 
     /// With stream-K, the `job` is all of the product.
     fn run_job(&mut self, assignment: &Assignment<'_>, mut job: Job<'_>) -> Result<()> {
-        let (kernel, multiprocessors) = (assignment.kernel, self.gpu.multiprocessors);
         if assignment.sharing == Sharing::None {
-            self.push(kernel, kernel.launch(&job, multiprocessors));
+            self.push_job(assignment.kernel, &job);
             return Ok(());
         }
         let (deal, tickets) = (assignment.deal(&(*job.matmul).into(), &self.gpu), self.counters());
         self.with_scratch(job.tile.shared_bytes(deal), |planner, sums| {
             job.stream = Some(Stream { deal, sums, tickets });
-            planner.push(kernel, kernel.launch(&job, multiprocessors));
+            planner.push_job(assignment.kernel, &job);
             Ok(())
         })
+    }
+
+    fn push_job(&mut self, kernel: Hopper, job: &Job<'_>) {
+        let all = self.gpu.multiprocessors;
+        let mut launch = kernel.launch(job, all);
+        // Early blocks take whichever multiprocessors come free. With a little over half of them they end up filling some
+        // of the GPU's groups, whose share of the memory's rate is then the limit.
+        launch.prefers_its_turn = (all / 2 + 1..all * 3 / 4).contains(&launch.blocks) && {
+            let line_bytes = job.depth.len() * kernel.encoding.element_bytes() as usize;
+            let lines = (job.rows.len() + job.cols.len()) * job.matmul.product.count;
+            lines.saturating_mul(line_bytes) > launch.blocks as usize * MOST_EARLY_BYTES
+        };
+        self.push(kernel, launch);
     }
 }
 

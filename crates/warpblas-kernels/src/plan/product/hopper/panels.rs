@@ -7,7 +7,6 @@ use warpblas_core::{Coefficient, Matmul, Operand, Product, Result};
 use super::{Assignment, Planner, are_twins};
 use crate::gemm::hopper::{Groups, Job};
 use crate::gemm::portable::Portable;
-use crate::plan::product::problem::Scope;
 use crate::plan::shapes::ranges;
 use crate::tile::split::{Marks, Planes, Repack, Surveyor, Transpose};
 use crate::tile::stream_k::Sharing;
@@ -105,11 +104,11 @@ impl Assignment<'_> {
 }
 
 impl Planner<'_> {
-    /// Surveys each layer of a `whole` product, and gives `body` the scope of its panels.
+    /// Surveys each layer of a `whole` product, and gives `body` the address of the first survey and the way to the next.
     pub(in crate::plan::product) fn with_surveys(
         &mut self,
         whole: &Product,
-        body: impl FnOnce(&mut Self, Scope) -> Result<()>,
+        body: impl FnOnce(&mut Self, [u64; 2]) -> Result<()>,
     ) -> Result<()> {
         let (surveyor, counters) = (Surveyor { dtype: whole.c.dtype }, self.counters());
         let (layers, each) = (Vec::from_iter(ranges(whole.a.cols, layer_depth(whole.a.cols))), Surveyor::bytes(whole));
@@ -117,13 +116,17 @@ impl Planner<'_> {
             for (result, depth) in (first..).step_by(each).zip(layers) {
                 planner.push(surveyor, surveyor.launch(whole, depth, [result, 0, counters]));
             }
-            body(planner, Scope::Panels { surveys: [first, each as u64] })
+            body(planner, [first, each as u64])
         })
     }
 
     pub(super) fn in_panels(&mut self, assignment: &Assignment<'_>) -> Result<()> {
         let room = if assignment.sharing == Sharing::None { self.scratch_left() } else { usize::MAX };
         let (whole, panels) = (assignment.matmul.product, assignment.panels(room));
+        if assignment.surveyed && panels.count < whole.count && assignment.surveys == [0; 2] {
+            return self
+                .with_surveys(&whole, |planner, surveys| planner.in_panels(&Assignment { surveys, ..*assignment }));
+        }
         let Sections { planes: [a_bytes, b_bytes], marks, .. } = assignment.sizes(panels);
         self.with_scratch(assignment.bytes(panels), |planner, scratch| {
             let at = |offset: usize| scratch + offset as u64;

@@ -73,9 +73,9 @@ fn is_beyond_tma(input: &Operand, count: usize) -> f64 {
 }
 
 fn surveying(problem: &Problem, gpu: &Gpu) -> Pass {
-    let Product { a, b, c, .. } = *problem.product();
+    let Product { a, b, c, count, .. } = *problem.product();
     let inputs = &[a, b.t()][..2 - usize::from(a == b.t())];
-    let sum = |of: &dyn Fn(&Operand) -> f64| inputs.iter().map(of).sum::<f64>();
+    let sum = |of: &dyn Fn(&Operand) -> f64| inputs.iter().map(of).sum::<f64>() * count as f64;
     let (blocks, traffic) =
         (sum(&|input| squares(input, 1)), Traffic { inputs: sum(&|input| bytes(input, 1)), ..Traffic::default() });
     let own = [
