@@ -100,6 +100,22 @@ mod tiles_manual {}
 #[doc = include_str!("../README.md")]
 mod readme {}
 
-#[cfg(all(doctest, feature = "cudarc-0_19"))]
+#[cfg(doctest)]
+#[doc = include_str!("../docs/multiply.md")]
+mod multiply_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/contract.md")]
+mod contract_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/engines.md")]
+mod engines_manual {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/from-cublas.md")]
 mod from_cublas_manual {}
+
+#[cfg(all(doctest, feature = "cudarc-0_19", feature = "faer-0_24", feature = "ndarray-0_17"))]
+#[doc = include_str!("../docs/interop.md")]
+mod interop_manual {}
