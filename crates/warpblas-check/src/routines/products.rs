@@ -2,6 +2,7 @@
 
 mod deep;
 mod repacked;
+mod residues;
 mod short_k;
 mod skinny;
 
@@ -186,6 +187,7 @@ fn cases(dtype: DType, routines: &[(&'static str, Form, Call)]) -> Vec<Case> {
         }
         cases.extend(routine.repacked_cases());
         cases.extend(routine.deep_case());
+        cases.extend(routine.residues_case());
         cases.extend(routine.short_k_case());
         cases.extend(routine.skinny_cases());
         let trials = match form {

@@ -1,7 +1,7 @@
 //! `f64` and complex `f64` on the INT8 tensor cores: data that residues could get wrong, and what the guard does with it.
 
 use num_complex::Complex64;
-use warpblas::internal::{forcing, without_residues};
+use warpblas::internal::{forcing, limiting_scratch, without_residues};
 use warpblas::{Field, Handle, MathMode, Result};
 use warpblas_core::DType;
 
@@ -190,7 +190,13 @@ impl Gemm {
                 .iter()
                 .for_each(|cell| trial.operands[0].set(At { member: 0, row: cell * CELL + 7, col: 3 }, 1e9.into()));
             let sums = products(&trial.operands);
-            for blas in handles {
+            // One of them works in the smallest panels.
+            for (index, blas) in handles.iter().enumerate() {
+                let blas = &if index == spoiled.len() % handles.len() {
+                    limiting_scratch(blas.clone(), 0)
+                } else {
+                    blas.clone()
+                };
                 let kernels = trial.kernels(blas, &self.call)?;
                 let plain = kernels.last().ok_or("the plan is empty")?.clone().leak();
                 let [after, plain] = [blas.clone(), without_residues(forcing(blas.clone(), plain))]

@@ -26,7 +26,7 @@ pub struct Args {
     /// Short for --case "gemm PRODUCT"
     #[arg(long, value_name = "PRODUCT", hide = true, value_parser = |text: &str| format!("gemm {text}").parse::<Case>())]
     gemm: Vec<Case>,
-    /// Time nothing, and print the error of f32 products beside cuBLAS's, as Markdown
+    /// Time nothing, and print the error of f32 and f64 products beside cuBLAS's, as Markdown
     #[arg(long, conflicts_with_all = TIMING, conflicts_with_all = ["from", "json", "chart", "markdown"])]
     accuracy: bool,
     /// cuda or cuda:N; or cpu, to time a --case beside OpenBLAS [default: WARPBLAS_DEVICE, or the first GPU, or the CPU]

@@ -62,7 +62,7 @@ pub struct Resources<'a> {
     pub counters: u64,
     /// For tests and tuning: of the kernels that can run a step, prefer one whose name contains this.
     pub forced: Option<&'a str>,
-    /// For tests and the benchmark: keep `f64` off the INT8 tensor cores.
+    /// Keeps `f64` off the INT8 tensor cores.
     pub without_residues: bool,
 }
 

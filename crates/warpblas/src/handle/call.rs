@@ -57,6 +57,11 @@ impl<'a> Call<'a> {
         Self { handle, routine, accesses: Accesses::new() }
     }
 
+    /// The same call on a `handle` that has the same stream.
+    pub fn on(&self, handle: &'a Handle) -> Self {
+        Self { handle, routine: self.routine, accesses: self.accesses.clone() }
+    }
+
     /// What has been declared so far.
     pub fn accesses(&self) -> &[Access<'a>] {
         &self.accesses

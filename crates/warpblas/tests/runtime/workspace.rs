@@ -2,7 +2,7 @@
 
 use warpblas::internal::driver::emulated::Operation;
 use warpblas::internal::forcing;
-use warpblas::{Handle, Matrix, Result, bf16};
+use warpblas::{Handle, Layout, Matrix, MatrixMut, MatrixRef, Result, bf16};
 
 use crate::rig::Rig;
 
@@ -71,5 +71,27 @@ fn streams_and_sizes_share_what_fits_under_the_limit() -> Result<()> {
     }
     assert_eq!(rig.driver.calls(Operation::Allocation), allocations + 1);
     assert!(results(&products) == expected);
+    Ok(())
+}
+
+#[test]
+fn with_much_free_memory_a_large_product_takes_fewer_panels_unless_there_is_a_limit() -> Result<()> {
+    let panels = |memory: usize, limit: Option<usize>| {
+        let (rig, layout) = (Rig::with_memory(3, memory), Layout::col_major(8192, 8192));
+        rig.device.set_workspace_limit(limit);
+        let address = |number: usize| std::ptr::without_provenance_mut::<f64>(number << 32);
+        let kernels = rig.blas.explain(|blas| {
+            // SAFETY: the handle that `explain` lends runs nothing.
+            let [a, b] =
+                [1, 2].map(|number| unsafe { MatrixRef::from_raw_parts(&rig.device, address(number), layout) });
+            // SAFETY: as above.
+            let c = unsafe { MatrixMut::from_raw_parts(&rig.device, address(3), layout) };
+            blas.gemm(1.0, a?, b?, 0.0, c?)
+        });
+        kernels.map(|kernels| kernels.iter().filter(|name| name.starts_with("rebuild")).count())
+    };
+    let usual = panels(4 << 30, None)?;
+    assert!(usual > 1);
+    assert_eq!([panels(80 << 30, None)?, panels(80 << 30, Some(1 << 30))?], [1, usual]);
     Ok(())
 }

@@ -39,7 +39,7 @@ impl Hopper {
         };
         let launch = Self::RESIDUES.launch(&job, multiprocessors);
         let details = Details { reduction, ..bytemuck::pod_read_unaligned(&launch.params) };
-        Launch { tensor_maps: launch.tensor_maps, ..Launch::new(launch.blocks, &details) }
+        Launch { params: bytemuck::bytes_of(&details).into(), ..launch }
     }
 }
 

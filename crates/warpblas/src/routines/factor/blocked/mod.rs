@@ -172,13 +172,17 @@ impl<'a> Steps<'a> {
     fn look_ahead(&self, a: &Operand, factor: Part<'_>, update: Update<'_>) -> Result<()> {
         let (order, width) = (a.rows.min(a.cols), self.blocking(a).block);
         let block = |first: usize| first..order.min(first + width);
-        let aside = self.call.handle.aside().map_err(|error| error.during(self.call.routine))?;
-        factor(self, block(0))?;
+        // Hopper's INT8 kernel keeps every multiprocessor until it ends, so no panel could be factored beside it.
+        let mut handle = self.call.handle.clone();
+        handle.resources.without_residues |= self.gpu().is_some_and(|gpu| gpu.capability == (9, 0));
+        let own = &Steps { call: self.call.on(&handle), held: self.held.clone(), ..*self };
+        let aside = handle.aside().map_err(|error| error.during(self.call.routine))?;
+        factor(own, block(0))?;
         for done in (0..order).step_by(width).map(block) {
             let next = block(done.end);
             let both = |ahead: &Steps<'_>| {
                 // These are few and long, so they are queued first.
-                update(self, done.clone(), next.end..a.cols)?;
+                update(own, done.clone(), next.end..a.cols)?;
                 if next.is_empty() {
                     Ok(())
                 } else {
@@ -186,7 +190,7 @@ impl<'a> Steps<'a> {
                 }
             };
             match &aside {
-                None => both(self),
+                None => both(own),
                 Some(aside) => self.call.beside(aside, &self.temporaries(), || {
                     both(&Steps { call: Call::new(aside, self.call.routine), held: Vec::new(), ..*self })
                 }),
