@@ -58,8 +58,8 @@ impl<'a> Call<'a> {
     }
 
     /// The same call on a `handle` that has the same stream.
-    pub fn on(&self, handle: &'a Handle) -> Self {
-        Self { handle, routine: self.routine, accesses: self.accesses.clone() }
+    pub fn on<'b>(&'b self, handle: &'b Handle) -> Call<'b> {
+        Call { handle, routine: self.routine, accesses: Accesses::from_slice(self.accesses()) }
     }
 
     /// What has been declared so far.
