@@ -257,8 +257,10 @@ fn in_slices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Candidate>
 fn evening(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Option<usize> {
     let (units, room) = (work::units(problem, encoding, Tile::SPLIT), Tile::SPLIT.room(gpu.multiprocessors));
     let (units, room, depth) = (units as usize, room as usize, problem.product().a.cols);
-    // Writing and adding a slice's sums takes about as long as so much of k.
-    let length = |parts: usize| (units * parts).div_ceil(room) * (depth / parts + LEAST_SLICE / 2);
+    // Writing and adding a slice's sums takes about as long as so much of k, and so does a launch for the rest.
+    let length = |parts: usize| {
+        (units * parts).div_ceil(room) * (depth / parts + LEAST_SLICE / 2) + (depth % parts).min(1) * LEAST_SLICE / 2
+    };
     let best = (2..=MOST_EVENING.min(depth / LEAST_SLICE)).min_by_key(|&parts| length(parts))?;
     (5 * length(best) < 4 * length(1)).then_some(best)
 }
