@@ -1,7 +1,6 @@
 //! The ratios of a run as an SVG chart: a bar from 1 for each row, on a log scale.
 
-use super::report::{Line, Results};
-use super::rows::Target;
+use super::report::{Line, Results, is_loss};
 
 const COLUMNS: usize = 2;
 const COLUMN_WIDTH: f64 = 450.0;
@@ -18,10 +17,10 @@ const HEADING_LINES: usize = 3;
 const STYLE: &str = "\
 text{font:10px -apple-system,'Segoe UI',Helvetica,Arial,sans-serif;fill:#1f2328}\
 .end{text-anchor:end}.tick{text-anchor:middle}.title{font-size:14px}.title,.head{font-weight:600}\
-.page{fill:#fff}.grid{stroke:#d8dee4}.one{stroke:#6e7781}.must{stroke:#1f2328;stroke-width:1.5}\
+.page{fill:#fff}.grid{stroke:#d8dee4}.one{stroke:#6e7781}\
 .win{fill:#3b8bdd}.loss{fill:#d1450f}\
 @media(prefers-color-scheme:dark){text{fill:#e6edf3}.page{fill:#0d1117}.grid{stroke:#2a313a}\
-.one{stroke:#8b949e}.must{stroke:#e6edf3}.win{fill:#2f78cf}.loss{fill:#ff8a4c}}";
+.one{stroke:#8b949e}.win{fill:#2f78cf}.loss{fill:#ff8a4c}}";
 
 /// A chart of the ratios.
 pub fn svg(results: &Results) -> String {
@@ -49,6 +48,7 @@ pub fn svg(results: &Results) -> String {
     let (width, height) = (COLUMNS as f64 * COLUMN_WIDTH, TOP + tallest as f64 * LINE_HEIGHT);
     let losses = bars.iter().filter(|(_, ratio)| is_loss(*ratio)).count();
     let cublas = results.cublas.as_ref().map_or(String::new(), |version| format!(", cuBLAS {version}"));
+    let median = results.median().map_or(String::new(), |median| format!("The median is {median:.2}. "));
     let title = escaped(&format!("The peer's time over warpblas's: {}{cublas}", results.device));
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img">
@@ -56,7 +56,7 @@ pub fn svg(results: &Results) -> String {
 <text class="title" x="12" y="22">{title}</text>
 <rect class="win" x="12" y="32" width="18" height="9"/><text x="35" y="40">as fast or faster: {}</text>
 <rect class="loss" x="162" y="32" width="18" height="9"/><text x="185" y="40">slower: {losses}</text>
-<path class="must" d="M272 31v11"/><text x="279" y="40">the ratio that the row must reach. The scale is logarithmic, and bars stop at its ends</text>
+<text x="272" y="40">{median}The scale is logarithmic, and bars stop at its ends</text>
 {}
 </svg>
 "#,
@@ -77,7 +77,7 @@ fn panel(bars: &[(&Line, f64)]) -> Vec<String> {
         let (y, x) = (top + index as f64 * LINE_HEIGHT, x_of(ratio));
         let (bar, text) = if is_loss(ratio) { ("loss", "end loss") } else { ("win", "end") };
         let (baseline, digits) = (y + 10.0, 2 - ratio.log10().clamp(0.0, 2.0) as usize);
-        let mut part = format!(
+        parts.push(format!(
             r#"<text class="{text}" x="{}" y="{baseline}">{}</text><rect class="{bar}" x="{}" y="{}" width="{:.1}" height="9"/><text class="{text}" x="{}" y="{baseline}">{ratio:.digits$}</text>"#,
             PLOT[0] - 4.0,
             escaped(&shortened(line.short_name())),
@@ -85,18 +85,9 @@ fn panel(bars: &[(&Line, f64)]) -> Vec<String> {
             y + 2.0,
             (x - one).abs().max(1.0),
             PLOT[1] + 30.0
-        );
-        if let Target::Ratio(must) | Target::RatioOrRate(must, _) = line.must {
-            part += &format!(r#"<path class="must" d="M{} {}v11"/>"#, x_of(must), y + 1.0);
-        }
-        parts.push(part);
+        ));
     }
     parts
-}
-
-/// Whether it is under 1 as printed.
-fn is_loss(ratio: f64) -> bool {
-    ratio < 0.995
 }
 
 /// A ratio beyond the scale is drawn at its end.
@@ -144,6 +135,7 @@ mod tests {
         // The legend has a bar of each kind.
         assert_eq!(svg.matches(r#"<rect class="win""#).count(), results.rows.len());
         assert!(svg.contains(r#"loss" x="222" y="27">bf16 NN 4096³</text>"#) && svg.contains("&lt;a card&gt;"));
+        assert!(svg.contains("The median is 2.00.") && !svg.contains("must"));
         assert!((x_of(2.0) - x_of(1.0) - (x_of(1.0) - x_of(0.5))).abs() < 0.2);
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use warpblas::{Device, internal};
 
 use super::measurement::{Measurement, Missing, Outcome, Spread};
-use super::rows::{FLOOR, MIB, Row, Target, Work};
+use super::rows::{MIB, Row, Target, Work};
 use crate::Result;
 use crate::units::{duration, rate};
 
@@ -75,46 +75,80 @@ impl Results {
     /// The lines of its table, as they were shown when they were measured.
     pub fn lines(&self) -> impl Iterator<Item = String> {
         let table = self.table();
-        self.rows.iter().map(move |line| table.line(line))
+        (0..self.rows.len()).map(move |index| table.next(&self.rows[..index], &self.rows[index]))
     }
 
-    /// How many rows meet each target.
+    /// The median, the mean and the extremes of the ratios, and how many rows have none.
     pub fn summary(&self) -> String {
-        summary(&self.rows)
+        let count = |verdict| self.rows.iter().filter(|line| line.verdict == verdict).count();
+        let (not_run, failed, compared) = (count(Verdict::NotRun), count(Verdict::Failed), self.by_ratio());
+        let counts = format!("{} measured, {not_run} not run, {failed} failed", self.rows.len() - not_run - failed);
+        let (Some(median), [worst, .., best] | [worst @ best]) = (self.median(), &compared[..]) else {
+            return format!("\n{counts}");
+        };
+        let mean = (compared.iter().map(|(ratio, _)| ratio.ln()).sum::<f64>() / compared.len() as f64).exp();
+        let [best, worst] = [best, worst].map(|(ratio, line)| format!("{ratio:.3} ({})", line.short_name()));
+        format!(
+            "\n{counts}. Of {} with a peer, {} slower, {} by more than 5%.\n\
+             Ratios: median {median:.3}, geometric mean {mean:.3}, best {best}, worst {worst}.",
+            compared.len(),
+            compared.iter().filter(|(ratio, _)| is_loss(*ratio)).count(),
+            compared.iter().filter(|(ratio, _)| *ratio < 0.95).count(),
+        )
     }
 
-    /// The worst rows of a sweep, and how it stands to the floor.
+    /// The rows of a sweep that failed, and the worst of the others.
     pub fn sweep_summary(&self) -> String {
-        sweep_summary(&self.table(), &self.rows)
+        let (table, worst) = (self.table(), self.by_ratio().into_iter().take(15).map(|(_, line)| line));
+        let shown = self.rows.iter().filter(|line| line.failed()).chain(worst).map(|line| table.line(line));
+        match Vec::from_iter(shown).join("\n") {
+            lines if lines.is_empty() => "\nno case was timed".into(),
+            lines => format!("\nThe worst, each of which --case reruns:\n{lines}"),
+        }
+    }
+
+    /// Of the ratios of all rows that have one.
+    pub(crate) fn median(&self) -> Option<f64> {
+        Some(Spread::of(self.by_ratio().into_iter().map(|(ratio, _)| ratio))?.median)
+    }
+
+    /// The rows that have a ratio, from the worst on.
+    fn by_ratio(&self) -> Vec<(f64, &Line)> {
+        let mut lines = Vec::from_iter(self.rows.iter().filter_map(|line| Some((line.ratio?.median, line))));
+        lines.sort_by(|a, b| a.0.total_cmp(&b.0));
+        lines
     }
 
     fn table(&self) -> Table {
         Table::fitting(self.rows.iter().map(|line| &*line.name))
     }
 
-    /// A table for each section.
+    /// A table for each section, and the summary.
     pub fn markdown(&self) -> String {
         let table = |lines: &[Line]| {
             let rows = lines.iter().map(|line| {
-                let [ours, peer, ratio, must, goal] = line.figures(" or ");
-                let meets = match line.verdict {
-                    Verdict::Goal => "goal",
-                    Verdict::Must => "must",
-                    Verdict::Missed => "**neither**",
+                let [ours, peer, ratio] = line.figures();
+                let ratio = match line.verdict {
                     Verdict::NotRun => "not run",
                     Verdict::Failed => "**failed**",
+                    _ => &ratio,
                 };
-                format!("| {} |\n", [line.short_name(), &ours, &peer, &ratio, &must, &goal, meets].join(" | "))
+                format!("| {} | {ours} | {peer} | {ratio} |\n", line.short_name())
             });
             let errors = lines.iter().filter_map(|line| Some(format!("\n{}: {}.\n", line.short_name(), line.error()?)));
             format!(
-                "## {}\n\n| row | ours | peer | ratio (quartiles) | must | goal | meets |\n|---|---:|---:|---|---|---|---|\n{}",
+                "## {}\n\n| row | ours | peer | ratio (quartiles) |\n|---|---:|---:|---|\n{}",
                 lines[0].section,
                 rows.chain(errors).collect::<String>()
             )
         };
-        self.rows.chunk_by(|a, b| a.section == b.section).map(table).collect::<Vec<_>>().join("\n").trim_end().into()
+        self.rows.chunk_by(|a, b| a.section == b.section).map(table).collect::<Vec<_>>().join("\n") + &self.summary()
     }
+}
+
+/// Whether a ratio is under 1 at two decimals.
+pub fn is_loss(ratio: f64) -> bool {
+    ratio < 0.995
 }
 
 /// A row's result, for one choice of kernels.
@@ -126,7 +160,8 @@ pub struct Line {
     /// Why there are no figures.
     reason: Option<String>,
     work: Work,
-    pub must: Target,
+    /// These two and the verdict on them are only in the JSON file, whose keys are those of 0.1.0.
+    must: Target,
     goal: Target,
     ours: Option<Spread>,
     peer: Option<Spread>,
@@ -197,24 +232,17 @@ impl Line {
         self.verdict == Verdict::Failed
     }
 
-    /// Without the letter of its section.
     pub fn short_name(&self) -> &str {
-        self.name.split_once('/').map_or(&self.name, |(_, rest)| rest)
+        without_letter(&self.name)
     }
 
-    /// Ours, the peer's, the ratio, the must and the goal. `or` joins two targets of which either will do.
-    fn figures(&self, or: &str) -> [String; 5] {
+    /// Ours, the peer's, and the ratio.
+    fn figures(&self) -> [String; 3] {
         let ratio = self.ratio.map_or("-".into(), |Spread { median, low, high }| {
             let digits = 3 - median.log10().clamp(0.0, 3.0) as usize;
             format!("{median:.digits$} ({low:.digits$}-{high:.digits$})")
         });
-        let [must, goal] = [self.must, self.goal].map(|target| match target {
-            Target::Ratio(ratio) => ratio.to_string(),
-            Target::Rate(rate) => format!("{} TB/s", rate / 1e12),
-            Target::RatioOrRate(ratio, rate) => format!("{ratio}{or}{} TB/s", rate / 1e12),
-            Target::Size(bytes) => format!("{:.1} MiB", bytes / MIB),
-        });
-        [self.figure(self.ours), self.figure(self.peer), ratio, must, goal]
+        [self.figure(self.ours), self.figure(self.peer), ratio]
     }
 
     /// How the errors compare, if the row bounds ours.
@@ -248,6 +276,11 @@ impl Line {
     }
 }
 
+/// A listed row's name starts with a letter and a slash, which filters use and tables leave out.
+fn without_letter(name: &str) -> &str {
+    name.split_once('/').filter(|(letter, _)| letter.len() == 1).map_or(name, |(_, rest)| rest)
+}
+
 fn name_of(row: &Row, forced: Option<&str>) -> String {
     forced.map_or_else(|| row.name.clone(), |part| format!("{} [{part}]", row.name))
 }
@@ -260,73 +293,43 @@ pub struct Table {
 impl Table {
     pub fn new(rows: &[Row], forced: &[&str]) -> Self {
         let longest_part = forced.iter().copied().max_by_key(|part| part.len());
-        Self { name_width: rows.iter().map(|row| name_of(row, longest_part).len()).max().unwrap_or(0) }
+        Self { name_width: rows.iter().map(|row| without_letter(&name_of(row, longest_part)).len()).max().unwrap_or(0) }
     }
 
     fn fitting<'a>(names: impl Iterator<Item = &'a str>) -> Self {
-        Self { name_width: names.map(str::len).max().unwrap_or(0) }
+        Self { name_width: names.map(|name| without_letter(name).len()).max().unwrap_or(0) }
     }
 
     pub fn heading(&self, Machine { device, description, driver }: &Machine) -> String {
         let mut machine = vec![format!("{device}: {description}")];
         machine.extend(driver.iter().map(|version| format!("driver for {version}")));
         machine.extend(internal::cublas_version().map(|version| format!("cublas: {version}")));
-        let titles = ["row", "time", "ours", "peer", "ratio (quartiles)", "must", "goal", "meets", "limit", "kernels"];
+        let titles = ["row", "time", "ours", "peer", "ratio (quartiles)", "of peak", "kernels"];
         format!("{}\n\n{}", machine.join("; "), self.columns(titles))
     }
 
-    pub fn line(&self, line: &Line) -> String {
-        let meets = match line.verdict {
-            Verdict::Goal => "goal",
-            Verdict::Must => "must",
-            Verdict::Missed => "NO",
-            Verdict::NotRun => "not run",
-            Verdict::Failed => "FAILED",
-        };
+    /// What follows the lines `before`: the title of its section if that is new, and the line.
+    pub fn next(&self, before: &[Line], line: &Line) -> String {
+        let is_new = before.last().is_none_or(|last| last.section != line.section);
+        if is_new { format!("\n{}\n{}", line.section, self.line(line)) } else { self.line(line) }
+    }
+
+    fn line(&self, line: &Line) -> String {
         if let Some(reason) = &line.reason {
-            return format!("{:<1$}  {meets}: {reason}", line.name, self.name_width);
+            let outcome = if line.failed() { "FAILED" } else { "not run" };
+            return format!("{:<1$}  {outcome}: {reason}", line.short_name(), self.name_width);
         }
-        let [ours, peer, ratio, must, goal] = line.figures("|");
+        let [ours, peer, ratio] = line.figures();
         let share = line.share_of_limit.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
         let time =
             line.ours.filter(|_| !matches!(line.work, Work::Size)).map_or("-".into(), |ours| duration(ours.median));
-        self.columns([&line.name, &time, &ours, &peer, &ratio, &must, &goal, meets, &share, &line.remarks()])
+        self.columns([line.short_name(), &time, &ours, &peer, &ratio, &share, &line.remarks()])
     }
 
-    fn columns(&self, [name, time, ours, peer, ratio, must, goal, meets, share, kernels]: [&str; 10]) -> String {
+    fn columns(&self, [name, time, ours, peer, ratio, share, kernels]: [&str; 7]) -> String {
         let width = self.name_width;
-        format!(
-            "{name:<width$}  {time:>9}  {ours:>13}  {peer:>13}  {ratio:<19}  {must:>14}  {goal:>9}  {meets:<5}  {share:>5}  {kernels}"
-        )
+        format!("{name:<width$}  {time:>9}  {ours:>13}  {peer:>13}  {ratio:<19}  {share:>7}  {kernels}")
     }
-}
-
-fn summary(lines: &[Line]) -> String {
-    let [goal, must, missed, not_run, failed] =
-        [Verdict::Goal, Verdict::Must, Verdict::Missed, Verdict::NotRun, Verdict::Failed]
-            .map(|verdict| lines.iter().filter(|line| line.verdict == verdict).count());
-    format!("\n{goal} at the goal, {must} at the must, {missed} below it, {not_run} not run, {failed} failed")
-}
-
-fn sweep_summary(table: &Table, lines: &[Line]) -> String {
-    let mut timed: Vec<_> = lines.iter().filter_map(|line| Some((line.ratio?.median, line))).collect();
-    timed.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let Some(&(worst, _)) = timed.first() else { return "\nno case was timed".into() };
-    let mean = (timed.iter().map(|(ratio, _)| ratio.ln()).sum::<f64>() / timed.len() as f64).exp();
-    let shown = lines.iter().filter(|line| line.failed()).chain(timed.iter().take(15).map(|(_, line)| *line));
-    let shown: Vec<_> = shown.map(|line| table.line(line)).collect();
-    let [must, goal] = FLOOR.map(|floor| match timed.iter().filter(|(ratio, _)| *ratio < floor).count() {
-        0 if lines.iter().any(Line::failed) => format!("{floor} is not met, as a case failed"),
-        0 => format!("{floor} is met"),
-        under => format!("{floor} is missed by {under}"),
-    });
-    let behind = 100.0 * timed.iter().filter(|(ratio, _)| *ratio < 0.95).count() as f64 / timed.len() as f64;
-    format!(
-        "\nThe worst, each of which --case reruns:\n{}\n\n{} cases timed: geometric mean {mean:.3}, worst {worst:.3}, \
-         {behind:.0}% under 0.95; the must of {must}; the goal of {goal}",
-        shown.join("\n"),
-        timed.len()
-    )
 }
 
 #[cfg(test)]
@@ -361,27 +364,32 @@ mod tests {
         let paths = [save("first", &[(0, 100e-6), (20, 1e-3)]), save("second", &[(0, 400e-6), (1, 200e-6)])];
         let text = Results::read(&paths).unwrap().markdown();
         let lines: Vec<_> = text.lines().collect();
-        assert_eq!(
-            lines[4],
-            "| gemm bf16 NN 4096x4096x4096 | 343.6 TFLOP/s | 687.2 TFLOP/s | 0.500 (0.500-0.500) | 0.97 | 1.05 | **neither** |"
-        );
+        assert_eq!(lines[4], "| gemm bf16 NN 4096x4096x4096 | 343.6 TFLOP/s | 687.2 TFLOP/s | 0.500 (0.500-0.500) |");
         assert!(
-            lines[5].starts_with("| gemm bf16 NT") && lines[7] == "## Other products" && lines.len() == 12,
+            lines[5].starts_with("| gemm bf16 NT") && lines[7] == "## Other products" && lines.len() == 15,
             "{text}"
         );
     }
 
     #[test]
-    fn a_sweep_is_held_to_the_floor() {
-        let row = Row::unlisted("dot f32 9".parse().unwrap());
-        let lines = [4.0, 0.8, 2.5].map(|peer| {
+    fn the_summary_has_the_median_the_mean_and_the_extremes() {
+        let line = |(len, peer): (usize, f64)| {
             let samples = Measurement { ours: vec![1.0], peer: vec![peer], ..Measurement::default() };
-            Line::new(&row, None, Ok(samples), &Device::cpu())
-        });
-        let summary = sweep_summary(&Table::new(&[], &[]), &lines);
-        assert!(summary.ends_with(
-            "mean 2.000, worst 0.800, 33% under 0.95; the must of 0.6 is met; the goal of 1 is missed by 1"
-        ));
+            let outcome = if peer > 0.0 { Ok(samples) } else { Err(Missing::not_run("needs a GPU")) };
+            Line::new(&Row::unlisted(format!("dot f32 {len}").parse().unwrap()), None, outcome, &Device::cpu())
+        };
+        let results = |peers: &[f64]| Results {
+            rows: (1..).zip(peers.iter().copied()).map(line).collect(),
+            ..Results::default()
+        };
+        assert_eq!(
+            results(&[4.0, 0.0, 0.8, 2.5]).summary(),
+            "\n3 measured, 1 not run, 0 failed. Of 3 with a peer, 1 slower, 1 by more than 5%.\n\
+             Ratios: median 2.500, geometric mean 2.000, best 4.000 (dot f32 1), worst 0.800 (dot f32 3)."
+        );
+        assert!(results(&[3.0]).summary().contains("median 3.000") && results(&[3.0, 1.0]).median() == Some(2.0));
+        assert_eq!(results(&[0.0]).summary(), "\n0 measured, 1 not run, 0 failed");
+        assert!(results(&[4.0, 0.8]).sweep_summary().lines().nth(2).unwrap().starts_with("dot f32 2"));
     }
 
     #[test]
@@ -399,7 +407,7 @@ mod tests {
         let text = Table::new(&rows, &[]).line(&line(180e-6));
         assert_eq!(
             text.split_whitespace().collect::<Vec<_>>().join(" "),
-            "A/gemm bf16 NN 4096x4096x4096 180.00 us 763.5 TFLOP/s 687.2 TFLOP/s 1.111 (1.111-1.111) 0.97 1.05 goal 97% pack x2 tile"
+            "gemm bf16 NN 4096x4096x4096 180.00 us 763.5 TFLOP/s 687.2 TFLOP/s 1.111 (1.111-1.111) 97% pack x2 tile"
         );
     }
 }

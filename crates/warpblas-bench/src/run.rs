@@ -17,7 +17,7 @@ use crate::{Result, cpu, device_time, first_result, host_time, rows, size};
 
 /// Which rows to time. If it chooses nothing, that is all the listed ones.
 pub struct Selection {
-    /// The listed rows whose names contain one of these.
+    /// The listed rows whose names contain one of these. One that is in no name is looked for in the titles of sections.
     pub filter: Vec<String>,
     /// Calls that get a row each.
     pub cases: Vec<Case>,
@@ -47,12 +47,18 @@ impl Selection {
             None => self.cases.clone(),
         };
         let mut rows = rows::all();
-        if let Some(part) = self.filter.iter().find(|part| !rows.iter().any(|row| row.name.contains(*part))) {
-            return Err(format!("no row has {part:?} in its name; `warpblas bench --list` shows them").into());
+        let mut is_chosen = vec![self.filter.is_empty() && cases.is_empty(); rows.len()];
+        for part in &self.filter {
+            let with = |has: &dyn Fn(&Row) -> bool| Vec::from_iter((0..rows.len()).filter(|&index| has(&rows[index])));
+            let named = with(&|row| row.name.contains(part));
+            let titled = with(&|row| row.section.to_lowercase().contains(&part.to_lowercase()));
+            let found = [named, titled].into_iter().find(|found| !found.is_empty());
+            let missing =
+                || format!("no row has {part:?} in its name or its section's; `warpblas bench --list` shows them");
+            found.ok_or_else(missing)?.into_iter().for_each(|index| is_chosen[index] = true);
         }
-        if !self.filter.is_empty() || !cases.is_empty() {
-            rows.retain(|row| self.filter.iter().any(|part| row.name.contains(part)));
-        }
+        let mut is_chosen = is_chosen.into_iter();
+        rows.retain(|_| is_chosen.next() == Some(true));
         rows.extend(cases.into_iter().map(|case| match device.is_cpu() && self.sweep.is_none() {
             true => Row::on_cpu(case.to_string(), case, rows::CPU_TARGETS),
             false => Row::unlisted(case),
@@ -88,7 +94,7 @@ pub fn time(
         progress.set_message(row.name.clone());
         for (forced, outcome) in bench.measure(row) {
             let line = Line::new(row, forced, outcome, &bench.device);
-            progress.suspend(|| show(table.line(&line)))?;
+            progress.suspend(|| show(table.next(&lines, &line)))?;
             lines.push(line);
         }
         progress.inc(1);

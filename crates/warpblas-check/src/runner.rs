@@ -190,7 +190,12 @@ impl<'a> Runner<'a> {
                 self.outcomes.lock().push(outcome);
             }
         };
-        std::thread::scope(|scope| (0..threads.max(1)).for_each(|_| drop(scope.spawn(work))));
+        std::thread::scope(|scope| {
+            // If one cannot start, the others do its share.
+            if (0..threads).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, work)).count() == 0 {
+                work();
+            }
+        });
     }
 
     fn run(&self, case: &Case, seed: u64) -> Outcome {

@@ -3,6 +3,7 @@
 mod array;
 mod bench;
 mod check;
+mod factor;
 mod info;
 mod matmul;
 mod memory;
@@ -11,6 +12,7 @@ mod mpi;
 mod output;
 #[cfg(target_os = "linux")]
 mod run;
+mod show;
 mod solve;
 mod tiled;
 mod tune;
@@ -35,10 +37,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Multiply two matrices from .npy or .safetensors files
+    /// Multiply matrices, or stacks of them, from files
     Matmul(matmul::Args),
-    /// Solve a linear system, or fit by least squares, from .npy or .safetensors files
+    /// Solve a linear system, or fit by least squares, from files
     Solve(solve::Args),
+    /// List the names, shapes and types of the arrays in a file
+    Show(show::Args),
     /// Run a program with warpblas as its cuBLAS, and for its large BLAS and LAPACK calls
     #[cfg(target_os = "linux")]
     Run(run::Args),
@@ -61,23 +65,49 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Matmul(args) => matmul::run(args),
-        Command::Solve(args) => solve::run(args),
-        #[cfg(target_os = "linux")]
-        Command::Run(args) => run::run(args),
-        Command::Info => info::run(),
-        Command::Check(args) => check::run(args),
-        Command::Bench(args) => bench::run(args),
-        Command::Tune(args) => tune::run(args),
-        Command::Warm(args) => warm::run(args),
-        Command::Assemble(args) => warm::assemble(args),
-        Command::FirstResult(args) => bench::first_result::run(args),
-    };
-    outcome.unwrap_or_else(|error| {
+    Cli::parse().command.run().unwrap_or_else(|error| {
         output::tell("error", error);
         ExitCode::FAILURE
     })
+}
+
+impl Command {
+    fn run(self) -> Result<ExitCode> {
+        // The program that `run` becomes must get its signals as it would without us.
+        #[cfg(target_os = "linux")]
+        if let Self::Run(args) = self {
+            return run::run(args);
+        }
+        #[cfg(unix)]
+        output::signals::survive_file_size_limit();
+        let _pool = matches!(self, Self::Matmul(_) | Self::Solve(_) | Self::Bench(_) | Self::Tune(_))
+            .then(join_pool)
+            .transpose()?;
+        match self {
+            Self::Matmul(args) => matmul::run(args),
+            Self::Solve(args) => solve::run(args),
+            Self::Show(args) => show::run(args),
+            #[cfg(target_os = "linux")]
+            Self::Run(_) => unreachable!("it has returned above"),
+            Self::Info => info::run(),
+            Self::Check(args) => check::run(args),
+            Self::Bench(args) => bench::run(args),
+            Self::Tune(args) => tune::run(args),
+            Self::Warm(args) => warm::run(args),
+            Self::Assemble(args) => warm::assemble(args),
+            Self::FirstResult(args) => bench::first_result::run(args),
+        }
+    }
+}
+
+/// Makes this thread one of a pool that runs its parallel loops. Unlike rayon's global pool, which panics, it leaves the
+/// share of a thread that cannot start to the others.
+fn join_pool() -> Result<rayon::ThreadPool> {
+    let pool = rayon::ThreadPoolBuilder::new().use_current_thread().spawn_handler(|worker| {
+        std::thread::Builder::new().spawn(|| worker.run()).ok();
+        Ok(())
+    });
+    Ok(pool.build()?)
 }
 
 /// The device that `--device` names, or else the current one.

@@ -1,5 +1,6 @@
 //! Running by tiles, for `matmul` and `solve`.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -7,6 +8,7 @@ use warpblas::tiles::{Runtime, Scope};
 use warpblas::{Engine, MathMode};
 
 use crate::Result;
+use crate::array::Output;
 use crate::output::{Destination, duration, say};
 
 /// The options that say where and how to compute.
@@ -27,6 +29,9 @@ pub struct Options {
     /// Work by tiles, and save when each task and copy ran, for ui.perfetto.dev
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
+    /// It is opened once, since opening a pipe twice would end its reader's input.
+    #[arg(skip)]
+    timeline_file: OnceCell<Destination>,
     /// Print the devices, and the kernels or the tiles' traffic
     #[arg(long)]
     pub explain: bool,
@@ -46,23 +51,19 @@ impl Options {
         self.memory.is_some() || self.timeline.is_some() || crate::listed_devices(self.devices()).is_some()
     }
 
-    /// Where the result will be saved, once it is known that this and the timeline can be.
-    pub fn destination(&self, output: &Path) -> Result<Destination> {
-        if output.extension().is_some_and(|extension| extension == "safetensors" || extension == "npz") {
-            return Err(format!("cannot write {}: results are saved as .npy", output.display()).into());
+    /// Where a result of this shape will be saved, once it is known that this and the timeline can be.
+    pub fn output(&self, path: &Path, shape: &[usize]) -> Result<Output> {
+        let output = Output::new(path, shape)?;
+        if let Some(timeline) = self.timeline.as_deref().map(Destination::new).transpose()? {
+            output.destination().require_apart_from(self.timeline_file.get_or_init(|| timeline))?;
         }
-        let destination = Destination::new(output)?;
-        // Opening a pipe twice would end its reader's input.
-        if let Some(timeline) = self.timeline.as_deref().filter(|path| path.is_file() || !path.exists()) {
-            destination.require_apart_from(&Destination::new(timeline)?)?;
-        }
-        Ok(destination)
+        Ok(output)
     }
 
-    /// Runs a scope, with a progress bar if standard error is a terminal.
+    /// Runs a scope, with a progress bar if standard error is a terminal. [`Self::output`] comes first.
     pub fn run<'env>(&self, calls: impl FnOnce(&Scope<'env>) -> warpblas::Result<()>) -> Result<()> {
         const STEPS: u64 = 1000;
-        let timeline = self.timeline.as_deref().map(Destination::new).transpose()?;
+        let timeline = self.timeline_file.get();
         let runtime = self.devices().map_or_else(Runtime::new, Runtime::open)?;
         if self.engine == Engine::Cublas && runtime.devices().iter().all(warpblas::Device::is_cpu) {
             return Err("cuBLAS does not run on the CPU".into());
@@ -79,9 +80,7 @@ impl Options {
         let report = outcome?;
 
         if let Some(timeline) = timeline {
-            let mut json = Vec::new();
-            report.write_timeline(&mut json)?;
-            timeline.write(&[&json])?;
+            timeline.write_with(&|file| report.write_timeline(file))?;
         }
         if !self.explain {
             return Ok(());

@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let bar = ProgressBar::new(all.len() as u64);
     if threads > 1 {
-        fill_cache(&device.to_string(), threads, &bar)?;
+        fill_cache(&device.to_string(), threads, &bar);
     }
     bar.reset();
     internal::load_kernels(&device, &all, &|| bar.inc(1))?;
@@ -52,25 +52,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Threads of one process wait for each other inside the driver, so each share gets a process. What one of them fails to
-/// compile is left to the caller, which then reports the cause.
-fn fill_cache(device: &str, shares: usize, bar: &ProgressBar) -> Result<()> {
+/// Threads of one process wait for each other inside the driver, so each share gets a process. The share of one that
+/// fails, or cannot start, is left to the caller, which then reports any cause.
+fn fill_cache(device: &str, shares: usize, bar: &ProgressBar) {
     let start = |share: usize| {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["warm", "--device", device, "--threads", &shares.to_string(), "--share", &share.to_string()]);
         command.env_remove("CUDA_MODULE_LOADING").stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
     };
-    let children = (0..shares).map(start).collect::<io::Result<Vec<_>>>()?;
+    let watch = |share| -> io::Result<_> {
+        let mut child = start(share)?;
+        let lines = child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines());
+        lines.map_while(io::Result::ok).for_each(|_| bar.inc(1));
+        child.wait()
+    };
     std::thread::scope(|scope| {
-        for mut child in children {
-            scope.spawn(move || {
-                let lines = child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines());
-                lines.map_while(io::Result::ok).for_each(|_| bar.inc(1));
-                child.wait().ok();
-            });
-        }
+        (0..shares).for_each(|share| drop(std::thread::Builder::new().spawn_scoped(scope, move || watch(share))));
     });
-    Ok(())
 }
 
 #[derive(clap::Args)]

@@ -71,7 +71,13 @@ mod with_the_feature {
         save(&path("a.npy"), [70, 101], true, small);
         save(&path("b.npy"), [101, 45], false, small);
         save(&path("x.npy"), [101, 0], true, small);
+        let header = format!("{:<117}\n", "{'descr': '<f8', 'fortran_order': False, 'shape': (7, 10, 101), }");
+        let a = fs::read(path("a.npy")).unwrap();
+        fs::write(path("stack.npy"), [&a[..10], header.as_bytes(), &a[128..]].concat()).unwrap();
+        fs::write(path("b.mtx"), "%%MatrixMarket matrix coordinate real symmetric\n101 101 2\n100 2 3\n7 7 -1\n")
+            .unwrap();
         for (ranks, operands) in [
+            (4, "stack.npy b.mtx"),
             (4, "a.npy b.npy"),
             (3, "b.npy a.npy --transpose-a --transpose-b --dtype c32"),
             (6, "a.npy x.npy"),
@@ -126,6 +132,14 @@ mod with_the_feature {
     }
 
     #[test]
+    fn an_overflow_on_another_rank_is_told_once() {
+        let folder = tempfile::tempdir().unwrap();
+        save(&folder.path().join("a.npy"), [40, 40], true, |row, col| if row + col == 78 { 1e200 } else { 0.0 });
+        let text = succeeds(folder.path(), 2, "matmul a.npy a.npy -o c.npy");
+        assert_eq!(text.matches("the result overflowed f64").count(), 1, "{text}");
+    }
+
+    #[test]
     fn a_failure_is_told_once_and_leaves_no_file() {
         let folder = tempfile::tempdir().unwrap();
         let path = |name: &str| folder.path().join(name);
@@ -133,6 +147,10 @@ mod with_the_feature {
         save(&path("nan.npy"), [40, 40], true, |row, col| if (row, col) == (39, 38) { f64::NAN } else { 1.0 });
         save(&path("wide.npy"), [3, 40], true, small);
         save(&path("long.npy"), [2_000_000, 1], true, small);
+        let header = format!("{:<117}\n", "{'descr': '<f8', 'fortran_order': False, 'shape': (2, 40, 20), }");
+        let a = fs::read(path("a.npy")).unwrap();
+        fs::write(path("stack.npy"), [&a[..10], header.as_bytes(), &a[128..]].concat()).unwrap();
+        fs::write(path("bad.mtx"), "%%MatrixMarket matrix coordinate real general\n40 1 1\n1 1 x\n").unwrap();
         let disagreeing = format!(
             "matmul a.npy a.npy -o c.npy --mpi : -n 1 {} matmul a.npy a.npy -o c.npy --transpose-a",
             env!("CARGO_BIN_EXE_warpblas")
@@ -146,6 +164,9 @@ mod with_the_feature {
             ("matmul a.npy wide.npy -o c.npy", "the inner sizes, 40 and 3"),
             ("matmul a.npy missing.npy -o c.npy", "missing.npy"),
             ("matmul a.npy a.npy -o missing/c.npy", "cannot write"),
+            ("matmul a.npy a.npy -o c.mtx", "a regular .npy file"),
+            ("matmul a.npy stack.npy -o c.npy", "--mpi multiplies a stack only if"),
+            ("solve a.npy bad.mtx -o c.npy", "bad.mtx: line 3"),
             ("matmul a.npy a.npy -o c.npy --dtype f16", "--dtype f32"),
         ] {
             let output = warpblas(folder.path(), 2, arguments);
@@ -155,7 +176,7 @@ mod with_the_feature {
                 "{text}"
             );
         }
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 4);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 6);
     }
 
     #[test]

@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use py_literal::Value;
 use tempfile::NamedTempFile;
 use warpblas::{Error, ErrorKind, Field, Layout, MatrixMut, Result};
 
@@ -13,10 +12,6 @@ use crate::exchange::zeros;
 use crate::team::take;
 use crate::{DistMatrix, DistRef, Distribution, Grid};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
-/// A header of a matrix has some hundred bytes and two brackets. The parser's time grows exponentially with nesting.
-const MOST_HEADER_BYTES: usize = 1 << 16;
-const MOST_BRACKETS: usize = 2;
 /// About how many elements come off a GPU at a time.
 const SLAB: usize = 1 << 20;
 
@@ -65,17 +60,25 @@ impl Grid {
     /// [those of every call](Self#errors).
     pub fn write_npy<'a, T: Field>(&self, path: impl AsRef<Path>, a: impl Into<DistRef<'a, T>>) -> Result<()> {
         let a = a.into();
-        self.write_npy_as(path.as_ref(), a, &[a.rows(), a.cols()])
+        self.write_npy_as(path.as_ref(), a, &[a.rows(), a.cols()], &|_| ())
     }
 
-    /// For the command, whose results may be vectors: `shape` has as many elements as `a`. It promises nothing.
+    /// For the command, whose results may be vectors: `shape` has as many elements as `a`. On rank 0, `announce` is
+    /// told the temporary file's path just before that is made. It promises nothing.
     #[doc(hidden)]
-    pub fn write_npy_as<T: Field>(&self, path: &Path, a: DistRef<'_, T>, shape: &[usize]) -> Result<()> {
+    pub fn write_npy_as<T: Field>(
+        &self,
+        path: &Path,
+        a: DistRef<'_, T>,
+        shape: &[usize],
+        announce: &dyn Fn(&Path),
+    ) -> Result<()> {
         let call =
             Call::begin(self, "write_npy", format_args!("{}, {a}", path.display()), a.place.require_on(self, "a"))?;
         let about = |error: io::Error| unavailable(error).during(format_args!("cannot write {}", path.display()));
-        let header = header::<T>(shape);
-        let draft = call.agreed(|| (self.rank() == 0).then(|| Draft::new(path, &header)).transpose().map_err(about))?;
+        let header = warpblas_npy::header(element::<T>(), shape);
+        let draft =
+            call.agreed(|| (self.rank() == 0).then(|| Draft::new(path, &header, announce)).transpose().map_err(about))?;
         let name = draft.as_ref().and_then(|draft| draft.file.path().file_name()).unwrap_or_default();
         let name = String::from_utf8_lossy(&self.all.bytes_of(0, name.as_encoded_bytes())).into_owned();
 
@@ -112,10 +115,13 @@ struct Draft {
 }
 
 impl Draft {
-    fn new(path: &Path, header: &[u8]) -> io::Result<Self> {
+    fn new(path: &Path, header: &[u8], announce: &dyn Fn(&Path)) -> io::Result<Self> {
         let target = resolved(path)?;
         let folder = target.parent().unwrap_or(&target);
-        let mut file = tempfile::Builder::new().prefix(".warpblas-").make_in(folder, |path| File::create_new(path))?;
+        let mut file = tempfile::Builder::new().prefix(".warpblas-").make_in(folder, |path| {
+            announce(path);
+            File::create_new(path)
+        })?;
         file.write_all(header)?;
         file.as_file().sync_all()?;
         Ok(Self { file, target })
@@ -150,26 +156,15 @@ fn unavailable(error: io::Error) -> Error {
     Error::new(ErrorKind::Unavailable, error)
 }
 
-/// NumPy's name of the type, such as `<f8`.
-fn type_string<T: Field>() -> String {
-    let order = if cfg!(target_endian = "big") { '>' } else { '<' };
-    format!("{order}{}{}", if size_of::<T>() > size_of::<T::Real>() { 'c' } else { 'f' }, size_of::<T>())
-}
-
-fn header<T: Field>(shape: &[usize]) -> Vec<u8> {
-    const START: usize = MAGIC.len() + 4;
-    let sizes = Vec::from_iter(shape.iter().map(usize::to_string)).join(", ") + if shape.len() == 1 { "," } else { "" };
-    let dictionary = format!("{{'descr': '{}', 'fortran_order': False, 'shape': ({sizes}), }}", type_string::<T>());
-    let len = (START + dictionary.len() + 1).next_multiple_of(64) - START;
-    [MAGIC, &[1, 0], &(len as u16).to_le_bytes(), format!("{dictionary:<0$}\n", len - 1).as_bytes()].concat()
+/// NumPy's letter for the type's kind, and its bytes.
+fn element<T: Field>() -> (char, usize) {
+    (if size_of::<T>() > size_of::<T::Real>() { 'c' } else { 'f' }, size_of::<T>())
 }
 
 fn open<T: Field>(path: &Path) -> Result<(File, Header)> {
     // Opening a pipe could wait for ever, so the kind of file is looked up first.
     let mut file = resolved(path).and_then(File::open).map_err(unavailable)?;
-    let (len, mut start) = (file.metadata().map_err(unavailable)?.len(), Vec::new());
-    (&mut file).take(MOST_HEADER_BYTES as u64).read_to_end(&mut start).map_err(unavailable)?;
-    let header = read_header::<T>(&start)?;
+    let (len, header) = (file.metadata().map_err(unavailable)?.len(), read_header::<T>(&mut file)?);
     let [rows, cols] = header.size;
     let bytes = (rows as u128 * cols as u128).saturating_mul(size_of::<T>() as u128);
     let text = format_args!("the file is cut short: {rows}x{cols} {} needs {bytes} bytes", T::NAME);
@@ -177,11 +172,12 @@ fn open<T: Field>(path: &Path) -> Result<(File, Header)> {
     Ok((file, header))
 }
 
-fn read_header<T: Field>(file: &[u8]) -> Result<Header> {
-    let (descr, is_column_major, shape, offset) =
-        parse(file).ok_or_else(|| Error::new(ErrorKind::InvalidArgument, "this is not a .npy file of numbers"))?;
-    let text = format_args!("the file holds {descr}, and {} is {}", T::NAME, type_string::<T>());
-    require(descr == type_string::<T>(), ErrorKind::InvalidArgument, text)?;
+fn read_header<T: Field>(file: &mut File) -> Result<Header> {
+    let header = warpblas_npy::Header::read(file).map_err(|error| Error::new(ErrorKind::InvalidArgument, error))?;
+    let is_native = header.element() == Some(element::<T>()) && header.is_big_endian() == cfg!(target_endian = "big");
+    let warpblas_npy::Header { descr, column_major, shape, offset } = header;
+    let text = format_args!("the file holds {descr}, and {} is {}", T::NAME, warpblas_npy::descr(element::<T>()));
+    require(is_native, ErrorKind::InvalidArgument, text)?;
     let size = match shape[..] {
         [len] => [len, 1],
         [rows, cols] => [rows, cols],
@@ -190,21 +186,5 @@ fn read_header<T: Field>(file: &[u8]) -> Result<Header> {
             return Err(Error::new(ErrorKind::InvalidArgument, text));
         }
     };
-    Ok(Header { size, is_column_major: is_column_major || size[1] == 1, offset: offset as u64 })
-}
-
-/// The type string, whether the order is Fortran's, the shape, and where the elements start.
-fn parse(file: &[u8]) -> Option<(String, bool, Vec<usize>, usize)> {
-    let (start, len) = match *file.strip_prefix(MAGIC)? {
-        [1, 0, a, b, ..] => (10, usize::from(u16::from_le_bytes([a, b]))),
-        [2 | 3, 0, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
-        _ => return None,
-    };
-    let text = str::from_utf8(file.get(start..start + len)?).ok()?.trim();
-    let text = (text.matches(['(', '[', '{']).count() <= MOST_BRACKETS).then_some(text)?;
-    let Value::Dict(entries) = text.parse().ok()? else { return None };
-    let entry = |key: &str| Some(&entries.iter().find(|(name, _)| name.as_string().is_some_and(|name| name == key))?.1);
-    let shape = entry("shape")?.as_tuple()?.iter().map(|size| usize::try_from(size.as_integer()?).ok());
-    let (descr, is_column_major) = (entry("descr")?.as_string()?, entry("fortran_order")?.as_boolean()?);
-    Some((descr.clone(), is_column_major, shape.collect::<Option<_>>()?, start + len))
+    Ok(Header { size, is_column_major: column_major || size[1] == 1, offset: offset as u64 })
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 use rayon::prelude::*;
-use warpblas::{Complex, Element, bf16, f16};
+use warpblas::{Complex, Element, bf16, e4m3, e5m2, f16};
 
 /// An [`Element`] type. Options also take NumPy's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -57,7 +57,36 @@ pub enum Format {
     Bool,
     Signed(usize),
     Unsigned(usize),
+    Fp8(Fp8),
     Float(Dtype),
+}
+
+/// The 8-bit floats. `f16` and `bf16` each hold all their values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fp8 {
+    E4m3,
+    E5m2,
+    /// AMD's two have a bias that is larger by one, no infinity, and their only NaN where -0 would be.
+    E4m3Fnuz,
+    E5m2Fnuz,
+}
+
+impl Fp8 {
+    fn value(self, bits: u8) -> f32 {
+        let unsigned_zero = |fraction_bits: u8| {
+            let (exponent, fraction) = ((bits & 0x7f) >> fraction_bits, bits & ((1 << fraction_bits) - 1));
+            let significand = f32::from(fraction + (u8::from(exponent > 0) << fraction_bits));
+            let size =
+                significand * 2f32.powi(i32::from(exponent.max(1)) - (64 >> fraction_bits) - i32::from(fraction_bits));
+            if bits == 0x80 { f32::NAN } else { size.copysign(bits.cast_signed().into()) }
+        };
+        match self {
+            Self::E4m3 => e4m3::from_bits(bits).to_f32(),
+            Self::E5m2 => e5m2::from_bits(bits).to_f32(),
+            Self::E4m3Fnuz => unsigned_zero(3),
+            Self::E5m2Fnuz => unsigned_zero(2),
+        }
+    }
 }
 
 /// The elements that one task converts.
@@ -66,7 +95,7 @@ const CHUNK: usize = 4096;
 impl Format {
     pub fn bytes(self) -> usize {
         match self {
-            Self::Bool => 1,
+            Self::Bool | Self::Fp8(_) => 1,
             Self::Signed(bytes) | Self::Unsigned(bytes) => bytes,
             Self::Float(dtype) => dtype.bytes(),
         }
@@ -76,9 +105,18 @@ impl Format {
         if let Self::Float(dtype) = self { Some(dtype) } else { None }
     }
 
-    /// NumPy's rule: the narrowest type that holds both. Where that is an integer, it is f64 here.
+    /// Booleans count too.
+    pub fn is_integer(self) -> bool {
+        !matches!(self, Self::Fp8(_) | Self::Float(_))
+    }
+
+    /// NumPy's rule: the narrowest type that holds both. Where that is an integer, it is f64 here. FP8 is too narrow for a
+    /// result, so it takes the other's type, or else f32.
     pub fn promote(self, other: Self) -> Dtype {
-        let Some(float) = self.float().or(other.float()) else { return Dtype::F64 };
+        let Some(float) = self.float().or(other.float()) else {
+            let is_narrow = !(self.is_integer() && other.is_integer()) && self.bytes().max(other.bytes()) <= 2;
+            return if is_narrow { Dtype::F32 } else { Dtype::F64 };
+        };
         let floats = || [self, other].into_iter().filter_map(Self::float);
         // An integer needs a float of twice its size.
         let needs = |format: Self| format.float().map_or(2 * format.bytes(), Dtype::part_bytes);
@@ -122,6 +160,7 @@ impl Format {
                 let signed = (word << (64 - 8 * size)).cast_signed() >> (64 - 8 * size);
                 integer(signed.unsigned_abs(), narrowed).copysign(signed as f64)
             }
+            Self::Fp8(fp8) => fp8.value(word as u8).into(),
             Self::Float(Dtype::F16) => f16::from_bits(word as u16).to_f32().into(),
             Self::Float(Dtype::Bf16) => bf16::from_bits(word as u16).to_f32().into(),
             Self::Float(Dtype::F32 | Dtype::C32) => f32::from_bits(word as u32).into(),
@@ -138,9 +177,14 @@ impl fmt::Display for Format {
             Self::Bool => f.write_str("bool"),
             Self::Signed(bytes) => write!(f, "i{}", 8 * bytes),
             Self::Unsigned(bytes) => write!(f, "u{}", 8 * bytes),
+            Self::Fp8(fp8) => f.write_str(["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"][*fp8 as usize]),
             Self::Float(dtype) => dtype.fmt(f),
         }
     }
+}
+
+pub fn are_finite<T: Element>(elements: &[T]) -> bool {
+    elements.par_chunks(CHUNK).all(|chunk| chunk.iter().all(|element| element.to_c64().is_finite()))
 }
 
 fn words<const BYTES: usize>(bytes: &[u8], big_endian: bool) -> Vec<u64> {
@@ -163,6 +207,7 @@ fn integer(value: u64, narrowed: bool) -> f64 {
 mod tests {
     use super::Dtype::*;
     use super::Format::*;
+    use super::Fp8::*;
 
     #[test]
     fn promotion_follows_numpy() {
@@ -178,9 +223,28 @@ mod tests {
             (Float(F16), Float(C32), C32),
             (Float(F64), Float(C32), C64),
             (Bool, Signed(1), F64),
+            (Fp8(E4m3), Fp8(E5m2), F32),
+            (Fp8(E4m3), Signed(1), F32),
+            (Fp8(E4m3), Signed(4), F64),
+            (Fp8(E4m3), Float(Bf16), Bf16),
+            (Fp8(E5m2), Float(F16), F16),
+            (Fp8(E5m2), Float(C32), C32),
         ];
         for (a, b, expected) in cases {
             assert_eq!([a.promote(b), b.promote(a)], [expected; 2], "{a} and {b}");
+        }
+    }
+
+    #[test]
+    fn each_fp8_has_its_own_range() {
+        for (fp8, bits, [least, most]) in [
+            (E4m3, 0xfe, [2f32.powi(-9), 448.0]),
+            (E5m2, 0xfb, [2f32.powi(-16), 57344.0]),
+            (E4m3Fnuz, 0xff, [2f32.powi(-10), 240.0]),
+            (E5m2Fnuz, 0xff, [2f32.powi(-17), 57344.0]),
+        ] {
+            assert_eq!([0, 1, bits].map(|bits| fp8.value(bits)), [0.0, least, -most], "{fp8:?}");
+            assert_eq!(fp8.value(0x80).is_nan(), bits == 0xff);
         }
     }
 

@@ -5,21 +5,18 @@ use std::path::Path;
 use safetensors::Dtype as Stored;
 use safetensors::tensor::Metadata;
 
-use super::{Dtype, Format, Header};
+use super::format::Fp8;
+use super::{Contents, Dtype, Format, Header, Storage};
 use crate::Result;
 
 /// The format's own limit.
 const MOST_HEADER_BYTES: usize = 100_000_000;
 
-pub fn has_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "safetensors")
-}
-
 pub fn recognises(path: &Path, file: &[u8]) -> bool {
-    has_extension(path) || file.get(size_of::<u64>()) == Some(&b'{')
+    super::extension(path) == "safetensors" || file.get(4..9) == Some(b"\0\0\0\0{")
 }
 
-pub fn read_header(file: &[u8], name: Option<&str>) -> Result<Header> {
+pub fn read_headers(file: &[u8]) -> Result<Contents> {
     let split = file.split_first_chunk().and_then(|(len, rest)| {
         let len = usize::try_from(u64::from_le_bytes(*len)).ok().filter(|&len| len <= MOST_HEADER_BYTES)?;
         rest.split_at_checked(len)
@@ -31,28 +28,30 @@ pub fn read_header(file: &[u8], name: Option<&str>) -> Result<Header> {
         let (needed, present) = (metadata.data_len(), data.len());
         return Err(format!("the file is cut short: its tensors need {needed} bytes, and it has {present}").into());
     }
+    let tensors = metadata.tensors().into_iter().map(|(name, tensor)| {
+        let ((start, end), format, shape) = (tensor.data_offsets, format_of(tensor.dtype), tensor.shape.clone());
+        let storage = Storage::Binary { member: None, offset: file.len() - data.len() + start, len: end - start };
+        (name, Ok(Header { format, big_endian: false, column_major: false, shape, storage }))
+    });
+    Ok(Contents::Named(tensors.collect()))
+}
 
-    let Some((name, tensor)) = name.and_then(|name| Some((name, metadata.info(name)?))) else {
-        let mut names = metadata.offset_keys();
-        names.sort();
-        let names = if names.is_empty() { "no tensors".into() } else { names.join(", ") };
-        let problem =
-            name.map_or("name a tensor, as in FILE:NAME".into(), |name| format!("no tensor is named {name:?}"));
-        return Err(format!("{problem}; the file has {names}").into());
-    };
-    let bytes = tensor.dtype.bitsize() / 8;
-    let format = match tensor.dtype {
+fn format_of(dtype: Stored) -> Result<Format, String> {
+    let bytes = dtype.bitsize() / 8;
+    Ok(match dtype {
         Stored::BOOL => Format::Bool,
         Stored::I8 | Stored::I16 | Stored::I32 | Stored::I64 => Format::Signed(bytes),
         Stored::U8 | Stored::U16 | Stored::U32 | Stored::U64 => Format::Unsigned(bytes),
+        Stored::F8_E4M3 => Format::Fp8(Fp8::E4m3),
+        Stored::F8_E5M2 => Format::Fp8(Fp8::E5m2),
+        Stored::F8_E4M3FNUZ => Format::Fp8(Fp8::E4m3Fnuz),
+        Stored::F8_E5M2FNUZ => Format::Fp8(Fp8::E5m2Fnuz),
         Stored::F16 => Format::Float(Dtype::F16),
         Stored::BF16 => Format::Float(Dtype::Bf16),
         Stored::F32 => Format::Float(Dtype::F32),
         Stored::F64 => Format::Float(Dtype::F64),
         // The format counts the bits of both parts.
         Stored::C64 => Format::Float(Dtype::C32),
-        other => return Err(format!("the tensor {name:?} holds {other}, which cannot be multiplied").into()),
-    };
-    let offset = file.len() - data.len() + tensor.data_offsets.0;
-    Ok(Header { format, big_endian: false, column_major: false, shape: tensor.shape.clone(), offset })
+        other => return Err(other.to_string()),
+    })
 }

@@ -15,7 +15,7 @@ const TIMING: [&str; 8] = ["filter", "gemm", "case", "sweep", "list", "rounds", 
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only the rows whose names contain one of these, such as A/ or bf16
+    /// Run only the rows whose names contain one of these, such as bf16, or the section that has it in its title
     filter: Vec<String>,
     /// Print the names of the rows, and run none
     #[arg(long, conflicts_with_all = ["json", "chart", "markdown"])]

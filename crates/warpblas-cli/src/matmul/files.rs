@@ -1,79 +1,24 @@
 //! The product of two arrays in files.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
+use std::path::Path;
 
-use warpblas::{Device, Element, Handle, Layout, Matrix, MatrixMut, MatrixRef, VectorMut, VectorRef};
+use warpblas::{Device, Element, Handle, MatrixMut, MatrixRef, Vector, VectorMut, VectorRef};
 
-use crate::array::{self, Array, Dtype, npy, shape_text};
-use crate::output::{Destination, tell};
+use super::shape::Products;
+use crate::array::{Dtype, Output, are_finite, shape_text};
+use crate::factor::{Factor, warn_of_infinite_result};
 use crate::{Result, memory, tiled};
-
-/// An array as one side of a product.
-pub struct Factor {
-    pub name: String,
-    pub array: Array,
-    /// Of the matrix that is multiplied. A transpose only changes this.
-    pub layout: Layout,
-    transposed: bool,
-}
-
-impl Factor {
-    /// As in NumPy, a vector is a row on the left and a column on the right, and is its own transpose.
-    pub fn open(operand: &OsStr, on_the_left: bool, transposed: bool) -> Result<Self> {
-        let (name, array) = (operand.display().to_string(), Array::open(operand)?);
-        let layout = match *array.shape() {
-            [len] if on_the_left => Layout::row_major(1, len),
-            [len] => Layout::col_major(len, 1),
-            [rows, cols] => {
-                let order = if array.is_column_major() == transposed { Layout::row_major } else { Layout::col_major };
-                if transposed { order(cols, rows) } else { order(rows, cols) }
-            }
-            ref shape => {
-                let (count, shape) = (shape.len(), shape_text(shape));
-                return Err(format!("{name} is {count}-D, with shape {shape}; a matrix or a vector is needed").into());
-            }
-        };
-        Ok(Self { name, transposed: transposed && array.shape().len() == 2, array, layout })
-    }
-
-    /// The type that was `asked` for, or else the one that NumPy would compute in.
-    pub fn common_type([a, b]: [&Self; 2], asked: Option<Dtype>) -> Result<Dtype> {
-        let promoted = a.array.format().promote(b.array.format());
-        let dtype = asked.unwrap_or(promoted);
-        if promoted.is_complex() && !dtype.is_complex() {
-            return Err(format!("--dtype {dtype} would drop an operand's imaginary parts; use c32 or c64").into());
-        }
-        Ok(dtype)
-    }
-
-    pub fn warn_of_overflow(&self, dtype: Dtype, overflowed: bool) {
-        if overflowed {
-            tell("warning", format_args!("{} holds values too large for {dtype}, which became infinite", self.name));
-        }
-    }
-
-    pub fn is_matrix(&self) -> bool {
-        self.array.shape().len() == 2
-    }
-
-    pub fn describe(&self) -> String {
-        let (name, rows, cols) = (&self.name, self.layout.rows(), self.layout.cols());
-        match (self.is_matrix(), self.transposed) {
-            (false, _) => format!("{name} is a vector of {}", rows * cols),
-            (true, false) => format!("{name} is {rows}x{cols}"),
-            (true, true) => format!("{name} transposed is {rows}x{cols}"),
-        }
-    }
-}
 
 /// A product that has passed every check that needs no device.
 pub struct Product {
     factors: [Factor; 2],
     dtype: Dtype,
-    /// Without the side that a vector stands for.
-    shape: Vec<usize>,
-    destination: Destination,
+    products: Products,
+    output: Output,
 }
 
 impl Product {
@@ -81,27 +26,20 @@ impl Product {
         operands: [&OsStr; 2],
         transposed: [bool; 2],
         dtype: Option<Dtype>,
-        destination: Destination,
+        output: &Path,
+        options: &tiled::Options,
     ) -> Result<Self> {
         let factors =
             [Factor::open(operands[0], true, transposed[0])?, Factor::open(operands[1], false, transposed[1])?];
-        let [a, b] = &factors;
-        if a.layout.cols() != b.layout.rows() {
-            let (left, right) = (a.layout.cols(), b.layout.rows());
-            let sizes = format!("the inner sizes, {left} and {right}, must be equal");
-            return Err(format!("{} and {}; {sizes}", a.describe(), b.describe()).into());
-        }
-        let dtype = Factor::common_type([a, b], dtype)?;
-
-        let sides = [(a, a.layout.rows()), (b, b.layout.cols())];
-        let shape: Vec<usize> = sides.iter().filter(|(factor, _)| factor.is_matrix()).map(|(_, size)| *size).collect();
-        let what = format!("a result of shape {}", shape_text(&shape));
-        // A bf16 result is held twice, the second time as f32.
-        let element_bytes = dtype.bytes() + if dtype == Dtype::Bf16 { size_of::<f32>() } else { 0 };
-        let bytes =
-            array::byte_count(&shape, element_bytes).ok_or_else(|| format!("{what} is too large for any array"))?;
-        memory::require(&what, bytes as u128)?;
-        Ok(Self { factors, dtype, shape, destination })
+        let dtype = Factor::common_type(factors.each_ref(), dtype)?;
+        let products = Products::new(factors.each_ref(), dtype)?;
+        let bytes = (products.len() * dtype.bytes()) as u128;
+        memory::require(&format!("a result of shape {}", shape_text(&products.shape)), bytes)?;
+        let held: u128 = factors.iter().map(|factor| factor.array.held_bytes_as(dtype)).sum();
+        memory::require("the operands and the result", held + bytes)?;
+        let output = options.output(output, &products.shape)?;
+        factors.iter().try_for_each(|factor| factor.array.unpack().map(drop))?;
+        Ok(Self { factors, dtype, products, output })
     }
 
     /// The type to multiply in.
@@ -111,68 +49,85 @@ impl Product {
 
     /// On `blas` if there is one and the matrices fit on its device, and else by tiles.
     pub fn run<T: Element>(self, blas: Option<&Handle>, options: &tiled::Options) -> Result<()> {
-        let ([a, b], dtype) = (&self.factors, self.dtype);
+        let Self { factors: [a, b], dtype, products, output } = &self;
         let ((left, left_overflowed), (right, right_overflowed)) = (a.array.elements::<T>()?, b.array.elements::<T>()?);
-        let layout = Layout::row_major(a.layout.rows(), b.layout.cols());
-        let mut result = memory::zeros::<T>(layout.rows() * layout.cols())?;
+        let mut result = memory::zeros::<T>(products.len())?;
         // Kernels need workspace, and the device may have other users.
         let bytes = (left.len() + right.len() + result.len()) * size_of::<T>();
-        let factors = [MatrixRef::from_slice(&left, a.layout)?, MatrixRef::from_slice(&right, b.layout)?];
-        let product = MatrixMut::from_slice(&mut result, layout)?;
         let fitting = blas.filter(|blas| blas.device().total_memory().is_none_or(|total| bytes <= total / 2));
         let is_full = |error: &(dyn std::error::Error + 'static)| {
             error
                 .downcast_ref::<warpblas::Error>()
                 .is_some_and(|error| error.kind() == warpblas::ErrorKind::OutOfMemory)
         };
-        match fitting.map(|blas| multiply(blas, factors, product, options.explain)) {
+        match fitting.map(|blas| multiply(blas, products, [&left, &right], &mut result, options.explain)) {
             Some(Ok(())) => {}
             Some(Err(error)) if !is_full(&*error) => return Err(error),
-            _ => multiply_by_tiles(options, [(&left, a.layout), (&right, b.layout)], (&mut result, layout))?,
+            _ => multiply_by_tiles(options, products, [&left, &right], &mut result)?,
         }
-        npy::save(self.destination, &self.shape, &result)?;
+        output.save(&products.shape, &result)?;
 
-        for (factor @ Factor { name, array, .. }, overflowed) in [(a, left_overflowed), (b, right_overflowed)] {
-            if array.format().float().is_none() {
-                tell("note", format_args!("{name} holds {}, and was multiplied as floats, in {dtype}", array.format()));
-            }
-            factor.warn_of_overflow(dtype, overflowed);
+        for (factor, overflowed) in [(a, left_overflowed), (b, right_overflowed)] {
+            factor.note_integers(*dtype);
+            factor.warn_of_overflow(*dtype, overflowed);
         }
-        if dtype == Dtype::Bf16 {
-            tell("note", ".npy has no bf16, so the result is saved as f32");
+        if !are_finite(&result) && are_finite(&left) && are_finite(&right) {
+            warn_of_infinite_result(*dtype);
         }
         Ok(())
     }
 }
 
-/// Multiplies matrices in host memory. The CPU uses them where they are, and a GPU gets copies in the same order.
+/// Multiplies arrays in host memory. The CPU uses them where they are, and a GPU gets copies.
 fn multiply<T: Element>(
     blas: &Handle,
-    [a, b]: [MatrixRef<'_, T>; 2],
-    c: MatrixMut<'_, T>,
+    products: &Products,
+    [a, b]: [&[T]; 2],
+    c: &mut [T],
     explain: bool,
 ) -> Result<()> {
-    let [one, zero] = [1.0, 0.0].map(|value| T::Scalar::from_re_im(value, 0.0));
-    let gemm = |a: MatrixRef<'_, T>, b: MatrixRef<'_, T>, mut c: MatrixMut<'_, T>| -> Result<()> {
+    let run = |a: VectorRef<'_, T>, b: VectorRef<'_, T>, mut c: VectorMut<'_, T>| -> Result<()> {
         if explain {
-            super::explain(blas, Dtype::of::<T>(), &blas.explain(|blas| blas.gemm(one, a, b, zero, &mut c))?)?;
+            let mut kernels = blas.explain(|blas| queue(blas, products, [a, b], c.reborrow()))?;
+            kernels.dedup_by(|later, earlier| !products.axes.is_empty() && later == earlier);
+            super::explain(blas, Dtype::of::<T>(), &kernels)?;
         }
-        Ok(blas.gemm(one, a, b, zero, c)?)
+        Ok(queue(blas, products, [a, b], c)?)
     };
     if blas.device().is_cpu() {
-        return gemm(a, b, c);
+        return run(VectorRef::from_slice(a), VectorRef::from_slice(b), VectorMut::from_slice(c));
     }
-    let (a, b) = (Matrix::from_view(blas, a)?, Matrix::from_view(blas, b)?);
-    let mut product = Matrix::zeros(blas, c.cols(), c.rows())?.into_transpose();
-    gemm(a.view(), b.view(), product.view_mut())?;
-    Ok(blas.download(&product, c)?)
+    let (a, b, mut product) =
+        (Vector::from_slice(blas, a)?, Vector::from_slice(blas, b)?, Vector::zeros(blas, c.len())?);
+    run(a.view(), b.view(), product.view_mut())?;
+    Ok(blas.download(&product, VectorMut::from_slice(c))?)
+}
+
+fn queue<T: Element>(
+    blas: &Handle,
+    products: &Products,
+    [a, b]: [VectorRef<'_, T>; 2],
+    mut c: VectorMut<'_, T>,
+) -> warpblas::Result<()> {
+    let ([one, zero], (batch, others)) =
+        ([1.0, 0.0].map(|value| T::Scalar::from_re_im(value, 0.0)), products.batches());
+    products.offsets(&others).try_for_each(|offsets| {
+        let ([left, right, result], c) =
+            ([0, 1, 2].map(|at| products.layouts[at].with_offset(offsets[at])), c.reborrow());
+        let Some((count, strides)) = batch.map(|axis| (axis.len, axis.strides.map(usize::cast_signed))) else {
+            return blas.gemm(one, a.as_matrix(left)?, b.as_matrix(right)?, zero, c.as_matrix(result)?);
+        };
+        let (a, b) = (a.as_batch(left, count, strides[0])?, b.as_batch(right, count, strides[1])?);
+        blas.gemm_batched(one, a, b, zero, c.as_batch(result, count, strides[2])?)
+    })
 }
 
 /// The 16-bit types are widened first, as their sums must be kept in `f32` from one tile to the next.
 fn multiply_by_tiles<T: Element>(
     options: &tiled::Options,
-    [(a, a_layout), (b, b_layout)]: [(&[T], Layout); 2],
-    (c, c_layout): (&mut [T], Layout),
+    products: &Products,
+    [a, b]: [&[T]; 2],
+    c: &mut [T],
 ) -> Result<()> {
     let (cpu, is_narrow) = (Handle::new(&Device::cpu())?, size_of::<T>() < size_of::<T::Scalar>());
     let widen = |elements| -> Result<Cow<'_, [T::Scalar]>> {
@@ -183,12 +138,24 @@ fn multiply_by_tiles<T: Element>(
         cpu.convert(VectorRef::from_slice(elements), VectorMut::from_slice(&mut wide))?;
         Ok(wide.into())
     };
-    let (a, b, mut sums) = (widen(a)?, widen(b)?, memory::zeros(if is_narrow { c.len() } else { 0 })?);
-    let (a, b) = (MatrixRef::from_slice(&a, a_layout)?, MatrixRef::from_slice(&b, b_layout)?);
-    let product = MatrixMut::from_slice(if is_narrow { &mut sums } else { bytemuck::cast_slice_mut(c) }, c_layout)?;
+    let (operands, mut sums) = ([widen(a)?, widen(b)?], memory::zeros(if is_narrow { c.len() } else { 0 })?);
+    let (layout, result) = (products.layouts[2], if is_narrow { &mut sums } else { bytemuck::cast_slice_mut(c) });
+    let results = result.chunks_mut((layout.rows() * layout.cols()).max(1));
     let [one, zero] = [1.0, 0.0].map(|value| T::Scalar::from_re_im(value, 0.0));
     options.run(|scope| {
-        scope.gemm(one, scope.input("A", a)?, scope.input("B", b)?, zero, scope.output("the product", product)?)
+        // A matrix that is broadcast is lent once, so that its tiles are found in the caches.
+        let mut lent = HashMap::new();
+        let mut lend = |side: usize, offset| -> warpblas::Result<_> {
+            let matrix = MatrixRef::from_slice(&operands[side], products.layouts[side].with_offset(offset))?;
+            Ok(match lent.entry((side, offset)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => *new.insert(scope.input(["A", "B"][side], matrix)?),
+            })
+        };
+        products.offsets(&products.axes).zip(results).try_for_each(|([left, right, _], result)| {
+            let (a, b) = (lend(0, left)?, lend(1, right)?);
+            scope.gemm(one, a, b, zero, scope.output("the product", MatrixMut::from_slice(result, layout)?)?)
+        })
     })?;
     Ok(if is_narrow { cpu.convert(VectorRef::from_slice(&sums), VectorMut::from_slice(c)) } else { Ok(()) }?)
 }
@@ -201,6 +168,7 @@ mod tests {
     use warpblas::internal::driver::{Driver, MemoryKind};
 
     use super::*;
+    use crate::array::Array;
 
     #[test]
     fn a_gpu_that_is_too_small_or_too_full_leaves_the_product_to_tiles() -> Result<()> {
@@ -208,7 +176,7 @@ mod tests {
         const BYTES: usize = 3 * N * N * size_of::<f32>();
         let folder = tempfile::tempdir()?;
         let [a, c, timeline] = ["a.npy", "c.npy", "timeline.json"].map(|name| folder.path().join(name));
-        npy::save(Destination::new(&a)?, &[N, N], &[2f32; N * N])?;
+        Output::new(&a, &[N, N])?.save(&[N, N], &[2f32; N * N])?;
         // Only the tile runtime writes the timeline.
         let line = [OsStr::new("matmul"), "--device=cpu".as_ref(), "--timeline".as_ref(), timeline.as_ref()];
         let matches = tiled::Options::augment_args(Command::new("matmul")).try_get_matches_from(line)?;
@@ -222,7 +190,7 @@ mod tests {
             if taken > 0 {
                 driver.allocate(MemoryKind::Device, taken)?;
             }
-            let product = Product::new([a.as_ref(); 2], [false; 2], None, Destination::new(&c)?)?;
+            let product = Product::new([a.as_ref(); 2], [false; 2], None, &c, &options)?;
             product.run::<f32>(Some(&Handle::new(&device)?), &options)?;
             assert_eq!(*Array::open(c.as_ref())?.elements::<f32>()?.0, [4.0 * N as f32; N * N]);
             assert_eq!(std::fs::remove_file(&timeline).is_ok(), by_tiles, "{taken} of {memory_bytes} bytes");

@@ -2,6 +2,7 @@
 
 mod files;
 mod random;
+pub mod shape;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,7 +10,6 @@ use std::process::ExitCode;
 
 use warpblas::{Complex, Element, Handle, Stream, bf16, f16};
 
-pub use self::files::Factor;
 use self::files::Product;
 use crate::array::Dtype;
 use crate::output::say;
@@ -20,13 +20,13 @@ use crate::{Result, tiled};
     override_usage = "warpblas matmul [OPTIONS] <A> <B> -o <FILE>\n       warpblas matmul [OPTIONS] --random <N>"
 )]
 pub struct Args {
-    /// The left operand: FILE.npy or FILE.safetensors:NAME
+    /// A vector, a matrix or a stack of matrices: FILE.npy, FILE.mtx, FILE.npz:NAME or FILE.safetensors:NAME
     #[arg(required_unless_present = "random")]
     a: Option<OsString>,
     /// The right operand
     #[arg(required_unless_present = "random")]
     b: Option<OsString>,
-    /// Where to save the product, as .npy
+    /// Where to save the product, as .npy or .mtx; - is standard output
     #[arg(short, long, value_name = "FILE", required_unless_present = "random")]
     output: Option<PathBuf>,
     /// Multiply two random N x N matrices, check the result and print the rate
@@ -36,10 +36,10 @@ pub struct Args {
     /// The type to multiply in; c32 is two f32 [default: as NumPy promotes; f32 for --random]
     #[arg(long, value_name = "TYPE")]
     dtype: Option<Dtype>,
-    /// Use the transpose of A
+    /// Use the transpose of A, or of each of its matrices
     #[arg(long)]
     transpose_a: bool,
-    /// Use the transpose of B
+    /// Use the transpose of B, or of each of its matrices
     #[arg(long)]
     transpose_b: bool,
     #[command(flatten)]
@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return crate::mpi::matmul([a, b], args.transposed(), args.dtype, output, &args.options);
         }
         (None, Some(a), Some(b), Some(output)) => {
-            let product = Product::new([a, b], args.transposed(), args.dtype, args.options.destination(output)?)?;
+            let product = Product::new([a, b], args.transposed(), args.dtype, output, &args.options)?;
             (product.dtype(), Job::Files(Box::new(product)))
         }
         _ => unreachable!("the parser requires both operands and the output"),

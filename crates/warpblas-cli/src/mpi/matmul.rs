@@ -9,8 +9,8 @@ use warpblas_mpi::{DistMatrix, Distribution};
 
 use super::Job;
 use crate::array::Dtype;
-use crate::matmul::Factor;
-use crate::output::tell;
+use crate::factor::{Factor, warn_of_infinite_result};
+use crate::matmul::shape::Products;
 use crate::{Result, tiled};
 
 pub fn matmul(
@@ -23,16 +23,15 @@ pub fn matmul(
     let open = || -> Result<_> {
         let (a, b) =
             (Factor::open(operands[0], true, transposed[0])?, Factor::open(operands[1], false, transposed[1])?);
-        let (left, right) = (a.layout.cols(), b.layout.rows());
-        if left != right {
-            return Err(format!(
-                "{} and {}; the inner sizes, {left} and {right}, must be equal",
-                a.describe(),
-                b.describe()
-            )
-            .into());
+        let dtype = Factor::common_type([&a, &b], dtype)?;
+        let products = Products::new([&a, &b], dtype)?;
+        // A rank reads its part of a matrix in runs, so the matrix must have no gaps.
+        let is_one_product = products.axes.is_empty() && b.stack.iter().all(|&(len, _)| len == 1);
+        if !is_one_product || (!a.stack.is_empty() && a.array.is_column_major()) {
+            let rule = "--mpi multiplies a stack only if it is in C order, and meets one matrix or vector on its right";
+            return Err(format!("{} and {}; {rule}", a.describe(), b.describe()).into());
         }
-        let multiply = match Factor::common_type([&a, &b], dtype)? {
+        let multiply = match dtype {
             narrow @ (Dtype::F16 | Dtype::Bf16) => {
                 return Err(format!("--mpi does not multiply in {narrow}; use --dtype f32").into());
             }
@@ -41,29 +40,29 @@ pub fn matmul(
             Dtype::C32 => multiply::<Complex<f32>>,
             Dtype::C64 => multiply::<Complex<f64>>,
         };
-        Ok((multiply, [a, b]))
+        Ok((multiply, [a, b], products))
     };
     super::run(("matmul", operands, transposed, dtype), options, output, |job| {
-        job.agree(open()).and_then(|(multiply, factors)| multiply(job, &factors, output))
+        job.agree(open()).and_then(|(multiply, factors, products)| multiply(job, &factors, &products, output))
     })
 }
 
-fn multiply<T: Field>(job: &Job<'_>, factors @ [a, b]: &[Factor; 2], output: &Path) -> Result<()> {
-    let [rows, cols] = [a.layout.rows(), b.layout.cols()];
-    let block = job.block_size(rows.max(cols).max(a.layout.cols()), 2048)?;
-    job.require_room::<T>(&[[rows, a.layout.cols()], [a.layout.cols(), cols], [rows, cols]], block)?;
+fn multiply<T: Field>(job: &Job<'_>, [a, b]: &[Factor; 2], products: &Products, output: &Path) -> Result<()> {
+    let sizes @ [[_, depth], _, [rows, cols]] = products.layouts.map(|layout| [layout.rows(), layout.cols()]);
+    let block = job.block_size(rows.max(cols).max(depth), 2048)?;
+    job.require_room::<T>(&sizes, block, [a, b])?;
     let mut c = DistMatrix::zeros(&job.grid, Distribution::new(rows, cols, block))?;
-    let (left, right) = (job.load::<T>(a, block)?, job.load::<T>(b, block)?);
+    let (left, right) = (job.load::<T>(a, products.layouts[0], block)?, job.load::<T>(b, b.layout, block)?);
     job.with_progress(|grid| grid.gemm(T::from_re_im(1.0, 0.0), &left, &right, T::default(), &mut c))?;
     job.explain(block, "")?;
 
-    let shape =
-        Vec::from_iter([(a, rows), (b, cols)].iter().filter(|(factor, _)| factor.is_matrix()).map(|(_, len)| *len));
-    job.grid.write_npy_as(output, c.view(), &shape)?;
-    for Factor { name, array, .. } in
-        factors.iter().filter(|factor| job.is_first() && factor.array.format().float().is_none())
-    {
-        tell("note", format_args!("{name} holds {}, and was multiplied as floats, in {}", array.format(), T::NAME));
+    job.save(output, &c, &products.shape)?;
+    let overflowed = !job.is_finite(&c)? && job.is_finite(&left)? && job.is_finite(&right)?;
+    if job.is_first() {
+        [a, b].iter().for_each(|factor| factor.note_integers(Dtype::of::<T>()));
+        if overflowed {
+            warn_of_infinite_result(Dtype::of::<T>());
+        }
     }
     Ok(())
 }

@@ -12,15 +12,17 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use warpblas::{Error, ErrorKind};
+use warpblas::{Error, ErrorKind, Field};
 use warpblas_mpi::mpi::collective::SystemOperation;
 use warpblas_mpi::mpi::topology::SimpleCommunicator;
 use warpblas_mpi::mpi::traits::{Communicator, CommunicatorCollectives};
-use warpblas_mpi::{Distribution, Grid, Options, mpi};
+use warpblas_mpi::{DistMatrix, Distribution, Grid, Options, mpi};
 
 pub use self::matmul::matmul;
 pub use self::solve::solve;
-use crate::output::{Destination, say, tell};
+use crate::array::are_finite;
+use crate::factor::Factor;
+use crate::output::{say, tell};
 use crate::{Result, tiled};
 
 struct Job<'a> {
@@ -53,10 +55,14 @@ fn run(
 }
 
 fn check_output(options: &tiled::Options, output: &Path) -> Result<()> {
-    if output.exists() && !output.is_file() {
-        return Err(format!("cannot write {}: with --mpi the result goes to a regular file", output.display()).into());
+    let refuse =
+        || Err(format!("cannot write {}: with --mpi the result goes to a regular .npy file", output.display()).into());
+    // Opening a pipe could wait for ever.
+    if output.exists() && !output.is_file() || output.as_os_str() == "-" {
+        return refuse();
     }
-    options.destination(output).map(drop::<Destination>)
+    let output = options.output(output, &[])?;
+    if output.is_matrix_market() || !output.destination().is_regular_file() { refuse() } else { Ok(()) }
 }
 
 impl<'a> Job<'a> {
@@ -101,16 +107,32 @@ impl<'a> Job<'a> {
     }
 
     /// Memory is promised before it is used, so without this the system would kill a rank of a job that is too large.
-    fn require_room<T>(&self, shapes: &[[usize; 2]], block: usize) -> Result<()> {
+    fn require_room<T>(&self, shapes: &[[usize; 2]], block: usize, factors: [&Factor; 2]) -> Result<()> {
         let part = |&[rows, cols]: &[usize; 2]| Distribution::new(rows, cols, block).local_size(&self.grid);
         let own: f64 = shapes.iter().filter_map(part).map(|(rows, cols)| rows as f64 * cols as f64).sum();
+        // Each rank holds the whole of an array that must be unpacked.
+        let own =
+            own * size_of::<T>() as f64 + factors.iter().map(|factor| factor.array.held_bytes() as f64).sum::<f64>();
         let mut of_node = 0.0;
         self.world.split_shared(0).all_reduce_into(&own, &mut of_node, SystemOperation::sum());
-        self.agree(crate::memory::require("one node's parts", (of_node * size_of::<T>() as f64) as u128))
+        self.agree(crate::memory::require("one node's parts", of_node as u128))
     }
 
     fn on_any_rank(&self, holds: bool) -> Result<bool> {
         Ok(self.reduce(&[holds.into()], SystemOperation::max())?[0] > 0.0)
+    }
+
+    /// Whether no rank's part holds an Inf or a NaN.
+    fn is_finite<T: Field>(&self, a: &DistMatrix<'_, T>) -> Result<bool> {
+        let own = self.agree(a.local().host().map(|elements| are_finite(&elements)).map_err(Into::into))?;
+        Ok(!self.on_any_rank(!own)?)
+    }
+
+    fn save<T: Field>(&self, output: &Path, a: &DistMatrix<'_, T>, shape: &[usize]) -> Result<()> {
+        Ok(self.grid.write_npy_as(output, a.view(), shape, &|_draft| {
+            #[cfg(unix)]
+            crate::output::signals::remove_if_stopped(_draft);
+        })?)
     }
 
     fn with_progress<R>(&self, routine: impl FnOnce(&Grid) -> R) -> R {

@@ -7,16 +7,16 @@ use warpblas_mpi::{DistMatrix, DistRef, Distribution};
 
 use super::Job;
 use crate::array::Dtype;
-use crate::matmul::Factor;
+use crate::factor::Factor;
 use crate::{Result, memory};
 
 /// Lines of a file that are transposed together, so that whole lines of the cache are written.
 const LINES: usize = 32;
 
 impl Job<'_> {
-    /// The matrix in host memory. It warns if elements overflow.
-    pub(super) fn load<T: Field>(&self, factor: &Factor, block: usize) -> Result<DistMatrix<'_, T>> {
-        let (a, overflowed) = self.load_as(factor, factor.layout, block)?;
+    /// As [`Self::load_as`], but it warns if elements overflow.
+    pub(super) fn load<T: Field>(&self, factor: &Factor, layout: Layout, block: usize) -> Result<DistMatrix<'_, T>> {
+        let (a, overflowed) = self.load_as(factor, layout, block)?;
         if self.on_any_rank(overflowed)? && self.is_first() {
             factor.warn_of_overflow(Dtype::of::<T>(), true);
         }
@@ -42,6 +42,8 @@ pub fn indices<T: Field>(a: DistRef<'_, T>) -> [Vec<usize>; 2] {
 }
 
 fn read<T: Field>(factor: &Factor, layout: Layout, a: &mut DistMatrix<'_, T>) -> Result<bool> {
+    // Even a matrix without elements may have a fault in its file.
+    factor.array.unpack()?;
     // The file's lines are the columns of `stored`.
     let is_by_columns = layout.cols() == 1 || (layout.rows() > 1 && layout.row_stride() == 1);
     let stored = if is_by_columns { a.view_mut() } else { a.view_mut().t() };
@@ -52,7 +54,7 @@ fn read<T: Field>(factor: &Factor, layout: Layout, a: &mut DistMatrix<'_, T>) ->
     for (first, lines) in (0..).step_by(LINES).zip(lines.chunks(LINES)) {
         let mut filled = 0;
         for (line, Range { start, end }) in lines.iter().flat_map(|line| runs.iter().map(move |run| (line, run))) {
-            overflowed |= factor.array.read_run(line * line_len + start, &mut slab[filled..][..end - start]);
+            overflowed |= factor.array.read_run(line * line_len + start, &mut slab[filled..][..end - start])?;
             filled += end - start;
         }
         let slab = MatrixRef::from_slice(&slab, Layout::col_major(local.rows(), lines.len()))?;

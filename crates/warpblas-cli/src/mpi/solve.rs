@@ -11,39 +11,35 @@ use warpblas_mpi::{DistMatrix, Distribution, Grid};
 use super::Job;
 use super::parts::indices;
 use crate::array::Dtype;
-use crate::matmul::Factor;
-use crate::output::tell;
+use crate::factor::Factor;
+use crate::solve::System;
 use crate::{Result, memory, tiled};
 
 pub fn solve(operands: [&OsStr; 2], dtype: Option<Dtype>, output: &Path, options: &tiled::Options) -> Result<ExitCode> {
     let open = || -> Result<_> {
-        let (a, b) = (Factor::open(operands[0], true, false)?, Factor::open(operands[1], false, false)?);
-        let rows = a.layout.rows();
-        if !a.is_matrix() || a.layout.cols() != rows {
-            return Err(format!("{}; with --mpi it must be a square matrix", a.describe()).into());
-        } else if b.layout.rows() != rows {
-            return Err(
-                format!("{} and {}; the right-hand side must have {rows} rows", a.describe(), b.describe()).into()
-            );
+        let system = System::open(operands, dtype)?;
+        if system.a.layout.cols() != system.a.layout.rows() {
+            return Err(format!("{}; with --mpi it must be a square matrix", system.a.describe()).into());
         }
-        let solve = match Factor::common_type([&a, &b], dtype)? {
+        let solve = match system.dtype {
             Dtype::F16 | Dtype::Bf16 | Dtype::F32 => solve_in::<f32>,
             Dtype::F64 => solve_in::<f64>,
             Dtype::C32 => solve_in::<Complex<f32>>,
             Dtype::C64 => solve_in::<Complex<f64>>,
         };
-        Ok((solve, [a, b]))
+        Ok((solve, system))
     };
     super::run(("solve", operands, dtype), options, output, |job| {
-        job.agree(open()).and_then(|(solve, operands)| solve(job, &operands, output))
+        job.agree(open()).and_then(|(solve, system)| solve(job, &system, output))
     })
 }
 
-fn solve_in<T: Field>(job: &Job<'_>, [a, b]: &[Factor; 2], output: &Path) -> Result<()> {
+fn solve_in<T: Field>(job: &Job<'_>, system @ System { a, b, .. }: &System, output: &Path) -> Result<()> {
     // Narrower than for a product, since every step waits for its panel.
     let block = job.block_size(a.layout.rows(), 1024)?;
-    job.require_room::<T>(&[a, b].map(|factor| [factor.layout.rows(), factor.layout.cols()]), block)?;
-    let (mut x, (matrix, _)) = (job.load::<T>(b, block)?, job.load_as::<T>(a, a.layout, block)?);
+    job.require_room::<T>(&[a, b].map(|factor| [factor.layout.rows(), factor.layout.cols()]), block, [a, b])?;
+    let (mut x, (matrix, _)) = (job.load::<T>(b, b.layout, block)?, job.load_as::<T>(a, a.layout, block)?);
+    let is_finite = job.is_finite(&x)?;
     let sums = job.agree(column_sums(&a.name, &matrix))?;
     let norm = job.reduce(&sums, SystemOperation::sum())?.into_iter().fold(0.0, f64::max);
     let factors = Factors::new(job, a, matrix, block)?;
@@ -52,10 +48,10 @@ fn solve_in<T: Field>(job: &Job<'_>, [a, b]: &[Factor; 2], output: &Path) -> Res
     let condition = factors.condition(&job.grid, norm, block)?;
     let method = if factors.pivots.is_some() { "LU with partial pivoting" } else { "Cholesky" };
     job.explain(block, &format!("\nmethod: {method}\ncondition number: about {condition:.1e}"))?;
-    job.grid.write_npy_as(output, x.view(), b.array.shape())?;
-    if condition * epsilon::<T>() >= 1.0 {
-        let doubt = format!("so in {} no digit of the solution need be right", T::NAME);
-        tell("warning", format_args!("{} has a condition number of about {condition:.1e}, {doubt}", a.name));
+    job.save(output, &x, &system.shape)?;
+    let overflowed = is_finite && !job.is_finite(&x)?;
+    if job.is_first() {
+        system.warn(condition, overflowed);
     }
     Ok(())
 }
@@ -79,27 +75,32 @@ fn column_sums<T: Field>(name: &str, a: &DistMatrix<'_, T>) -> Result<Vec<f64>> 
 /// Whether this rank's elements mirror those across the diagonal, but for roundings that are relative to the diagonal.
 fn is_hermitian<T: Field>(factor: &Factor, a: &DistMatrix<'_, T>) -> Result<bool> {
     let (layout, [rows, cols], elements) = (factor.layout, indices(a.view()), a.local().host()?);
-    let root = |&index: &usize| {
+    let root = |&index: &usize| -> Result<f64> {
         let mut element = [T::default()];
-        factor.array.read_run(index * (layout.rows() + 1), &mut element);
-        element[0].to_c64().re.abs().sqrt()
+        factor.array.read_run(index * (layout.rows() + 1), &mut element)?;
+        Ok(element[0].to_c64().re.abs().sqrt())
     };
-    let [row_roots, col_roots] = [&rows, &cols].map(|indices| Vec::from_iter(indices.iter().map(root)));
+    let roots = |indices: &[usize]| indices.iter().map(root).collect::<Result<Vec<_>>>();
+    let (row_roots, col_roots) = (roots(&rows)?, roots(&cols)?);
     // The mirror of a line of this rank's part is runs of one line of the file.
     let is_by_rows = layout.row_stride() != 1;
     let (lines, view) = if is_by_rows { (&cols, a.view()) } else { (&rows, a.t()) };
     let (runs, mut mirror) = (Vec::from_iter(view.local_rows()), memory::zeros::<T>(view.local().rows())?);
-    Ok(lines.iter().enumerate().all(|(line, index)| {
-        runs.iter().fold(0, |filled, run| {
-            factor.array.read_run(index * layout.rows() + run.start, &mut mirror[filled..][..run.len()]);
-            filled + run.len()
-        });
-        mirror.iter().enumerate().all(|(along, mirrored)| {
+    for (line, index) in lines.iter().enumerate() {
+        runs.iter().try_fold(0, |filled, run| {
+            let part = &mut mirror[filled..][..run.len()];
+            factor.array.read_run(index * layout.rows() + run.start, part).map(|_| filled + run.len())
+        })?;
+        let agrees = mirror.iter().enumerate().all(|(along, mirrored)| {
             let (row, col) = if is_by_rows { (along, line) } else { (line, along) };
             let difference = elements[col * rows.len() + row].to_c64() - mirrored.to_c64().conj();
             difference.l1_norm() <= 64.0 * epsilon::<T>() * row_roots[row] * col_roots[col]
-        })
-    }))
+        });
+        if !agrees {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 struct Factors<'g, T> {

@@ -5,7 +5,7 @@ use warpblas::{Device, ErrorKind, Field, Handle, MatrixMut, MatrixRef};
 
 use super::{Solved, kind_of};
 use crate::array::Dtype;
-use crate::matmul::Factor;
+use crate::factor::Factor;
 use crate::{Result, memory, tiled};
 
 /// `None` if `a` is not positive definite.

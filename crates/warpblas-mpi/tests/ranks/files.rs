@@ -48,11 +48,18 @@ fn each_rank_reads_and_writes_its_part() {
             assert_eq!(grid.gather(0, &grid.read_npy(&path, 3)?)?, is_root.then(|| by_cols.clone()));
         }
 
+        prepare(&npy(
+            "{u'descr': u'complex64', u'fortran_order': True, u'shape': (7L, 11L)}",
+            bytemuck::cast_slice(&by_cols),
+        ));
+        assert_eq!(grid.gather(0, &grid.read_npy(&path, 3)?)?, is_root.then(|| by_cols.clone()));
+
         let read = || grid.read_npy::<Complex<f32>>(&path, 3);
         refused(world, grid.read_npy::<f64>(&path, 3), ErrorKind::InvalidArgument, "holds <c8, and f64 is <f8");
         for (bytes, words) in [
             (&expected[..expected.len() - 1], "cut short"),
-            (&expected[..50], "not a .npy file"),
+            (&expected[..50], "cut short in its header"),
+            (&expected[1..], "not a .npy file"),
             (&npy(&dictionary("False", "(1, 1, 1)"), &[0; 8]), "3-D"),
             (&npy(&dictionary("False", "(18446744073709551615, 18446744073709551615)"), &[]), "cut short"),
         ] {

@@ -17,7 +17,7 @@ use smallvec::{SmallVec, smallvec};
 use super::home::TileId;
 use super::lane::{Job, Lane, Queue, Settings};
 use super::report::Span;
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 pub(super) type StepId = u64;
 pub(super) type StepIds = SmallVec<[StepId; 8]>;
@@ -188,6 +188,7 @@ impl Executor {
     }
 
     /// Adds the next step, to run after those in `after`. Threads are started as there is work for them.
+    /// If its queue can have none, the step runs here and now.
     pub fn add(&mut self, step: Step, after: &[StepId]) {
         let (id, worker, kind, queue, parts) =
             (self.next, step.worker, step.job.queue(), queue_of(&step), step.job.parts());
@@ -213,12 +214,10 @@ impl Executor {
         {
             let (shared, lane) = (Arc::clone(&self.shared), Lane::new(self.workers[worker].clone()));
             let thread = std::thread::Builder::new().name(format!("warpblas-{}", kind.name()));
-            match thread.spawn(move || shared.serve(queue, number, lane)) {
+            match thread.spawn(move || shared.serve(queue, Some(number), lane)) {
                 Ok(thread) => self.threads[queue].push(thread),
                 Err(_) if number > 0 => break,
-                Err(error) => {
-                    return self.fail(Error::new(ErrorKind::Unavailable, format_args!("starting a thread: {error}")));
-                }
+                Err(_) => return self.shared.serve(queue, None, Lane::new(self.workers[worker].clone())),
             }
         }
     }
@@ -268,11 +267,16 @@ impl Shared {
         }
     }
 
-    fn serve(&self, queue: usize, number: usize, mut lane: Lane) {
+    /// Runs a queue's steps as its thread of this `number`. With none it is the planner, which stays only until they are done.
+    fn serve(&self, queue: usize, number: Option<usize>, mut lane: Lane) {
         let mut board = self.board.lock();
         while !board.is_closed && board.failure.is_none() {
             let Some(Reverse((_, id, part))) = board.queues[queue].ready.pop() else {
-                self.has_work[queue].wait(&mut board);
+                match number {
+                    Some(_) => self.has_work[queue].wait(&mut board),
+                    None if board.queues[queue].unfinished_parts == 0 => return,
+                    None => self.has_changed.wait(&mut board),
+                }
                 continue;
             };
             let stack = board.take_stack(id);
@@ -291,7 +295,7 @@ impl Shared {
 
             board = self.board.lock();
             if let Board { spans: Some(spans), steps, .. } = &mut *board {
-                let span = |tile| Span { worker, queue: kind, thread: number, name, tile, start, end };
+                let span = |tile| Span { worker, queue: kind, thread: number.unwrap_or(0), name, tile, start, end };
                 spans.extend(stack.iter().map(|id| span(steps[id].step.tile)));
             }
             match ran.map(|ran| ran.and(waited)) {

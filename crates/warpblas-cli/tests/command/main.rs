@@ -1,6 +1,10 @@
 //! Runs the command as a user does, on files whose bytes are written here.
 #![cfg(unix)]
 
+mod formats;
+mod outputs;
+mod stacks;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
@@ -190,7 +194,7 @@ fn dtype_rounds_once() {
 fn reads_tensors_by_name() {
     let folder = Folder::new();
     let file = safetensors(&[
-        ("fp8", "F8_E4M3", "[1]", vec![0]),
+        ("scale", "F8_E8M0", "[1]", vec![0]),
         ("h.0:w", "BF16", "[2,3]", encode("<bf", &A)),
         ("b", "F32", "[3,2]", encode("<f4", &B)),
         ("cube", "U8", "[1,1,1]", vec![0]),
@@ -202,10 +206,10 @@ fn reads_tensors_by_name() {
 
     folder.put("long.safetensors", [0xff; 64]).put("bad.safetensors", safetensors(&[("w", "F32", "[9,9]", vec![0])]));
     for (operand, words) in [
-        ("m.safetensors:w", r#"no tensor is named "w"; the file has b, cube, fp8, h.0:w"#),
+        ("m.safetensors:w", r#"no tensor is named "w"; the file has b, cube, h.0:w, scale"#),
         ("m.safetensors", "name a tensor"),
-        ("m.safetensors:fp8", "F8_E4M3"),
-        ("m.safetensors:cube", "3-D"),
+        ("m.safetensors:scale", "F8_E8M0"),
+        ("m.safetensors:cube", "is a (1,) stack of 1x1"),
         ("cut.safetensors:b", "cut short"),
         ("long.safetensors:b", "cut short"),
         ("bad.safetensors:w", "not valid"),
@@ -223,12 +227,13 @@ fn a_bad_file_gets_one_line() {
     let raw = |dictionary: &str| npy_with(1, dictionary, &[0; 64]);
     let mut cases = vec![
         (vec![], "empty"),
-        (b"1,2,3\n4,5,6\n".to_vec(), "neither"),
-        (b"PK\x03\x04 and so on".to_vec(), ".npz"),
+        (b"1,2,3\n4,5,6\n".to_vec(), "warpblas reads .npy, .npz, .safetensors and Matrix Market"),
+        (b"PK\x03\x04 and so on".to_vec(), "cut short or damaged"),
+        (b"\x1f\x8b\x08".to_vec(), "gzip"),
+        (b"{\"rows\":{\"0\": 1}}".to_vec(), "warpblas reads"),
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".to_vec(), "cut short"),
         (npy_with(4, "{}", &[]), "version 4.0"),
         (npy("<f4", "()", &[1.0]), "0-D"),
-        (npy("<f4", "(1, 2, 3)", &A), "3-D"),
         (npy("<f4", "(3, 2)", &A), "x.npy is 3x2 and b.npy is 3x2"),
         (npy("<f4", "(100000, 100000)", &A), "needs 40000000000 bytes, and it has 24"),
         (npy("<f4", "(4294967296, 4294967296)", &A), "too large"),
@@ -279,7 +284,6 @@ fn the_output_is_replaced_whole() {
     for output in ["gone/c.npy", ".", "new/", "b.npy/c.npy"] {
         folder.refuses(&mut folder.command(&format!("matmul b.npy a.npy --device none -o {output}")), "cannot write");
     }
-    folder.refuses(&mut folder.command("matmul b.npy a.npy -o c.safetensors"), "saved as .npy");
     folder.refuses(&mut folder.command("matmul b.npy a.npy -o c.npy --device none"), "no device is named");
     folder.refuses(&mut folder.command("matmul b.npy a.npy -o c.npy --engine cublas"), "cuBLAS");
 }
@@ -323,6 +327,11 @@ fn bench_lists_what_it_cannot_run() {
 
     let [tables, _] = folder.run("bench --from out.json --markdown --chart out.svg");
     assert_eq!(tables.matches("| not run |").count(), 19);
+    assert!(rows.iter().all(|row| row["must"].is_object() && row["goal"].is_object()));
+    let [table, _] = folder.run("bench --from out.json");
+    assert!(table.starts_with("\nLarge 16-bit products") && table.ends_with("0 measured, 19 not run, 0 failed\n"));
+    assert!(["A/", "must", "goal"].iter().all(|word| !table.contains(word) && !tables.contains(word)), "{table}");
+    assert_eq!(folder.run("bench --list LARGE"), folder.run("bench --list A/"));
     assert!(folder.get("out.svg").starts_with(b"<svg"));
     folder.refuses(&mut folder.command("bench --from out.svg"), "not a file from");
 }
@@ -511,4 +520,69 @@ fn refuses_a_system_that_it_cannot_solve() {
     refuses("", "a.npy does not have full rank in f32");
     folder.put("a.npy", npy("<f8", "(2, 2)", &[4.0, f64::NAN, 2.0, 4.0]));
     refuses("", "a.npy is not finite in f64: element [0, 1] is NaN");
+}
+
+#[test]
+fn solves_a_system_that_is_only_nearly_symmetric() {
+    // As the computed inverse of an ill-conditioned matrix is, by far more than a rounding.
+    let (folder, skew) = (Folder::new(), 2f64.powi(-30));
+    folder.put("a.npy", npy("<f8", "(2, 2)", &[4.0, 2.0 + skew, 2.0, 4.0]));
+    folder.put("b.npy", npy("<f8", "(2,)", &[6.0 + skew, 6.0]));
+    assert_eq!(folder.run("solve a.npy b.npy -o x.npy"), ["", ""]);
+    assert_eq!(folder.get("x.npy"), npy("<f8", "(2,)", &[1.0, 1.0]));
+}
+
+#[test]
+fn warns_of_a_result_that_overflows() {
+    let folder = Folder::new();
+    for (descr, value, dtype) in [("<f2", 300.0, "f16"), ("<f4", 1e30, "f32"), ("<f8", 1e200, "f64")] {
+        folder.put("a.npy", npy(descr, "(2, 2)", &[value; 4]));
+        for options in ["", "--memory 1MiB", "--device emu:sm80"] {
+            let warning = folder.gives(&format!("a.npy a.npy {options}"), descr, "(2, 2)", &[f64::INFINITY; 4]);
+            assert!(warning.starts_with(&format!("warning: the result overflowed {dtype}")), "{warning}");
+        }
+    }
+    folder.put("a.npy", npy("<f4", "(1,)", &[f64::INFINITY]));
+    assert_eq!(folder.gives("a.npy a.npy", "<f4", "()", &[f64::INFINITY]), "");
+
+    folder.put("a.npy", npy("<f4", "(1, 1)", &[1e-30])).put("b.npy", npy("<f4", "(1,)", &[1e30]));
+    assert!(folder.run("solve a.npy b.npy -o x.npy")[1].starts_with("warning: the result overflowed f32"));
+}
+
+#[test]
+fn suggests_a_transpose_that_would_fit() {
+    let folder = Folder::new();
+    folder.put("row.npy", npy("<f4", "(1, 3)", &A[..3])).put("v.npy", npy("<f4", "(2,)", &A[..2]));
+    for (operands, words) in [
+        ("a.npy row.npy", "the inner sizes, 3 and 1, must be equal, as they are with --transpose-b\n"),
+        ("a.npy a.npy", "as they are with --transpose-b, or with --transpose-a\n"),
+        ("a.npy v.npy", "as they are with --transpose-a\n"),
+        ("row.npy b.npy --transpose-b", "as they are without --transpose-b\n"),
+        ("b.npy row.npy", "as they are with --transpose-a and with --transpose-b\n"),
+        ("row.npy v.npy", "must be equal\n"),
+    ] {
+        folder.refuses_operands(operands, words);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn works_where_no_thread_can_start() {
+    // `ulimit -u` does not bind root, but nobody gets a stack of this size.
+    let folder = Folder::new();
+    let run = |line: &str| {
+        let output = folder.command(line).env("RUST_MIN_STACK", (1u64 << 60).to_string()).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
+    };
+    const N: usize = 100;
+    let diagonal = Vec::from_iter((0..N * N).map(|at| if at % (N + 1) == 0 { 4.0 } else { 0.0 }));
+    folder.put("a.npy", npy(">f4", "(100, 100)", &diagonal)).put("b.npy", npy("<f2", "(100, 100)", &[8.0; N * N]));
+    for (job, value) in [("matmul", 32.0), ("solve", 2.0)] {
+        for options in ["", "--memory 256KiB --device cpu,cpu"] {
+            run(&format!("{job} a.npy b.npy -o c.npy {options}"));
+            assert!(folder.get("c.npy") == npy("<f4", "(100, 100)", &[value; N * N]), "{job} {options}");
+        }
+    }
+    run("matmul --random 200");
+    run("check --quick nrm2/f32 --threads 2");
 }
