@@ -41,18 +41,17 @@ fn each_rank_reads_and_writes_its_part() {
             grid.write_npy(&path, &a)?;
             assert!(fs::read(&path).unwrap() == expected);
         }
+        prepare(&npy(
+            "{u'descr': u'complex64', u'fortran_order': True, u'shape': (7L, 11L)}",
+            bytemuck::cast_slice(&by_cols),
+        ));
+        assert_eq!(grid.gather(0, &grid.read_npy(&path, 3)?)?, is_root.then(|| by_cols.clone()));
         for (order, shape, elements) in
             [("False", "(7, 11)", &by_rows), ("True", "(7, 11)", &by_cols), ("False", "(77,)", &by_cols)]
         {
             prepare(&npy(&dictionary(order, shape), bytemuck::cast_slice(elements)));
             assert_eq!(grid.gather(0, &grid.read_npy(&path, 3)?)?, is_root.then(|| by_cols.clone()));
         }
-
-        prepare(&npy(
-            "{u'descr': u'complex64', u'fortran_order': True, u'shape': (7L, 11L)}",
-            bytemuck::cast_slice(&by_cols),
-        ));
-        assert_eq!(grid.gather(0, &grid.read_npy(&path, 3)?)?, is_root.then(|| by_cols.clone()));
 
         let read = || grid.read_npy::<Complex<f32>>(&path, 3);
         refused(world, grid.read_npy::<f64>(&path, 3), ErrorKind::InvalidArgument, "holds <c8, and f64 is <f8");
