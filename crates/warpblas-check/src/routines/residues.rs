@@ -1,14 +1,14 @@
 //! `f64` and complex `f64` on the INT8 tensor cores: data that residues could get wrong, and what the guard does with it.
 
 use num_complex::Complex64;
-use warpblas::internal::{forcing, limiting_scratch, without_residues};
+use warpblas::internal::{forcing, limiting_scratch};
 use warpblas::{Field, Handle, MathMode, Result};
 use warpblas_core::DType;
 
 use super::all;
 use crate::dice::{Dice, sweep};
 use crate::operand::{At, Operand, Placed, Role, Shape, Values, power_of_two};
-use crate::oracle::{Bound, Lines, Sum, check_exact};
+use crate::oracle::{Bound, Lines, Sum, check_bits, check_exact};
 use crate::trial::Trial;
 use crate::{Case, Context, Failure, Need};
 
@@ -189,23 +189,18 @@ impl Gemm {
             spoiled
                 .iter()
                 .for_each(|cell| trial.operands[0].set(At { member: 0, row: cell * CELL + 7, col: 3 }, 1e9.into()));
-            let sums = products(&trial.operands);
-            // One of them works in the smallest panels.
-            for (index, blas) in handles.iter().enumerate() {
-                let blas = &if index == spoiled.len() % handles.len() {
-                    limiting_scratch(blas.clone(), 0)
-                } else {
-                    blas.clone()
-                };
-                let kernels = trial.kernels(blas, &self.call)?;
-                let plain = kernels.last().ok_or("the plan is empty")?.clone().leak();
-                let [after, plain] = [blas.clone(), without_residues(forcing(blas.clone(), plain))]
-                    .map(|blas| trial.execute(&blas, &self.call));
-                let (after, plain, mut differences) = (after?, plain?, [0; 4]);
+            // A NaN in its first column leaves all of c to the `f64` kernel.
+            let (sums, mut poisoned) = (products(&trial.operands), Trial::new("gemm", trial.operands.clone()));
+            poisoned.operands[1].set(At { member: 0, row: 0, col: 0 }, f64::NAN.into());
+            for blas in handles {
+                let (after, plain) = (trial.execute(blas, &self.call)?, poisoned.execute(blas, &self.call)?);
                 Positive.judge(&after, &sums)?;
-                after[2].shape.for_each(&mut |at| {
-                    differences[at.row / CELL] += usize::from(after[2].get(at) != plain[2].get(at))
-                });
+                if spoiled.len() == 1 {
+                    check_bits(&trial.execute(&limiting_scratch(blas.clone(), 0), &self.call)?[2], &after[2])?;
+                }
+                let mut differences = [0; 4];
+                let differs = |at: At| at.col > 0 && after[2].get(at) != plain[2].get(at);
+                after[2].shape.for_each(&mut |at| differences[at.row / CELL] += usize::from(differs(at)));
                 if !(0..4).filter(|&cell| differences[cell] == 0).eq(expected.iter().copied()) {
                     return Err(format!(
                         "with {spoiled:?} spoiled, the cells differ from f64's in {differences:?} places"

@@ -17,7 +17,7 @@ use crate::plan::shapes::{part_of_batch, ranges};
 use crate::plan::{Gpu, Planner};
 use crate::tile::layout::Major;
 use crate::tile::schedule::Grid;
-use crate::tile::split::residues::{CELL, DEPTHS, Lines, Panel, RECORD_BYTES, ResiduePass, Round, Verdict};
+use crate::tile::split::residues::{CELL, DEPTHS, Lines, Panel, RECORD_BYTES, ResiduePass, Round, STRIP, Verdict};
 
 /// Converting an input costs more than so few uses of it could repay, on any GPU.
 const SHORTEST_SIDE: usize = 16;
@@ -30,6 +30,8 @@ const MOST_MULTIPLY_ADDS: f64 = (1u64 << 50) as f64;
 const MOST_PANELS: usize = 64;
 /// The launches of a panel cost about as much as converting so many lines.
 const PANEL_LINES: usize = 256;
+/// Each panel also reads its planes from memory anew.
+const READS_PER_CONVERSION: usize = 8;
 
 pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let Product { a, b, c, count, .. } = problem.product();
@@ -115,7 +117,7 @@ impl Layer<'_> {
         [if self.are_twins(&c.ranges) && shape[0] == self.product.c.rows { 0 } else { a.bytes() }, b.bytes(), c.bytes()]
     }
 
-    /// Of the panels that fit in `room`, those for which least is converted again; or else the smallest.
+    /// Of the panels that fit in `room`, those that cost least; or else the smallest.
     fn panel_shape(&self, round: Round, room: usize) -> [usize; 2] {
         let (c, cell) = (&self.product.c, CELL as usize);
         let cut = |size: usize, parts: usize| match size.div_ceil(parts) {
@@ -130,7 +132,7 @@ impl Layer<'_> {
         }
         let cost = |&[rows, cols]: &[usize; 2]| {
             let (down, across) = (c.rows.div_ceil(rows), c.cols.div_ceil(cols));
-            (c.rows - rows) * (across - 1) + PANEL_LINES * down * across
+            (c.rows - rows) * (across - 1) + (PANEL_LINES + (rows + cols) / READS_PER_CONVERSION) * down * across
         };
         let possible = (1..=MOST_PANELS).filter(|&across| fits(&shape(MOST_PANELS, across)));
         let tallest = possible.filter_map(|across| (1..=MOST_PANELS).map(|down| shape(down, across)).find(fits));
@@ -254,7 +256,12 @@ fn passes(whole: &Product, target: Target, gpu: &Gpu) -> [Pass; 5] {
         pass(ResiduePass::Guard, work(cells, 16, Traffic::default(), [0.0; 3])),
         pass(
             ResiduePass::Rebuild(dtype),
-            work(cells, 8, Traffic { inputs: sums, written: bytes(c, 1), reread, is_cold: false }, [0.0; 3]),
+            work(
+                cells * f64::from(CELL / STRIP),
+                8,
+                Traffic { inputs: sums, written: bytes(c, 1), reread, is_cold: false },
+                [0.0; 3],
+            ),
         ),
     ]
 }

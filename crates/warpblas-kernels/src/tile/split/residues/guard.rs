@@ -12,6 +12,8 @@ use crate::tile::schedule::Grid;
 pub(super) const LEVELS: f32 = 128.0;
 /// A magnitude's byte, for the root mean square of a line of norm `R`. Those over 127 are cut down.
 const TYPICAL_BYTE: f64 = 40.0;
+/// All of k gives like data twice the level that a sample does. A sample that is short by twice that is hopeless.
+const HOPE: f32 = 4.0;
 /// Columns whose loads a warp has in flight.
 const BURST: u32 = 8;
 
@@ -27,10 +29,21 @@ pub(super) fn level(dtype: DType, round: Round, k: usize) -> f64 {
     least_sum / magnitude_unit(dtype, k).powi(2) / f64::from(LEVELS)
 }
 
-/// What the guard has decided, inside a kernel: the cells that each of its two rounds has marked, the most that may be,
-/// and then the marks. No flag reaches the host: every launch is made, and its blocks leave at once if they are not needed.
+/// What the guard has decided, inside a kernel: some counts of cells, and then the marks. No flag reaches the host: every
+/// launch is made, and its blocks leave at once if they are not needed.
 #[derive(Clone, Copy)]
 pub(crate) struct Verdict(Global);
+
+#[derive(Clone, Copy)]
+enum Count {
+    /// The cells that the sample has marked, and those that the round on all of k has.
+    Doubted,
+    Marked,
+    /// The most that may be.
+    Most,
+    /// Those whose sample is so far off that the rest of k is not likely to make up for it.
+    Hopeless,
+}
 
 impl Verdict {
     const MARKS_OFFSET: usize = 16;
@@ -53,10 +66,17 @@ impl Verdict {
         self.0.store_vector(&[val(0), is_void.select(val(!0), 0), most_marks, val(0)]);
     }
 
-    /// Whether the round with this discriminant is to run.
+    fn count(self, which: Count) -> Global {
+        self.0.offset(4 * which as i64)
+    }
+
+    /// Whether the round with this discriminant is to run. None reads a count that it adds to.
     pub(super) fn admits(self, round: Val<u32>) -> Val<bool> {
-        let (admits, word) = (Var::new(false), |index: i64| self.0.offset(4 * index).load::<u32>());
-        branch(round.eq(Round::Whole as u32), || admits.set(word(0).ne(0)), || admits.set(word(1).le(word(2))));
+        let (admits, count) = (Var::new(true), |which| self.count(which).load::<u32>());
+        let are_few = |which| count(which).le(count(Count::Most));
+        let is_whole = round.eq(Round::Whole as u32);
+        branch(is_whole, || admits.set(count(Count::Doubted).ne(0)), || admits.set(are_few(Count::Marked)));
+        when(round.ne(Round::Sample as u32), || admits.set(admits.get() & are_few(Count::Hopeless)));
         admits.get()
     }
 
@@ -80,10 +100,11 @@ impl Verdict {
 
 /// A warp judges a cell.
 pub(super) fn body(args: Param<PanelArg>) {
-    let (cell, round) = (Cell::new(args, DType::F64), args.get(|args| &args.round));
+    let (cell, round) = (Cell::new(args, DType::F64, CELL), args.get(|args| &args.round));
     let verdict = Verdict::at(args.get(|args| &args.verdict));
     when(cell.is_stored & verdict.admits(round), || {
-        let doubt = Var::<u32>::new(0);
+        // How far the least level falls short, as it is and with all hope.
+        let shortfalls = [(); 2].map(|()| Var::<f32>::new(0.0));
         when(cell.rows[0].lt(cell.end[0]), || {
             let rows = cell.rows.map(|row| (cell.record(0, row).demand, row.lt(cell.end[0])));
             for_range(cell.corner[1], cell.end[1], BURST, |first| {
@@ -94,15 +115,21 @@ pub(super) fn body(args: Param<PanelArg>) {
                     for (byte, (own, exists)) in (0..).zip(rows) {
                         let level = permute_bytes(word, 0, 0x4440 + byte).cast::<f32>();
                         let is_exact = (own.bitcast::<u32>() & demand.bitcast::<u32>() & 1).ne(0);
-                        doubt.set((exists & !is_exact & (level * level).lt(own + demand)).select(val(1), doubt.get()));
+                        let demand = (exists & !is_exact).select(own + demand, 0.0);
+                        for (shortfall, level) in shortfalls.into_iter().zip([level, level.mul_add(HOPE, HOPE)]) {
+                            shortfall.set(shortfall.get().max((-level).mul_add(level, demand)));
+                        }
                     }
                 }
             });
         });
-        let doubt = doubt.get().warp_max();
+        let [is_marked, is_hopeless] = shortfalls.map(|shortfall| shortfall.get().bitcast::<u32>().warp_max().ne(0));
         when(lane_index().eq(0), || {
-            verdict.mark(cell.c.rows, cell.corner).store(doubt);
-            when(doubt.ne(0), || _ = verdict.0.offset(round.cast::<i64>() * 4).atomic_add(1));
+            verdict.mark(cell.c.rows, cell.corner).store(is_marked.select(val(1u32), 0));
+            let add = |which| _ = verdict.count(which).atomic_add(1);
+            let is_sample = round.eq(Round::Sample as u32);
+            when(is_marked, || branch(is_sample, || add(Count::Doubted), || add(Count::Marked)));
+            when(is_hopeless & is_sample, || add(Count::Hopeless));
         });
     });
 }

@@ -46,6 +46,7 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 pub(crate) use self::convert::Lines;
 pub(crate) use self::guard::Verdict;
 use self::moduli::Moduli;
+pub(crate) use self::rebuild::STRIP;
 pub(crate) use self::reduction::{Panel, Reduction, ReductionArg, rows_of_word};
 pub(crate) use self::survey::RECORD_BYTES;
 use crate::variant::Family;
@@ -60,7 +61,7 @@ pub(crate) const DEPTHS: [usize; 2] = [128, 1 << 14];
 pub(crate) enum Round {
     /// The guard's, on a quarter of k, which is enough for most dense data.
     Sample,
-    /// The guard's on all of k, if the sample has left any cell in doubt.
+    /// The guard's on all of k, if the sample has left any cell in doubt, and not too many beyond hope.
     Whole,
     Residues,
 }

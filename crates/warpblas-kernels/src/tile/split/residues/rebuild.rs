@@ -14,11 +14,13 @@ use crate::parts::{Number, Pack};
 use crate::tile::epilogue::{Access, Epilogue, Site};
 
 pub(super) const THREADS: u32 = 128;
+/// The columns of a cell that a block takes. With all of them, a small panel would wait long for its few blocks.
+pub(crate) const STRIP: u32 = 32;
 /// A digit becomes an `f64` with no conversion, as this plus the digit: it is the second byte of the high word.
 pub(super) const OFFSET: f64 = 4096.0;
 
 pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
-    let (cell, moduli) = (Cell::new(args, dtype), Moduli::of(dtype));
+    let (cell, moduli) = (Cell::new(args, dtype, STRIP), Moduli::of(dtype));
     let (c, verdict) = (&cell.c, args.get(|args| &args.verdict));
     let offset = args.get(|args| &args.offset).split::<u32>()[1];
     when(cell.is_stored & cell.rows[0].lt(cell.end[0]), || {
@@ -29,7 +31,7 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
         let is_wide = ((c.origin.address() | c.col_stride.cast::<u64>()) % 16).eq(0)
             & c.row_stride.eq(dtype.bytes() as i64)
             & (top + i64::from(CELL)).le(c.rows)
-            & (top.ne(left) | (c.below.ne(0) & c.above.ne(0)));
+            & (top.ne(left & -i64::from(CELL)) | (c.below.ne(0) & c.above.ne(0)));
         let row_shifts = cell.rows.map(|row| cell.record(0, row).shift);
         for_range(cell.corner[1] + thread_index() / 32, end, THREADS / 32, |col| {
             let (words, shift) = (cell.words(col, moduli.planes()), cell.record(1, col).shift);

@@ -11,7 +11,7 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 
 use super::guard::{Verdict, level};
-use super::rebuild::OFFSET;
+use super::rebuild::{OFFSET, STRIP};
 use super::survey::Record;
 use super::{CELL, Moduli, ResiduePass, Round, low_bytes};
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, spaced};
@@ -95,7 +95,7 @@ impl Panel<'_> {
         ReductionArg { verdict: self.verdict, round: self.round as u32, detail }
     }
 
-    /// The pass that reads the planes, with a block for each cell.
+    /// The pass that reads the planes.
     pub fn launch(&self, records: [u64; 2]) -> (ResiduePass, Launch) {
         let (Product { alpha, beta, c, .. }, plane) = (*self.product, self.plane());
         let args = PanelArg {
@@ -111,8 +111,12 @@ impl Panel<'_> {
             pitch: plane.col_stride as u32,
             round: self.round as u32,
         };
-        let kernel = if self.round == Round::Residues { ResiduePass::Rebuild(c.dtype) } else { ResiduePass::Guard };
-        (kernel, Launch::new(args.pitch / CELL * (plane.cols as u32).div_ceil(CELL), &args))
+        let (kernel, width) = if self.round == Round::Residues {
+            (ResiduePass::Rebuild(c.dtype), STRIP)
+        } else {
+            (ResiduePass::Guard, CELL)
+        };
+        (kernel, Launch::new(args.pitch / CELL * (plane.cols as u32).div_ceil(width), &args))
     }
 }
 
@@ -162,7 +166,7 @@ impl Reduction {
     }
 }
 
-/// A block's cell of a panel, in which each lane has one word of every column.
+/// A block's cell of a panel, or some columns of one, in which each lane has one word of every column.
 pub(super) struct Cell {
     arg: Param<PanelArg>,
     pub c: Matrix,
@@ -175,16 +179,16 @@ pub(super) struct Cell {
 }
 
 impl Cell {
-    pub fn new(arg: Param<PanelArg>, dtype: DType) -> Self {
+    pub fn new(arg: Param<PanelArg>, dtype: DType, width: u32) -> Self {
         let (c, down) = (Matrix::in_batch(arg.part(|arg| &arg.c), dtype, val(0)), arg.get(|arg| &arg.pitch) / CELL);
-        let inside = [block_index() % down * CELL, block_index() / down * CELL];
+        let inside = [block_index() % down * CELL, block_index() / down * width];
         let corner = [0, 1].map(|axis| arg.get(|arg| &arg.start[axis]) + inside[axis]);
         Self {
             arg,
             c,
             corner,
-            end: [0, 1].map(|axis| arg.get(|arg| &arg.end[axis]).min(corner[axis] + CELL)),
-            is_stored: c.meets(corner.map(Val::cast), [CELL; 2]),
+            end: [0, 1].map(|axis| arg.get(|arg| &arg.end[axis]).min(corner[axis] + [CELL, width][axis])),
+            is_stored: c.meets(corner.map(Val::cast), [CELL, width]),
             rows: rows_of_word(lane_index()).map(|row| corner[0] + row),
             words: Global::at(arg.get(|arg| &arg.planes)).offset((inside[0] + lane_index() * 4).cast::<i64>()),
         }
