@@ -105,7 +105,7 @@ fn typed<T: Field>() -> [Case; 4] {
         match context.emulator {
             Some(_) if gemm.dtype.is_complex() && !dice.index.is_multiple_of(2) => Ok(()),
             Some(_) => gemm.run(context, dice, data, [40, 24, 136]),
-            None => [[264, 136, 320], [40, 520, 2100]]
+            None => [[264, 136, 320], [24, 520, 1100]]
                 .into_iter()
                 .try_for_each(|sizes| gemm.run(context, dice, data, sizes)),
         }

@@ -3,6 +3,7 @@
 mod fences;
 mod hopper;
 mod pipelined;
+mod residues;
 mod rig;
 mod swaps;
 mod triangular;

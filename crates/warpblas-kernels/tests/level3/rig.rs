@@ -47,6 +47,11 @@ impl Rig {
         read(output)
     }
 
+    /// The same as it is planned for another GPU that runs this one's kernels.
+    pub fn run_as<T: Pod>(&self, gpu: Gpu, op: &Op, resources: Resources<'_>, output: (u64, &[T])) -> (Plan, Vec<T>) {
+        (self.execute(&|resources| plan(op, gpu, resources), resources, |_| ()).unwrap(), read(output))
+    }
+
     /// Runs `op` to its end or its first fault, on kernels that `alter` has changed.
     pub fn run_altered(&self, op: &Op, resources: Resources<'_>, alter: impl Fn(&mut Kernel)) -> Result<Plan> {
         self.execute(&|resources| plan(op, self.gpu(), resources), resources, alter)

@@ -23,8 +23,10 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
     let (cell, moduli) = (Cell::new(args, dtype, STRIP), Moduli::of(dtype));
     let (c, verdict) = (&cell.c, args.get(|args| &args.verdict));
     let offset = args.get(|args| &args.offset).split::<u32>()[1];
-    when(cell.is_stored & cell.rows[0].lt(cell.end[0]), || {
-        let end = Verdict::leaves(verdict, c.rows, cell.corner).select(val(0), cell.end[1]);
+    let is_due = Var::new(cell.is_stored & cell.rows[0].lt(cell.end[0]));
+    // A cell outside a triangle has no mark.
+    when(is_due.get(), || is_due.set(!Verdict::leaves(verdict, c.rows, cell.corner)));
+    when(is_due.get(), || {
         let epilogue =
             Epilogue::new(Target::Sm80, dtype, [0, 1].map(|which| args.part(|args| &args.coefficients[which])));
         let [top, left] = cell.corner.map(Val::cast::<i64>);
@@ -33,7 +35,7 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
             & (top + i64::from(CELL)).le(c.rows)
             & (top.ne(left & -i64::from(CELL)) | (c.below.ne(0) & c.above.ne(0)));
         let row_shifts = cell.rows.map(|row| cell.record(0, row).shift);
-        for_range(cell.corner[1] + thread_index() / 32, end, THREADS / 32, |col| {
+        for_range(cell.corner[1] + thread_index() / 32, cell.end[1], THREADS / 32, |col| {
             let (words, shift) = (cell.words(col, moduli.planes()), cell.record(1, col).shift);
             let shifts = row_shifts.map(|own| own + shift);
             let sums = Vec::from_iter((0..).zip(shifts).map(|(byte, shift)| {
