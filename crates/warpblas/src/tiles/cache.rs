@@ -61,7 +61,7 @@ impl Budget {
 
         let widest = tile_size * tile_size * WIDEST_ELEMENT;
         // The residues of three tiles take up to six times one of them, and in less they are converted again and again.
-        let ample = (bytes.min(available / sharers) / 64).clamp(widest, 6 * widest);
+        let ample = if memory.is_some() { widest } else { (bytes / 64).clamp(widest, 6 * widest) };
         let library = if engine == Engine::Cublas { cublas::WORKSPACE_BYTES } else { 0 };
         let scratch = if device.is_cpu() { 0 } else { size_class(ample + library) };
         let each = if device.is_cpu() { 0 } else { scratch + COUNTER_BYTES };
