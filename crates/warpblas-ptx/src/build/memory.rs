@@ -31,9 +31,14 @@ impl<P: Pod> Param<P> {
     /// The value of the field that `select` names.
     #[track_caller]
     pub fn get<F: Pod + Bits>(self, select: impl FnOnce(&P) -> &F) -> Val<F> {
-        let offset = self.part(select).offset;
-        Val::define(|dst| Instr::LoadParam { dst, offset })
+        load_param(self.part(select).offset)
     }
+}
+
+#[track_caller]
+#[inline(never)]
+fn load_param<T: Bits>(offset: u32) -> Val<T> {
+    Val::define(|dst| Instr::LoadParam { dst, offset })
 }
 
 /// A byte address in global memory.
@@ -59,6 +64,7 @@ impl Global {
 
     /// Reads one value.
     #[track_caller]
+    #[inline(never)]
     pub fn load<T: Bits>(self) -> Val<T> {
         self.load_vector(1)[0]
     }
@@ -156,6 +162,7 @@ impl Shared {
 
     /// Reads one value.
     #[track_caller]
+    #[inline(never)]
     pub fn load<T: Bits>(self) -> Val<T> {
         self.load_vector(1)[0]
     }
@@ -198,6 +205,7 @@ fn check_vector<T: Bits>(count: usize) {
 }
 
 #[track_caller]
+#[inline(never)]
 fn load<T: Bits>(space: Space, address: Reg, count: usize) -> Vec<Val<T>> {
     check_vector::<T>(count);
     let dst: Vec<Reg> = (0..count).map(|_| new_register(T::TY.width())).collect();
@@ -207,6 +215,7 @@ fn load<T: Bits>(space: Space, address: Reg, count: usize) -> Vec<Val<T>> {
 }
 
 #[track_caller]
+#[inline(never)]
 fn store<T: Bits>(space: Space, address: Reg, values: &[Val<T>]) {
     check_vector::<T>(values.len());
     let src = values.iter().map(|value| value.register()).collect();

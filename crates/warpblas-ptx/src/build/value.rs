@@ -1,4 +1,6 @@
 //! Typed values, one for each thread.
+//!
+//! A kernel is built once, so the size of its builder matters and its speed does not. Hence `#[inline(never)]`.
 
 use std::marker::PhantomData;
 
@@ -95,6 +97,7 @@ impl<T: Bits> Val<T> {
 
     /// For the places where PTX takes no constant.
     #[track_caller]
+    #[inline(never)]
     pub(super) fn register(self) -> Reg {
         match self.operand {
             Operand::Reg(reg) => reg,
@@ -103,11 +106,13 @@ impl<T: Bits> Val<T> {
     }
 
     #[track_caller]
+    #[inline(never)]
     pub(super) fn unary(self, op: UnaryOp) -> Self {
         Self::define(|dst| Instr::Unary { op, ty: T::TY, dst, a: self.operand })
     }
 
     #[track_caller]
+    #[inline(never)]
     pub(super) fn binary(self, op: BinaryOp, b: Operand) -> Self {
         // Unrolled code is full of `+ 0` and `* 1`. The driver would drop them, but the emulator would not.
         let unchanged = match op {
@@ -160,6 +165,7 @@ impl<T: Bits> Val<T> {
 
     /// Rust's `as`, for the pairs of types that [`Instr::Convert`] lists, and from `bf16` to `f32`.
     #[track_caller]
+    #[inline(never)]
     pub fn cast<U: Bits>(self) -> Val<U> {
         let (from, to) = (T::TY, U::TY);
         let integers = !from.is_float() && !to.is_float();
@@ -182,6 +188,7 @@ impl<T: Bits> Val<T> {
 
     /// Two values of half the width, side by side.
     #[track_caller]
+    #[inline(never)]
     pub fn join<H: Bits>(low: Val<H>, high: Val<H>) -> Self {
         assert_eq!(2 * size_of::<H>(), size_of::<T>(), "a join doubles the width");
         let (low, high) = (low.register(), high.register());
@@ -190,6 +197,7 @@ impl<T: Bits> Val<T> {
 
     /// The low half and the high half.
     #[track_caller]
+    #[inline(never)]
     pub fn split<H: Bits>(self) -> [Val<H>; 2] {
         assert_eq!(2 * size_of::<H>(), size_of::<T>(), "a split halves the width");
         let [low, high] = [(); 2].map(|()| new_register(H::TY.width()));
@@ -201,6 +209,7 @@ impl<T: Bits> Val<T> {
 impl Val<bool> {
     /// `a` where this holds and `b` elsewhere. Both have been computed.
     #[track_caller]
+    #[inline(never)]
     pub fn select<T: Bits>(self, a: Val<T>, b: impl Into<Val<T>>) -> Val<T> {
         let b = b.into();
         match self.operand {
@@ -214,6 +223,7 @@ impl Val<bool> {
 
 impl<T: Arithmetic> Val<T> {
     #[track_caller]
+    #[inline(never)]
     fn compare(self, op: Comparison, other: Self) -> Val<bool> {
         Val::define(|dst| Instr::Compare { op, ty: T::TY, dst, a: self.operand, b: other.operand })
     }
@@ -279,6 +289,7 @@ impl<T: Integer> Val<T> {
 impl<T: Float> Val<T> {
     /// `self * b + c`, rounded once.
     #[track_caller]
+    #[inline(never)]
     pub fn mul_add(self, b: impl Into<Self>, c: impl Into<Self>) -> Self {
         let (a, b, c) = (self.operand, b.into().operand, c.into().operand);
         Self::define(|dst| Instr::Fma { ty: T::TY, dst, a, b, c })
