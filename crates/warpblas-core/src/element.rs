@@ -109,7 +109,12 @@ pub trait Element: Storable {
     /// The type of a norm: `f32` or `f64`.
     type Real: Real;
 
-    /// The nearest value to `re + im i`, for code that is generic over the type. A real type drops `im`.
+    /// They have no names of their own here, as those would clash with the traits that programs put beside this one.
+    #[doc(hidden)]
+    const ZERO_AND_ONE: [Self; 2];
+
+    /// The nearest value to `re + im i`, for code that is generic over the type. A real type drops `im`. For zero, one
+    /// and negation, import `warpblas::generic::Number`.
     #[inline]
     fn from_re_im(re: f64, im: f64) -> Self {
         Self::from_c64(Complex64::new(re, im))
@@ -151,7 +156,13 @@ pub trait Accumulator: Storable {
 /// | `f16`, `bf16` | the same | `f32` | `f32` |
 /// | [`e4m3`], [`e5m2`] | either | `f16`, `bf16`, `f32` | `f32` |
 /// | `i8` | `i8` | `i32` | `i32`, wrapping |
-#[diagnostic::on_unimplemented(message = "there is no product of `{Self}` and `{B}` into `{C}`")]
+#[diagnostic::on_unimplemented(
+    message = "there is no product of `{Self}` and `{B}` into `{C}`",
+    label = "`matmul` does not have this mixture of types",
+    note = "`matmul` multiplies: any float or complex type by itself into itself; `f16` or `bf16` by itself into `f32`; \
+            `e4m3` or `e5m2` by either into `f16`, `bf16` or `f32`; and `i8` by `i8` into `i32`",
+    note = "`Handle::convert` changes the type of a matrix"
+)]
 pub trait Factor<B, C>: Storable + sealed::Combination<B, C> {
     /// The type of the sums, of alpha and of beta.
     type Sum: Accumulator;
@@ -171,10 +182,11 @@ storables! {
 }
 
 macro_rules! elements {
-    ($($ty:ty: $scalar:ty, $real:ty, $widen:expr, $narrow:expr;)*) => {$(
+    ($($ty:ty: $scalar:ty, $real:ty, $units:expr, $widen:expr, $narrow:expr;)*) => {$(
         impl Element for $ty {
             type Scalar = $scalar;
             type Real = $real;
+            const ZERO_AND_ONE: [Self; 2] = $units;
             #[inline]
             fn to_c64(self) -> Complex64 {
                 $widen(self)
@@ -188,13 +200,15 @@ macro_rules! elements {
 }
 
 elements! {
-    f16: f32, f32, |x: f16| f64::from(x.to_f32()).into(), |z: Complex64| f16::from_f32(round_to_odd(z.re));
-    bf16: f32, f32, |x: bf16| f64::from(x.to_f32()).into(), |z: Complex64| bf16::from_f32(round_to_odd(z.re));
-    f32: f32, f32, |x| f64::from(x).into(), |z: Complex64| z.re as f32;
-    f64: f64, f64, Complex64::from, |z: Complex64| z.re;
-    Complex<f32>: Self, f32,
+    f16: f32, f32, [f16::ZERO, f16::ONE],
+        |x: f16| f64::from(x.to_f32()).into(), |z: Complex64| f16::from_f32(round_to_odd(z.re));
+    bf16: f32, f32, [bf16::ZERO, bf16::ONE],
+        |x: bf16| f64::from(x.to_f32()).into(), |z: Complex64| bf16::from_f32(round_to_odd(z.re));
+    f32: f32, f32, [0.0, 1.0], |x| f64::from(x).into(), |z: Complex64| z.re as f32;
+    f64: f64, f64, [0.0, 1.0], Complex64::from, |z: Complex64| z.re;
+    Complex<f32>: Self, f32, [Self::ZERO, Self::ONE],
         |z: Self| Complex::new(z.re.into(), z.im.into()), |z: Complex64| Complex::new(z.re as f32, z.im as f32);
-    Complex<f64>: Self, f64, |z| z, |z| z;
+    Complex<f64>: Self, f64, [Self::ZERO, Self::ONE], |z| z, |z| z;
 }
 
 impl Field for f32 {}

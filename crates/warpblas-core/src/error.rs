@@ -1,18 +1,26 @@
 //! The one error type.
 
-use std::fmt::Display;
+use std::fmt::{self, Debug, Display};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 /// The result of anything in warpblas that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong: a [kind](Error::kind) to match on, and a text that names the routine, the
 /// argument and the numbers involved.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
+///
+/// An error that began elsewhere, as in the system's loader, has that one as its [source](std::error::Error::source).
+/// Errors are equal if their kinds and their texts are.
+#[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
+    /// It is only ever read, so a panic cannot leave it half changed.
+    source: Option<Arc<AssertUnwindSafe<Source>>>,
 }
+
+type Source = Box<dyn std::error::Error + Send + Sync>;
 
 /// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,14 +67,37 @@ impl Error {
     /// An error of your own, for a closure that warpblas calls to fail with.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string().into() }
+        Self { kind, message: message.to_string().into(), source: None }
+    }
+
+    /// The same error, with `source` as its cause.
+    ///
+    /// ```
+    /// # use warpblas_core::{Error, ErrorKind};
+    /// use std::error::Error as _;
+    ///
+    /// let cause = "12x".parse::<usize>().unwrap_err();
+    /// let error = Error::new(ErrorKind::InvalidArgument, "cannot read the order").with_source(cause.clone());
+    /// assert_eq!(error.source().unwrap().downcast_ref(), Some(&cause));
+    /// ```
+    #[cold]
+    #[must_use]
+    pub fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { source: Some(Arc::new(AssertUnwindSafe(source.into()))), ..self }
     }
 
     /// Puts the routine's name, or whatever else was being done, before the text.
     #[doc(hidden)]
     #[cold]
     pub fn during(self, activity: impl Display) -> Self {
-        Self::new(self.kind, format_args!("{activity}: {}", self.message))
+        self.recast(self.kind, format_args!("{activity}: {}", self.message))
+    }
+
+    /// An error with the same source, and another kind and text.
+    #[doc(hidden)]
+    #[cold]
+    pub fn recast(&self, kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        Self { source: self.source.clone(), ..Self::new(kind, message) }
     }
 
     /// The kind, to match on.
@@ -74,3 +105,34 @@ impl Error {
         self.kind
     }
 }
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.source.as_ref()?.0)
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Error");
+        fields.field("kind", &self.kind).field("message", &self.message);
+        if let Some(source) = &self.source {
+            fields.field("source", &source.0);
+        }
+        fields.finish()
+    }
+}
+
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.message) == (other.kind, &other.message)
+    }
+}
+
+impl Eq for Error {}

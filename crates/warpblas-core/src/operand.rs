@@ -192,25 +192,36 @@ impl Operand {
     /// Whether two elements of `count` general matrices may share an address. For one matrix the answer
     /// is exact; a batch must nest, each stride stepping over all that the smaller ones cover.
     pub fn overlaps_itself(&self, count: usize) -> bool {
-        if self.is_empty() || count == 0 {
-            return false;
-        }
-        let mut steps = self.dimensions(count).map(|(size, stride)| (stride.unsigned_abs(), size));
-        // A dimension of one takes no step, so those go last and are cut off.
-        steps.sort_unstable_by_key(|&(stride, size)| (size == 1, stride));
-        let steps = &steps[..steps.partition_point(|&(_, size)| size > 1)];
-        if let [(small @ 1.., small_count), (large, large_count)] = steps[..] {
-            // The two directions first meet at the least common multiple of their strides.
-            let common = gcd(small, large);
-            return large / common < small_count && small / common < large_count;
-        }
-        let mut covered = 0usize;
-        steps.iter().any(|&(stride, size)| {
-            let collides = stride <= covered;
-            covered = covered.saturating_add(stride.saturating_mul(size - 1));
-            collides
-        })
+        count > 0 && overlaps(self.dimensions(count))
     }
+
+    /// The same for `outer` such batches, each `stride` elements after the one before.
+    pub fn overlaps_itself_repeated(&self, count: usize, outer: usize, stride: isize) -> bool {
+        let [rows, cols, batch] = self.dimensions(count);
+        overlaps([rows, cols, batch, (outer, stride)])
+    }
+}
+
+/// Of the elements that some sizes and strides pick.
+fn overlaps<const N: usize>(dimensions: [(usize, isize); N]) -> bool {
+    if dimensions.iter().any(|&(size, _)| size == 0) {
+        return false;
+    }
+    let mut steps = dimensions.map(|(size, stride)| (stride.unsigned_abs(), size));
+    // A dimension of one takes no step, so those go last and are cut off.
+    steps.sort_unstable_by_key(|&(stride, size)| (size == 1, stride));
+    let steps = &steps[..steps.partition_point(|&(_, size)| size > 1)];
+    if let [(small @ 1.., small_count), (large, large_count)] = steps[..] {
+        // The two directions first meet at the least common multiple of their strides.
+        let common = gcd(small, large);
+        return large / common < small_count && small / common < large_count;
+    }
+    let mut covered = 0usize;
+    steps.iter().any(|&(stride, size)| {
+        let collides = stride <= covered;
+        covered = covered.saturating_add(stride.saturating_mul(size - 1));
+        collides
+    })
 }
 
 fn gcd(a: usize, b: usize) -> usize {

@@ -1,20 +1,18 @@
-//! Products of general matrices on one thread: the only place that calls faer.
+//! Products of general matrices on one thread: cut into panels, and given to our loops or to [faer's kernels](packed).
 
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use faer::linalg::matmul::matmul_with_conj;
-use faer::{Accum, Conj, MatMut, MatRef, Par};
 use warpblas_core::{Operand, Result};
 
 use crate::direct;
 use crate::number::{Factor, Number};
 use crate::pool::{self, Threads};
-use crate::{host, map, matvec, scratch};
+use crate::{host, map, matvec, packed, scratch};
 
-/// Up to this many multiply-adds, faer packs nothing.
+/// Up to this many multiply-adds, packing does not pay.
 const UNPACKED: usize = 16 * 16 * 16;
 /// The rows and columns of a panel of `b`. faer is a tenth faster on these than on a large matrix whole.
 const PANEL: [usize; 2] = [256, 1024];
@@ -68,8 +66,7 @@ unsafe fn multiply_panel<S: Number>(
     [a, b]: [&Operand; 2],
     beta: Factor<S>,
 ) -> Result<()> {
-    let conj = |a: &Operand| if a.conjugate { Conj::Yes } else { Conj::No };
-    // SAFETY: the caller's promise. faer's views are pointers and strides, and it reads nothing between.
+    // SAFETY: the caller's promise, and faer gets only what is aligned.
     unsafe {
         // Vectors stay with our loops, which take any stride and do not depend on alignment.
         if c.cols == 1 {
@@ -85,8 +82,6 @@ unsafe fn multiply_panel<S: Number>(
         let suits_faer = match loops {
             Some(_) if !packs || direct::is_small_product::<S>(sizes) => false,
             _ if !(a.address | b.address | c.address).is_multiple_of(align_of::<S>() as u64) => false,
-            // Its small kernels would copy any other through 128 KiB of stack.
-            _ if !packs => (a.row_stride, c.row_stride) == (1, 1),
             _ => can_pack(),
         };
         match loops {
@@ -98,17 +93,11 @@ unsafe fn multiply_panel<S: Number>(
                 });
             }
         }
-        let accumulate = if beta.is_zero() {
-            Accum::Replace
-        } else {
+        if !beta.is_zero() {
             map::rescale::<S>(c, beta, Threads::Caller)?;
-            Accum::Add
-        };
-        let view =
-            |a: &Operand| MatRef::from_raw_parts(a.address as *const S, a.rows, a.cols, a.row_stride, a.col_stride);
-        let out = MatMut::from_raw_parts_mut(c.address as *mut S, c.rows, c.cols, c.row_stride, c.col_stride);
-        matmul_with_conj(out, accumulate, view(a), conj(a), view(b), conj(b), alpha.value, Par::Seq);
-        if packs && PACKING.replace(Packing::Reserved) == Packing::Unused {
+        }
+        packed::multiply(c, alpha.value, [a, b], !beta.is_zero());
+        if PACKING.replace(Packing::Reserved) == Packing::Unused {
             WATCH.with(|_| ());
             FIRST_USER.store(SETTLED, Relaxed);
         }

@@ -1,6 +1,6 @@
 //! Runs operations on host memory. Internal to warpblas: nothing here is stable.
 //!
-//! Large matrix products go to faer one tile at a time, small calls are [`direct`], and all else is loops over lines. How
+//! Large matrix products go to faer's kernels one tile at a time, small calls are [`direct`], and all else is loops over lines. How
 //! work is cut up depends only on the operation and on [`threads`], so results repeat bit for bit. Those of levels 1
 //! and 2 do not depend on the threads either.
 //!
@@ -24,6 +24,7 @@ mod matmul;
 mod matvec;
 mod mirrored;
 mod number;
+mod packed;
 mod pool;
 mod product;
 mod reduce;

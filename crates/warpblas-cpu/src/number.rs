@@ -1,6 +1,6 @@
 //! Arithmetic on elements.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub, SubAssign};
 
 use half::{bf16, f16};
 use num_complex::{Complex, Complex64};
@@ -22,9 +22,11 @@ pub trait Stored: Element {
 pub trait Number:
     Stored<Wide = Self>
     + Direct
-    + faer::traits::ComplexField
     + Neg<Output = Self>
     + Add<Output = Self>
+    + AddAssign
+    + SubAssign
+    + MulAssign
     + Sub<Output = Self>
     + Mul<Output = Self>
 {

@@ -9,11 +9,16 @@ use warpblas_core::{Error, ErrorKind, Result};
 ///
 /// The library's initialisers run, so the names must be those of a library that is sound to load.
 pub unsafe fn open(what: &str, names: &[&str]) -> Result<&'static Library> {
-    // SAFETY: the caller vouches for the names.
-    match names.iter().find_map(|&name| unsafe { Library::new(name) }.ok()) {
-        Some(library) => Ok(Box::leak(Box::new(library))),
-        None => Err(Error::new(ErrorKind::Unavailable, format_args!("{what} ({}) was not found", names.join(" or ")))),
+    let mut first_failure = None;
+    for &name in names {
+        // SAFETY: the caller vouches for the names.
+        match unsafe { Library::new(name) } {
+            Ok(library) => return Ok(Box::leak(Box::new(library))),
+            Err(failure) => first_failure = first_failure.or(Some(failure)),
+        }
     }
+    let error = Error::new(ErrorKind::Unavailable, format_args!("{what} ({}) was not found", names.join(" or ")));
+    Err(first_failure.into_iter().fold(error, Error::with_source))
 }
 
 /// Finds a function.
@@ -23,12 +28,13 @@ pub unsafe fn open(what: &str, names: &[&str]) -> Result<&'static Library> {
 /// `F` must be the function's pointer type.
 pub unsafe fn symbol<F: Copy>(library: &'static Library, what: &str, name: &str) -> Result<F> {
     // SAFETY: the caller vouches for the type, and the library is never unloaded.
-    match unsafe { library.get::<F>(name) } {
-        Ok(function) => Ok(*function),
-        Err(_) => {
-            Err(Error::new(ErrorKind::Unavailable, format_args!("{what} lacks {name}; CUDA 12.0 or later is needed")))
-        }
-    }
+    unsafe { library.get::<F>(name) }.map(|function| *function).map_err(|failure| lacking(what, name, failure))
+}
+
+/// It is not generic, as `symbol` is compiled for each of some hundred signatures.
+fn lacking(what: &str, name: &str, failure: libloading::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, format_args!("{what} lacks {name}; CUDA 12.0 or later is needed"))
+        .with_source(failure)
 }
 
 /// Declares a struct of C functions that return a status, with a `load` that finds them all or says

@@ -116,6 +116,8 @@ pub fn agree<R>(team: &Team, routine: Option<&str>, description: &str, outcome: 
     let error = Error::new(decode(code), text_of(failed, &own.as_ref().map(Error::to_string).unwrap_or_default()));
     let is_of_the_matrix = matches!(error.kind(), ErrorKind::NotPositiveDefinite { .. } | ErrorKind::Singular { .. });
     let is_everyones = team.least([i64::from(own.as_ref() == Some(&error))]) == [1];
+    // A source cannot travel, so only a rank that met the same error has it.
+    let error = own.filter(|own| *own == error).unwrap_or(error);
     let error = if is_of_the_matrix || is_everyones { error } else { error.during(format_args!("on rank {failed}")) };
     Err(routine.into_iter().fold(error, Error::during))
 }

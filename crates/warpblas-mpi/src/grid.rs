@@ -65,8 +65,10 @@ impl Grid {
         let device = agree(&all, None, &description, device)?;
 
         let worker = Worker::new(&device, sharers(&node, &device), &options);
-        let updater = (ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "warpblas-mpi".into()).build())
-            .map_err(|error| Error::new(ErrorKind::OutOfMemory, format_args!("cannot start a thread: {error}")));
+        let updater =
+            (ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "warpblas-mpi".into()).build()).map_err(|error| {
+                Error::new(ErrorKind::OutOfMemory, format_args!("cannot start a thread: {error}")).with_source(error)
+            });
         let (worker, updater) = agree(&all, None, &description, worker.and_then(|worker| Ok((worker, updater?))))?;
 
         all.naps = device.raw_context().is_none();
@@ -105,7 +107,9 @@ impl Grid {
         self.worker.device()
     }
 
-    /// The bytes that this rank has received in the grid's calls so far, without MPI's own headers.
+    /// The bytes that this rank has received in the grid's calls so far, without MPI's own headers. It is for the command,
+    /// the benchmark and the tests, and promises nothing.
+    #[doc(hidden)]
     pub fn bytes_received(&self) -> u64 {
         self.lines.iter().chain([&self.all]).map(|team| team.bytes_received.get()).sum()
     }

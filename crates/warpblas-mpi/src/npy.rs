@@ -147,7 +147,7 @@ fn position<T>(offset: u64, index: usize) -> SeekFrom {
 }
 
 fn unavailable(error: io::Error) -> Error {
-    Error::new(ErrorKind::Unavailable, error)
+    Error::new(ErrorKind::Unavailable, &error).with_source(error)
 }
 
 /// NumPy's name of the type, such as `<f8`.

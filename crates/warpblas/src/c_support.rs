@@ -21,7 +21,7 @@ pub use warpblas_kernels::COUNTER_BYTES;
 
 pub use crate::handle::{ForeignStream, Need, Workspace};
 use crate::handle::{OnForeignStream, Staging};
-pub use crate::routines::Loan;
+pub use crate::routines::{Loan, zero_pivots};
 use crate::structure::Triangular;
 use crate::tiles::Runtime;
 use crate::tiles::offload::Declining;

@@ -41,6 +41,7 @@ pub mod c_support;
 mod device;
 mod engine;
 mod everyday;
+pub mod generic;
 mod handle;
 #[doc(hidden)]
 pub mod internal;

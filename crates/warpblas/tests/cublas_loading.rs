@@ -2,6 +2,7 @@
 //! loader reads its search path only at the start.
 #![cfg(target_os = "linux")]
 
+use std::error::Error;
 use std::fmt::Write;
 use std::process::Command;
 use std::{env, fs};
@@ -23,7 +24,12 @@ fn report(test: &str, majors: &[u32], missing: &str) -> String {
     if env::var_os(IS_CHILD).is_some() {
         match warpblas::internal::cublas_version() {
             Ok(version) => eprint!("{version}"),
-            Err(error) => eprint!("{:?}: {error}", error.kind()),
+            Err(error) => {
+                let causes = std::iter::successors(error.source(), |&cause| cause.source());
+                let last = causes.last().expect("the loader has a reason").to_string();
+                assert!(last.contains("libcublas.so.1"), "{last}");
+                eprint!("{:?}: {error}", error.kind());
+            }
         }
         std::process::exit(0);
     }

@@ -5,7 +5,7 @@
 mod peers;
 pub mod tiles;
 
-use warpblas::{BatchMut, BatchRef, Handle, Layout, Real, Transpose, Triangle, Vector, VectorRef};
+use warpblas::{BatchMut, BatchRef, Handle, Layout, Real, Transpose, Vector, VectorRef};
 
 use self::peers::Peer;
 use crate::Result;
@@ -152,7 +152,7 @@ impl<T: Real> Data<T> {
         match routine {
             Routine::Lu => blas.lu_batched(batch_mut(a, shape)?, batch_mut(pivots, short)?, status),
             Routine::Qr => blas.qr_batched(batch_mut(a, shape)?, batch_mut(out, short)?),
-            Routine::Cholesky => blas.cholesky_batched(Triangle::Lower, batch_mut(a, shape)?, status),
+            Routine::Cholesky => blas.cholesky_batched(batch_mut(a, shape)?.lower(), status),
             Routine::Inverse => {
                 blas.lu_inverse_batched(batch(a, shape)?, batch(pivots, short)?, batch_mut(out, shape)?)
             }

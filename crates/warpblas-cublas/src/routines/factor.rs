@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use warpblas::c_support::Loan;
+use warpblas::c_support::{Loan, zero_pivots};
 use warpblas::{Error, ErrorKind, Field, Handle, Layout, MathMode, VectorMut};
 use warpblas_classic::arguments::{flag, size};
 use warpblas_classic::{Failure, Int, Outcome, Trans, Transpose};
@@ -115,7 +115,7 @@ pub unsafe fn getri<T: Field>(
     launch(call, call.blas, |blas| unsafe {
         let status = statuses(call, info, count)?;
         blas.lu_inverse_batched(a.stored::<T>(call, count)?, pivots.stored(call, count)?, c.output(call, count)?)?;
-        Ok(blas.zero_pivots_batched(a.stored::<T>(call, count)?, status)?)
+        Ok(zero_pivots(blas, a.stored::<T>(call, count)?, status)?)
     })
 }
 
@@ -187,6 +187,6 @@ pub unsafe fn gels<T: Field>(
             Ok(loan.least_squares(blas, both)?)
         })?;
         let Some(status) = status else { return Ok(()) };
-        launch(call, call.blas, |blas| Ok(blas.zero_pivots_batched(a.stored::<T>(call, count)?, status)?))
+        launch(call, call.blas, |blas| Ok(zero_pivots(blas, a.stored::<T>(call, count)?, status)?))
     }
 }

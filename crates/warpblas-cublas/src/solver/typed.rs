@@ -102,7 +102,7 @@ pub unsafe fn getrs<T: Field>(
 unsafe fn cholesky<T: Field>(call: &Call, uplo: Uplo, a: Operand, info: Word, count: usize) -> Outcome {
     // SAFETY: the caller's promise.
     let (triangle, a, status) = unsafe { (flag(uplo, 1)?, a.output::<T>(call, count)?, statuses(call, info, count)?) };
-    launch(call, call.blas, |blas| Ok(blas.cholesky_batched(triangle, a, status)?))
+    launch(call, call.blas, |blas| Ok(blas.cholesky_batched(a.triangle(triangle), status)?))
 }
 
 unsafe fn cholesky_solve<T: Field>(call: &Call, uplo: Uplo, [a, b]: [Operand; 2], info: Word, count: usize) -> Outcome {

@@ -162,7 +162,7 @@ impl Api {
         let status = unsafe { (api.cuInit)(0) };
         // Any other failure is a GPU that is there and broken, which must not pass for none.
         let kind = if matches!(status, NO_DEVICE | STUB_LIBRARY) { ErrorKind::Unavailable } else { ErrorKind::Device };
-        api.check("starting the NVIDIA driver", status).map_err(|error| Error::new(kind, error))?;
+        api.check("starting the NVIDIA driver", status).map_err(|error| error.recast(kind, format_args!("{error}")))?;
         Ok(api)
     }
 

@@ -7,6 +7,7 @@ mod solves;
 
 use warpblas_core::{Mirror, Operand};
 
+pub(crate) use self::operators::or_panic;
 pub use self::solves::{Lu, Qr};
 use crate::structure::{General, Structure};
 use crate::{Element, Error, ErrorKind, Handle, Layout, Matrix, MatrixRef, Result, Side, Vector, VectorRef};
@@ -27,7 +28,9 @@ mod sealed {
 /// | `a * b` | [`try_mul`](Self::try_mul) |
 /// | `a + b`, `a - b`, `-a` | [`try_add`](Self::try_add), [`try_sub`](Self::try_sub), [`try_neg`](Self::try_neg) |
 /// | `a * 2.0`, `2.0 * a` | [`try_scale`](Self::try_scale) |
+/// | `a / 2.0` | [`try_div`](Self::try_div) |
 /// | `a += b`, `a -= b`, `a *= 2.0` | [`Handle::axpy`], [`Handle::scal`] |
+/// | `a /= 2.0` | [`try_div`](Self::try_div), and [`Handle::copy`] |
 ///
 /// ```
 /// # use warpblas::*;
@@ -97,6 +100,23 @@ pub trait Arithmetic: sealed::Sealed {
         Self: Arithmetic<Structure = General>,
     {
         multiple(alpha, self.operand()).map(Self::owned)
+    }
+
+    /// `self / divisor`. It divides each element, and does not multiply by a rounded reciprocal.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// let blas = Handle::current()?;
+    /// let x = Vector::from_slice(&blas, &[49.0f64, -24.5])?;
+    /// assert_eq!((&x / 49.0).to_vec(&blas)?, [1.0, -0.5]);
+    /// assert_eq!(x.try_div(0.0)?.to_string(), "[inf, -inf]");
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn try_div(&self, divisor: ScalarOf<Self>) -> Result<Self::Owned>
+    where
+        Self: Arithmetic<Structure = General>,
+    {
+        quotient(self.operand(), divisor).map(Self::owned)
     }
 
     /// The root of the sum of the elements' squared magnitudes: a vector's Euclidean norm, and a matrix's Frobenius norm.
@@ -267,6 +287,30 @@ fn multiple<T: Element>(alpha: T::Scalar, a: MatrixRef<'_, T>) -> Result<Matrix<
         blas.geam(alpha, a, zero, a, &mut result)?;
     }
     Ok(result)
+}
+
+fn quotient<T: Element>(a: MatrixRef<'_, T>, divisor: T::Scalar) -> Result<Matrix<T>> {
+    if let Some(reciprocal) = exact_reciprocal(divisor) {
+        return multiple(reciprocal, a);
+    }
+    // A triangular solve of order one is a true division. It has no 16-bit types, so those are widened for it.
+    let blas = Handle::default_for(a.device())?;
+    let mut wide = result_like::<T::Scalar>(&blas, &a.view.operand, a.rows(), a.cols())?;
+    blas.convert(a, &mut wide)?;
+    // A GPU's solve keeps the sign of a zero only if it divides by something positive.
+    let (re, im) = divisor.to_re_im();
+    let (sign, divisor) = if re < 0.0 && im == 0.0 { (-1.0, real(-re)) } else { (1.0, divisor) };
+    let divisor = Vector::constant(&blas, divisor)?;
+    blas.trsm(Side::Right, real::<T::Scalar>(sign), MatrixRef::from(&divisor).lower(), wide.elements_mut())?;
+    wide.into_type(&blas)
+}
+
+/// That of a power of two, unless it is out of range.
+fn exact_reciprocal<S: Element>(value: S) -> Option<S> {
+    let (re, im) = value.to_re_im();
+    let is_power_of_two = re.is_normal() && re.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1;
+    let reciprocal = real::<S>(re.recip());
+    (im == 0.0 && is_power_of_two && reciprocal.to_re_im().0 == re.recip()).then_some(reciprocal)
 }
 
 /// Gives `reduction` all of `a` as one vector, which takes a copy if no single stride walks it.

@@ -1,13 +1,13 @@
 //! The operators: each is its fallible twin, and panics on an error.
 
-use std::ops::{Add, AddAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
-use super::{Arithmetic, real};
+use super::{Arithmetic, quotient, real};
 use crate::structure::{General, Structure};
 use crate::{Element, Handle, Matrix, MatrixMut, MatrixRef, Result, Vector, VectorMut, VectorRef};
 
 #[track_caller]
-fn or_panic<T>(outcome: Result<T>) -> T {
+pub(crate) fn or_panic<T>(outcome: Result<T>) -> T {
     match outcome {
         Ok(value) => value,
         Err(error) => panic!("{error}"),
@@ -20,6 +20,11 @@ fn accumulate<T: Element>(target: MatrixMut<'_, T>, sign: f64, term: MatrixRef<'
 
 fn rescale<T: Element>(target: MatrixMut<'_, T>, alpha: T::Scalar) -> Result<()> {
     Handle::default_for(target.device())?.scal(alpha, target)
+}
+
+fn divide<T: Element>(target: MatrixMut<'_, T>, divisor: T::Scalar) -> Result<()> {
+    let result = quotient(target.view(), divisor)?;
+    Handle::default_for(target.device())?.copy(&result, target)
 }
 
 // The orphan rule allows no implementation for every `Arithmetic` at once, so these are tables of types.
@@ -43,6 +48,15 @@ macro_rules! elementwise {
         scaled!($left => $owned, f32, f64);
         #[cfg(feature = "num-complex-0_4")]
         scaled!($left => $owned, crate::Complex<f32>, crate::Complex<f64>);
+
+        impl<T: Element> Div<T::Scalar> for $left {
+            type Output = $owned;
+
+            #[track_caller]
+            fn div(self, divisor: T::Scalar) -> $owned {
+                or_panic(self.try_div(divisor))
+            }
+        }
 
         impl<T: Element> Neg for $left {
             type Output = $owned;
@@ -110,6 +124,13 @@ macro_rules! assigning {
             #[track_caller]
             fn mul_assign(&mut self, alpha: T::Scalar) {
                 or_panic(rescale::<T>(self.into(), alpha))
+            }
+        }
+
+        impl<T: Element> DivAssign<T::Scalar> for $target {
+            #[track_caller]
+            fn div_assign(&mut self, divisor: T::Scalar) {
+                or_panic(divide::<T>(self.into(), divisor))
             }
         }
     )*};

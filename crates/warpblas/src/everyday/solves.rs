@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::{Arithmetic, handle_for};
-use crate::structure::General;
-use crate::{Error, ErrorKind, Field, Handle, Layout, Matrix, MatrixRef, Result, Transpose, Vector};
+use super::{Arithmetic, handle_for, real, result_like};
+use crate::structure::{General, Solvable, Triangular};
+use crate::{Error, ErrorKind, Field, Handle, Layout, Matrix, MatrixRef, Result, Side, Transpose, Vector};
 
 /// The LU factors of a square matrix that is not singular, for solving with it again and again.
 ///
@@ -20,11 +20,11 @@ use crate::{Error, ErrorKind, Field, Handle, Layout, Matrix, MatrixRef, Result, 
 /// assert!(lu.condition()? < 10.0);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct Lu<T: Field> {
+pub struct Lu<T> {
     factors: Matrix<T>,
     pivots: Vector<i32>,
     /// The one-norm of the matrix.
-    norm: T::Real,
+    norm: f64,
 }
 
 /// The QR factors of a matrix of any shape.
@@ -97,7 +97,7 @@ impl<T: Field> Lu<T> {
 
     /// [An estimate](Handle::lu_condition) of the condition number in the one-norm. A solution may lose as many digits as that has.
     pub fn condition(&self) -> Result<T::Real> {
-        Handle::default_for(self.factors.device())?.lu_condition(&self.factors, &self.pivots, self.norm)
+        Handle::default_for(self.factors.device())?.lu_condition(&self.factors, &self.pivots, real(self.norm))
     }
 }
 
@@ -132,28 +132,50 @@ impl<T: Field> Qr<T> {
     }
 }
 
-/// These run on the thread's [default handle](Handle::default_for), and work on a copy of the matrix.
-impl<T: Field> MatrixRef<'_, T> {
-    /// The matrix or vector `x` for which `self x = right`, by LU with partial pivoting.
+// One method serves both structures, as two of one name would make the path `MatrixRef::solve` ambiguous.
+impl<T: Field, S: Solvable> MatrixRef<'_, T, S> {
+    /// The matrix or vector `x` for which `self x = right`, on the thread's [default handle](Handle::default_for).
+    ///
+    /// A general matrix is copied, and factored by LU with partial pivoting. A triangle is used as it is, and a singular
+    /// one gives infinities or NaNs.
     ///
     /// ```
     /// # use warpblas::*;
     /// let blas = Handle::current()?;
     /// let a = Matrix::from_row_major(&blas, 2, 2, &[1.0, 4.0, 2.0, 2.0])?;
-    /// let x = a.solve(&Vector::from_slice(&blas, &[9.0, 6.0])?)?;
-    /// assert_eq!(x.to_string(), "[1, 2]");
+    /// let b = Vector::from_slice(&blas, &[9.0, 6.0])?;
+    /// assert_eq!(a.solve(&b)?.to_string(), "[1, 2]");
+    /// assert_eq!(a.lower().solve(&b)?.to_string(), "[9, -6]");
     /// # Ok::<(), Error>(())
     /// ```
     ///
     /// # Errors
     ///
-    /// Those of [`Self::lu`], and `ShapeMismatch` unless `right` has as many rows.
+    /// `ShapeMismatch` unless it is square and `right` has as many rows, and [`Singular`](ErrorKind::Singular) if a
+    /// pivot of a general matrix is exactly zero.
     #[doc(alias("gesv", "sgesv", "dgesv", "cgesv", "zgesv"))]
     pub fn solve<R: Arithmetic<Element = T, Structure = General>>(self, right: R) -> Result<R::Owned> {
-        handle_to_solve("solve", self, right.operand()).map(drop)?;
-        self.factored("solve", Default::default())?.solve(right)
+        if !self.view.operand.is_general() {
+            return substitute(MatrixRef::of(self.view), right.operand()).map(R::owned);
+        }
+        let a = MatrixRef::<T>::of(self.view);
+        handle_to_solve("solve", a, right.operand()).map(drop)?;
+        a.factored("solve", 0.0)?.solve(right)
     }
+}
 
+fn substitute<T: Field>(left: MatrixRef<'_, T, Triangular>, right: MatrixRef<'_, T>) -> Result<Matrix<T>> {
+    let fits = left.view.shape() == (right.rows(), right.rows());
+    let fault = (!fits).then_some("left must be square, with as many rows as right");
+    let blas = handle_for("solve", [left.view, right.view], fault)?;
+    let mut x = result_like(&blas, &right.view.operand, right.rows(), right.cols())?;
+    blas.copy(right, &mut x)?;
+    blas.trsm(Side::Left, real::<T>(1.0), left, &mut x)?;
+    Ok(x)
+}
+
+/// These run on the thread's [default handle](Handle::default_for), and work on a copy of the matrix.
+impl<T: Field> MatrixRef<'_, T> {
     /// Its LU factors.
     ///
     /// # Errors
@@ -161,12 +183,12 @@ impl<T: Field> MatrixRef<'_, T> {
     /// `ShapeMismatch` unless it is square, and [`Singular`](ErrorKind::Singular) if a pivot is exactly zero. For a
     /// matrix that may be nearly singular, ask for the [condition](Lu::condition).
     pub fn lu(self) -> Result<Lu<T>> {
-        self.factored("lu", Handle::default_for(self.device())?.one_norm(self)?)
+        self.factored("lu", Handle::default_for(self.device())?.one_norm(self)?.into())
     }
 
     /// Its inverse, with the errors of [`Self::lu`]. To solve a system, [`Self::solve`] is quicker and more accurate.
     pub fn inverse(self) -> Result<Matrix<T>> {
-        self.factored("inverse", Default::default())?.inverse()
+        self.factored("inverse", 0.0)?.inverse()
     }
 
     /// Its QR factors.
@@ -206,7 +228,7 @@ impl<T: Field> MatrixRef<'_, T> {
     }
 
     /// The `norm` matters only if the user gets the factors.
-    fn factored(self, operation: &str, norm: T::Real) -> Result<Lu<T>> {
+    fn factored(self, operation: &str, norm: f64) -> Result<Lu<T>> {
         if self.rows() != self.cols() {
             let text = format_args!("the matrix is {}; it must be square, or else needs least squares", self.view);
             return Err(Error::new(ErrorKind::ShapeMismatch, text).during(operation));
@@ -219,7 +241,7 @@ impl<T: Field> MatrixRef<'_, T> {
 }
 
 impl<T: Field> Matrix<T> {
-    /// As [`MatrixRef::solve`](MatrixRef#method.solve-1): `x` for which `self x = right`, by LU with partial pivoting.
+    /// As [`MatrixRef::solve`]: `x` for which `self x = right`, by LU with partial pivoting.
     pub fn solve<R: Arithmetic<Element = T, Structure = General>>(&self, right: R) -> Result<R::Owned> {
         self.view().solve(right)
     }

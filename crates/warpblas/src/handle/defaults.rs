@@ -15,6 +15,20 @@ pub fn default_math_mode() -> MathMode {
 }
 
 /// Sets the math mode of every handle that has none of its own, existing ones included.
+///
+/// **Only a program should call this, never a library.** The setting is the whole process's, so a dependency that asks
+/// for [`MathMode::Fast`] gives the accuracy of TF32 to all other code, the operators included. A library should use
+/// [`Handle::with_math_mode`], which also pins a handle against this function:
+///
+/// ```
+/// # use warpblas::*;
+/// let follows = Handle::new(&Device::cpu())?;
+/// let pinned = follows.with_math_mode(MathMode::Default);
+/// set_default_math_mode(MathMode::Fast);
+/// assert_eq!((follows.math_mode(), pinned.math_mode()), (MathMode::Fast, MathMode::Default));
+/// # set_default_math_mode(MathMode::Default);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn set_default_math_mode(mode: MathMode) {
     let index = MODES.iter().position(|&known| known == mode).expect("every mode is listed");
     MATH_MODE.store(index as u8, Ordering::Relaxed);

@@ -124,8 +124,9 @@ impl<'env> CudarcScope<'env> {
         // SAFETY: the slice, which is borrowed for `'env`, holds this stream.
         let (address, guard) = begin_use(unsafe { &*Arc::as_ptr(stream) });
         // This is how cudarc tells that it could not make the stream wait for the slice's earlier uses.
-        (stream.context().check_err())
-            .map_err(|error| Error::new(ErrorKind::Device, format_args!("cudarc reports {error}")))?;
+        (stream.context().check_err()).map_err(|error| {
+            Error::new(ErrorKind::Device, format_args!("cudarc reports {error}")).with_source(error)
+        })?;
         let borrowed = Arc::new(Borrowed { loan: Loan::new(lender), _guard: guard });
         let buffer = &raw const borrowed.loan.buffer;
         self.borrowed.lock().push(borrowed);

@@ -31,7 +31,8 @@ mod sealed {
 /// | `nalgebra-0_35` | `DMatrix` | `DVector` |
 ///
 /// With the same features, `try_from` turns those crates' matrices and views, whatever their strides, into
-/// views on the [CPU](crate::Device::cpu) without a copy. It fails only on a view of 2⁶² bytes or more.
+/// views on the [CPU](crate::Device::cpu) without a copy. It fails only on a view of 2⁶² bytes or more. The views
+/// of ndarray's `Array3` become [batches](crate::BatchRef).
 pub trait HostMatrix: sealed::Sealed + Sized {
     /// The type of its elements.
     type Element: Storable;

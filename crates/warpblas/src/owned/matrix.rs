@@ -5,10 +5,11 @@ use std::ops::RangeBounds;
 
 use warpblas_core::Operand;
 
+use crate::generic::Number;
 use crate::structure::Triangular;
 use crate::{
-    Device, Error, ErrorKind, Handle, HostMut, HostRef, Layout, MatrixMut, MatrixRef, MemoryKind, Result, Storable,
-    Vector, VectorRef,
+    Device, Element, Error, ErrorKind, Handle, HostMut, HostRef, Layout, MatrixMut, MatrixRef, MemoryKind, Result,
+    Storable, Vector, VectorMut, VectorRef,
 };
 
 /// A matrix without gaps on a device, by rows or by columns. It may be dropped while work on it is in flight.
@@ -30,6 +31,37 @@ impl<T: Storable> Matrix<T> {
         Self::build(Layout::col_major(rows, cols), |len| Vector::zeros_in(blas, len, kind))
     }
 
+    /// Zeros in the device's own memory, row by row.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// assert_eq!(Matrix::<f32>::zeros_row_major(&blas, 2, 3)?.layout(), Layout::row_major(2, 3));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn zeros_row_major(blas: &Handle, rows: usize, cols: usize) -> Result<Self> {
+        Self::build(Layout::row_major(rows, cols), |len| Vector::zeros(blas, len))
+    }
+
+    /// The identity of this order in the device's own memory, column by column. It waits for nothing, and can be captured.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// assert_eq!(Matrix::<f64>::identity(&blas, 2)?.to_string(), "[[1, 0],\n [0, 1]]");
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("eye"))]
+    pub fn identity(blas: &Handle, order: usize) -> Result<Self>
+    where
+        T: Element,
+    {
+        let (mut identity, blas) = (Self::zeros(blas, order, order)?, blas.for_real());
+        let one = Vector::constant(&blas, T::ONE)?;
+        blas.copy(one.view().strided(0, order, 0)?, identity.view_mut().diagonal())?;
+        Ok(identity)
+    }
+
     /// Uploads `rows * cols` elements that are given row after row, and keeps them in that order.
     pub fn from_row_major(blas: &Handle, rows: usize, cols: usize, elements: &[T]) -> Result<Self> {
         Self::upload(blas, Layout::row_major(rows, cols), elements)
@@ -47,6 +79,20 @@ impl<T: Storable> Matrix<T> {
         let mut copy = Self::unwritten(&blas, order(view.rows(), view.cols()))?;
         if view.device() == blas.device() { blas.copy(view, &mut copy) } else { blas.upload(view, &mut copy) }?;
         Ok(copy)
+    }
+
+    /// A copy with the same layout, as [`Vector::try_clone`] makes it. `clone` panics where this returns an error.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// let a = Matrix::from_row_major(&Handle::current()?, 1, 2, &[1.0f32, 2.0])?;
+    /// let mut b = a.try_clone()?;
+    /// b *= 2.0;
+    /// assert_eq!(format!("{a} {b}"), "[[1, 2]] [[2, 4]]");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self { elements: self.elements.try_clone()?, layout: self.layout })
     }
 
     /// A matrix, with a layout that has no gaps, that the caller writes whole before anyone else sees it.
@@ -97,6 +143,34 @@ impl<T: Storable> Matrix<T> {
     /// Its elements, in the order of its [layout](Self::layout).
     pub fn elements(&self) -> &Vector<T> {
         &self.elements
+    }
+
+    /// The same elements, to write.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let mut a = Matrix::<f32>::zeros_row_major(&blas, 2, 2)?;
+    /// blas.upload(VectorRef::from_slice(&[1.0, 2.0, 3.0, 4.0]), a.elements_mut())?;
+    /// assert_eq!(a.row(1)?.to_vec(&blas)?, [3.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    // A `&mut Vector` could be given another length.
+    pub fn elements_mut(&mut self) -> VectorMut<'_, T> {
+        self.elements.view_mut()
+    }
+
+    /// Itself if `U` is `T`, and otherwise a rounded copy.
+    pub(crate) fn into_type<U: Element>(self, blas: &Handle) -> Result<Matrix<U>>
+    where
+        T: Element,
+    {
+        if T::DTYPE == U::DTYPE {
+            return Ok(Matrix { elements: self.elements.retyped(), layout: self.layout });
+        }
+        let mut copy = Matrix::<U>::unwritten(blas, self.layout)?;
+        blas.convert(&self, &mut copy)?;
+        Ok(copy)
     }
 
     pub(crate) fn into_elements(self) -> Vector<T> {
@@ -174,6 +248,14 @@ impl<T: Storable> Matrix<T> {
     /// As [`Vector::host_mut`], in the order of its [layout](Self::layout).
     pub fn host_mut(&mut self) -> Result<HostMut<'_, T>> {
         self.elements.host_mut()
+    }
+}
+
+/// It panics where [`Matrix::try_clone`] returns an error.
+impl<T: Storable> Clone for Matrix<T> {
+    #[track_caller]
+    fn clone(&self) -> Self {
+        Self { elements: self.elements.clone(), layout: self.layout }
     }
 }
 

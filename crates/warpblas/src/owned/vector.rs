@@ -4,11 +4,12 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use crate::everyday::or_panic;
 use crate::memory::Buffer;
 use crate::view::{Source, View};
 use crate::{
-    Device, Error, ErrorKind, Handle, HostMut, HostRef, MatrixMut, MatrixRef, MemoryKind, Result, Storable, VectorMut,
-    VectorRef,
+    Device, Error, ErrorKind, Handle, HostMut, HostRef, Matrix, MatrixMut, MatrixRef, MemoryKind, Result, Storable,
+    VectorMut, VectorRef,
 };
 
 /// Elements side by side on a device. It may be dropped while work on it is in flight.
@@ -38,9 +39,52 @@ impl<T: Storable> Vector<T> {
         Ok(vector)
     }
 
+    /// A copy, without gaps, of a view that is on the handle's device or on the CPU.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let a = Matrix::from_row_major(&blas, 2, 2, &[1, 2, 3, 4])?;
+    /// assert_eq!(Vector::from_view(&blas, a.col(1)?)?.to_vec(&blas)?, [2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn from_view<'a>(blas: &Handle, view: impl Into<VectorRef<'a, T>>) -> Result<Self> {
+        Matrix::from_view(blas, view.into()).map(Matrix::into_elements)
+    }
+
+    /// A copy in the same kind of memory, made on the thread's [default handle](Handle::default_for) for its device.
+    /// `clone` panics where this returns an error.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// let x = Vector::from_slice(&Handle::current()?, &[1.0f32, 2.0])?;
+    /// let mut y = x.try_clone()?;
+    /// y += &x;
+    /// assert_eq!(format!("{x} {y}"), "[1, 2] [2, 4]");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn try_clone(&self) -> Result<Self> {
+        let blas = Handle::default_for(self.device())?.for_real();
+        let buffer = blas.allocate_result(self.memory_kind(), Self::bytes(self.len)?)?;
+        let mut copy = Self { buffer, ..*self };
+        blas.copy(self, &mut copy)?;
+        Ok(copy)
+    }
+
+    /// One element, for `blas`'s later calls to read. Unlike an upload, it waits for nothing and can be captured.
+    pub(crate) fn constant(blas: &Handle, value: T) -> Result<Self> {
+        Ok(Self { buffer: blas.constant(bytemuck::bytes_of(&value))?, len: 1, marker: PhantomData })
+    }
+
     /// A vector that the caller writes whole, on `blas`, before anyone else sees it.
     pub(crate) fn unwritten(blas: &Handle, len: usize) -> Result<Self> {
         Ok(Self { buffer: blas.allocate_result(MemoryKind::Device, Self::bytes(len)?)?, len, marker: PhantomData })
+    }
+
+    /// The same vector, for generic code that has found `U` to be `T`.
+    pub(super) fn retyped<U: Storable>(self) -> Vector<U> {
+        assert_eq!(T::DTYPE, U::DTYPE, "a vector keeps its type");
+        Vector { buffer: self.buffer, len: self.len, marker: PhantomData }
     }
 
     fn bytes(len: usize) -> Result<usize> {
@@ -106,6 +150,14 @@ impl<T: Storable> Vector<T> {
     pub fn host_mut(&mut self) -> Result<HostMut<'_, T>> {
         // SAFETY: the buffer holds `len` elements, and `self` stays borrowed mutably.
         unsafe { self.buffer.write_on_host(self.len) }
+    }
+}
+
+/// It panics where [`Vector::try_clone`] returns an error.
+impl<T: Storable> Clone for Vector<T> {
+    #[track_caller]
+    fn clone(&self) -> Self {
+        or_panic(self.try_clone())
     }
 }
 

@@ -148,9 +148,13 @@ impl<'a> Call<'a> {
         let mut batches = batches.into_iter().map(|(name, members)| (name, members.count));
         let (first, count) = batches.next().expect("a routine has operands");
         for (name, other) in batches {
+            let hint = match other.min(count) {
+                1 => ", and `BatchRef::repeat` shares one input among all",
+                _ => "",
+            };
             self.require(
                 other == count,
-                format_args!("{first} has {count} matrices and {name} has {other}; the counts must be equal"),
+                format_args!("{first} has {count} matrices and {name} has {other}; the counts must be equal{hint}"),
             )?;
         }
         Ok(count)
@@ -175,7 +179,7 @@ impl<'a> Call<'a> {
         self.run_with(op, &tables.iter().map(|table| Access::workspace(table, false)).collect::<Vec<_>>())
     }
 
-    /// Declares a batch. A list goes to the device as a table of addresses, which joins `tables`.
+    /// Declares a batch. Unless it has one stride, it goes to the device as a table of addresses, which joins `tables`.
     pub(super) fn members(
         &mut self,
         (name, members): &NamedBatch<'a>,
@@ -186,10 +190,9 @@ impl<'a> Call<'a> {
         sources
             .chain([members.first.source])
             .for_each(|source| self.declare(name, source, &members.first.operand, writes));
-        if members.list.len() <= 1 {
+        let Some(addresses) = members.addresses().map_err(|error| error.during(self.routine))? else {
             return Ok(members.first.operand);
-        }
-        let addresses: Vec<u64> = members.list.iter().map(|&(address, _)| address).collect();
+        };
         let table = self.table(bytemuck::cast_slice(&addresses), tables)?;
         Ok(Operand { address: 0, batch: Batch::List(table), ..members.first.operand })
     }

@@ -12,7 +12,7 @@ mod reductions;
 mod rotations;
 
 pub(crate) use self::factor::Column;
-pub use self::factor::{Loan, Transpose};
+pub use self::factor::{Loan, Transpose, zero_pivots};
 pub use self::grouped::Groups;
 pub use self::matmul::Matmul;
 pub use self::rotations::{Givens, ModifiedGivens};

@@ -217,7 +217,8 @@ impl Executor {
                 Ok(thread) => self.threads[queue].push(thread),
                 Err(_) if number > 0 => break,
                 Err(error) => {
-                    return self.fail(Error::new(ErrorKind::Unavailable, format_args!("starting a thread: {error}")));
+                    let ours = Error::new(ErrorKind::Unavailable, format_args!("starting a thread: {error}"));
+                    return self.fail(ours.with_source(error));
                 }
             }
         }

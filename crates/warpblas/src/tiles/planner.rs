@@ -170,7 +170,7 @@ impl Planner {
                 let names = names.map(|(home, _)| &*home.name);
                 let names = Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty());
                 let names = names.as_deref().unwrap_or("none");
-                return Err(Error::new(error.kind(), format_args!("{error}; incomplete outputs: {names}")));
+                return Err(error.recast(error.kind(), format_args!("{error}; incomplete outputs: {names}")));
             }
         }
         let worker = |(cache, counts): (&Cache, &Counts)| {

@@ -20,6 +20,9 @@ pub trait Structure: sealed::Sealed {}
 /// A structure that stores elements on both sides of the diagonal, so that a triangle can be taken of it.
 pub trait TwoSided: Structure {}
 
+/// A structure whose views have [`solve`](crate::MatrixRef::solve).
+pub trait Solvable: Structure {}
+
 /// Every element is stored.
 #[derive(Clone, Copy, Debug)]
 pub enum General {}
@@ -52,3 +55,5 @@ impl Structure for Symmetric {}
 impl Structure for Hermitian {}
 impl TwoSided for General {}
 impl TwoSided for Band {}
+impl Solvable for General {}
+impl Solvable for Triangular {}

@@ -7,7 +7,7 @@ use std::ops::RangeBounds;
 use warpblas_core::Operand;
 
 use super::structure::Triangular;
-use super::{BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Scalar, ScalarMut, Source, View};
+use super::{BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Members, Scalar, ScalarMut, Source, View};
 use crate::{Device, Handle, Result, Storable, Triangle};
 
 /// A borrowed vector on some device, with any stride.
@@ -107,6 +107,37 @@ impl<'a, T: Storable> VectorRef<'a, T> {
         Ok(BatchRef::strided(self.view.arranged(layout, count, stride)?, count))
     }
 
+    /// `counts[0] * counts[1]` matrices with this layout, in two dimensions: number `i * counts[1] + j` lies
+    /// `i * strides[0] + j * strides[1]` elements after the first.
+    ///
+    /// It is for the heads of a tensor of the shape `[batch, token, head, depth]`, with no transposing copy:
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let (batch, tokens, heads, depth) = (2, 3, 4, 8);
+    /// let q = Vector::from_slice(&blas, &vec![0.5f32; batch * tokens * heads * depth])?;
+    /// let mut scores = Vector::zeros(&blas, batch * heads * tokens * tokens)?;
+    ///
+    /// let head = Layout::strided(tokens, depth, (heads * depth) as isize, 1);
+    /// let q = q.view().as_batch_2d(head, [batch, heads], [(tokens * heads * depth) as isize, depth as isize])?;
+    /// let square = Layout::row_major(tokens, tokens);
+    /// let each = scores.view_mut().as_batch(square, batch * heads, (tokens * tokens) as isize)?;
+    /// blas.gemm_batched(1.0, q.clone(), q.t(), 0.0, each)?;
+    /// assert_eq!(scores.to_vec(&blas)?, [2.0; 72]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// Where one stride reaches all the matrices, this is [`Self::as_batch`]. Otherwise a routine treats it as a
+    /// [list](BatchRef::from_list), and queues a copy of the addresses before its kernels. Both can be captured.
+    ///
+    /// # Errors
+    ///
+    /// `OutOfBounds` unless every matrix stays within these elements.
+    pub fn as_batch_2d(self, layout: Layout, counts: [usize; 2], strides: [isize; 2]) -> Result<BatchRef<'a, T>> {
+        Members::at_two_strides(self.view, layout, counts, strides).map(BatchRef::of)
+    }
+
     /// The triangle of order `n` whose columns follow one another here: BLAS's packed storage. One that is
     /// packed by rows is the transpose of the opposite triangle.
     pub fn as_packed(self, n: usize, triangle: Triangle) -> Result<MatrixRef<'a, T, Triangular>> {
@@ -202,6 +233,11 @@ impl<'a, T: Storable> VectorMut<'a, T> {
     /// As [`VectorRef::as_batch`]. Sorted by size, each of the three strides must step over all that the smaller ones cover.
     pub fn as_batch(self, layout: Layout, count: usize, stride: isize) -> Result<BatchMut<'a, T>> {
         Ok(BatchMut::strided(self.view.arranged(layout, count, stride)?.without_overlap(count)?, count))
+    }
+
+    /// As [`VectorRef::as_batch_2d`]. Sorted by size, each of the four strides must step over all that the smaller ones cover.
+    pub fn as_batch_2d(self, layout: Layout, counts: [usize; 2], strides: [isize; 2]) -> Result<BatchMut<'a, T>> {
+        Members::at_two_strides(self.view, layout, counts, strides)?.without_overlap().map(BatchMut::of)
     }
 
     /// As [`VectorRef::as_packed`].

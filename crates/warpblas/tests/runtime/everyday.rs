@@ -43,6 +43,47 @@ fn other_types_scale_by_their_own_scalars_and_zero_keeps_a_nan() -> Result<()> {
     })
 }
 
+/// Holds each quotient to the bits of the host's.
+fn quotients<T: Element>(blas: &Handle, divide: impl Fn(T, T::Scalar) -> T) -> Result<()> {
+    let edges = [0.0, -0.0, f64::INFINITY, f64::NAN, 1e-40, 1e-310, 3e38, 1e308];
+    let values = Vec::from_iter((1..=100).map(f64::from).chain(edges).map(|value| T::from_re_im(value, 0.0)));
+    let a = Matrix::from_row_major(blas, 9, 12, &values)?;
+    for divisor in [49.0, -3.0, 0.1, 2.0, -0.25, 0.0, f64::INFINITY, 1e-40, 2f64.powi(-140), 2f64.powi(127), 1e-310] {
+        let divisor = T::Scalar::from_re_im(divisor, 0.0);
+        for (&value, got) in values.iter().zip((a.t() / divisor).to_col_major(blas)?) {
+            assert_eq!(format!("{got:?}"), format!("{:?}", divide(value, divisor)), "{value:?} / {divisor:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn division_is_not_multiplication_by_a_reciprocal() -> Result<()> {
+    on_both(|blas| {
+        quotients::<f64>(blas, |x, y| x / y)?;
+        quotients::<f32>(blas, |x, y| x / y)?;
+        quotients::<f16>(blas, |x, y| f16::from_f32(x.to_f32() / y))?;
+        let z = Vector::from_slice(blas, &[Complex::new(-2.0f64, 14.0)])?;
+        assert_eq!((z.view().conj() / Complex::new(2.0, 2.0)).to_vec(blas)?, [Complex::new(-4.0, -3.0)]);
+
+        let mut a = Matrix::from_row_major(blas, 2, 2, &[6.0f32, 49.0, 12.0, 98.0])?;
+        let mut column = a.view_mut().col(1)?;
+        column /= 49.0;
+        assert_eq!((&a / 2.0).to_row_major(blas)?, [3.0, 0.5, 6.0, 1.0]);
+        assert_eq!((a.block(..0, ..)? / 3.0).cols(), 2);
+
+        let mut x = Vector::from_slice(blas, &[18.0f32])?;
+        let step = || {
+            x /= 3.0;
+            Ok(())
+        };
+        let graph = blas.capture(|blas| blas.as_default(step))?;
+        (0..2).try_for_each(|_| blas.replay(&graph))?;
+        assert_eq!(x.to_vec(blas)?, [2.0]);
+        Ok(())
+    })
+}
+
 fn structured_products<T: Element>(blas: &Handle) -> Result<()> {
     let of = |values: &[f64]| values.iter().map(|&value| T::from_c64(value.into())).collect::<Vec<_>>();
     let l = Matrix::from_row_major(blas, 2, 2, &of(&[2.0, f64::NAN, 3.0, 4.0]))?;

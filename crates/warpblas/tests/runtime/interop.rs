@@ -42,6 +42,22 @@ fn ndarray() -> Result<()> {
     })
 }
 
+#[cfg(feature = "ndarray-0_17")]
+#[test]
+fn ndarrays_stacks_are_batches() -> Result<()> {
+    use ndarray::{Array3, s};
+    let all = Array3::from_shape_fn((4, 6, 5), |(i, j, k)| (30 * i + 5 * j + k) as f64);
+    let (a, b) = (all.slice(s![.., ..;-2, ..]).permuted_axes([1, 0, 2]), all.slice(s![1, 1.., ..2]));
+    let (cpu, mut c) = (crate::rig::cpu(), Array3::zeros((2, 4, 3)));
+    let (shared, each) = (b.broadcast((3, 5, 2)).unwrap(), c.view_mut().reversed_axes());
+    cpu.gemm_batched(1.0, a.try_into()?, shared.try_into()?, 0.0, each.try_into()?)?;
+    for (a, c) in a.outer_iter().zip(c.t().outer_iter()) {
+        assert_eq!(c, a.dot(&b));
+    }
+    assert_eq!(BatchRef::try_from(all.slice(s![..0, .., ..]))?.count(), 0);
+    Ok(())
+}
+
 #[cfg(feature = "faer-0_24")]
 #[test]
 fn faer() -> Result<()> {

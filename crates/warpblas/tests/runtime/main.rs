@@ -1,5 +1,6 @@
 //! Handles, streams and memory, on an emulated GPU whose work is put off, reordered and made to fail.
 
+mod batches;
 mod everyday;
 mod failures;
 mod graphs;
@@ -7,6 +8,7 @@ mod handles;
 mod interop;
 mod offload;
 mod ordering;
+mod owned;
 mod pool;
 mod rig;
 mod staging;

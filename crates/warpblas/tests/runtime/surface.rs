@@ -20,7 +20,7 @@ const _: () = {
     shared::<CudarcScope<'_>>();
 
     const fn cloned<T: Send + Sync + Unpin + Debug + Clone>() {}
-    cloned::<(Device, Stream, Event, Handle, Error, Runtime, Report, BatchRef<'_, f32>)>();
+    cloned::<(Device, Stream, Event, Handle, Error, Runtime, Report, BatchRef<'_, f32>, Matrix<i8>, Vector<i8>)>();
 
     const fn copied<T: Send + Sync + Unpin + Debug + Copy>() {}
     copied::<(MatrixRef<'_, f32>, VectorRef<'_, f32>, Scalar<'_, f32>, Groups<'_>, Tiled<'_, f32>)>();
@@ -62,6 +62,29 @@ fn _reexports_keep_their_shape<T: Element, R: Real, F: Field, A: Factor<B, C>, B
         )*};
     }
     fp8!(e4m3, e5m2);
+}
+
+/// A program's own traits may have these names, and these paths need no turbofish.
+fn _additions_clash_with_nothing<T: Field + Own>(x: T, triangle: MatrixRef<'_, T, Triangular>, a: &mut Matrix<T>) {
+    let _ = [T::ZERO, T::ONE, T::zero(), T::one(), x.neg(), x.negated()];
+    let _ = MatrixRef::solve(triangle, &*a);
+    let _ = BatchMut::from_list([&mut *a]).map(|batch| BatchMut::count(&batch));
+    let _ = BatchMut::from(a).t();
+}
+
+/// What is only known to be a matrix is known to be a batch.
+fn _a_matrix_is_a_batch<'a>(blas: &'a Handle, a: impl Into<MatrixRef<'a, f32>>, c: impl Into<MatrixMut<'a, f32>>) {
+    let _ = blas.matmul(a, VectorRef::from_slice(&[1.0])).store(c);
+}
+
+#[allow(dead_code, reason = "it is only named")]
+trait Own {
+    const ZERO: Self;
+    const ONE: Self;
+    fn zero() -> Self;
+    fn one() -> Self;
+    fn neg(self) -> Self;
+    fn negated(self) -> Self;
 }
 
 /// A view may stand in for one that ends sooner.
@@ -112,4 +135,22 @@ fn rotmg_takes_y1_from_the_host_too() -> Result<()> {
         assert_eq!((x1.get(blas)?, parameters.to_vec(blas)?), (2.5, vec![0.0, 0.0, -0.5, 0.5, 0.0]));
         Ok(())
     })
+}
+
+#[test]
+fn an_error_keeps_its_source_on_its_way_out() {
+    use std::error::Error as _;
+    let plain = Error::new(ErrorKind::Unavailable, "no file");
+    let caused = plain.clone().with_source(std::io::Error::from(std::io::ErrorKind::NotFound));
+    assert!(plain.source().is_none() && plain == caused);
+
+    let mut x = [0.0f32];
+    let outcome = Runtime::on([Device::cpu()]).scope(|scope| {
+        let x = scope.output("x", VectorMut::from_slice(&mut x))?;
+        scope.task("read", [], [x.tile(0, 0)?], move |_, [], [_]| Err(caused))
+    });
+    let error = outcome.unwrap_err();
+    assert!(error.to_string().contains("no file; incomplete outputs"), "{error}");
+    let source = error.source().and_then(|source| source.downcast_ref::<std::io::Error>());
+    assert_eq!(source.map(std::io::Error::kind), Some(std::io::ErrorKind::NotFound));
 }

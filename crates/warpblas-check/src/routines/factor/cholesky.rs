@@ -17,7 +17,7 @@ type Call = fn(&Handle, Triangle, &mut [Placed<'_>; 3]) -> Result<()>;
 
 pub fn cases<T: Field>() -> Vec<Case> {
     let call: Call = |blas, triangle, [a, status, b]| {
-        blas.cholesky_batched(triangle, a.batch_mut::<T>()?, status.vector_mut()?)?;
+        blas.cholesky_batched(a.batch_mut::<T>()?.triangle(triangle), status.vector_mut()?)?;
         blas.cholesky_solve_batched(a.triangles::<T>()?, b.batch_mut()?)
     };
     vec![sweep(format!("cholesky/{}/batched", T::NAME), 1, move |context, dice| run(T::DTYPE, call, context, dice))]

@@ -1,6 +1,7 @@
 //! LU, its solves and the inverse.
 
 use num_complex::Complex64;
+use warpblas::c_support::zero_pivots;
 use warpblas::tiles::Runtime;
 use warpblas::{Field, Handle, Result, Transpose};
 use warpblas_core::DType;
@@ -54,7 +55,7 @@ pub fn cases<T: Field>() -> Vec<Case> {
         }
         blas.lu_batched(a.batch_mut::<T>()?, pivots.batch_mut()?, status.vector_mut()?)?;
         if transpose == Transpose::Adjoint {
-            blas.zero_pivots_batched(a.batch::<T>()?, status.vector_mut()?)?;
+            zero_pivots(blas, a.batch::<T>()?, status.vector_mut()?)?;
         }
         if is_square {
             blas.lu_solve_batched(transpose, a.batch::<T>()?, pivots.batch()?, b.batch_mut()?)?;

@@ -5,8 +5,7 @@ use warpblas_core::FactorStep;
 use super::blocked::{READ, WRITTEN};
 use super::{Steps, Transpose, each_element};
 use crate::structure::Triangular;
-use crate::view::Members;
-use crate::{BatchMut, BatchRef, Field, Handle, Result, Triangle, VectorMut};
+use crate::{BatchMut, BatchRef, Field, Handle, Result, VectorMut};
 
 /// # Batches of factorisations
 ///
@@ -64,28 +63,26 @@ impl Handle {
         self.lu_solve_each("lu_inverse_batched", None, [factors.members, pivots.members, inverses.members])
     }
 
-    /// [`Self::cholesky_into`] on this triangle of each.
+    /// [`Self::cholesky_into`] on each.
     ///
     /// ```
     /// # use warpblas::*;
     /// # let blas = Handle::new(&Device::best()?)?;
     /// let (mut a, mut b) = (Vector::from_slice(&blas, &[4.0f32, -1.0])?, Vector::from_slice(&blas, &[8.0, 8.0])?);
     /// let (single, mut status) = (Layout::col_major(1, 1), Vector::zeros(&blas, 2)?);
-    /// let mut a = a.view_mut().as_batch(single, 2, 1)?;
-    /// blas.cholesky_batched(Triangle::Lower, a.reborrow(), &mut status)?;
-    /// blas.cholesky_solve_batched(a.view().lower(), b.view_mut().as_batch(single, 2, 1)?)?;
+    /// let mut a = a.view_mut().as_batch(single, 2, 1)?.lower();
+    /// blas.cholesky_batched(a.reborrow(), &mut status)?;
+    /// blas.cholesky_solve_batched(a.view(), b.view_mut().as_batch(single, 2, 1)?)?;
     /// assert_eq!((status.to_vec(&blas)?, b.to_vec(&blas)?[0]), (vec![0, 1], 2.0));
     /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias("potrfBatched"))]
     pub fn cholesky_batched<'a, T: Field>(
         &'a self,
-        triangle: Triangle,
-        a: BatchMut<'a, T>,
+        a: BatchMut<'a, T, Triangular>,
         status: impl Into<VectorMut<'a, i32>>,
     ) -> Result<()> {
-        let a = Members { first: a.members.first.triangle(triangle), ..a.members };
-        self.cholesky_each("cholesky_batched", a, each_element(status.into().view))
+        self.cholesky_each("cholesky_batched", a.members, each_element(status.into().view))
     }
 
     /// [`Self::cholesky_solve`] on each, for factors that are not banded or packed. [`Self::cholesky_batched`] has an example.
@@ -120,17 +117,11 @@ impl Handle {
     ) -> Result<()> {
         self.qr_solve_each("qr_solve_batched", transpose, [factors.members, tau.members, b.members])
     }
+}
 
-    /// Marks the factors, from LU or QR, that a solve would divide by zero with. Each status becomes the column of the
-    /// first zero on the diagonal plus one, or else zero.
-    pub fn zero_pivots_batched<'a, T: Field>(
-        &'a self,
-        factors: BatchRef<'a, T>,
-        status: impl Into<VectorMut<'a, i32>>,
-    ) -> Result<()> {
-        let arguments = [("factors", factors.members, READ), ("status", each_element(status.into().view), WRITTEN)];
-        Steps::on(self, "zero_pivots_batched", arguments, |steps, [a, status]| {
-            steps.step(FactorStep::ZeroPivot { a, status })
-        })
-    }
+/// Marks the factors, from LU or QR, that a solve would divide by zero with, as getriBatched and gelsBatched do. Each
+/// status becomes the column of the first zero on the diagonal plus one, or else zero.
+pub fn zero_pivots<'a, T: Field>(blas: &'a Handle, factors: BatchRef<'a, T>, status: VectorMut<'a, i32>) -> Result<()> {
+    let arguments = [("factors", factors.members, READ), ("status", each_element(status.view), WRITTEN)];
+    Steps::on(blas, "zero_pivots", arguments, |steps, [a, status]| steps.step(FactorStep::ZeroPivot { a, status }))
 }

@@ -13,6 +13,7 @@ mod refine;
 
 use warpblas_core::{Batch, Operand};
 
+pub use self::batched::zero_pivots;
 pub(crate) use self::blocked::Column;
 use self::blocked::Steps;
 pub use self::loan::Loan;
@@ -31,13 +32,13 @@ pub enum Transpose {
 }
 
 fn one(view: View<'_>) -> Members<'_> {
-    Members { first: view.map(|only| Operand { batch: Batch::Strided(0), ..only }), count: 1, list: Vec::new() }
+    Members::strided(view.map(|only| Operand { batch: Batch::Strided(0), ..only }), 1)
 }
 
 /// A batch whose members are the elements of a vector.
 fn each_element(vector: View<'_>) -> Members<'_> {
     let first = vector.map(|all| Operand { rows: 1, batch: Batch::Strided(all.row_stride), ..all });
-    Members { first, count: vector.operand.rows, list: Vec::new() }
+    Members::strided(first, vector.operand.rows)
 }
 
 fn status_at(source: Source<'_>, address: u64) -> Members<'_> {
