@@ -1,10 +1,35 @@
 #!/usr/bin/env bash
 # Runs every test that needs no GPU, after installing what they need.
+#
+#   scripts/test.sh
+#   scripts/test.sh --quick [FILTER...]    # the everyday share, and on the emulator the cases whose names contain a filter
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/tools.sh
 
 step() { printf '\n== %s (at %ss)\n' "$1" "$SECONDS"; }
+
+if [[ ${1:-} = --quick ]]; then
+    # The default features need nothing installed.
+    step "The API, the CPU backend and the command"
+    cargo test --workspace --locked --test runtime --test properties --test ops --test command
+    cargo test --workspace --locked --doc
+
+    # The command's tests have built it.
+    warpblas=${CARGO_TARGET_DIR:-target}/debug/warpblas
+    step "The conformance suite on the CPU"
+    "$warpblas" check --device cpu --quick
+    if (($# > 1)); then
+        step "${*:2}, on an emulated GPU"
+        "$warpblas" check --device emu:sm90 "${@:2}"
+    fi
+    step "Done"
+    exit
+elif (($# > 0)); then
+    echo "usage: test.sh [--quick [FILTER...]]" >&2
+    exit 2
+fi
+
 # One set of flags throughout, so that nothing is compiled twice.
 everything=(--workspace --all-features --locked)
 

@@ -29,6 +29,12 @@ install_python_linters() {
     [[ -d "$tools/linters" ]] || pip_install "$tools/linters" ruff==0.17.8 mypy==2.5.0 hatchling==1.33.0 numpy==2.4.6
 }
 
+# conda-forge has them ready built, where `cargo install` would take many minutes.
+install_dependency_linters() {
+    [[ -x "$tools/dependencies/bin/cargo-deny" ]] || micromamba create --yes --quiet --prefix "$tools/dependencies" \
+        --override-channels --channel conda-forge cargo-deny=0.19.0 cargo-machete=0.9.1
+}
+
 install_wheel() { pip_install "$@" --no-deps; }
 
 pip_install() {
