@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Packages the crates, checks what each archive holds, and compiles the README's program against the archives alone,
-# with the library at its smallest: without the emulator or any other feature.
+# with the library at its smallest: without the emulator or any other feature. It also reads what the compiler
+# says of a product of types that do not mix.
 #
 #   scripts/try_package.sh [CARGO COMMAND]    # `check` unless given; `run` runs the program too
 set -euo pipefail
@@ -54,3 +55,12 @@ syn2 = { package = "syn", version = "2", features = ["extra-traits", "full", "vi
 TOML
 echo 'fn main() {}' >"$work/user/build.rs"
 cargo "${1:-check}" --quiet --manifest-path "$work/user/Cargo.toml"
+
+# A doctest can require a compiler error, but not its words.
+for types in 'f32 f16 f32' 'i8 i8 f32' 'f16 f16 bf16'; do
+    read -r a b c <<<"$types"
+    echo "use warpblas::*; fn main() { |blas: Handle, a: Matrix<$a>, b: Matrix<$b>, mut c: Matrix<$c>|
+        blas.matmul(&a, &b).store(&mut c); }" >"$work/user/src/main.rs"
+    message=$(cargo check --quiet --manifest-path "$work/user/Cargo.toml" 2>&1 || true)
+    [[ $message = *"\`matmul\` multiplies: "* ]] || fail "for $types, the compiler does not list matmul's types: $message"
+done
