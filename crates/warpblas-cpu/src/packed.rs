@@ -1,7 +1,6 @@
 //! The two crates that faer multiplies large matrices with, called as faer calls them.
 //!
-//! faer itself, and its kernels for tiny matrices, would add a third to the build time of every program, for code that
-//! we never call.
+//! faer itself, and its kernels for tiny matrices, would lengthen the build of every program for code that we never call.
 
 use warpblas_core::Operand;
 
