@@ -65,10 +65,8 @@ impl Grid {
         let device = agree(&all, None, &description, device)?;
 
         let worker = Worker::new(&device, sharers(&node, &device), &options);
-        let updater =
-            (ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "warpblas-mpi".into()).build()).map_err(|error| {
-                Error::new(ErrorKind::OutOfMemory, format_args!("cannot start a thread: {error}")).with_source(error)
-            });
+        let updater = (ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "warpblas-mpi".into()).build())
+            .map_err(|error| Error::new(ErrorKind::OutOfMemory, format_args!("cannot start a thread: {error}")));
         let (worker, updater) = agree(&all, None, &description, worker.and_then(|worker| Ok((worker, updater?))))?;
 
         all.naps = device.raw_context().is_none();
