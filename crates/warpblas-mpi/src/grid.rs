@@ -105,7 +105,9 @@ impl Grid {
         self.worker.device()
     }
 
-    /// The bytes that this rank has received in the grid's calls so far, without MPI's own headers.
+    /// The bytes that this rank has received in the grid's calls so far, without MPI's own headers. It is for the command,
+    /// the benchmark and the tests, and promises nothing.
+    #[doc(hidden)]
     pub fn bytes_received(&self) -> u64 {
         self.lines.iter().chain([&self.all]).map(|team| team.bytes_received.get()).sum()
     }
