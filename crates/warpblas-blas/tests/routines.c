@@ -2,7 +2,9 @@
 
      cc -O2 routines.c -o routines -ldl -lm
      ./routines compare LIBRARY PEER                  drawn sizes, flags, increments and alignments
-     ./routines time LIBRARY PEER [PREFIX [FILTER]]   the least time of many; PREFIX starts the peer's symbols */
+     ./routines time LIBRARY PEER [PREFIX [FILTER]]   the least time of many; PREFIX starts the peer's symbols
+
+   Time them with WARPBLAS_DEVICE=cpu and OMP_NUM_THREADS=1. */
 
 #include <dlfcn.h>
 #include <math.h>
@@ -138,9 +140,9 @@ static int compare(Call *ours, const char *arguments, void *functions[2], char *
     return 0;
 }
 
-static double now(void) {
+static double now(clockid_t clock) {
     struct timespec time;
-    return clock_gettime(CLOCK_MONOTONIC, &time), time.tv_sec * 1e9 + time.tv_nsec;
+    return clock_gettime(clock, &time), time.tv_sec * 1e9 + time.tv_nsec;
 }
 
 /* Prints the worst flags at each order. Up to order 64 a call may take 1.5 times the peer's time and 30 ns more, and
@@ -152,15 +154,17 @@ static int measure(Call *call, const char *arguments, void *functions[2], char *
     printf("%-7s", call->name);
     for (int index = 0; index < (*arguments == 'G' ? 1 : 15); index++) {
         int order = ORDERS[index], is_long = is_cubic && order == 1024;
+        /* On a busy machine no long call runs without a break. CPU time leaves those out, but is slow to read. */
+        clockid_t clock = is_cubic && order > 100 ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC;
         double worst = 0, shown[2];
         char text[96];
         for (int pick = 0; pick < (is_long ? 1 : 1 << flags) * (is_band ? 3 : 1); pick++) {
             double least[2] = {INFINITY, INFINITY};
             prepare(call, arguments, memory, order, (int[]){0, 2, 7}[pick >> flags], pick);
             for (int turn = 0, repeats = 1; turn < (is_long ? 4 : order > 64 ? 16 : 40); turn++) {
-                double start = now();
+                double start = now(clock);
                 for (int i = 0; i < repeats; i++) make(call, functions[turn % 2]);
-                least[turn % 2] = fmin(least[turn % 2], (now() - start) / repeats);
+                least[turn % 2] = fmin(least[turn % 2], (now(clock) - start) / repeats);
                 if (turn % 2) repeats = 1 + 2e4 / fmax(least[0], least[1]);
             }
             double share = least[0] / (order <= 64 ? 1.5 * least[1] + 30 : least[1] / 0.7);

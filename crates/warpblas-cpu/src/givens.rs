@@ -25,7 +25,7 @@ pub unsafe fn plane<S: Number>(op: &Givens) {
 /// The power of two that brings the largest of `parts` near one. Another part then underflows only if
 /// its ratio to the largest does.
 #[inline]
-pub fn unit_scale(parts: &[f64]) -> f64 {
+fn unit_scale(parts: &[f64]) -> f64 {
     let largest = parts.iter().fold(0.0, |largest, part| part.abs().max(largest));
     let exponent = (largest.to_bits() >> 52) as i64 - 1023;
     power_of_two(-exponent.clamp(-1022, 1022))

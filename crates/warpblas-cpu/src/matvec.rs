@@ -295,6 +295,29 @@ pub fn for_groups<const LINES: usize>(
     }
 }
 
+/// [`rank_one`] by the direct loops, if they suit it. They add a `symmetrized` product's second term in the same pass.
+pub unsafe fn update_directly<S: Number>(
+    c: &Operand,
+    [alpha, beta]: [Factor<S>; 2],
+    [x, y]: [&Operand; 2],
+    symmetrized: bool,
+    threads: Threads,
+) -> Option<Result<()>> {
+    let lines = direct::lines(c);
+    let loops = S::loops().filter(|_| beta.value == S::ONE && direct::has_lines(c) && lines >= 64)?;
+    let workers = threads.for_pass(c.rows.saturating_mul(c.cols) / if c.is_general() { 1 } else { 2 });
+    // Many small pieces even out a triangle.
+    let piece = if c.is_general() {
+        pool::PIECE.saturating_mul(lines) / c.rows.saturating_mul(c.cols)
+    } else {
+        lines / (4 * workers)
+    };
+    // SAFETY: the caller's promise, and the lines are disjoint.
+    Some(pool::for_shares(workers, lines, [1, piece], |lines| unsafe {
+        (loops.update)(alpha.value, x, y, c, lines, symmetrized)
+    }))
+}
+
 /// `c = alpha x y + beta c` for a column `x` and a row `y`, on the stored part of `c`.
 pub unsafe fn rank_one<S: Number>(
     c: &Operand,
@@ -303,19 +326,9 @@ pub unsafe fn rank_one<S: Number>(
     beta: Factor<S>,
     threads: Threads,
 ) -> Result<()> {
-    let lines = direct::lines(c);
-    if let Some(loops) = S::loops().filter(|_| beta.value == S::ONE && direct::has_lines(c) && lines >= 64) {
-        let workers = threads.for_pass(c.rows.saturating_mul(c.cols) / if c.is_general() { 1 } else { 2 });
-        // Many small pieces even out a triangle.
-        let piece = if c.is_general() {
-            pool::PIECE.saturating_mul(lines) / c.rows.saturating_mul(c.cols)
-        } else {
-            lines / (4 * workers)
-        };
-        // SAFETY: the caller's promise, and the lines are disjoint.
-        return pool::for_shares(workers, lines, [1, piece], |lines| unsafe {
-            (loops.update)(alpha.value, x, y, c, lines, false)
-        });
+    // SAFETY: the caller's promise.
+    if let Some(outcome) = unsafe { update_directly(c, [alpha, beta], [x, y], false, threads) } {
+        return outcome;
     } else if !c.runs_down_columns() {
         // SAFETY: the same elements.
         return unsafe { rank_one(&c.t(), alpha, [&y.t(), &x.t()], beta, threads) };

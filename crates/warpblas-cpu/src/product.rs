@@ -67,10 +67,13 @@ pub unsafe fn run<T: Stored>(op: &Product, threads: Threads) -> Result<()> {
         match Method::of(op) {
             Method::MatrixVector => matvec::product::<T>(c, alpha, [a, b], beta, threads),
             Method::VectorMatrix => matvec::product::<T>(&c.t(), alpha, [&b.t(), &a.t()], beta, threads),
-            Method::RankOne => op.terms().try_for_each(|term| {
-                let (alpha, beta) = factors(&term);
-                matvec::rank_one(c, alpha, [&term.a, &term.b], beta, threads)
-            }),
+            Method::RankOne => matvec::update_directly(c, [alpha, beta], [a, b], op.symmetrized, threads)
+                .unwrap_or_else(|| {
+                    op.terms().try_for_each(|term| {
+                        let (alpha, beta) = factors(&term);
+                        matvec::rank_one(c, alpha, [&term.a, &term.b], beta, threads)
+                    })
+                }),
             _ if !b.is_general() || !(c.is_general() || c.runs_down_columns()) => run::<T>(&op.t(), threads),
             Method::Tiles => op.terms().try_for_each(|term| {
                 let (alpha, beta) = factors(&term);

@@ -14,6 +14,12 @@ fn is_small(a: &Operand) -> bool {
         || a.rows.min(diagonals) * a.cols < LONG_PASS * if a.structure.is_general() { 1 } else { 2 }
 }
 
+/// With no pool to share it, a product stays here while it is short enough for the general way's set-up to show.
+#[inline(always)]
+fn is_best_direct(a: &Operand) -> bool {
+    is_small(a) || (a.is_general() && a.rows.max(a.cols) <= 384 && warpblas_cpu::threads() == 1)
+}
+
 #[inline(always)]
 unsafe fn times_vector<T: Number>(
     alpha: T,
@@ -22,7 +28,7 @@ unsafe fn times_vector<T: Number>(
     beta: T,
     (y, incy): (*mut T, Int),
 ) -> Option<()> {
-    let (x, y) = (vector(x, a.cols, incx)?, vector(y, a.rows, incy).filter(|_| is_small(&a))?);
+    let (x, y) = (vector(x, a.cols, incx)?, vector(y, a.rows, incy).filter(|_| is_best_direct(&a))?);
     // SAFETY: the caller's promise.
     unsafe { (T::loops()?.matvec)(alpha.nonzero()?, &a, &x, beta, &y) }.ok()
 }

@@ -2,7 +2,7 @@
 
 use std::convert::identity;
 
-use super::pack::{Dot, Multiplier, Pack, Place, for_packs};
+use super::pack::{Dot, Multiplier, Pack, Place, for_many_packs, for_packs};
 use crate::direct::Vector;
 use crate::number::{Number, power_of_two};
 
@@ -34,16 +34,8 @@ unsafe fn update<T: Number, const BOTH: bool>(
     // Elements that are less than a pack apart must see each other's results.
     let distance = x.start.addr().abs_diff(y.start.addr());
     if (x.step, y.step) == (1, 1) && !(1..size_of::<Pack<T>>()).contains(&distance) {
-        let long = len - len % (4 * Pack::<T>::LEN);
-        let mut at = 0;
-        while at < long {
-            for _ in 0..4 {
-                step(x.start.wrapping_add(at), y.start.wrapping_add(at), Pack::<T>::LEN);
-                at += Pack::<T>::LEN;
-            }
-        }
-        for_packs::<T>(
-            long..len,
+        for_many_packs::<T>(
+            0..len,
             #[inline(always)]
             |at, len| step(x.start.wrapping_add(at), y.start.wrapping_add(at), len),
         );

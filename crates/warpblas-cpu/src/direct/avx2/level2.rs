@@ -5,7 +5,7 @@ use std::ops::Range;
 use warpblas_core::{Mirror, Operand, Result, Structure};
 
 use super::level1;
-use super::pack::{Dot, Multiplier, Pack, Place, divide, for_packs};
+use super::pack::{Dot, Multiplier, Pack, Place, divide, for_many_packs, for_packs};
 use crate::direct::{Action, Vector};
 use crate::line::opaque;
 use crate::matvec::absorb;
@@ -299,6 +299,7 @@ pub unsafe fn triangular<T: Number>(a: &Operand, x: &Operand, action: Action) ->
         match (a.is_transposed, action) {
             (_, Action::Multiply) if a.is_diagonal() => a.on_diagonal(values, values, |x, d| x * d),
             (_, Action::Solve) if a.is_diagonal() => a.on_diagonal(values, values, |x, d| quotient(x, d)),
+            (_, Action::Solve) if a.structure.below.max(a.structure.above) <= SHORT => solve_narrow(&a, values),
             (false, Action::Multiply) => substitute::<T, true, false, false>(&a, values),
             (false, Action::Solve) => substitute::<T, true, false, true>(&a, values),
             (true, Action::Multiply) => substitute::<T, false, true, false>(&a, values),
@@ -319,6 +320,38 @@ fn quotient<T: Number>(value: T, divisor: T) -> T {
     let mut packs = [Pack::repeating(value)];
     divide(&mut packs, divisor);
     packs[0].first()
+}
+
+/// Solves with a narrow band. Each element waits for the one before it, so that one stays in a register, and its term
+/// comes last.
+#[inline(never)]
+#[target_feature(enable = "avx2,fma")]
+unsafe fn solve_narrow<T: Number>(a: &Columns<T>, x: *mut T) {
+    let width = a.structure.below.max(a.structure.above);
+    let (first, onward) = if (a.structure.above == 0) != a.is_transposed { (0, 1) } else { (a.cols as isize - 1, -1) };
+    let along_row = onward * if a.is_transposed { 1 } else { a.step };
+    let mut latest = [Pack::zero()];
+    for done in 0..a.cols {
+        let index = first + onward * done as isize;
+        let (diagonal, place) = (a.start.wrapping_offset(index * (a.step + 1)), x.wrapping_offset(index));
+        let entry = |back: usize| diagonal.wrapping_offset(-along_row * back as isize);
+        // SAFETY: the caller's promise, and only stored elements are read.
+        unsafe {
+            let (mut sum, reach) = (Pack::load(place, 1), width.min(done));
+            for back in (2..reach + 1).rev() {
+                let known = place.wrapping_offset(-onward * opaque(back) as isize).get();
+                sum = Multiplier::new(known, a.conjugate).subtract_times(Pack::load(entry(back), 1), sum);
+            }
+            if reach > 0 {
+                sum = Multiplier::new(entry(1).get().conj_if(a.conjugate), false).subtract_times(latest[0], sum);
+            }
+            latest = [sum];
+            if !a.structure.unit_diagonal {
+                divide(&mut latest, diagonal.get().conj_if(a.conjugate));
+            }
+            latest[0].store(place, 1);
+        }
+    }
 }
 
 /// Multiplies or solves in place: with `a` if it `ADDS`, and with its transpose if it `DOTS`.
@@ -401,10 +434,13 @@ pub unsafe fn update<T: Number>(
         }
         for col in lines {
             let (rows, column) = (c.structure.rows_of(col, c.rows), c.column(col));
-            add_multiple(column, rows.clone(), x, y.0.at(col).get().conj_if(y.1), alpha);
+            let term = Term::new(x, y.0.at(col).get().conj_if(y.1), alpha);
             if symmetrized {
                 let factor = x.0.at(col).get().conj_if(x.1 != is_hermitian);
-                add_multiple(column, rows, (y.0, y.1 != is_hermitian), factor, alpha.conj_if(is_hermitian));
+                let image = Term::new((y.0, y.1 != is_hermitian), factor, alpha.conj_if(is_hermitian));
+                add_terms(column, rows, [term, image]);
+            } else {
+                add_terms(column, rows, [term]);
             }
             if is_hermitian {
                 column.wrapping_add(col).cast::<T::Part>().wrapping_add(1).set(T::Part::ZERO);
@@ -414,35 +450,51 @@ pub unsafe fn update<T: Number>(
     Ok(())
 }
 
-/// `column += alpha x factor` on some rows, where `x` has no gaps, and is conjugated or not.
-#[inline(always)]
-unsafe fn add_multiple<T: Number>(
-    column: *mut T,
-    rows: Range<usize>,
-    (x, conjugate): (Vector<T>, bool),
+/// `alpha x factor`, where `x` has no gaps, and is conjugated or not. Most often the factor has absorbed alpha.
+#[derive(Clone, Copy)]
+struct Term<T> {
+    x: *mut T,
+    conjugate: bool,
     factor: T,
-    alpha: T,
-) {
+    alpha: Option<Factor<T>>,
+}
+
+impl<T: Number> Term<T> {
+    #[inline(always)]
+    fn new((x, conjugate): (Vector<T>, bool), factor: T, alpha: T) -> Self {
+        let (factor, alpha) = absorb(factor, Factor { value: alpha });
+        Self { x: x.start, conjugate, factor, alpha }
+    }
+}
+
+/// Adds the terms to some rows of a column, in one pass.
+#[inline(always)]
+unsafe fn add_terms<T: Number, const N: usize>(column: *mut T, rows: Range<usize>, terms: [Term<T>; N]) {
     // SAFETY: the caller's promise.
     unsafe {
-        match absorb(factor, Factor { value: alpha }) {
-            (factor, None) => {
-                let factor = Multiplier::new(factor, conjugate);
-                for_packs::<T>(
-                    rows,
-                    #[inline(always)]
-                    |at, len| {
-                        let place = column.wrapping_add(at);
-                        factor
-                            .add_times(Pack::load(x.start.wrapping_add(at), len), Pack::load(place, len))
-                            .store(place, len);
-                    },
-                );
+        if terms.iter().any(|term| term.alpha.is_some()) {
+            for Term { x, conjugate, factor, alpha } in terms {
+                for row in rows.clone() {
+                    let (place, x) = (column.wrapping_add(row), x.wrapping_add(opaque(row)).get());
+                    place.set(place.get() + alpha.unwrap_or(Factor::ONE).times(x.conj_if(conjugate) * factor));
+                }
             }
-            (factor, Some(alpha)) => rows.for_each(|row| {
-                let (place, x) = (column.wrapping_add(row), x.start.wrapping_add(opaque(row)).get());
-                place.set(place.get() + alpha.times(x.conj_if(conjugate) * factor));
-            }),
+            return;
         }
+        let mut multipliers = [Multiplier::new(T::ZERO, false); N];
+        for index in 0..N {
+            multipliers[index] = Multiplier::new(terms[index].factor, terms[index].conjugate);
+        }
+        for_many_packs::<T>(
+            rows,
+            #[inline(always)]
+            |at, len| {
+                let mut sum = Pack::load(column.wrapping_add(at), len);
+                for index in 0..N {
+                    sum = multipliers[index].add_times(Pack::load(terms[index].x.wrapping_add(at), len), sum);
+                }
+                sum.store(column.wrapping_add(at), len);
+            },
+        );
     }
 }

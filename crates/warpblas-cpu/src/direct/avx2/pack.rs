@@ -4,7 +4,6 @@ use std::arch::x86_64::*;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::givens::unit_scale;
 use crate::line::opaque;
 use crate::number::{Number, load, store};
 
@@ -223,6 +222,18 @@ pub fn for_packs<T: Number>(Range { start: mut at, end }: Range<usize>, mut visi
     }
 }
 
+/// The same, unrolled, for a visit so short that the loop would cost as much.
+#[inline(always)]
+pub fn for_many_packs<T: Number>(Range { start: mut at, end }: Range<usize>, mut visit: impl FnMut(usize, usize)) {
+    while at + 4 * Pack::<T>::LEN <= end {
+        for _ in 0..4 {
+            visit(at, Pack::<T>::LEN);
+            at += Pack::<T>::LEN;
+        }
+    }
+    for_packs::<T>(at..end, visit);
+}
+
 /// Reads and writes at any address, without the calls that debug assertions add to a pointer's own methods.
 pub trait Place<T> {
     unsafe fn get(self) -> T;
@@ -279,6 +290,13 @@ impl<T: Number> Multiplier<T> {
     #[inline(always)]
     pub fn add_times(self, x: Pack<T>, sum: Pack<T>) -> Pack<T> {
         self.with_crossed(x, x.mul_add(self.straight, sum))
+    }
+
+    /// `sum - self x`.
+    #[inline(always)]
+    pub fn subtract_times(self, x: Pack<T>, sum: Pack<T>) -> Pack<T> {
+        let signs = Pack::signs(true, true);
+        Self { straight: self.straight.xor(signs), crossed: self.crossed.xor(signs), ..self }.add_times(x, sum)
     }
 
     #[inline(always)]
@@ -360,19 +378,25 @@ pub fn divide<T: Number, const PACKS: usize>(values: &mut [Pack<T>; PACKS], divi
         return;
     }
     // Both sides are multiplied by the divisor's conjugate, scaled by a power of two so that nothing grows.
-    let exact = divisor.to_c64();
-    let scale = 0.25 * unit_scale(&[exact.re, exact.im]);
-    let turn = exact.conj() * scale;
-    let real = T::from_re_im(exact.re * turn.re - exact.im * turn.im, 0.0);
-    if real.is_normal() {
+    let constant = |value: f64| Pack::<T>::splat(T::from_re_im(value, 0.0).re());
+    let (re, im) = (Pack::splat(divisor.re()), Pack::splat(divisor.im()));
+    let least = constant(if Pack::<T>::SINGLE { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE });
+    // Inverting the bits of the exponent turns 2^e into 2^(1 - e).
+    let scale = re.abs().max(im.abs()).max(least).removed_from(constant(f64::INFINITY)).mul(constant(0.125));
+    let (straight, crossed) = (re.mul(scale), im.mul(scale));
+    let real = re.mul_add(straight, im.mul(crossed));
+    if real.first().re().is_normal() {
+        let crossed = crossed.xor(Pack::signs(false, true));
         for value in values {
-            *value = Multiplier::new(T::from_c64(turn), false).times(*value).div(Pack::splat(real.re()));
+            *value = value.swapped().mul_add(crossed, value.mul(straight)).div(real);
         }
     } else {
+        // Only a copy has its address taken, so that the values can stay in registers.
+        let mut copy = *values;
         // SAFETY: the packs are that many elements.
-        let elements =
-            unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast::<T>(), PACKS * Pack::<T>::LEN) };
+        let elements = unsafe { std::slice::from_raw_parts_mut(copy.as_mut_ptr().cast::<T>(), PACKS * Pack::<T>::LEN) };
         divide_each(elements, divisor);
+        *values = copy;
     }
 }
 
