@@ -11,6 +11,7 @@ import pytest
 
 COMMAND = Path(sys.executable).with_name("warpblas")
 ENABLE = "import warpblas; warpblas.enable()\n"
+BY_TILES = {"offload": "all", "device": "emu:sm90", "workspace": "8KiB"}
 HELPERS = """
 import numpy as np, scipy.linalg as sl, warpblas
 rng = np.random.default_rng(0)
@@ -85,7 +86,7 @@ def test_a_bad_matrix_gets_its_own_librarys_answer():
     python(code, offload="all", device="cpu")
 
 
-def test_a_factorisation_that_does_not_fit_goes_by_tiles():
+def test_a_cholesky_that_does_not_fit_goes_by_tiles():
     code = """
     a = np.asfortranarray(np.ones((50, 50)) + np.eye(50))
     factor, x, info = sl.lapack.dposv(a, a[:, 3])
@@ -93,17 +94,50 @@ def test_a_factorisation_that_does_not_fit_goes_by_tiles():
     a[7, 7] = -1
     assert sl.lapack.dpotrf(a)[1] == 8
     assert served() == {"scipy_dposv_": 1, "scipy_dpotrf_": 2}, served()
+    """
+    python(code, **BY_TILES)
+
+
+def test_lu_by_tiles_finishes_a_singular_matrix_and_leaves_its_right_side():
+    code = """
     a, x = rng.standard_normal((50, 50)), rng.standard_normal((50, 2))
     b = np.einsum("ik,kj->ij", a, x)
     assert np.allclose(np.linalg.solve(a, b), x) and np.allclose(sl.lu_solve(sl.lu_factor(a.T), b, trans=1), x)
-    assert np.allclose(np.einsum("ik,kj->ij", *np.linalg.qr(a)), a) and np.allclose(sl.lapack.dgels(a, b)[1], x)
-    a[:, 4] = 0
-    assert sl.lapack.dgetrf(a)[2] == sl.lapack.dgels(a, b)[2] == 5
-    assert np.allclose(np.einsum("ij,jk,kl->il", *sl.lu(a)), a)
-    assert {f"scipy_d{name}_" for name in "getrs geqrf_64 gels".split()} <= set(served())
-    assert not {"scipy_dorgqr_64_", "scipy_dgetrf_"} & set(served())
+    a[:, [20, 37]] = 0
+    factors, pivots, left, info = sl.lapack.dgesv(a, b)
+    assert info == sl.lapack.dgetrf(a[:, :40])[2] == 21 and (left == b).all()
+    for row, pivot in enumerate(pivots):
+        a[[row, pivot]] = a[[pivot, row]]
+    assert np.allclose(np.einsum("ik,kj->ij", np.tril(factors, -1) + np.eye(50), np.triu(factors)), a)
+    assert served() == {"scipy_dgesv_64_": 1, "scipy_dgesv_": 1, "scipy_dgetrf_": 2, "scipy_dgetrs_": 1}, served()
     """
-    python(code, offload="all", device="emu:sm90", workspace="8KiB")
+    python(code, **BY_TILES)
+
+
+def test_qr_by_tiles_forms_q_applies_it_and_solves():
+    code = """
+    def times(a, b):
+        return np.einsum("ik,kj->ij", a, b)
+    a, c = (rng.standard_normal((40, cols, 2)).dot([1, 1j]) for cols in (21, 18))
+    q, r = np.linalg.qr(a, mode="complete")
+    assert np.allclose(times(q, r), a) and np.allclose(times(q, q.conj().T), np.eye(40))
+    factors, tau = sl.lapack.zgeqrf(a)[:2]
+    assert np.allclose(sl.lapack.zungqr(factors, tau)[0], q[:, :21])
+    for trans, turned in [("N", q), ("C", q.conj().T)]:
+        assert np.allclose(sl.lapack.zunmqr("L", trans, factors, tau, c, 40)[0], times(turned, c))
+        assert np.allclose(sl.lapack.zunmqr("R", trans, factors, tau, c.T, 40)[0], times(c.T, turned))
+    b, wide = c[:, :2], a.conj().T
+    for matrix, tall_way, wide_way in [(a, "N", "C"), (wide, "C", "N")]:
+        x = sl.lapack.zgels(matrix, b, trans=tall_way)[1][:21]
+        assert np.allclose(times(wide, times(a, x)), times(wide, b))
+        x = sl.lapack.zgels(matrix, b, trans=wide_way)[1]
+        assert np.allclose(times(wide, x), b[:21]) and np.allclose(times(q[:, 21:].conj().T, x), 0)
+    a[:, 4] = 0
+    assert sl.lapack.zgels(a, b)[2] == 5 and sl.lapack.zgels(0 * a, b)[2] == 0
+    counts = {"geqrf_64": 1, "ungqr_64": 1, "geqrf": 1, "ungqr": 1, "unmqr": 4, "gels": 5}
+    assert served() == {f"scipy_z{name}_": count for name, count in counts.items()}, served()
+    """
+    python(code, **BY_TILES)
 
 
 def test_a_forked_child_carries_on_with_its_own_blas():

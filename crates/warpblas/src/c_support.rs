@@ -24,6 +24,7 @@ use crate::handle::{OnForeignStream, Staging};
 pub use crate::routines::{Loan, zero_pivots};
 use crate::structure::Triangular;
 use crate::tiles::Runtime;
+pub use crate::tiles::factor::{qr_apply_by_tiles, qr_form_q_by_tiles};
 use crate::tiles::offload::Declining;
 pub use crate::tiles::offload::{Offload, Rule, Workload};
 use crate::tiles::operation::OnTiles;

@@ -5,7 +5,7 @@ use warpblas::{Field, Layout, Matrix, MatrixMut, Result, Triangle};
 use warpblas_classic::arguments::{flag, size};
 use warpblas_classic::{Context, Outcome};
 
-use super::resident::{Resident, Sizes, by_tiles, final_error, fits};
+use super::resident::{Resident, Sizes, by_tiles, final_error, fits, for_columns};
 use super::{info_of, input, output, report};
 use crate::arguments::Arguments;
 use crate::server::Server;
@@ -46,7 +46,7 @@ unsafe fn cholesky<T: Field>(
     };
     server.offer(&sizes.workload::<T>(), |runtime| {
         if !fits::<T>(runtime, n * (n + count))? {
-            let outcome = by_tiles(runtime, |scope| {
+            let outcome = by_tiles(&for_columns::<T>(runtime, 0)?, |scope| {
                 let a = scope.output("a", a)?;
                 scope.cholesky(a)?;
                 // `b` keeps its values unless there is a factor.

@@ -1,10 +1,10 @@
 //! LU, and the solves with a triangle.
 
-use warpblas::{Field, Layout, Matrix, MatrixMut, Result, Side, Transpose, Vector, VectorRef};
+use warpblas::{Field, Layout, Matrix, MatrixMut, Result, Side, Transpose, Vector, VectorMut, VectorRef};
 use warpblas_classic::arguments::{flag, size};
 use warpblas_classic::{Context, Diagonal, Outcome};
 
-use super::resident::{Resident, Sizes, by_tiles, final_error, fits};
+use super::resident::{Resident, Sizes, by_tiles, final_error, fits, for_columns};
 use super::{info_of, input, output, report, require_diagonal, transpose, workspace};
 use crate::arguments::{Arguments, Integers};
 use crate::server::Server;
@@ -40,8 +40,21 @@ unsafe fn lu<T: Field>(
     let [m, n, k, width] = [a.rows(), a.cols(), order, b.cols()].map(|size| size as f64);
     let operations = k * k * (m.max(n) - k / 3.0 + 2.0 * width);
     server.offer(&Sizes { operations, moved: 2.0 * m * (n + width), pivots: order }.workload::<T>(), |runtime| {
-        // Tiles would stop at a zero pivot, where LAPACK's callers count on whole factors.
-        let device = Resident::for_elements::<T>(runtime, a.rows() * (a.cols() + b.cols()))?;
+        if !fits::<T>(runtime, a.rows() * (a.cols() + b.cols()))? {
+            let mut swaps = vec![0; order];
+            let outcome = by_tiles(&for_columns::<T>(runtime, a.rows())?, |scope| {
+                let (a, swaps) =
+                    (scope.output("a", a)?, scope.output("the pivots", VectorMut::from_slice(&mut swaps))?);
+                scope.lu(a, swaps)?;
+                if b.cols() > 0 { scope.lu_solve(Transpose::No, a, swaps, scope.output("b", b)?) } else { Ok(()) }
+            })?;
+            // SAFETY: the caller's promise.
+            return Ok(unsafe {
+                write_pivots(pivots, &swaps);
+                report(arguments, outcome)
+            });
+        }
+        let device = Resident::on(runtime)?;
         let (mut factors, mut swaps) = (device.load(a.view())?, Vector::zeros(&device.blas, order)?);
         let outcome = match device.blas.lu(&mut factors, &mut swaps) {
             Err(error) if info_of(&error).is_none() => return Err(error),
@@ -51,14 +64,17 @@ unsafe fn lu<T: Field>(
         if outcome.is_ok() && b.cols() > 0 {
             device.blas.lu_solve(Transpose::No, &factors, &swaps, x.insert(device.load(b.view())?))?;
         }
-        for (index, swap) in swaps.to_vec(&device.blas)?.into_iter().enumerate() {
-            // SAFETY: the caller's promise.
-            unsafe { pivots.set(index, swap.into()) };
-        }
+        // SAFETY: the caller's promise.
+        unsafe { write_pivots(pivots, &swaps.to_vec(&device.blas)?) };
         let stored = device.store(factors.view(), a).and_then(|()| x.map_or(Ok(()), |x| device.store(x.view(), b)));
         // SAFETY: the caller's promise.
         Ok(stored.and_then(|()| unsafe { report(arguments, outcome) }))
     })
+}
+
+unsafe fn write_pivots(pivots: Integers, swaps: &[i32]) {
+    // SAFETY: the caller's promise.
+    swaps.iter().enumerate().for_each(|(index, &swap)| unsafe { pivots.set(index, swap.into()) });
 }
 
 unsafe fn read_pivots(pivots: Integers, len: usize) -> Vec<i32> {
@@ -76,7 +92,7 @@ pub unsafe fn getrs<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         Ok(server.offer(&Sizes::of_solve(n, count, 2).workload::<T>(), |runtime| {
             let pivots = read_pivots(pivots, n);
             if !fits::<T>(runtime, n * (n + count))? {
-                let outcome = by_tiles(runtime, |scope| {
+                let outcome = by_tiles(&for_columns::<T>(runtime, n)?, |scope| {
                     let pivots = scope.input("the pivots", VectorRef::from_slice(&pivots))?;
                     scope.lu_solve(trans, scope.input("a", a)?, pivots, scope.output("b", b)?)
                 })?;

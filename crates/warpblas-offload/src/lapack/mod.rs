@@ -67,12 +67,17 @@ fn transpose(trans: Trans, position: i32) -> Outcome<warpblas::Transpose> {
     })
 }
 
-/// Refuses a triangle in host memory that has a zero on its diagonal.
-unsafe fn require_diagonal<T: Field>(a: MatrixRef<'_, T>) -> Result<()> {
+/// Of an element of a matrix in host memory.
+unsafe fn is_zero<T: Field>(a: MatrixRef<'_, T>, [row, col]: [usize; 2]) -> bool {
     let (down, across) = a.strides();
     // SAFETY: the caller's promise.
-    let entry = |index: usize| unsafe { a.as_ptr().offset(index as isize * (down + across)).read_unaligned() };
-    let zero = (0..a.rows().min(a.cols())).find(|&index| entry(index) == T::default());
+    unsafe { a.as_ptr().offset(row as isize * down + col as isize * across).read_unaligned() == T::default() }
+}
+
+/// Refuses a triangle in host memory that has a zero on its diagonal.
+unsafe fn require_diagonal<T: Field>(a: MatrixRef<'_, T>) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let zero = (0..a.rows().min(a.cols())).find(|&index| unsafe { is_zero(a, [index; 2]) });
     zero.map_or(Ok(()), |column| Err(singular(column)))
 }
 

@@ -1,11 +1,13 @@
 //! QR, and least squares. A unitary routine on a real type is the orthogonal one.
 
+use warpblas::c_support::{qr_apply_by_tiles, qr_form_q_by_tiles};
+use warpblas::tiles::Tiled;
 use warpblas::{Field, Layout, Matrix, MatrixMut, Side, Transpose, VectorMut, VectorRef};
 use warpblas_classic::arguments::{flag, is_complex, size};
 use warpblas_classic::{Context, Outcome};
 
-use super::resident::{Resident, Sizes, by_tiles, final_error, fits};
-use super::{input, output, report, require_diagonal, singular, transpose, workspace};
+use super::resident::{Resident, Sizes, by_tiles, final_error, fits, for_columns};
+use super::{input, is_zero, output, report, require_diagonal, singular, transpose, workspace};
 use crate::arguments::Arguments;
 use crate::server::Server;
 
@@ -41,7 +43,9 @@ pub unsafe fn geqrf<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
     };
     Ok(server.offer(&sizes(a.rows(), tau.rows(), a.cols(), tau.rows()).workload::<T>(), |runtime| {
         if !fits::<T>(runtime, a.rows() * a.cols())? {
-            let outcome = by_tiles(runtime, |scope| scope.qr(scope.output("a", a)?, scope.output("tau", tau)?))?;
+            let outcome = by_tiles(&for_columns::<T>(runtime, a.rows())?, |scope| {
+                scope.qr(scope.output("a", a)?, scope.output("tau", tau)?)
+            })?;
             return Ok(outcome.map_err(final_error));
         }
         let device = Resident::on(runtime)?;
@@ -63,7 +67,13 @@ pub unsafe fn ungqr<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         operands
     };
     Ok(server.offer(&sizes(a.rows(), tau.rows(), a.cols(), 0).workload::<T>(), |runtime| {
-        let device = Resident::for_elements::<T>(runtime, a.rows() * (a.cols() + tau.rows()))?;
+        if !fits::<T>(runtime, a.rows() * (a.cols() + tau.rows()))? {
+            let outcome = by_tiles(&for_columns::<T>(runtime, a.rows())?, |scope| {
+                qr_form_q_by_tiles(scope, scope.output("a", a)?, scope.input("tau", tau.view())?)
+            })?;
+            return Ok(outcome.map_err(final_error));
+        }
+        let device = Resident::on(runtime)?;
         let (factors, scales) = (device.load(a.view().block(.., ..tau.rows())?)?, device.load(tau.view())?);
         let mut q = Matrix::zeros(&device.blas, a.rows(), a.cols())?;
         device.blas.qr_form_q(&factors, scales.col(0)?, &mut q)?;
@@ -83,7 +93,14 @@ pub unsafe fn unmqr<T: Field>(server: &Server, cx: &Context, arguments: &mut Arg
         let c = output::<T>(cx, arguments, [m, n], 10)?;
         workspace::<T>(arguments, lines, 12)?;
         Ok(server.offer(&sizes(len, k, lines, 0).workload::<T>(), |runtime| {
-            let device = Resident::for_elements::<T>(runtime, len * (k + lines))?;
+            if !fits::<T>(runtime, len * (k + lines))? {
+                let outcome = by_tiles(&for_columns::<T>(runtime, len)?, |scope| {
+                    let operands = [scope.input("a", a)?, scope.input("tau", tau.view())?, scope.output("c", c)?];
+                    qr_apply_by_tiles(scope, side, trans != Transpose::No, operands)
+                })?;
+                return Ok(outcome.map_err(final_error));
+            }
+            let device = Resident::on(runtime)?;
             let (factors, scales, mut product) = (device.load(a)?, device.load(tau.view())?, device.load(c.view())?);
             device.blas.qr_apply(side, trans, &factors, scales.col(0)?, &mut product)?;
             device.finish()?;
@@ -103,18 +120,31 @@ pub unsafe fn gels<T: Field>(server: &Server, cx: &Context, arguments: &mut Argu
         (trans, a, b)
     };
     let (order, is_wide) = (a.rows().min(a.cols()), a.rows() < a.cols());
+    // The adjoint of a wide `a` is the conjugate of what is factored, and so are its factors.
+    let (is_conjugated, trans) = match trans {
+        _ if !is_wide => (false, trans),
+        Transpose::No => (false, Transpose::Yes),
+        _ => (true, Transpose::No),
+    };
     Ok(server.offer(&sizes(b.rows(), order, order + b.cols(), order).workload::<T>(), |runtime| {
         let elements = b.rows() * (order + b.cols());
-        if !is_wide && order > 0 && b.cols() > 0 && !fits::<T>(runtime, elements)? {
-            let (mut a, mut tau) = (a, vec![T::default(); order]);
+        if order > 0 && b.cols() > 0 && !fits::<T>(runtime, elements)? {
+            let runtime = &for_columns::<T>(runtime, b.rows())?;
+            let (mut a, mut tau) = (if is_wide { a.t() } else { a }, vec![T::default(); order]);
+            // SAFETY: the caller's promise.
+            if (0..a.rows()).all(|row| unsafe { is_zero(a.view(), [row, 0]) }) {
+                // LAPACK has an answer of its own if the whole matrix is zero, and can still be asked.
+                return Ok(Err(singular(0)));
+            }
             let factored = by_tiles(runtime, |scope| {
                 scope.qr(scope.output("a", a.reborrow())?, scope.output("tau", VectorMut::from_slice(&mut tau))?)
             })?;
             // SAFETY: the caller's promise.
             let solved = factored.and_then(|()| unsafe { require_diagonal(a.view()) }).and_then(|()| {
                 by_tiles(runtime, |scope| {
-                    let tau = scope.input("tau", VectorRef::from_slice(&tau))?;
-                    scope.qr_solve(trans, scope.input("a", a.view())?, tau, scope.output("b", b)?)
+                    let factors = [scope.input("a", a.view())?, scope.input("tau", VectorRef::from_slice(&tau))?];
+                    let [a, tau] = if is_conjugated { factors.map(Tiled::conj) } else { factors };
+                    scope.qr_solve(trans, a, tau, scope.output("b", b)?)
                 })?
             });
             // SAFETY: the caller's promise.
@@ -130,14 +160,8 @@ pub unsafe fn gels<T: Field>(server: &Server, cx: &Context, arguments: &mut Argu
         if let Some(column) = tall.view().diagonal().to_vec(&device.blas)?.iter().position(|&r| r == T::default()) {
             return Ok(Err(singular(column)));
         }
-        let (mut x, mut tall) = (device.load(b.view())?, tall.view());
-        let (mut scales, mut trans) = (tau.view(), trans);
-        if is_wide && trans == Transpose::No {
-            trans = Transpose::Yes;
-        } else if is_wide {
-            // The adjoint of `a` is the conjugate of what was factored, and so are its factors.
-            (tall, scales, trans) = (tall.conj(), scales.conj(), Transpose::No);
-        }
+        let (mut x, tall, scales) = (device.load(b.view())?, tall.view(), tau.view());
+        let (tall, scales) = if is_conjugated { (tall.conj(), scales.conj()) } else { (tall, scales) };
         device.blas.qr_solve(trans, tall, scales.col(0)?, &mut x)?;
         device.finish()?;
         Ok(device.store(factors.view(), a).and_then(|()| device.store(x.view(), b)))

@@ -3,10 +3,15 @@
 use warpblas::c_support::{Workload, driver_of, scope_in_place, workspace_limit};
 use warpblas::structure::Structure;
 use warpblas::tiles::{Runtime, Scope};
-use warpblas::{Error, ErrorKind, Field, Handle, Matrix, MatrixMut, MatrixRef, Result};
+use warpblas::{Device, Error, ErrorKind, Field, Handle, Matrix, MatrixMut, MatrixRef, Result};
 
 /// Enough for the runtime's largest tiles, which copy fastest.
 const COPYING_MEMORY: usize = 3 << 29;
+/// A task needs two columns of tiles. The others are for workspace, and for those that come next.
+const COLUMNS_IN_SHARE: usize = 6;
+const NARROWEST_TILE: usize = 16;
+/// What the runtime gets even of a smaller share, since its workers need some of their own.
+const LEAST_MEMORY: usize = 1 << 20;
 
 /// The sizes of a call, in elements.
 pub struct Sizes {
@@ -38,12 +43,30 @@ impl Sizes {
     }
 }
 
-/// Whether this many elements take at most half of what is free on the first device, and keep within its limit.
+/// The bytes that a call may take on a device: half of what is free, within the device's limit.
+fn share_of(device: &Device) -> Result<usize> {
+    let Some(driver) = driver_of(device) else { return Ok(usize::MAX) };
+    Ok(workspace_limit(device).min((driver.free_bytes()? + device.memory_usage().cached) / 2))
+}
+
+/// Whether this many elements keep within the first device's share.
 pub fn fits<T>(runtime: &Runtime, elements: usize) -> Result<bool> {
-    let device = runtime.devices().swap_remove(0);
-    let Some(driver) = driver_of(&device) else { return Ok(true) };
-    let free = driver.free_bytes()? + device.memory_usage().cached;
-    Ok(elements.saturating_mul(size_of::<T>()) <= workspace_limit(&device).min(free / 2))
+    Ok(elements.saturating_mul(size_of::<T>()) <= share_of(&runtime.devices()[0])?)
+}
+
+/// The runtime for a call that does not [fit](fits). It has the devices' whole share, and its tiles are narrow enough
+/// for tasks on columns of this many `rows`.
+pub fn for_columns<T>(runtime: &Runtime, rows: usize) -> Result<Runtime> {
+    let shares = runtime.devices().iter().map(share_of).collect::<Result<Vec<_>>>()?;
+    let share = shares.into_iter().fold(usize::MAX, usize::min);
+    let (memory, widest) = (share.max(LEAST_MEMORY), |bytes| bytes / COLUMNS_IN_SHARE / size_of::<T>() / rows.max(1));
+    // It must be known now: if only a solve were refused, its factors would have replaced the caller's matrix.
+    if widest(memory) < NARROWEST_TILE {
+        return Err(Error::new(ErrorKind::OutOfMemory, "a column of tiles does not fit on the device"));
+    }
+    let runtime = runtime.clone().with_memory(memory);
+    let size = widest(share).min(runtime.tile_size()).max(NARROWEST_TILE);
+    Ok(runtime.with_tile_size(1 << size.ilog2()))
 }
 
 /// One device. The caller's matrices change only when a result is stored, so a call can be given up until then.

@@ -4,6 +4,7 @@
 //! tiles, and so is a set of row swaps. All the rest is products and solves on single tiles.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use warpblas_core::{Coefficient, Map, Op, Operand, Structure, Triangle};
 
@@ -15,7 +16,7 @@ use super::view::Block;
 use super::{Scope, Tiled};
 use crate::handle::Call;
 use crate::routines::Column;
-use crate::{ErrorKind, Field, Handle, Result, Transpose};
+use crate::{ErrorKind, Field, Handle, Result, Side, Transpose};
 
 /// # LU and QR
 ///
@@ -40,12 +41,13 @@ impl Scope<'_> {
     /// # Errors
     ///
     /// `ShapeMismatch` unless there are min(m, n) pivots, and `TooLarge` for 2³¹ rows or more. Also
-    /// [those of every call](Self#errors). A zero pivot ends the scope with [`Singular`](ErrorKind::Singular), and with the
-    /// factors incomplete.
+    /// [those of every call](Self#errors). After a zero pivot the factors are still completed, and then the scope
+    /// ends with [`Singular`](ErrorKind::Singular) for the first. A later [`Self::lu_solve`] leaves its `b` as it was.
     pub fn lu<T: Field>(&self, a: Tiled<'_, T>, pivots: Tiled<'_, i32>) -> Result<()> {
         let arguments = [Argument::new("a", a), Argument::new("pivots", pivots)];
         self.factoring("lu", arguments, 2, |[a, pivots], room| {
             require_pivots(a)?;
+            let first_zero = self.finding();
             let tasks = move |to: &mut Tasks<'_>| {
                 let ([down, across], panels) = (a.grid(), pivots.grid()[0]);
                 let update = |to: &mut Tasks<'_>, k: usize, cols: Range<usize>| {
@@ -59,8 +61,13 @@ impl Scope<'_> {
                 };
                 to.by_groups([panels, across], &update, &|to, k| {
                     let others = [Use { tile: pivots.tile(k, 0), mode: Mode::Overwrite }];
-                    to.column(a, k, k..down, Mode::Update, &others, PANEL, |blas, column, rest| {
-                        column.lu(blas, rest[0])
+                    let first_zero = Arc::clone(&first_zero);
+                    to.column(a, k, k..down, Mode::Update, &others, PANEL, move |blas, column, rest| {
+                        // Each panel waits for the one before it.
+                        if let Some(zero) = column.lu(blas, rest[0])? {
+                            first_zero.get_or_init(|| zero);
+                        }
+                        Ok(())
                     });
                 });
                 // Until now each panel has had its rows as the later columns had theirs when it met them.
@@ -88,6 +95,7 @@ impl Scope<'_> {
             let is_square = factors.shape.rows == factors.shape.cols;
             require(is_square, ErrorKind::ShapeMismatch, format_args!("factors is {factors}; it must be square"))?;
             require_pivots(factors)?;
+            self.await_findings();
             let (lu, is_plain) =
                 (if transpose == Transpose::Adjoint { factors.conj() } else { factors }, transpose == Transpose::No);
             let tasks = move |to: &mut Tasks<'_>| {
@@ -156,15 +164,12 @@ impl Scope<'_> {
             let [a, tau] = if transpose == Transpose::Yes { [a.conj(), tau.conj()] } else { [a, tau] };
             let reflectors = Reflectors::new(self, a, tau, b)?;
             let tasks = move |to: &mut Tasks<'_>| {
-                let (r, top, panels) = (upper(a.first(cols, cols)), b.first(cols, b.shape.cols), tau.grid()[0]);
+                let (r, top) = (upper(a.first(cols, cols)), b.first(cols, b.shape.cols));
                 if !is_plain {
                     to.solve(r.t().conj(), top);
                     to.clear_from(cols, b);
                 }
-                for k in (0..panels).map(|turn| if is_plain { turn } else { panels - 1 - turn }) {
-                    reflectors.prepare(to, k, true);
-                    (0..b.grid()[1]).for_each(|j| reflectors.apply(to, k, is_plain, b, j));
-                }
+                reflectors.apply_all(to, is_plain, b);
                 if is_plain {
                     to.solve(r, top);
                 }
@@ -201,6 +206,37 @@ impl Scope<'_> {
         };
         submit().map_err(|error| error.during(routine))
     }
+}
+
+/// [`Handle::qr_apply`] by tiles, of `q` or its `adjoint`. The factors have a column for each reflector.
+pub fn qr_apply_by_tiles<T: Field>(
+    scope: &Scope<'_>,
+    side: Side,
+    adjoint: bool,
+    [factors, tau, c]: [Tiled<'_, T>; 3],
+) -> Result<()> {
+    // The transpose of `c q` is the adjoint of `q`'s conjugate, times that of `c`.
+    let (views, adjoint) =
+        if side == Side::Left { ([factors, tau, c], adjoint) } else { ([factors.conj(), tau.conj(), c.t()], !adjoint) };
+    let arguments = [Argument::new("factors", views[0]), Argument::new("tau", views[1]), Argument::new("c", views[2])];
+    scope.factoring("qr_apply", arguments, 1, |[a, tau, c], room| {
+        require(a.shape.rows >= a.shape.cols, ErrorKind::ShapeMismatch, format_args!("factors is {a}, which is wide"))?;
+        let reflectors = Reflectors::new(scope, a, tau, c)?;
+        Ok((room(a), move |to: &mut Tasks<'_>| reflectors.apply_all(to, adjoint, c)))
+    })
+}
+
+/// Replaces `a`, whose first columns hold a reflector for each of `tau`, with as many columns of `q` as it has.
+pub fn qr_form_q_by_tiles<T: Field>(scope: &Scope<'_>, a: Tiled<'_, T>, tau: Tiled<'_, T>) -> Result<()> {
+    let (whole, count) = (Argument::new("a", a), tau.rows());
+    let text = format_args!("qr_form_q: {whole}, and there are {count} reflectors");
+    require((count..=a.rows()).contains(&a.cols()), ErrorKind::ShapeMismatch, text)?;
+    scope.check(&[Argument::new("tau", tau)], &[whole])?;
+    let arguments = [whole.map(|a| a.first(a.shape.rows, count)), Argument::new("tau", tau)];
+    scope.factoring("qr_form_q", arguments, 0, |[factors, tau], room| {
+        let reflectors = Reflectors::new(scope, factors, tau, whole.block)?;
+        Ok((room(whole.block), move |to: &mut Tasks<'_>| reflectors.form_q(to, whole.block)))
+    })
 }
 
 fn require_pivots(a: Block) -> Result<()> {
@@ -354,10 +390,60 @@ impl Reflectors {
         });
     }
 
+    fn triangle(&self, k: usize) -> Block {
+        upper(self.triangles.tile(k, k))
+    }
+
+    /// Where `t vᴴ c` goes, for panel `k` and column `j`.
+    fn losses(&self, k: usize, j: usize) -> Block {
+        self.products[usize::from(self.triangle(k).shape.rows < self.products[0].shape.rows)].tile(0, j)
+    }
+
+    /// `c = q c`, or the same with its `adjoint`.
+    fn apply_all(&self, to: &mut Tasks<'_>, adjoint: bool, c: Block) {
+        let panels = self.tau.grid()[0];
+        for k in (0..panels).map(|turn| if adjoint { turn } else { panels - 1 - turn }) {
+            self.prepare(to, k, true);
+            (0..c.grid()[1]).for_each(|j| self.apply(to, k, adjoint, c, j));
+        }
+    }
+
+    /// Applies `q` to the identity, over the factors themselves. A panel changes no column before its own, so from the
+    /// last one back each is used up just before its place is needed.
+    fn form_q(&self, to: &mut Tasks<'_>, q: Block) {
+        let ([down, across], panels) = (q.grid(), self.tau.grid()[0]);
+        for k in (0..across).rev() {
+            let (corner, has_panel) = (q.tile(k, k), k < panels);
+            if has_panel {
+                self.prepare(to, k, true);
+                (k + 1..across).for_each(|j| self.apply(to, k, false, q, j));
+            }
+            for i in (0..k).chain(if has_panel { 0..0 } else { k + 1..down }) {
+                to.action(Action::Rescale { beta: Coefficient::ZERO, x: q.tile(i, k) });
+            }
+            let uses = [Use { tile: corner, mode: Mode::Overwrite }].into_iter().collect();
+            (to.emit)(Task::of_closure(
+                to.routine,
+                uses,
+                Box::new(|blas, tiles| Column::identity(blas, tiles[0])),
+                0.0,
+            ));
+            if has_panel {
+                let (top, losses) = (self.tops.tile(k, k), self.losses(k, k));
+                to.product([1.0, 0.0], top.t().conj(), corner, losses);
+                to.action(Action::Multiply { alpha: Coefficient::ONE, a: self.triangle(k), b: losses });
+                to.product([-1.0, 1.0], top, losses, corner);
+                let others = [Use { tile: losses, mode: Mode::Read }];
+                to.column(q, k, k + 1..down, Mode::Update, &others, 1.0, |blas, column, others| {
+                    column.negated_times(blas, others[0])
+                });
+            }
+        }
+    }
+
     /// Applies panel `k`, or its `adjoint`, to column `j` of `c`.
     fn apply(&self, to: &mut Tasks<'_>, k: usize, adjoint: bool, c: Block, j: usize) {
-        let (t, rows) = (upper(self.triangles.tile(k, k)), k..self.a.grid()[0]);
-        let losses = self.products[usize::from(t.shape.rows < self.products[0].shape.rows)].tile(0, j);
+        let (t, losses, rows) = (self.triangle(k), self.losses(k, j), k..self.a.grid()[0]);
         let v = |i| if i == k { self.tops.tile(k, k) } else { self.a.tile(i, k) };
         rows.clone().for_each(|i| to.product([1.0, f64::from(i > k)], v(i).t().conj(), c.tile(i, j), losses));
         to.action(Action::Multiply { alpha: Coefficient::ONE, a: if adjoint { t.t().conj() } else { t }, b: losses });

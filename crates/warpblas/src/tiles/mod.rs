@@ -30,7 +30,7 @@ mod action;
 mod algorithms;
 mod cache;
 mod executor;
-mod factor;
+pub(crate) mod factor;
 mod home;
 mod lane;
 pub(crate) mod offload;

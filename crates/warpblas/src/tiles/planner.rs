@@ -4,7 +4,7 @@
 //! planned in program order, well ahead of the devices, so loads start as soon as their slots are free.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -50,6 +50,8 @@ pub(super) struct Planner {
     /// The outputs of tasks that were given up.
     abandoned: Vec<bool>,
     has_failed: bool,
+    /// For each call whose tasks may find an error and yet carry on. It ends the scope once they have all run.
+    pub findings: Vec<Arc<OnceLock<Error>>>,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
     reported: Progress,
     shuffle: Option<u64>,
@@ -79,6 +81,7 @@ impl Planner {
             window: Window::default(),
             abandoned: Vec::new(),
             has_failed: false,
+            findings: Vec::new(),
             progress: runtime.progress.clone(),
             reported: Progress::default(),
             shuffle: runtime.shuffle,
@@ -144,6 +147,10 @@ impl Planner {
     pub fn drain(&mut self) -> Result<()> {
         self.plan(self.window.len());
         self.wait_until(Board::is_idle);
+        if let Some(error) = self.findings.drain(..).find_map(|finding| finding.get().cloned()) {
+            self.executor.fail(error);
+            self.has_failed = true;
+        }
         self.executor.wait_for(|board| match &board.failure {
             None => Some(Ok(())),
             Some(Failure::Error(error)) => Some(Err(error.clone())),

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fmt::{self, Arguments};
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use warpblas_core::{DType, Operand};
 
@@ -273,6 +273,21 @@ impl<'env> Scope<'env> {
             Ok(Argument { name, block, scope: self.id() })
         })?;
         self.submit(routine, action)
+    }
+
+    /// A place for an error that lets a call's other tasks finish. The next [wait](Self::wait) fails with it.
+    pub(super) fn finding(&self) -> Arc<OnceLock<Error>> {
+        let finding = Arc::default();
+        self.planner.borrow_mut().findings.push(Arc::clone(&finding));
+        finding
+    }
+
+    /// Waits if a call may yet have such an error, so that later calls do nothing if it does.
+    pub(super) fn await_findings(&self) {
+        if !self.planner.borrow().findings.is_empty() {
+            // The end of the scope reports it.
+            _ = self.wait();
+        }
     }
 
     pub(super) fn has_stored(&self) -> bool {

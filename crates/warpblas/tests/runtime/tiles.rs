@@ -357,3 +357,29 @@ fn ten_times_the_tasks_take_ten_times_the_scheduling_and_no_more_room() -> Resul
     assert!(ratios.last() <= Some(&20.0), "{ratios:?}");
     Ok(())
 }
+
+#[test]
+fn a_singular_matrix_is_factored_whole_and_its_solve_changes_nothing() -> Result<()> {
+    let (rig, mut a) = (Rig::new(1), integers(ORDER * ORDER, 5));
+    // A triangle with its rows reversed. Two of its panels have a zero on the diagonal.
+    for (col, column) in a.chunks_mut(ORDER).enumerate() {
+        column[col..].fill(0.0);
+        column[col] = if [5, 9].contains(&col) { 0.0 } else { 2.0 };
+        column.reverse();
+    }
+    let (mut expected, mut swaps) = (a.clone(), [0; ORDER]);
+    let resident = cpu().lu(MatrixMut::from_slice(&mut expected, SQUARE)?, VectorMut::from_slice(&mut swaps));
+    let (mut pivots, mut b) = ([0; ORDER], integers(ORDER, 1));
+    let outcome = on(&rig).scope(|scope| {
+        let a = scope.output("a", MatrixMut::from_slice(&mut a, SQUARE)?)?;
+        let pivots = scope.output("pivots", VectorMut::from_slice(&mut pivots))?;
+        scope.lu(a, pivots)?;
+        scope.lu_solve(Transpose::No, a, pivots, scope.output("b", VectorMut::from_slice(&mut b))?)
+    });
+    let kind = ErrorKind::Singular { column: 5 };
+    assert_eq!(refused(outcome, kind), refused(resident, kind) + "; incomplete outputs: b");
+    assert_eq!((pivots, b), (swaps, integers(ORDER, 1)));
+    assert!(a.iter().zip(expected).all(|(got, expected)| (got - expected).abs() < 1e-4));
+    rig.finish();
+    Ok(())
+}

@@ -3,7 +3,7 @@
 use num_complex::Complex64;
 use warpblas::c_support::zero_pivots;
 use warpblas::tiles::Runtime;
-use warpblas::{Field, Handle, Result, Transpose};
+use warpblas::{ErrorKind, Field, Handle, Result, Transpose};
 use warpblas_core::DType;
 
 use super::dense::{Dense, Kind, each_member, fill, fill_to_suit, require_small, size};
@@ -42,7 +42,13 @@ pub fn cases<T: Field>() -> Vec<Case> {
                 scope.lu(a, pivots)?;
                 if is_square { scope.lu_solve(transpose, a, pivots, scope.output("b", b)?) } else { Ok(()) }
             });
-            return scope.map(|_| status.returned = vec![Complex64::ZERO]);
+            let first_zero = match scope {
+                Ok(_) => 0,
+                Err(error) if let ErrorKind::Singular { column } = error.kind() => column + 1,
+                Err(error) => return Err(error),
+            };
+            status.returned = vec![(first_zero as f64).into()];
+            return Ok(());
         } else if a.shape().batch.is_none() {
             blas.lu_into(a.matrix_mut::<T>()?, pivots.vector_mut()?, status.scalar_mut()?)?;
             if is_square {

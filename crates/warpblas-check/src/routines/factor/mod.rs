@@ -105,12 +105,8 @@ fn sweeps(
         let shape =
             dice.turn(&[[rows; 2], [rows.max(cols), rows.min(cols)], [rows.min(cols), rows.max(cols)], [most; 2]]);
         let tile = Some(shape[0].max(shape[1]) / (1 + dice.below(5)) + 1 + dice.below(2));
-        // A zero pivot ends a scope, which a case of its own tests.
-        run(
-            Problem { tile, ..plain(shape, dice.pick(&[Kind::Ordinary, Kind::Graded, Kind::Tiny, Kind::Huge])) },
-            context,
-            dice,
-        )
+        let kind = dice.pick(&[Kind::Ordinary, Kind::Graded, Kind::Tiny, Kind::Huge, Kind::ZeroColumns]);
+        run(Problem { tile, ..plain(shape, kind) }, context, dice)
     };
     vec![
         sweep(name("/tiles"), 8, tiled).without_twin(),

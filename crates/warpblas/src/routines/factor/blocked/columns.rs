@@ -9,7 +9,7 @@ use warpblas_kernels::Blocking;
 use super::super::singular;
 use super::{Steps, WRITTEN, rows_of, unit_lower};
 use crate::handle::Call;
-use crate::{Handle, Result};
+use crate::{Error, Handle, Result};
 
 /// Some tiles, one below another, and room for all of them.
 #[derive(Clone, Copy)]
@@ -43,7 +43,8 @@ impl Column<'_> {
         blas
     }
 
-    pub fn lu(&self, blas: &Handle, pivots: Operand) -> Result<()> {
+    /// Factors it whole. If it has a zero pivot, the result is the error that names the first.
+    pub fn lu(&self, blas: &Handle, pivots: Operand) -> Result<Option<Error>> {
         let blas = &self.without_look_ahead(blas);
         let failed = blas.failed_column(ROUTINE, |status| {
             Steps::on(blas, ROUTINE, [("the status", status, WRITTEN)], |steps, [status]| {
@@ -52,7 +53,7 @@ impl Column<'_> {
                 self.copy(steps, false)
             })
         })?;
-        failed.map_or(Ok(()), |column| Err(singular(ROUTINE, column)))
+        Ok(failed.map(|column| singular("lu", column)))
     }
 
     /// Makes or `undoes` the swaps of some tiles of pivots, which start at its first row.
@@ -92,6 +93,21 @@ impl Column<'_> {
         steps.step(FactorStep::identity(t))?;
         weigh(t)?;
         steps.solve(unit_lower(triangle.t()).t(), t)
+    }
+
+    /// Replaces it with `-v w`, where `v` is as many of its first columns as `w` has rows.
+    pub fn negated_times(&self, blas: &Handle, w: Operand) -> Result<()> {
+        let (steps, mut top) = (&Steps::bare(blas), 0);
+        self.copy(steps, true)?;
+        self.tiles.iter().try_for_each(|&tile| {
+            top += tile.rows;
+            steps.multiply([-1.0, 0.0], self.whole().block(top - tile.rows..top, 0..w.rows), w, tile)
+        })
+    }
+
+    /// Replaces a tile with the first columns of the identity.
+    pub fn identity(blas: &Handle, tile: Operand) -> Result<()> {
+        Steps::bare(blas).step(FactorStep::identity(tile))
     }
 }
 
