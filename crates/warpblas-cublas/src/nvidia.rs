@@ -68,14 +68,20 @@ impl Nvidia {
         FOUND.get().copied()
     }
 
+    /// The library in which the one of this name finds `function`. That may be one that it needs, and only a search that
+    /// starts there is sure not to meet our own symbols first.
     fn named(name: &CStr, function: &CStr) -> Option<Self> {
+        let file = file_of(Self::loaded(name)?.address_of(function));
+        // This library may itself go by that name.
+        let is_other = !file.dli_fname.is_null() && file.dli_fbase != file_of(file_of as *const c_void).dli_fbase;
+        // SAFETY: the loader's names are C strings.
+        is_other.then(|| Self::loaded(unsafe { CStr::from_ptr(file.dli_fname) }))?
+    }
+
+    fn loaded(name: &CStr) -> Option<Self> {
         // SAFETY: the name is a C string, and nothing is loaded. A library that is found stays for good.
         let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-        let found = (!library.is_null()).then(|| Self { library: library.expose_provenance() })?;
-        let function = found.address_of(function);
-        // This library may itself go by that name.
-        let is_other = file_of(function).dli_fbase != file_of(file_of as *const c_void).dli_fbase;
-        (!function.is_null() && is_other).then_some(found)
+        (!library.is_null()).then(|| Self { library: library.expose_provenance() })
     }
 
     /// Null if it has no such symbol.

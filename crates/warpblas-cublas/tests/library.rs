@@ -44,6 +44,10 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
             &["-shared", "-Wl,-soname,libcusolver.so.12,--version-script=solver_versions"],
         ),
         ("solver.c", "solver", &[&ours, "libcusolver.so.12"]),
+        ("nvidia_lt.c", "libcublasLt-0a1b.so", &["-shared", "-Wl,-soname,libcublasLt-0a1b.so"]),
+        ("lt.c", "on_renamed_lt", &[&ours, "libcublasLt-0a1b.so"]),
+        ("nvidia_solver.c", "libcusolver-0a1b.so", &["-shared", "-Wl,-soname,libcusolver-0a1b.so"]),
+        ("solver.c", "on_renamed_solver", &[&ours, "libcusolver-0a1b.so"]),
         ("lookups.c", "lookups", &["-rdynamic"]),
         ("cases.c", "on_nvidia", &["libcublas.so.13"]),
         ("cases.c", "on_ours", &[&ours]),
@@ -200,6 +204,15 @@ fn the_rest_of_cusolvers_calls_are_forwarded() {
     let [printed, log] = run("solver", "forwarded", &[SUMMARY]);
     assert_eq!(printed, "");
     assert!(summary(&log)[0].ends_with(" 17 forwarded, 0 refused"), "{log}");
+}
+
+/// A wheel's own copy has a hash in its name.
+#[test]
+fn a_renamed_cublaslt_or_cusolver_is_found() {
+    for program in ["lt", "solver"] {
+        let logs = [program, &format!("on_renamed_{program}")].map(|program| run(program, "forwarded", &[SUMMARY]));
+        assert_eq!((&logs[1][0], summary(&logs[1][1])), (&logs[0][0], summary(&logs[0][1])));
+    }
 }
 
 /// The emulator knows no stream of a caller's, so it shows that the handle's is the one used.
