@@ -1,7 +1,9 @@
 """Puts the command, the libraries and Hopper's assembled kernels into the wheel, where scripts/install.sh would."""
 
+import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -47,8 +49,13 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
 
     def compile(self) -> Path:
         """Gives the folder with the command and the libraries."""
-        target = Path(self.root, os.environ.get("CARGO_TARGET_DIR", "target"))
+        if not shutil.which("cargo"):
+            raise RuntimeError("building warpblas needs Rust, and `cargo` is not on PATH; see https://rustup.rs")
         packages = [f"--package=warpblas-{crate}" for crate in CRATES]
         command = ["cargo", "build", "--release", "--locked", "--config=profile.release.strip=true", *packages]
-        subprocess.run([*command, f"--target-dir={target}"], cwd=self.root, check=True)
-        return target / "release"
+        # The user's configuration may name a target or a folder, so only cargo knows where the files are.
+        command.append("--message-format=json-render-diagnostics")
+        printed = subprocess.run(command, cwd=self.root, check=True, stdout=subprocess.PIPE).stdout
+        messages = [json.loads(line) for line in printed.splitlines() if line.startswith(b"{")]
+        [program] = [message["executable"] for message in messages if message.get("executable")]
+        return Path(program).parent
