@@ -138,6 +138,7 @@ impl PartialSums {
         let rows = (0..self.run()).map(|below| top + i64::from(below));
         let rows: Vec<_> = rows.map(|row| (row, c.contains(row, col) & c.in_band(row, col))).collect();
         let any_stored = rows.iter().fold(val(false), |any, &(_, stored)| any | stored);
+        let all_stored = rows[0].1 & rows[rows.len() - 1].1;
         let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
         let epilogue = Epilogue::<F>::new(self.target(), dtype, coefficients);
 
@@ -170,13 +171,14 @@ impl PartialSums {
             (0i64..).zip(&rows).flat_map(load).collect()
         };
         when(any_stored & epilogue.has_product, || {
-            let all_stored = rows[0].1 & rows[rows.len() - 1].1;
             branch(all_stored, || add_parts(&|at| at.load_vector(reals)), || add_parts(&stored_only));
         });
 
         let shared = Shared::allocate(THREADS * RUN_BYTES, 16);
-        shared.offset(thread_index() * RUN_BYTES).store_vector(&values(&totals));
-        sync_block();
+        when(sharers.ne(1), || {
+            shared.offset(thread_index() * RUN_BYTES).store_vector(&values(&totals));
+            sync_block();
+        });
         when(any_stored & sharer.eq(0), || {
             for_range(thread_index() + width, val(THREADS), width, |other| {
                 add(shared.offset(other * RUN_BYTES).load_vector(reals));
@@ -186,7 +188,16 @@ impl PartialSums {
             };
             let sites = Vec::from_iter(rows.iter().zip(values(&totals).chunks(reals / rows.len())).map(site));
             let c_types = Vec::from_iter(DType::ALL.into_iter().filter(|c_type| c_type.scalar() == dtype));
-            for_type(&c_types, args.get(|args| &args.c_type), |c_type| epilogue.update(Access::single(c_type), &sites));
+            for_type(&c_types, args.get(|args| &args.c_type), |c_type| {
+                let (wide, at) = (Access::wide(c_type, sites.len()), sites[0].0.at);
+                let is_aligned = (at.address().cast::<u32>() % wide.alignment as u32).eq(0);
+                let run = [(Site::new(at, val(true)), sites.iter().map(|(_, sums)| sums[0]).collect())];
+                branch(
+                    is_aligned & all_stored & c.row_stride.eq(c_type.bytes() as i64) & !c.hermitian,
+                    || epilogue.update(wide, &run),
+                    || epilogue.update(Access::single(c_type), &sites),
+                );
+            });
         });
     }
 }

@@ -77,6 +77,13 @@ impl<F: Precision> Epilogue<F> {
         Self { alpha: Number::select(is_partial, Number::constant(self.sum_type, 1.0), self.alpha), ..self }
     }
 
+    /// Runs `body` in a branch that knows whether c is read. In `f64`, each needless test or product would wait for the
+    /// tensor cores.
+    pub fn knowing_beta(self, body: impl Fn(Self)) {
+        let knowing = |reads: bool| body(Self { reads_addend: val(reads), ..self });
+        branch(self.reads_addend, || knowing(true), || knowing(false));
+    }
+
     /// Updates each site with its sums, without a branch on beta.
     pub fn update(&self, access: Access, sites: &[(Site, Vec<Number<F>>)]) {
         let old = Vec::from_iter(sites.iter().map(|(site, _)| access.fetch(site.stored & self.reads_addend, site.at)));

@@ -74,14 +74,10 @@ fn copy_and_sum<M: Multiplier>(kernel: Pipelined, producer: &Producer, warp: &Wa
             producer.conjugate::<M::Part>(k, stage);
         }
     };
-    producer.for_each_step::<M::Part>(producer.start + lead, false, |_, copy| {
-        (0..2).for_each(copy);
-        commit_copies();
-    });
-    await_step(producer.start, val(0));
-    let summation = warp.start(producer);
+    let (summation, primed) = (warp.start(producer), || await_step(producer.start, val(0)));
     // Narrow types are multiplied so fast that every other instruction counts.
-    producer.for_each_step::<M::Part>(producer.end + lead, kernel.wide_majors().is_some(), |copied, copy| {
+    let spares_masks = kernel.wide_majors().is_some();
+    producer.for_each_step::<M::Part>(producer.end + lead, spares_masks, Some(&primed), |copied, copy| {
         let copy_some = |turn| (0..2).filter(|&side| turn == side as u32 * summation.turns() / 2).for_each(copy);
         let oldest = || producer.cursor.pipeline.after(producer.cursor.index());
         summation.step(copied - lead, oldest(), copy_some);

@@ -51,10 +51,14 @@ impl Producer {
 
     /// Gives `body` the k of each further step up to `limit`, and a way to copy each of its inputs. From the end on that
     /// reads nothing. With `spares_masks`, the steps that lie wholly inside both inputs get a loop of their own.
+    ///
+    /// With `primed`, the steps that fill all stages but one are only copied, and then that is called. They share a run
+    /// with those that follow, since starting one takes 200 instructions.
     pub fn for_each_step<F: Precision>(
         &self,
         limit: Val<i32>,
         spares_masks: bool,
+        primed: Option<&dyn Fn()>,
         body: impl Fn(Val<i32>, &dyn Fn(usize)),
     ) {
         let cursor = self.cursor;
@@ -76,7 +80,7 @@ impl Producer {
             let panel = |side: usize| self.panel(cursor.index(), swap ^ side as u32);
             cursor.await_room();
             let runs = [0, 1].map(|side| loaders[side].run::<F>(self.next.get() - shift, end, panel(side)));
-            let steps_until = |limit: Val<i32>, is_whole: bool| {
+            let steps_until = |limit: Val<i32>, is_whole: bool, body: &dyn Fn(Val<i32>, &dyn Fn(usize))| {
                 let each_step = || {
                     let k = self.next.get();
                     cursor.await_room();
@@ -87,10 +91,18 @@ impl Producer {
                 while_loop(|| self.next.get().lt(limit), each_step);
             };
             let run_end = (limit - shift).min(runs[0].end).min(runs[1].end) + shift;
-            if spares_masks {
-                steps_until(run_end.min(runs[0].whole_end).min(runs[1].whole_end), true);
+            if let Some(primed) = primed {
+                let last = self.start + ((self.kernel.tile.stages - 2) * self.kernel.tile.depth) as i32;
+                steps_until(run_end.min(last + 1), false, &|k, copy| {
+                    (0..2).for_each(copy);
+                    commit_copies();
+                    when(k.eq(last), primed);
+                });
             }
-            steps_until(run_end, false);
+            if spares_masks {
+                steps_until(run_end.min(runs[0].whole_end).min(runs[1].whole_end), true, &body);
+            }
+            steps_until(run_end, false, &body);
         };
         while_loop(|| self.next.get().lt(limit), each_run);
     }
@@ -109,7 +121,7 @@ impl Producer {
 
     /// All that a feeder does.
     pub fn fill_ring<F: Precision>(&self) {
-        self.for_each_step::<F>(self.end, false, |_, copy| {
+        self.for_each_step::<F>(self.end, false, None, |_, copy| {
             // One lane publishes what the whole warp has stored.
             sync_warp();
             (0..2).for_each(copy);
