@@ -22,8 +22,9 @@ const LEAST_STEPS: usize = 2;
 const MANY_STEPS: usize = 8;
 /// Steps that end sooner than a second launch would, however few blocks make them.
 const FEW_STEPS: usize = 5;
-/// The threads down a column that a team has if the shape allows: runs of 512 bytes.
+/// The threads down a column that a team has if the shape allows: runs of 512 bytes. And the fewest: runs of 64.
 const TEAM_HEIGHT: usize = 32;
+const LOWEST_TEAM: usize = 4;
 
 /// All that decides the order of a product's sums. It holds for any part of the batch that it was made for.
 #[derive(Clone, Copy, Debug)]
@@ -234,9 +235,17 @@ fn split(stored: &Operand, form: Form, aligned: bool, [enough, wanted]: [usize; 
         height *= 2;
     }
 
+    let steps = |&height: &usize| shape(height).1.div_ceil(shape(height).2);
+    let is_whole = |height: usize| steps(&height) <= if shape(height).0 >= enough { MANY_STEPS } else { FEW_STEPS };
+    if stored.is_general() && !is_whole(height) {
+        // A team with fewer outputs may spare the second launch.
+        let heights = (LOWEST_TEAM.ilog2()..=tallest.ilog2()).map(|log| 1 << log);
+        let quickest = heights.filter(|&height| shape(height).0 <= enough).min_by_key(steps);
+        height = quickest.filter(|best| steps(best) < FEW_STEPS).unwrap_or(height);
+    }
+
     let (strips, terms, step) = shape(height);
-    let most_whole = if strips >= enough { MANY_STEPS } else { FEW_STEPS };
-    let chunks = if terms <= most_whole * step { 1 } else { (wanted / strips).max(1) };
+    let chunks = if is_whole(height) { 1 } else { (wanted / strips).max(1) };
     // While multiprocessors are idle, more blocks cost nothing.
     let least_steps = if strips.saturating_mul(terms.div_ceil(step)) <= enough { 1 } else { LEAST_STEPS };
     let chunk = terms.div_ceil(chunks).next_multiple_of(step).max(least_steps * step);
@@ -304,6 +313,15 @@ mod tests {
         for (a, count, name) in [(band(DType::F64, 1 << 22, 15, 15), 1, "band"), (tiny, 70000, "direct")] {
             let plan = planned(a, count, 0).unwrap();
             assert!(plan.steps.len() == 1 && plan.steps[0].variant.name().contains(name) && plan.scratch_bytes == 0);
+        }
+    }
+
+    #[test]
+    fn a_few_megabytes_are_one_launch_of_many_blocks() {
+        let contiguous = |rows, cols| Operand::contiguous(0, DType::BF16, rows, cols);
+        for a in [contiguous(5120, 512), contiguous(6144, 1280).t()] {
+            let plan = planned(a, 1, usize::MAX).unwrap();
+            assert!(plan.steps.len() == 1 && plan.steps[0].launch.blocks >= 132, "{a:?}");
         }
     }
 
