@@ -57,6 +57,7 @@ pub const FORCEABLE: &[&str] = &[
     "sum_parts",
     "unaligned",
     "short_k",
+    "short_k_team",
     "skinny_4x4",
     "skinny_8x4",
     "solve_chain",

@@ -2,6 +2,7 @@
 //!
 //! A warp has a tile to itself and waits for no other: each lane loads the elements that mma wants of it, wherever
 //! they lie. mma may have the rows in any order, and gets them in one that leaves a lane eight neighbours in a column.
+//! Where tiles are few, each step's trip to memory is the cost, and a block's warps share the k of one tile.
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
@@ -14,7 +15,7 @@ use crate::parts::{
     CoefficientArg, Matrix, MatrixArg, Number, Pack, PackVar, WIDE_BYTES, load_or_zero, spaced, uniform_warp_index,
 };
 use crate::tile::fragment;
-use crate::tile::schedule::ShortSideFirst;
+use crate::tile::schedule::StreamingOrder;
 use crate::variant::Family;
 
 /// The rows and columns of a warp's tile.
@@ -33,6 +34,8 @@ const BURST: u32 = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ShortK {
     pub dtype: DType,
+    /// The warps that share a tile's k: one, or a whole block.
+    pub team: u32,
 }
 
 #[repr(C)]
@@ -43,8 +46,47 @@ struct Args {
     c: MatrixArg,
     alpha: CoefficientArg,
     beta: CoefficientArg,
-    order: ShortSideFirst,
+    order: StreamingOrder,
     warps: u32,
+    /// The logarithm of the [`Comb`]'s period, and its alignment less one.
+    period_log: u32,
+    lag_mask: u32,
+}
+
+/// Columns of c that lie `period` apart are misaligned alike. So a warp takes such columns, and starts early by as many
+/// rows as put its runs on multiples of `alignment` elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Comb {
+    pub period: usize,
+    pub alignment: usize,
+}
+
+impl Comb {
+    /// For whole sectors or else whole runs, if the stores take most of the time and few tiles are left with an edge.
+    pub fn of(kernel: ShortK, Product { a, c, .. }: &Product) -> Self {
+        let with = |alignment: usize| {
+            let period = alignment >> c.col_stride.trailing_zeros().min(alignment.ilog2());
+            let is_full = period == 1 || c.cols >= c.cols.next_multiple_of(period * SIDE as usize) / 4 * 3;
+            is_full.then_some(Self { period, alignment })
+        };
+        let is_off = |&size: &usize| !c.address.is_multiple_of(2 * size as u64) || c.col_stride % size as isize != 0;
+        let gains =
+            kernel.team == 1 && c.row_stride == 1 && c.rows >= 16 * SIDE as usize && a.cols <= 4 * STEP as usize;
+        [16, 8].into_iter().filter(is_off).find_map(with).filter(|_| gains).unwrap_or(Self { period: 1, alignment: 1 })
+    }
+
+    /// Tiles down and across the columns that are alike.
+    fn tiles(self, c: &Operand) -> [usize; 2] {
+        [c.rows + self.alignment - 1, c.cols.div_ceil(self.period)].map(|size| size.div_ceil(SIDE as usize))
+    }
+}
+
+/// A warp's first row, which wraps if it lies above c; its first column; and the logarithm of the step to its next.
+#[derive(Clone, Copy)]
+struct Tile {
+    corner: [Val<u32>; 2],
+    period_log: Val<u32>,
+    team: u32,
 }
 
 /// For each of a lane's four columns, which lie eight apart, the sums of its rows.
@@ -52,11 +94,11 @@ type Sums = [[Var<f32>; RUN as usize]; 4];
 
 impl Family for ShortK {
     fn all() -> Vec<Self> {
-        [DType::F16, DType::BF16].map(|dtype| Self { dtype }).into()
+        [DType::F16, DType::BF16].into_iter().flat_map(|dtype| [1, WARPS].map(|team| Self { dtype, team })).collect()
     }
 
     fn name(self) -> String {
-        format!("gemm_short_k_{}", self.dtype)
+        format!("gemm_short_k_{}{}", if self.team > 1 { "team_" } else { "" }, self.dtype)
     }
 
     fn build(self) -> Kernel {
@@ -70,63 +112,76 @@ impl ShortK {
     /// The longest side of c, and the most warps.
     pub const MOST: usize = 1 << 30;
 
-    pub fn warps(product: &Product) -> usize {
-        Self::tiles(&product.c).into_iter().fold(product.count, usize::saturating_mul)
+    pub fn warps(self, product: &Product) -> usize {
+        let comb = Comb::of(self, product);
+        comb.tiles(&product.c)
+            .into_iter()
+            .chain([comb.period, self.team as usize])
+            .fold(product.count, usize::saturating_mul)
     }
 
     /// The bursts in which a warp stores single elements of `c`: none if its columns are aligned and hold whole runs.
-    pub fn bursts(c: &Operand, is_aligned: bool) -> u32 {
+    pub fn bursts(self, c: &Operand, is_aligned: bool) -> u32 {
         let [height, width] = [c.rows, c.cols].map(|size| size.min(SIDE as usize) as u32);
-        let at_once = SIDE / height.next_power_of_two().max(4);
-        if is_aligned && height % RUN == 0 { 0 } else { width.div_ceil(at_once * BURST) }
-    }
-
-    fn tiles(c: &Operand) -> [usize; 2] {
-        [c.rows, c.cols].map(|size| size.div_ceil(SIDE as usize))
+        let at_once = self.team * SIDE / height.next_power_of_two().max(4);
+        if self.team == 1 && is_aligned && height % RUN == 0 { 0 } else { width.div_ceil(at_once * BURST) }
     }
 
     /// All operands are general.
     pub fn launch(self, product: &Product) -> Launch {
-        let warps = Self::warps(product) as u32;
+        let (warps, comb) = (self.warps(product) as u32, Comb::of(self, product));
         let args = Args {
             inputs: [product.a.into(), product.b.t().into()],
             c: product.c.into(),
             alpha: product.alpha.into(),
             beta: product.beta.into(),
-            order: ShortSideFirst::new(Self::tiles(&product.c)),
+            order: StreamingOrder::new(comb.tiles(&product.c), &product.a),
             warps,
+            period_log: comb.period.ilog2(),
+            lag_mask: comb.alignment as u32 - 1,
         };
         Launch::new(warps.div_ceil(WARPS), &args)
     }
 
     fn body<H: Half>(self, args: Param<Args>) {
         let warp = block_index() * WARPS + uniform_warp_index();
-        when(warp.lt(args.get(|args| &args.warps)), || {
-            let (member, corner) = ShortSideFirst::place(args.part(|args| &args.order), warp);
-            let corner = corner.map(|tiles| tiles * SIDE);
+        when(if self.team == 1 { warp.lt(args.get(|args| &args.warps)) } else { val(true) }, || {
+            let (index, [down, across]) = StreamingOrder::place(args.part(|args| &args.order), warp / self.team);
+            let period_log = args.get(|args| &args.period_log);
+            let member = index >> period_log;
             let [alpha, beta] = [args.part(|args| &args.alpha), args.part(|args| &args.beta)]
                 .map(|coefficient| CoefficientArg::read::<f32>(coefficient, self.dtype));
             let matrix = |arg| Matrix::in_batch(arg, self.dtype, member.cast());
+            let (c, left) = (matrix(args.part(|args| &args.c)), ((across * SIDE - member) << period_log) + index);
+            let lag = (c.at(val(0), left.cast()).address().cast::<u32>() / 2) & args.get(|args| &args.lag_mask);
+            let tile = Tile { corner: [down * SIDE - lag, left], period_log, team: self.team };
 
             let sums: Sums = [(); 4].map(|()| [(); RUN as usize].map(|()| Var::new(0.0)));
             when(!alpha.is_zero(), || {
-                sum::<H>([0, 1].map(|side| matrix(args.part(|args| &args.inputs[side]))), corner, &sums);
+                sum::<H>([0, 1].map(|side| matrix(args.part(|args| &args.inputs[side]))), tile, &sums);
             });
-            store(&matrix(args.part(|args| &args.c)), corner, &sums, alpha, beta);
+            store(&c, tile, &sums, alpha, beta);
         });
     }
 }
 
 /// Sums the transpose of the tile, so that the pairs which mma leaves to a lane run down a column of c.
-fn sum<H: Half>(inputs: [Matrix; 2], corner: [Val<u32>; 2], sums: &Sums) {
+fn sum<H: Half>(inputs: [Matrix; 2], Tile { corner, period_log, team }: Tile, sums: &Sums) {
     let ([group, own_k], depth) = (fragment::row_and_word(), inputs[0].cols.cast::<u32>());
-    let rows = [[0, 2, 4, 6].map(|row| group / 2 * RUN + group % 2 + row), [0, 8, 16, 24].map(|col| group + col)];
+    let share = depth.div_ceil(4 * team) * 4;
+    let start = if team == 1 { val(0) } else { uniform_warp_index() * share };
+    let depth = if team == 1 { depth } else { depth.min(start + share) };
+    let rows = [
+        [0, 2, 4, 6].map(|row| group / 2 * RUN + group % 2 + row),
+        [0, 8, 16, 24].map(|col| (group + col) << period_log),
+    ];
     let next = [0, 1].map(|side| {
-        // A row beyond the edge repeats the last, which needs no mask: its sums are not stored.
+        // A row beyond either edge repeats the last, which needs no mask: its sums are not stored.
         let (input, last) = (&inputs[side], inputs[side].rows.cast::<u32>() - 1);
-        rows[side].map(|row| Var::new(input.at((corner[side] + row).min(last).cast(), own_k.cast()).address()))
+        rows[side]
+            .map(|row| Var::new(input.at((corner[side] + row).min(last).cast(), (start + own_k).cast()).address()))
     });
-    for_range(0, depth, STEP, |k| {
+    for_range(start, depth, STEP, |k| {
         // Both inputs have k in the same order, which is one that lets the shortest sums skip most loads.
         let quarters = [0, 4, 8, 12].map(|first| {
             let elements = [(); 2].map(|()| [(); 4].map(|()| Var::<u16>::new(0)));
@@ -157,11 +212,20 @@ fn sum<H: Half>(inputs: [Matrix; 2], corner: [Val<u32>; 2], sums: &Sums) {
     });
 }
 
-/// `c = alpha sums + beta c`, for the tile at `corner`.
-fn store(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, beta: Number<f32>) {
-    let [own_col, own_run] = fragment::row_and_word();
-    let (row, col) = (corner[0] + own_run * RUN, corner[1] + own_col);
-    let ([rows, cols], dtype) = ([c.rows, c.cols].map(Val::cast::<u32>), c.dtype);
+/// `c = alpha sums + beta c`, for one tile.
+fn store(
+    c: &Matrix,
+    Tile { corner: [top, left], period_log, team }: Tile,
+    sums: &Sums,
+    alpha: Number<f32>,
+    beta: Number<f32>,
+) {
+    // From here on, c starts at the tile and has only the columns that are like its first. Its rows still count from 0.
+    let cols = (c.cols.cast::<u32>() + (val(1u32) << period_log) - 1 - left) >> period_log;
+    let (origin, col_stride) = (c.at(top.cast::<i32>().cast(), left.cast()), c.col_stride << period_log);
+    let (c, [col, run]) = (&Matrix { origin, col_stride, cols: cols.cast(), ..*c }, fragment::row_and_word());
+    let row = run * RUN;
+    let (rows, dtype) = (c.rows.cast::<u32>(), c.dtype);
     let starts = spaced(c.at(row.cast(), col.cast()), c.col_stride * 8, 4);
     let (exists, reads) = ([0, 8, 16, 24].map(|own| (col + own).lt(cols)), !beta.is_zero());
     let terms = sums.map(|sums| sums.map(|sum| alpha.scale(Number::from_parts(&[sum.get()]))));
@@ -180,46 +244,59 @@ fn store(c: &Matrix, corner: [Val<u32>; 2], sums: &Sums, alpha: Number<f32>, bet
     };
     let in_runs = || branch(reads, accumulate, || (0..4).for_each(|column| write(column, &terms[column])));
     let is_aligned = ((c.origin.address() | c.col_stride.cast::<u64>()).cast::<u32>() % WIDE_BYTES as u32).eq(0);
-    let has_whole_runs = (rows % RUN).eq(0) | (corner[0] + SIDE).le(rows);
+    let has_whole_runs = ((rows | top) % RUN).eq(0) | (top.lt(rows) & (top + SIDE).le(rows));
     branch(
-        is_aligned & c.row_stride.eq(2) & has_whole_runs,
-        || when(row.lt(rows), in_runs),
-        || store_singly(c, corner, &terms, beta),
+        if team == 1 { is_aligned & c.row_stride.eq(2) & has_whole_runs } else { val(false) },
+        || when((top + row).lt(rows), in_runs),
+        || store_singly(c, top, team, sums, [alpha, beta]),
     );
 }
 
-/// The same for any c. The terms pass through shared memory, so that neighbouring lanes write neighbours in a column.
-fn store_singly(c: &Matrix, corner: [Val<u32>; 2], terms: &[[Number<f32>; RUN as usize]; 4], beta: Number<f32>) {
-    let buffer = Shared::allocate(WARPS * SIDE * PITCH, 16).offset(thread_index() / 32 * SIDE * PITCH);
+/// The same for any c. The sums pass through shared memory, so that neighbouring lanes write neighbours in a column.
+fn store_singly(c: &Matrix, top: Val<u32>, team: u32, sums: &Sums, [alpha, beta]: [Number<f32>; 2]) {
+    let buffer = Shared::allocate(WARPS * SIDE * PITCH, 16);
+    let [own, buffer] = [1, team].map(|warps| buffer.offset(thread_index() / (32 * warps) * (warps * SIDE * PITCH)));
     let [own_col, own_run] = fragment::row_and_word();
-    let own = buffer.offset(own_col * PITCH + own_run * RUN * 4);
-    for (column, terms) in (0..).zip(terms) {
-        for (half, terms) in (0..).zip(terms.map(|term| term.re).chunks(4)) {
-            own.offset(column * 8 * PITCH + half * 16).store_vector(terms);
+    let own = own.offset(own_col * PITCH + own_run * RUN * 4);
+    for (column, sums) in (0..).zip(sums) {
+        for (half, sums) in (0..).zip(sums.map(Var::get).chunks(4)) {
+            own.offset(column * 8 * PITCH + half * 16).store_vector(sums);
         }
     }
-    sync_warp();
+    if team == 1 {
+        sync_warp()
+    } else {
+        sync_block()
+    }
 
-    let [height, width] = [(c.rows, 0), (c.cols, 1)].map(|(size, axis)| (size.cast::<u32>() - corner[axis]).min(SIDE));
-    // The warp takes as many short columns at once as it can.
+    let [rows, cols] = [c.rows, c.cols].map(Val::cast::<u32>);
+    let [height, width] = [rows - top, cols].map(|size| size.min(SIDE));
+    // The team takes as many short columns at once as it can.
     let shift = [4, 8, 16].into_iter().fold(val(2), |shift, rows| shift + height.gt(rows).select(val(1), 0));
-    let (row, at_once) = (lane_index() & ((val(1u32) << shift) - 1), val(SIDE) >> shift);
+    let (row, at_once) = (lane_index() & ((val(1u32) << shift) - 1), val(team * SIDE) >> shift);
     let (reads, dtype) = (!beta.is_zero(), c.dtype);
-    for_range(lane_index() >> shift, row.lt(height).select(width, 0), at_once * BURST, |first| {
-        let start = c.at((corner[0] + row).cast(), (corner[1] + first).cast());
-        let cols = (0..BURST).map(|turn| first + at_once * turn);
-        let places = Vec::from_iter(cols.zip(spaced(start, c.col_stride * at_once.cast::<i64>(), BURST)));
-        let write = |update: &dyn Fn(usize, Number<f32>) -> Number<f32>| {
-            for (turn, &(col, at)) in places.iter().enumerate() {
-                let term = Number::from_parts(&[buffer.offset(col.min(SIDE - 1) * PITCH + row * 4).load::<f32>()]);
-                let value = update(turn, term);
-                when(col.lt(width), || value.store(dtype, at));
-            }
-        };
-        let accumulate = || {
-            let old = Vec::from_iter(places.iter().map(|&(col, at)| load_or_zero(col.lt(width), dtype, at)));
-            write(&|turn, term| term + beta.scale(old[turn]));
-        };
-        branch(reads, accumulate, || write(&|_, term| term));
-    });
+    for_range(
+        (thread_index() % (32 * team)) >> shift,
+        (top + row).lt(rows).select(width, 0),
+        at_once * BURST,
+        |first| {
+            let start = c.at(row.cast(), first.cast());
+            let cols = (0..BURST).map(|turn| first + at_once * turn);
+            let places = Vec::from_iter(cols.zip(spaced(start, c.col_stride * at_once.cast::<i64>(), BURST)));
+            let write = |update: &dyn Fn(usize, Number<f32>) -> Number<f32>| {
+                for (turn, &(col, at)) in places.iter().enumerate() {
+                    let staged = buffer.offset(col.min(SIDE - 1) * PITCH + row * 4);
+                    let part = |warp: u32| staged.offset(warp * SIDE * PITCH).load::<f32>();
+                    let sum = (1..team).fold(part(0), |sum, warp| sum + part(warp));
+                    let value = update(turn, alpha.scale(Number::from_parts(&[sum])));
+                    when(col.lt(width), || value.store(dtype, at));
+                }
+            };
+            let accumulate = || {
+                let old = Vec::from_iter(places.iter().map(|&(col, at)| load_or_zero(col.lt(width), dtype, at)));
+                write(&|turn, term| term + beta.scale(old[turn]));
+            };
+            branch(reads, accumulate, || write(&|_, term| term));
+        },
+    );
 }

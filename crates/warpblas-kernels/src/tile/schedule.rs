@@ -15,6 +15,9 @@ const BAND: u32 = 8;
 /// With more tiles than this, it matters little that the last to start may be a long one.
 const FEW_TILES: usize = 4096;
 
+/// So much of an input stays in the L2 cache while c streams through it.
+const CACHED_BYTES: usize = 8 << 20;
+
 /// The tiles of one matrix.
 #[derive(Clone, Copy)]
 pub(crate) struct Grid {
@@ -146,26 +149,27 @@ impl TileOrder {
     }
 }
 
-/// The order for products that memory bounds: along the shorter side of c first, so that neighbouring tiles read the
-/// same of the larger input.
+/// The order for products that memory bounds: down the columns of c, as it lies in memory. A tall c whose a
+/// outgrows the cache goes across first, so that neighbouring tiles read the same of that.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(crate) struct ShortSideFirst {
+pub(crate) struct StreamingOrder {
     sides: [Radix; 2],
     is_tall: u32,
 }
 
-impl ShortSideFirst {
-    pub fn new([down, across]: [usize; 2]) -> Self {
-        let sides = [down.min(across), down.max(across)].map(|tiles| Radix::new(tiles as u32));
-        Self { sides, is_tall: (down > across).into() }
+impl StreamingOrder {
+    pub fn new([down, across]: [usize; 2], a: &Operand) -> Self {
+        let is_tall = down > across && a.rows.saturating_mul(a.cols) > CACHED_BYTES / a.dtype.bytes();
+        let sides = if is_tall { [across, down] } else { [down, across] }.map(|tiles| Radix::new(tiles as u32));
+        Self { sides, is_tall: is_tall.into() }
     }
 
     /// The matrix of the batch that has tile `number`, and the tile's row and column.
     pub fn place(arg: Param<Self>, number: Val<u32>) -> (Val<u32>, [Val<u32>; 2]) {
-        let (matrix, [short, long]) = Radix::digits(arg.part(|arg| &arg.sides), number);
+        let (matrix, [inner, outer]) = Radix::digits(arg.part(|arg| &arg.sides), number);
         let is_tall = arg.get(|arg| &arg.is_tall).ne(0);
-        (matrix, [is_tall.select(long, short), is_tall.select(short, long)])
+        (matrix, [is_tall.select(outer, inner), is_tall.select(inner, outer)])
     }
 }
 

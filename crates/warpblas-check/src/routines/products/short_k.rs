@@ -16,16 +16,20 @@ impl Routine {
     }
 
     fn short_k(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
-        // An aligned c is stored in runs as far as they are whole, and any other an element at a time.
+        // An aligned c is stored in runs as far as they are whole, and most others an element at a time.
         let habit = dice.turn(&[Some(false), Some(true), None]).map(Habit::aligned);
         // Only that is crossed. All else is left to chance.
         let dice = &mut Dice::new(dice.bits(), dice.below(1 << 16));
         // A real GPU has far more blocks to fill.
         let scale = if context.emulator.is_some() || context.quick { 1 } else { 32 };
-        let [long, short, k] = [150, 70, 32].map(|most| 2 + dice.below(most - 1));
+        let [long, short, k] = [150, 70, 90].map(|most| 2 + dice.below(most - 1));
         let [long, count] =
             if self.form == Form::Batched { [long, 2 + dice.below(3 * scale)] } else { [long * scale, 1] };
         let sizes = if dice.one_in(2) { [long, short, k, count] } else { [short, long, k, count] };
+        // In a misaligned c with 512 rows, and about a power of two of columns, warps take those that are alike.
+        let combed = [512 + dice.below(40), (64 << dice.below(4)) - dice.below(16), k.min(20), count.min(2)];
+        let misaligned = Habit { padded: dice.one_in(4), shift: dice.below(16), ..Habit::aligned(false) };
+        let (sizes, habit) = if dice.one_in(4) { (combed, Some(misaligned)) } else { (sizes, habit) };
         let shapes = self.shapes(Side::Left, sizes, dice);
         let matrices = [0, 1, 2].map(|index| self.matrix(index, shapes[index], habit.filter(|_| index == 2), dice));
         let mut coefficients = self.coefficients(dice);

@@ -17,7 +17,7 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 use self::input::{InputArg, TILE_BYTES, UnalignedInput};
 use self::output::{Output, OutputArg};
 use crate::parts::{CoefficientArg, Radix, clamped};
-use crate::tile::schedule::ShortSideFirst;
+use crate::tile::schedule::StreamingOrder;
 use crate::variant::Family;
 
 const TARGET: Target = Target::Sm80;
@@ -41,7 +41,7 @@ struct Args {
     output: OutputArg,
     k: i64,
     part_depth: i64,
-    order: ShortSideFirst,
+    order: StreamingOrder,
     /// Those of k, each of which counts as a matrix of the batch.
     parts: Radix,
 }
@@ -81,14 +81,14 @@ impl Unaligned {
             output: OutputArg::new(product, parts > 1),
             k: product.a.cols as i64,
             part_depth: part_depth as i64,
-            order: ShortSideFirst::new([down, across]),
+            order: StreamingOrder::new([down, across], &product.a),
             parts: Radix::new(parts as u32),
         };
         Launch::new((down * across * parts * product.count) as u32, &args)
     }
 
     fn body<H: Half>(self, args: Param<Args>) {
-        let (matrix, corner) = ShortSideFirst::place(args.part(|args| &args.order), block_index());
+        let (matrix, corner) = StreamingOrder::place(args.part(|args| &args.order), block_index());
         let (member, part) = Radix::divide(args.part(|args| &args.parts), matrix);
         let corner = corner.map(|tile| tile.cast::<i64>() * i64::from(SIDE));
         let output = Output::new(args.part(|args| &args.output), self.dtype, matrix.cast(), corner);

@@ -149,6 +149,7 @@ mod tests {
         for (dtype, sizes, family) in [
             (DType::BF16, [1 << 20, 24, 9, 1], "gemm_short_k"),
             (DType::F16, [12, 12, 12, 100_000], "gemm_short_k"),
+            (DType::F16, [154, 154, 154, 1], "gemm_short_k_team"),
             (DType::BF16, [51, 53, 1 << 20, 1], "gemm_unaligned"),
             (DType::BF16, [3000, 5000, 2000, 1], "gemm_hopper"),
             (DType::BF16, [3001, 5001, 2001, 1], "gemm_hopper"),
