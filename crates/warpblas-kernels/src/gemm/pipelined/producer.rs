@@ -10,6 +10,9 @@ use super::{Args, Pipelined};
 use crate::parts::Precision;
 use crate::tile::pipeline::Cursor;
 
+/// It is given a step's k, and a way to copy each of its inputs.
+type Step<'a> = &'a dyn Fn(Val<i32>, &dyn Fn(usize));
+
 pub(super) struct Producer {
     kernel: Pipelined,
     /// At the stage that is filled next.
@@ -80,7 +83,7 @@ impl Producer {
             let panel = |side: usize| self.panel(cursor.index(), swap ^ side as u32);
             cursor.await_room();
             let runs = [0, 1].map(|side| loaders[side].run::<F>(self.next.get() - shift, end, panel(side)));
-            let steps_until = |limit: Val<i32>, is_whole: bool, body: &dyn Fn(Val<i32>, &dyn Fn(usize))| {
+            let steps_until = |limit: Val<i32>, is_whole: bool, body: Step<'_>| {
                 let each_step = || {
                     let k = self.next.get();
                     cursor.await_room();
