@@ -2,7 +2,7 @@
 
 use num_complex::Complex64;
 use warpblas::internal::{forcing, limiting_scratch};
-use warpblas::{Field, Handle, MathMode, Result};
+use warpblas::{Field, Handle, MathMode, Matrix, Result};
 use warpblas_core::DType;
 
 use super::all;
@@ -44,12 +44,14 @@ enum Data {
     Permutation(usize),
     /// Each line of the first is a single integer of 52 bits, which is as large as a scaled element can be.
     Spikes,
+    /// The first has tiny imaginary parts and the second none, as in a complex-step derivative.
+    ComplexStep,
 }
 
 use Data::*;
 
 /// In an order in which ordinary data follows unusual data, as well as the reverse.
-const KINDS: [Data; 27] = [
+const KINDS: [Data; 28] = [
     Ordinary,
     OneNan,
     ScaledLines,
@@ -76,11 +78,13 @@ const KINDS: [Data; 27] = [
     ScaledDepth(400),
     Spikes,
     LargeMeetsZero(60),
+    ComplexStep,
     Integers(2, 2),
 ];
 
 /// How many kinds of data an emulator replays. Other devices replay all.
 const EMULATED_REPLAYS: usize = 4;
+const STEP: f64 = 1e-20;
 /// The side of the squares that the guard judges.
 const CELL: usize = 128;
 
@@ -94,7 +98,7 @@ pub fn cases() -> Vec<Case> {
     typed::<f64>().into_iter().chain(typed::<Complex64>()).map(|case| case.needs(Need::Ampere)).collect()
 }
 
-fn typed<T: Field>() -> [Case; 4] {
+fn typed<T: Field>() -> [Case; 5] {
     let call = |blas: &Handle, placed: &mut [Placed<'_>]| {
         let ([a, b, c], [one, zero]) = (all(placed), [1.0, 0.0].map(|value: f64| T::from_c64(value.into())));
         blas.gemm::<T>(one, a.matrix()?, b.matrix()?, zero, c.matrix_mut()?)
@@ -123,6 +127,7 @@ fn typed<T: Field>() -> [Case; 4] {
         sweep(name("/deep"), 1, deep),
         Case::new(name("/replayed"), move |context| gemm.replay(context)),
         Case::new(name("/guard"), move |context| gemm.guard_picks_cells(context)),
+        Case::new(name("/handles"), is_kept_from_some_handles::<T>),
     ]
 }
 
@@ -178,13 +183,13 @@ impl Gemm {
     /// A cell that the guard turns away has the bits of the `f64` kernel, and one that it accepts has others.
     fn guard_picks_cells(self, context: &Context) -> Result<(), Failure> {
         let (dice, is_emulated) = (&mut Dice::new(context.seed, 0), context.emulator.is_some());
-        let mut trial = self.trial([3 * CELL + 20, 17, if is_emulated { 160 } else { 1000 }], false, dice);
+        let mut trial = self.trial([3 * CELL + 20, 17, 264], false, dice);
         let blas = context.handle.with_math_mode(MathMode::Default);
         let handles = ["hopper residues", "sm80 residues"].map(|part| forcing(blas.clone(), part));
         let handles = &handles[usize::from(blas.device().compute_capability() != Some((9, 0)))..];
         // The cells in which a row has one huge element, and those that are then turned away.
         let plots: [(&[usize], &[usize]); 3] = [(&[2], &[2]), (&[0, 3], &[0, 1, 2, 3]), (&[], &[])];
-        for (spoiled, expected) in &plots[..if is_emulated { 2 } else { 3 }] {
+        for (spoiled, expected) in &plots[..if is_emulated && self.dtype.is_complex() { 2 } else { 3 }] {
             Ordinary.fill(&mut trial.operands, false, dice);
             spoiled
                 .iter()
@@ -209,13 +214,24 @@ impl Gemm {
                 }
             }
         }
-        for blas in [handles[0].with_math_mode(MathMode::Pedantic), handles[0].with_batch_invariance(true)] {
-            if trial.kernels(&blas, &self.call)?.iter().any(|kernel| kernel.contains("residues")) {
-                return Err("a pedantic or batch-invariant handle multiplies residues".into());
-            }
-        }
         Ok(())
     }
+}
+
+fn is_kept_from_some_handles<T: Field>(context: &Context) -> Result<(), Failure> {
+    let blas = forcing(context.handle.with_math_mode(MathMode::Default), "residues");
+    let (a, mut c) = (Matrix::<T>::zeros(&blas, 16, 128)?, Matrix::<T>::zeros(&blas, 16, 16)?);
+    let one = T::from_c64(1.0.into());
+    for (blas, may) in
+        [(blas.with_math_mode(MathMode::Pedantic), false), (blas.with_batch_invariance(true), false), (blas, true)]
+    {
+        let gemm = blas.explain(|blas| blas.gemm(one, &a, a.t(), one, &mut c))?;
+        let syrk = blas.explain(|blas| blas.syrk(one, &a, one, c.view_mut().lower()))?;
+        if [&gemm, &syrk].iter().any(|kernels| kernels.iter().any(|kernel| kernel.contains("residues")) != may) {
+            return Err(format!("{blas:?} runs {gemm:?} for gemm, and {syrk:?} for syrk").into());
+        }
+    }
+    Ok(())
 }
 
 /// The sums of a times b, column after column.
@@ -283,6 +299,7 @@ impl Data {
                 }
             }
             (Spikes, _) => whole(positive, 9),
+            (ComplexStep, _) => Complex64::new(any.re, any.im * [STEP, 0.0][side]),
             _ => any,
         }
     }
@@ -298,6 +315,13 @@ impl Data {
             let mut unsigned = c.clone();
             unsigned.fill_with(&mut |at| c.get(at) + Complex64::ZERO);
             return check_exact(&unsigned, &|at| sum(at).rounded() + Complex64::ZERO);
+        }
+        if self == ComplexStep {
+            let mut worst = 0f64;
+            c.shape.for_each(&mut |at| worst = worst.max((c.get(at).im - sum(at).rounded().im).abs()));
+            if worst > STEP * (depth * depth) as f64 * f64::EPSILON {
+                return Err(format!("an imaginary part is off by {worst:.2e}"));
+            }
         }
         // In these the terms of each sum have no mean, so the norm of the error is bounded too.
         let zero_mean = matches!(

@@ -77,7 +77,9 @@ impl Invocation<'_> {
     pub(super) fn resources(&self) -> Resources<'static> {
         let (resources, device) = (self.handle.resources, self.handle.device());
         let own = if resources.scratch_limit == usize::MAX { Resources::default() } else { resources }.scratch_limit;
-        Resources { scratch_limit: own.min(device.pool().workspace_limit()), ..resources }
+        // Most routines do not tell the planner of batch invariance.
+        let without_residues = resources.without_residues || self.handle.is_batch_invariant();
+        Resources { scratch_limit: own.min(device.pool().workspace_limit()), without_residues, ..resources }
     }
 
     /// A graph would hold its workspace for as long as it lives.

@@ -156,12 +156,24 @@ mod tests {
             (DType::F32, [1 << 22, 7, 20, 1], "gemm_skinny"),
             (DType::F32, [3000, 5000, 100, 1], "gemm_fma"),
             (DType::C64, [3000, 5000, 100, 1], "gemm_dmma"),
-            (DType::F64, [16384, 16384, 512, 1], "gemm_dmma"),
-            (DType::F64, [6000, 5000, 7000, 1], "residues"),
-            (DType::C64, [3000, 5000, 2000, 1], "residues"),
+            (DType::F64, [3072, 3072, 3072, 1], "residues"),
+            (DType::C64, [1536, 1536, 1536, 1], "residues"),
         ] {
             let kernels = kernels(Op::Product(product(dtype, sizes)), None);
             assert!(kernels.iter().any(|name| name.starts_with(family)), "{dtype} {sizes:?}: {kernels:?}");
+        }
+    }
+
+    #[test]
+    fn small_or_shallow_products_stay_on_the_f64_tensor_cores() {
+        let shapes = [
+            (DType::F64, [2048, 2048, 2048, 1]),
+            (DType::F64, [16384, 16384, 512, 1]),
+            (DType::C64, [1024, 1024, 1024, 1]),
+        ];
+        for (dtype, sizes) in shapes {
+            let kernels = kernels(Op::Product(product(dtype, sizes)), None);
+            assert!(kernels[0].starts_with("gemm_dmma"), "{dtype} {sizes:?}: {kernels:?}");
         }
     }
 

@@ -51,6 +51,7 @@ impl Program for CublasProgram {
         let rest = Resources {
             scratch: resources.scratch.wrapping_add(held as u64),
             scratch_limit: resources.scratch_limit.saturating_sub(held),
+            without_residues: true,
             ..resources
         };
         let steps = outline.parts.into_iter().map(|part| match part {

@@ -27,7 +27,10 @@
 //! - **Exact products stay exact.** A line is *coarse* if all its elements are multiples of `2^51 / k`, as one of a
 //!   permutation is, and then it is accepted only where nothing is lost. Otherwise one line has a bit below 1 and the other
 //!   a bit below `2^51 / k`, while the test shows a term above `2^105 / k`. That is over `2^54` times the product of those bits:
-//!   were the inputs integers, a partial sum would pass `2^53`, and so `f64` would not be sure to be exact either.
+//!   were the inputs integers, `|A| |B|` would pass `2^53`.
+//! - **Small parts.** Both parts of a complex line share its scale. So a *lopsided* line, whose real or imaginary parts are
+//!   all far below the others and not all zero, is also accepted only where nothing is lost. The contract does not ask for that,
+//!   but complex-step derivatives do.
 //!
 //! A line with Inf or NaN, or one so small that its scale is no `f64`, is never accepted. A line of zeros is, beside any other.
 //! Scales and marks are found for the whole product before any of it is written, so panels change no bit.

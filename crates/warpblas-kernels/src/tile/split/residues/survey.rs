@@ -16,6 +16,8 @@ const SHARERS: u32 = 32;
 pub(super) const THREADS: u32 = LINES * SHARERS;
 /// The bytes of loads that a thread has in flight.
 const BURST_BYTES: u32 = 64;
+/// The binades by which one part of a complex line may lie below the other.
+const MOST_IMBALANCE: i32 = 10;
 /// The size of a [`Record`].
 pub(crate) const RECORD_BYTES: usize = 8;
 
@@ -84,7 +86,10 @@ pub(super) fn body(dtype: DType, args: Param<Args>) {
         let bursts = |len: u32, load: &dyn Fn(Val<i64>, i64) -> Number<f64>| {
             let burst = || {
                 let first = k.get().cast::<i64>();
-                tally.note(&Vec::from_iter((0..len).flat_map(|turn| load(first, (turn * SHARERS).into()).parts())));
+                tally.note(
+                    dtype,
+                    &Vec::from_iter((0..len).flat_map(|turn| load(first, (turn * SHARERS).into()).parts())),
+                );
                 k.set(k.get() + len * SHARERS);
             };
             while_loop(|| (k.get() + (len - 1) * SHARERS).lt(end), burst);
@@ -98,17 +103,14 @@ pub(super) fn body(dtype: DType, args: Param<Args>) {
         // From here on a warp has a line, whichever way the input runs.
         let shared = Shared::allocate(LINES * (SHARERS + 1) * 16, 16);
         let slot = |line: Val<u32>, k: Val<u32>| shared.offset((line * (SHARERS + 1) + k) * 16);
-        slot(own_line, own_k).store_vector(&[
-            tally.top.get(),
-            tally.squares.get().bitcast(),
-            tally.lowest.get(),
-            val(0),
-        ]);
+        let [re, im] = tally.largest.map(Var::get);
+        slot(own_line, own_k).store_vector(&[re, im, tally.squares.get().bitcast(), tally.lowest.get()]);
         sync_block();
         let own = slot(warp, lane).load_vector::<i32>(4);
-        let top = across_warp(own[0], |a, b| a.max(b));
-        let squares = across_warp(own[1].bitcast::<f32>() * fading(top - own[0]), |a, b| a + b);
-        let record = judge(dtype, top, squares, across_warp(own[2], |a, b| a.min(b)), args.get(|args| &args.coarse));
+        let largest = [own[0], own[1]].map(|own| across_warp(own, |a, b| a.max(b)));
+        let squares = own[2].bitcast::<f32>() * fading(top(largest) - top([own[0], own[1]]));
+        let (squares, lowest) = (across_warp(squares, |a, b| a + b), across_warp(own[3], |a, b| a.min(b)));
+        let record = judge(dtype, largest, squares, lowest, args.get(|args| &args.coarse));
         let line = block_index() * LINES + warp;
         when(lane.eq(0) & line.lt(input.rows.cast::<u32>()), || {
             Record::at(args.get(|args| &args.records), line).store_vector(&[record.shift, record.demand.bitcast()]);
@@ -118,9 +120,9 @@ pub(super) fn body(dtype: DType, args: Param<Args>) {
 
 /// What a thread has seen. It needs no `f64` arithmetic, which is slow on most GPUs, and nothing in it overflows.
 struct Tally {
-    /// The largest exponent field.
-    top: Var<i32>,
-    /// Their sum, in units of the square of that power of two.
+    /// The high word of the largest real part, and of the largest imaginary one. In a complex line only zeros give zero.
+    largest: [Var<i32>; 2],
+    /// Their sum, in units of the square of the [`top`] power of two.
     squares: Var<f32>,
     /// The exponent of the lowest bit that is set, plus [`LOWEST_BIAS`].
     lowest: Var<i32>,
@@ -130,15 +132,20 @@ const LOWEST_BIAS: i32 = 1023 + 52 + 127;
 
 impl Tally {
     fn new() -> Self {
-        Self { top: Var::new(0), squares: Var::new(0.0), lowest: Var::new(i32::MAX) }
+        Self { largest: [0; 2].map(Var::new), squares: Var::new(0.0), lowest: Var::new(i32::MAX) }
     }
 
-    fn note(&self, values: &[Val<f64>]) {
+    /// The `values` are the parts of elements of `dtype`.
+    fn note(&self, dtype: DType, values: &[Val<f64>]) {
         let words =
             Vec::from_iter(values.iter().map(|value| value.split::<i32>()).map(|[low, high]| [low, high & i32::MAX]));
-        let top = words.iter().fold(self.top.get() << 20, |top, &[_, high]| top.max(high)) >> 20;
-        self.squares.set(self.squares.get() * fading(top - self.top.get()));
-        self.top.set(top);
+        let before = top(self.largest.map(Var::get));
+        for (&[low, high], largest) in words.iter().zip(self.largest[..Moduli::of(dtype).parts].iter().cycle()) {
+            let high = if dtype.is_complex() { high | low.bitcast::<u32>().min(1).bitcast::<i32>() } else { high };
+            largest.set(largest.get().max(high));
+        }
+        let top = top(self.largest.map(Var::get));
+        self.squares.set(self.squares.get() * fading(top - before));
         let rebias = (val(127) - top) << 20;
         for [low, high] in words {
             let size = ((high + rebias).max(0) << 3).bitcast::<f32>();
@@ -151,19 +158,26 @@ impl Tally {
     }
 }
 
+/// The largest exponent field.
+fn top([re, im]: [Val<i32>; 2]) -> Val<i32> {
+    re.max(im) >> 20
+}
+
 /// What a sum of squares is multiplied by when its unit rises by so many binades.
 fn fading(binades: Val<i32>) -> Val<f32> {
     power_of_two((binades * -2).max(-126))
 }
 
-fn judge(dtype: DType, top: Val<i32>, squares: Val<f32>, lowest: Val<i32>, coarse: Val<i32>) -> Record {
+fn judge(dtype: DType, largest: [Val<i32>; 2], squares: Val<f32>, lowest: Val<i32>, coarse: Val<i32>) -> Record {
+    let (top, lesser) = (top(largest), largest[0].min(largest[1]));
+    let is_lopsided = lesser.ne(0) & (top - (lesser >> 20)).gt(MOST_IMBALANCE);
     let room = val(Moduli::of(dtype).radius() as f32) / squares.sqrt();
     let exponent = (room.bitcast::<i32>() >> 23) - 127;
     let (shift, norm) = (exponent + 1023 - top, power_of_two(exponent) / room * LEVELS);
     let (is_zero, is_unfit, lowest) =
         (lowest.eq(i32::MAX), top.eq(2047) | shift.gt(1022), lowest - LOWEST_BIAS + shift);
-    // A coarse line demands more than any level gives. Zeros make up for that, and for anything but an unfit line.
-    let demand = lowest.ge(coarse).select(val(1e10), norm * norm).bitcast::<u32>();
+    // A coarse or lopsided line demands more than any level gives. Zeros make up for that, and for anything but an unfit line.
+    let demand = (lowest.ge(coarse) | is_lopsided).select(val(1e10), norm * norm).bitcast::<u32>();
     let demand = ((demand & !1) | lowest.ge(0).select(val(1), 0)).bitcast::<f32>();
     Record {
         shift: is_unfit.select(val(0), shift),
