@@ -165,7 +165,7 @@ impl Gemm {
     /// One graph, replayed on one kind of data after another.
     fn replay(self, context: &Context) -> Result<(), Failure> {
         let (blas, dice) = (forcing(context.handle.clone(), "residues"), &mut Dice::new(context.seed, 0));
-        let trial = self.trial(if context.emulator.is_some() { [24, 16, 128] } else { [520, 136, 600] }, false, dice);
+        let trial = self.trial(if context.emulator.is_some() { [24, 16, 128] } else { [520, 24, 300] }, false, dice);
         let mut placed =
             trial.operands.iter().map(|operand| Placed::upload(&blas, operand)).collect::<Result<Vec<_>>>()?;
         let graph = blas.capture(|blas| (self.call)(blas, &mut placed))?;

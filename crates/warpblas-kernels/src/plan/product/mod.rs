@@ -106,9 +106,10 @@ impl Planner<'_> {
         let chosen = if forced.is_some() { choose() } else { memo::recall(&outline, &gpu, choose) };
         let is_allowed = |it: &Candidate| !(self.resources.without_residues && it.arithmetic == Arithmetic::Residues);
         let chosen = match chosen {
-            Some(chosen) if !is_allowed(&chosen) => {
+            // What is forced may leave no other.
+            Some(chosen) if !is_allowed(&chosen) => [forced, None].into_iter().find_map(|forced| {
                 memo::quickest(admitted(&outline, &gpu, forced).into_iter().filter(is_allowed).collect(), &gpu)
-            }
+            }),
             chosen => chosen,
         };
         let refusal =
