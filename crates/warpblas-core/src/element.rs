@@ -24,7 +24,7 @@ pub enum DType {
 }
 
 impl DType {
-    /// Every [`Element`] type. The others are only copied, and multiplied by [`Matmul`](crate::Matmul).
+    /// Every [`Element`] type. The others are only copied, converted, and multiplied by [`Matmul`](crate::Matmul).
     pub const ALL: [Self; 6] = [Self::F16, Self::BF16, Self::F32, Self::F64, Self::C32, Self::C64];
 
     /// The size of an element.
@@ -242,9 +242,9 @@ mixed_products! {
     e5m2, e5m2, f32 => f16, bf16, f32;
 }
 
-/// Narrows so that a second rounding, to 16 bits, gives what one rounding would have.
+/// Narrows so that a second rounding, to 16 bits or fewer, gives what one rounding would have.
 #[inline]
-fn round_to_odd(value: f64) -> f32 {
+pub fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
     if !nearest.is_finite() || f64::from(nearest) == value {
         return nearest;

@@ -12,10 +12,11 @@ mod matmul;
 mod op;
 mod operand;
 mod operands;
+mod scaling;
 mod size;
 mod structure;
 
-pub use element::{Accumulator, DType, Element, Factor, Field, Real, Storable};
+pub use element::{Accumulator, DType, Element, Factor, Field, Real, Storable, round_to_odd};
 pub use error::{Error, ErrorKind, Result};
 pub use factoring::{Cholesky, FactorStep, Factoring, Interchange, Lu, Qr, Substitute};
 pub use fp8::{e4m3, e5m2};
@@ -26,5 +27,6 @@ pub use op::{
 };
 pub use operand::{Batch, Operand};
 pub use operands::Role;
+pub use scaling::{BlockScales, SCALE_BLOCK, Scaling};
 pub use size::parse_size;
 pub use structure::{Mirror, Structure, Triangle};

@@ -13,17 +13,15 @@ impl Op {
     /// with no depth, and has none if its alpha is known to be zero.
     pub fn simplified(self) -> Option<Self> {
         match self {
-            Self::Matmul(Matmul { product, .. }) | Self::Grouped(Grouped { product, .. })
+            Self::Matmul(Matmul { product, .. }) | Self::Grouped(Grouped { matmul: Matmul { product, .. }, .. })
                 if product.c.is_empty() || product.count == 0 =>
             {
                 None
             }
             Self::Matmul(matmul) if matmul.is_plain() => Self::Product(matmul.product).simplified(),
-            Self::Matmul(matmul) if matmul.product.vanishes() => {
-                Some(Self::Matmul(Matmul { product: matmul.product.without_depth(), scales: [None; 2], ..matmul }))
-            }
-            Self::Grouped(grouped) if grouped.product.vanishes() => {
-                Some(Self::Grouped(Grouped { product: grouped.product.without_depth(), ..grouped }))
+            Self::Matmul(matmul) if matmul.product.vanishes() => Some(Self::Matmul(matmul.without_depth())),
+            Self::Grouped(grouped) if grouped.matmul.product.vanishes() => {
+                Some(Self::Grouped(Grouped { matmul: grouped.matmul.without_depth(), ..grouped }))
             }
             Self::Map(Map { out, count, .. }) if out.is_empty() || count == 0 => None,
             Self::Map(Map { out, formula: Formula::Combine { alpha, beta, y, .. }, .. })
@@ -32,6 +30,7 @@ impl Op {
                 None
             }
             Self::Factoring(factoring) if factoring.count == 0 || factoring.step.is_empty() => None,
+            Self::Scaling(scaling) if scaling.values.is_empty() => None,
             Self::Rotate(rotate) if rotate.x.is_empty() => None,
             // A flag of -2 is rotm's identity.
             Self::Rotate(rotate) if matches!(rotate.rotation, Rotation::Modified([-2.0, ..])) => None,
@@ -67,9 +66,10 @@ impl Map {
         Self { out, formula: Formula::Combine { alpha: Coefficient::ZERO, x: out, beta, y: out }, count }
     }
 
-    /// `out = x`. A copy keeps every bit, so integers and FP8 go as the type of their size that backends copy.
+    /// `out = x`. Within one type it keeps every bit, so integers and FP8 go as the type of their size that backends copy.
     pub fn copy(x: Operand, out: Operand, count: usize) -> Self {
         let [x, out] = [x, out].map(|operand| match operand.dtype {
+            _ if x.dtype != out.dtype => operand,
             DType::I32 => Operand { dtype: DType::F32, ..operand },
             DType::E4M3 | DType::E5M2 => Operand { dtype: DType::I8, ..operand },
             _ => operand,
@@ -110,6 +110,10 @@ impl Product {
 }
 
 impl Matmul {
+    fn without_depth(self) -> Self {
+        Self { product: self.product.without_depth(), scales: [None; 2], block_scales: None, ..self }
+    }
+
     /// Steps that give this one by way of a product with no epilogue into `work`, which is `c`, or else a batch
     /// of its shape in the type of the sums. `None` if they would round twice, or if it has scales or is invariant.
     pub fn unfused(&self, work: Operand) -> Option<impl Iterator<Item = Op> + use<>> {

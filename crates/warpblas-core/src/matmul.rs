@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Coefficient, DType, Operand, Product};
+use crate::{BlockScales, Coefficient, DType, Operand, Product};
 
 /// A function of each element of a real product, applied before it is rounded to the output's type.
 ///
@@ -63,6 +63,8 @@ pub struct Matmul {
     pub addend: Operand,
     /// Those of `a` and of `b`, in `F32`.
     pub scales: [Option<Broadcast>; 2],
+    /// Those of the blocks of `a` and of `b`, which then are FP8 and stand for their elements times these.
+    pub block_scales: Option<[BlockScales; 2]>,
     /// In the type of `c`.
     pub bias: Option<Broadcast>,
     /// What is applied last.
@@ -79,6 +81,7 @@ impl From<Product> for Matmul {
             product,
             addend: product.c,
             scales: [None; 2],
+            block_scales: None,
             bias: None,
             activation: Activation::None,
             invariant: false,
@@ -93,6 +96,7 @@ impl Matmul {
             product: self.product.t(),
             addend: self.addend.t(),
             scales: [self.scales[1], self.scales[0]].map(|scale| scale.map(Broadcast::t)),
+            block_scales: self.block_scales.map(|[a, b]| [b, a]),
             bias: self.bias.map(Broadcast::t),
             ..self
         }
@@ -122,20 +126,23 @@ impl Matmul {
             product: Product { a, b, c, count: batch.len(), ..self.product },
             addend: block(self.addend, &rows, &cols),
             scales: self.scales.map(|scale| scale.map(moved)),
+            block_scales: self
+                .block_scales
+                .map(|[a, b]| [a.skip(rows.start, batch.start), b.skip(cols.start, batch.start)]),
             bias: self.bias.map(moved),
             ..self
         }
     }
 }
 
-/// `c = alpha a b + beta c`, where the rows of the single matrices `a` and `c` are cut into `product.count`
-/// consecutive groups, and each group is multiplied by its own matrix of the batch `b`.
+/// A [`Matmul`] where the rows of the single matrices `a` and `c` are cut into `product.count` consecutive groups, and
+/// each group is multiplied by its own matrix of the batch `b`.
 ///
-/// All operands are general and have one `Element` type. Rows after the last group are left alone.
+/// Rows after the last group are left alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grouped {
-    /// The batches of its `a` and `c` are `Strided(0)`.
-    pub product: Product,
+    /// It is not invariant. The batches of all but `b` and its block scales are `Strided(0)`.
+    pub matmul: Matmul,
     /// The address of an `i32` for each group: the row at which it ends. Any values are safe, since each is
     /// clamped between the clamped end before it, or zero, and the number of rows.
     pub ends: u64,

@@ -6,7 +6,7 @@
 
 use num_complex::Complex64;
 
-use crate::{DType, Factoring, Grouped, Matmul, Operand};
+use crate::{DType, Factoring, Grouped, Matmul, Operand, Scaling};
 
 /// How freely a product may trade IEEE arithmetic for speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -66,6 +66,8 @@ impl Coefficient {
 pub enum Op {
     /// copy, scal, axpy, geam, dgmm and conversions.
     Map(Map),
+    /// Quantising and dequantising.
+    Scaling(Scaling),
     /// swap, rot and rotm.
     Rotate(Rotate),
     /// dot, nrm2, asum, iamax and their kin.
@@ -106,7 +108,8 @@ pub struct Map {
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Formula {
     /// `x`, bit for bit if the types are the same and rounded once if not. Complex never becomes real.
-    /// Of the types that are not an `Element`, only `I8` occurs, on both sides: see [`Map::copy`].
+    /// Of the types that are not an `Element`, only `I8` occurs on both sides: see [`Map::copy`]. FP8 and the integers
+    /// saturate, and as an integer a NaN is zero.
     Copy { x: Operand },
     /// `alpha out`. It multiplies even by zero, so a NaN stays.
     Scale { alpha: Coefficient },

@@ -1,6 +1,8 @@
 //! The operands of any operation, and what it does with each.
 
-use crate::{Coefficient, Formula, Grouped, Map, Matmul, Op, Operand, Product, Reduce, Reduction, Rotate, Triangular};
+use crate::{
+    Coefficient, Formula, Grouped, Map, Matmul, Op, Operand, Product, Reduce, Reduction, Rotate, Scaling, Triangular,
+};
 
 /// What an operation does with an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +42,11 @@ impl Op {
             | Self::Product(Product { count, .. })
             | Self::TriangularProduct(Triangular { count, .. })
             | Self::Solve(Triangular { count, .. }) => *count,
-            Self::Matmul(Matmul { product, .. }) | Self::Grouped(Grouped { product, .. }) => product.count,
+            Self::Matmul(Matmul { product, .. }) | Self::Grouped(Grouped { matmul: Matmul { product, .. }, .. }) => {
+                product.count
+            }
             Self::Factoring(factoring) => factoring.count,
+            Self::Scaling(_) => 1,
             Self::Rotate(_) | Self::Reduce(_) | Self::Givens(_) | Self::ModifiedGivens(_) => 1,
         }
     }
@@ -65,9 +70,13 @@ impl Op {
                 slots([(a, input), (b, input), (addend, input.times(*beta)), (c, output)])
             }
             // The rows after the last group keep their values, whatever beta is.
-            Self::Grouped(Grouped { product: Product { a, b, c, .. }, .. }) => {
-                slots([(a, input), (b, input), (c, updated)])
-            }
+            Self::Grouped(Grouped {
+                matmul: Matmul { product: Product { a, b, beta, c, .. }, addend, .. }, ..
+            }) => slots([(a, input), (b, input), (addend, input.times(*beta)), (c, updated)]),
+            Self::Scaling(Scaling { values, codes, scales, dequantizes, .. }) => match dequantizes {
+                true => slots([(codes, input), (scales, input), (values, output)]),
+                false => slots([(values, input), (codes, output), (scales, output)]),
+            },
             Self::TriangularProduct(Triangular { a, b, .. }) | Self::Solve(Triangular { a, b, .. }) => {
                 slots([(a, input), (b, updated)])
             }

@@ -1,4 +1,4 @@
-//! Copies of the 8-bit types, which no routine but a product computes on.
+//! Copies of the 8-bit types.
 
 use warpblas_core::{Formula, Map, Result};
 

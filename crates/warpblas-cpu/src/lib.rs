@@ -10,7 +10,9 @@
 //! its type parameter is their element type. Those below `batch` take one matrix, not a batch.
 
 mod batch;
+mod block_scaled;
 mod bytes;
+mod convert;
 mod crew;
 mod dense;
 pub mod direct;
@@ -28,6 +30,7 @@ mod pool;
 mod product;
 mod reduce;
 mod rotate;
+mod scaling;
 mod scratch;
 mod triangular;
 
@@ -47,6 +50,10 @@ pub use crate::pool::{set_threads, threads};
 /// thread writes, or reads if `op` writes it, until this returns.
 pub unsafe fn run(op: &Op) -> Result<()> {
     let dtype = match op {
+        // SAFETY: the caller's promise.
+        Op::Map(map) if convert::takes(map) => return unsafe { convert::run(map) },
+        // SAFETY: the caller's promise.
+        Op::Scaling(scaling) => return unsafe { scaling::run(scaling) },
         // SAFETY: the caller's promise.
         Op::Map(map) if map.out.dtype == DType::I8 => return unsafe { bytes::copy(map) },
         // SAFETY: the caller's promise.
@@ -108,7 +115,7 @@ unsafe fn run_as<T: Stored>(op: &Op) -> Result<()> {
                 givens::modified::<T::Wide>(op);
                 Ok(())
             }
-            Op::Matmul(_) | Op::Grouped(_) => run(op),
+            Op::Matmul(_) | Op::Grouped(_) | Op::Scaling(_) => run(op),
         }
     }
 }
@@ -122,7 +129,8 @@ pub fn explain(op: &Op) -> Vec<String> {
         Op::Reduce(reduce) => ("reduce", reduce.x.dtype),
         Op::Product(product) => (product::Method::of(product).name(), product.c.dtype),
         Op::Matmul(matmul) => ("matmul", matmul.product.a.dtype),
-        Op::Grouped(grouped) => ("grouped", grouped.product.c.dtype),
+        Op::Grouped(grouped) => ("grouped", grouped.matmul.product.a.dtype),
+        Op::Scaling(op) => (if op.dequantizes { "dequantize" } else { "quantize" }, op.codes.dtype),
         Op::TriangularProduct(op) if op.b.cols == 1 => ("triangular_matvec", op.b.dtype),
         Op::TriangularProduct(op) => ("triangular_product", op.b.dtype),
         Op::Solve(op) if op.b.cols == 1 => ("substitute", op.b.dtype),

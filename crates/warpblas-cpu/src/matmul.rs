@@ -6,14 +6,17 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
-use warpblas_core::{Coefficient, DType, Grouped, Matmul, Op, Operand, Product, Result, Storable, e4m3, e5m2};
+use warpblas_core::{
+    Batch, BlockScales, Coefficient, DType, Grouped, Matmul, Op, Operand, Product, Result, SCALE_BLOCK, Storable,
+};
 
 use crate::batch::member;
+use crate::convert::{E4M3_VALUES, E5M2_VALUES};
 use crate::direct::AddSums;
 use crate::line::{address_of, vectorized};
 use crate::number::{Factor, Number, load, store};
 use crate::pool::{self, Threads};
-use crate::{dense, direct, fusion, map, product, scratch};
+use crate::{block_scaled, dense, direct, fusion, map, product, scratch};
 
 /// The most rows or columns of a tile, and the depth of its panels.
 const SIDE: usize = 256;
@@ -55,8 +58,8 @@ impl<S: Number> Sum for S {
         // SAFETY: the caller's promise. FP8 is summed in `f32`.
         unsafe {
             match from.dtype {
-                DType::E4M3 => widen_bytes(to, from, &const { fp8_values(DType::E4M3) }),
-                DType::E5M2 => widen_bytes(to, from, &const { fp8_values(DType::E5M2) }),
+                DType::E4M3 => widen_bytes(to, from, &E4M3_VALUES),
+                DType::E5M2 => widen_bytes(to, from, &E5M2_VALUES),
                 _ => map::copy::<S>(to, from, Threads::Caller),
             }
         }
@@ -120,7 +123,8 @@ pub unsafe fn run(op: &Matmul) -> Result<()> {
         None => (Threads::Pool.worth(product::work(&c, a.cols).saturating_mul(count)), SIDE),
         Some(_) => {
             let workers = Threads::Pool.for_pass(a.rows.saturating_mul(a.cols).saturating_mul(count) / 4);
-            (workers, c.rows.div_ceil(workers.div_ceil(count)).next_multiple_of(LANES).min(LONG_SIDE))
+            let unit = if op.block_scales.is_some() { SCALE_BLOCK } else { LANES };
+            (workers, c.rows.div_ceil(workers.div_ceil(count)).next_multiple_of(unit).min(LONG_SIDE))
         }
     };
     let [down, across] = [c.rows.div_ceil(height), c.cols.div_ceil(SIDE)];
@@ -152,7 +156,14 @@ unsafe fn one_tile(op: &Matmul, rows: Range<usize>, cols: Range<usize>, index: u
     let Product { a, b, c, .. } = tile.product;
     // SAFETY: the caller's promise.
     let [a, b, c, addend] = [a, b, c, tile.addend].map(|batch| unsafe { member(batch, 0) });
-    Matmul { product: Product { a, b, c, ..tile.product }, addend, ..tile }
+    // SAFETY: the caller's promise.
+    let own = |scales: BlockScales| BlockScales {
+        address: unsafe { member(scales.first(), 0) }.address,
+        batch: Batch::Strided(0),
+        ..scales
+    };
+    let block_scales = tile.block_scales.map(|both| both.map(own));
+    Matmul { product: Product { a, b, c, ..tile.product }, addend, block_scales, ..tile }
 }
 
 type Finish = unsafe fn(&Matmul, &Operand);
@@ -179,7 +190,11 @@ unsafe fn multiply<S: Sum>(tile: &Matmul, narrow: Option<AddSums>, finish: Finis
             let left = at(sum_bytes, [c.rows, along.len()], pitch);
             let right = at(sum_bytes + a_bytes, [along.len(), c.cols], along.len());
             S::widen(&left, &a.block(0..c.rows, along.clone()))?;
-            S::widen(&right, &b.block(along, 0..c.cols))?;
+            S::widen(&right, &b.block(along.clone(), 0..c.cols))?;
+            if let Some([of_a, of_b]) = &tile.block_scales {
+                block_scaled::scale_rows(&left, of_a, along.start);
+                block_scaled::scale_columns(&right, of_b, along.start);
+            }
             match if tile.invariant { None } else { S::add_freely(&sums, [&left, &right]) } {
                 Some(outcome) => outcome?,
                 None => add_in_order::<S>(&sums, &left, &right),
@@ -194,15 +209,30 @@ unsafe fn multiply<S: Sum>(tile: &Matmul, narrow: Option<AddSums>, finish: Finis
 unsafe fn times_vector<S: Sum>(tile: &Matmul, depth: usize, add_sums: AddSums, finish: Finish) -> Result<()> {
     let Product { a, b, c, .. } = &tile.product;
     let [height, step] = [c.rows, depth.min(LONG_SIDE)].map(|len| len.next_multiple_of(LANES));
-    // SAFETY: the caller's promise. The three parts of the scratch are disjoint, and start as zeros.
-    scratch::with_bytes((2 * height + step) * size_of::<S>(), &mut |address| unsafe {
+    // SAFETY: the caller's promise. The parts of the scratch are disjoint, and all but the last start as zeros.
+    let spare = if tile.block_scales.is_some() { step } else { 0 };
+    scratch::with_bytes((2 * height + step + spare) * size_of::<S>(), &mut |address| unsafe {
         let [totals, sums, x] = [0, height, 2 * height].map(|offset| (address as *mut S).add(offset));
         totals.write_bytes(0, height);
         // A long sum would outgrow its terms and lose them, so each panel is summed apart.
         for along in pool::pieces(0..depth, LONG_SIDE) {
             sums.write_bytes(0, height + step);
-            S::widen(&Operand::contiguous(x as u64, S::DTYPE, along.len(), 1), &b.block(along.clone(), 0..1))?;
-            add_sums(sums as u64, &a.block(0..c.rows, along), x as u64);
+            let (panel, column) =
+                (a.block(0..c.rows, along.clone()), Operand::contiguous(x as u64, S::DTYPE, along.len(), 1));
+            S::widen(&column, &b.block(along.clone(), 0..1))?;
+            match &tile.block_scales {
+                None => add_sums(sums as u64, &panel, x as u64),
+                Some([of_a, of_b]) => {
+                    block_scaled::scale_columns(&column, of_b, along.start);
+                    block_scaled::add_sums(
+                        add_sums,
+                        sums.cast(),
+                        (&panel, of_a, along.start),
+                        x.cast(),
+                        x.add(step).cast(),
+                    );
+                }
+            }
             (0..c.rows).for_each(|row| *totals.add(row) = (*totals.add(row)).plus(*sums.add(row)));
         }
         finish(tile, &Operand::contiguous(address, S::DTYPE, c.rows, 1));
@@ -244,26 +274,13 @@ unsafe fn widen_bytes<S: Copy + Sync>(to: &Operand, from: &Operand, values: &[S;
     })
 }
 
-const fn fp8_values(dtype: DType) -> [f32; 256] {
-    let (mut values, mut bits) = ([0.0; 256], 0);
-    while bits < values.len() {
-        values[bits] = match dtype {
-            DType::E4M3 => e4m3::from_bits(bits as u8).to_f32(),
-            _ => e5m2::from_bits(bits as u8).to_f32(),
-        };
-        bits += 1;
-    }
-    values
-}
-
-pub unsafe fn run_groups(&Grouped { product, ends }: &Grouped) -> Result<()> {
-    let (Product { a, b, c, count, .. }, mut start) = (product, 0);
+pub unsafe fn run_groups(Grouped { matmul, ends }: &Grouped) -> Result<()> {
+    let (Product { c, count, .. }, mut start) = (matmul.product, 0);
     for group in 0..count {
         // SAFETY: the caller promises an end and a matrix of `b` for each group, and the rows are kept within `c`.
         unsafe {
             let end = usize::try_from(load::<i32>(ends + 4 * group as u64)).unwrap_or(0).clamp(start, c.rows);
-            let [a, c] = [a, c].map(|all| all.block(start..end, 0..all.cols));
-            let own = Op::Product(Product { a, b: member(b, group), c, count: 1, ..product });
+            let own = Op::Matmul(one_tile(matmul, start..end, 0..c.cols, group));
             own.simplified().map_or(Ok(()), |op| crate::run(&op))?;
             start = end;
         }

@@ -11,6 +11,7 @@ mod map;
 mod matvec;
 mod parts;
 mod plan;
+mod quantize;
 mod reduce;
 mod small;
 mod solve;

@@ -13,6 +13,7 @@ use crate::gemm::unaligned::Unaligned;
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
+use crate::quantize::Quantizer;
 use crate::reduce::Reducer;
 use crate::small::Small;
 use crate::solve::Solver;
@@ -127,6 +128,7 @@ macro_rules! families {
 
 families! {
     Elementwise,
+    Quantizer,
     Reducer,
     RotationSetup,
     Portable,

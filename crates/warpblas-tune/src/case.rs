@@ -168,7 +168,7 @@ impl Case {
         let bias = Some(Broadcast { address: values, dtype: c.dtype, row_stride: 1, col_stride: 0 });
         let scale = Some(Broadcast { address: values, dtype: DType::F32, row_stride: 0, col_stride: 0 });
         match (self.routine, self.epilogue) {
-            (Routine::Grouped, _) => Op::Grouped(Grouped { product, ends }),
+            (Routine::Grouped, _) => Op::Grouped(Grouped { matmul: product.into(), ends }),
             (Routine::Trmm, _) => Op::TriangularProduct(Triangular { alpha, a, b: c, count: 1, math }),
             (Routine::Syrk, _) => Op::Product(Product { b: a.t().conj(), ..product }),
             (Routine::Syr2k, _) => Op::Product(Product { b: b.conj(), symmetrized: true, ..product }),

@@ -9,14 +9,19 @@ use warpblas::{Activation, Handle};
 
 use super::library::{WORKSPACE_BYTES, open, workspace};
 use super::types::{BF16, COMPUTE_F32, E4M3, F32};
-use super::{Arguments, Context, Direct, Pointer, by_address, status};
+use super::{Arguments, Call, Context, Direct, Pointer, by_address, status};
 use crate::Result;
-use crate::trial::{Addresses, Extended, Shape, address};
+use crate::trial::{Addresses, Extended, ScaledLayer, Shape, address};
 
 const TRANSPOSE_A: c_int = 3;
 const TRANSPOSE_B: c_int = 4;
 const EPILOGUE: c_int = 7;
 const BIAS_POINTER: c_int = 8;
+/// Those of B follow.
+const A_SCALE_POINTER: c_int = 17;
+const A_SCALE_MODE: c_int = 31;
+const SCALE_1X128: c_int = 4;
+const SCALE_128X128: c_int = 5;
 const MOST_WORKSPACE_BYTES: c_int = 1;
 const REDUCTION_SCHEMES: c_int = 3;
 const IN_COMPUTE_TYPE: u32 = 2;
@@ -89,12 +94,49 @@ impl Drop for Object {
     }
 }
 
-/// The FP8 product or the fused one, by the algorithm that cuBLASLt's heuristic puts first. Fast accumulation stays
-/// off, as it is by default: our contract moves FP8's partial sums into `f32` too.
+/// The FP8 product or the fused one.
 pub fn matmul(blas: &Handle, kind: Extended, shape: Shape, at: Addresses) -> Result<Direct> {
+    let call = product(blas, if kind == Extended::Fp8 { E4M3 } else { BF16 }, shape, &|operation| {
+        let activation = match kind.layer().activation {
+            _ if !kind.layer().bias => return Ok(()),
+            Activation::Relu => RELU,
+            Activation::Gelu => GELU,
+            _ => 0,
+        };
+        operation.set(EPILOGUE, BIAS | activation)?;
+        operation.set(BIAS_POINTER, at.bias)
+    })?;
+    Direct::new(blas, "cublasLtMatmul", call)
+}
+
+/// A call for each group.
+pub fn block_scaled(blas: &Handle, layer: ScaledLayer, at: Addresses) -> Result<Direct> {
+    let (ScaledLayer { outputs: m, k, .. }, mut calls) = (layer, Vec::new());
+    for (group, tokens) in layer.ranges().enumerate() {
+        let scales =
+            [(SCALE_128X128, layer.weight_scales_at(group)), (SCALE_1X128, layer.token_scales_at(tokens.start))];
+        let call = product(blas, E4M3, Shape { m, n: tokens.len(), k, transposed: [true, false] }, &|operation| {
+            scales.into_iter().zip(0..).try_for_each(|((mode, start), side)| {
+                operation.set(A_SCALE_MODE + side, mode)?;
+                operation.set(A_SCALE_POINTER + side, at.bias + 4 * start as u64)
+            })
+        })?;
+        calls.push((call, [group * m * k, tokens.start * k, tokens.start * m * 2].map(|bytes| bytes as u64)));
+    }
+    let name = if calls.len() > 1 { "a loop of cublasLtMatmul" } else { "cublasLtMatmul" };
+    let all = move |at: Addresses, stream| {
+        calls
+            .iter()
+            .try_for_each(|(call, [a, b, c])| call(Addresses { a: at.a + a, b: at.b + b, c: at.c + c, ..at }, stream))
+    };
+    Direct::new(blas, name, Box::new(all))
+}
+
+/// A product into `bf16`, by the algorithm that cuBLASLt's heuristic puts first. Fast accumulation stays off, as it is
+/// by default: our contract moves FP8's partial sums into `f32` too.
+fn product(blas: &Handle, input: c_int, shape: Shape, describe: &dyn Fn(&Object) -> Result<()>) -> Result<Call> {
     let (library, workspace) = (open("cublasLt")?, workspace(blas)?);
     let Arguments { transposes, sizes: [m, n, k], .. } = Arguments::of(shape)?;
-    let input = if kind == Extended::Fp8 { E4M3 } else { BF16 };
     // SAFETY: the functions have the signatures of cuBLASLt's header, and every object outlives its uses.
     let (objects, heuristic, function) = Context::of(blas)?.run(|| unsafe {
         let layout = |dtype, [rows, cols]: [c_int; 2], transposed| {
@@ -108,15 +150,7 @@ pub fn matmul(blas: &Handle, kind: Extended, shape: Shape, at: Addresses) -> Res
             Object::new(library, "MatmulDesc", |create: CreateOperation, raw| create(raw, COMPUTE_F32, F32))?;
         operation.set(TRANSPOSE_A, transposes[0])?;
         operation.set(TRANSPOSE_B, transposes[1])?;
-        if kind.layer().bias {
-            let activation = match kind.layer().activation {
-                Activation::Relu => RELU,
-                Activation::Gelu => GELU,
-                _ => 0,
-            };
-            operation.set(EPILOGUE, BIAS | activation)?;
-            operation.set(BIAS_POINTER, at.bias)?;
-        }
+        describe(&operation)?;
         let (a, b) = (layout(input, [m, k], shape.transposed[0])?, layout(input, [k, n], shape.transposed[1])?);
         let c = layout(BF16, [m, n], false)?;
         let preference = Object::new(library, "MatmulPreference", |create: Create, raw| create(raw))?;
@@ -154,5 +188,5 @@ pub fn matmul(blas: &Handle, kind: Extended, shape: Shape, at: Addresses) -> Res
         };
         status("cublasLtMatmul", code)
     };
-    Direct::new(blas, "cublasLtMatmul", Box::new(call))
+    Ok(Box::new(call))
 }

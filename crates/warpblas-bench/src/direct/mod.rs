@@ -12,7 +12,7 @@ use warpblas::{Handle, internal};
 
 pub use self::classic::{dtype_letter, grouped, integers, looped, multiply, separate_trmm};
 pub use self::library::{Context, Cublas, Pointer, open, status};
-pub use self::lt::matmul;
+pub use self::lt::{block_scaled, matmul};
 use crate::Result;
 use crate::trial::{Addresses, Shape};
 

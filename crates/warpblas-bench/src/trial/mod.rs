@@ -1,5 +1,6 @@
 //! Calls on random operands whose results can be checked, for `bench` and `matmul --random`.
 
+mod block_scaled;
 mod call;
 pub mod case;
 mod definition;
@@ -11,6 +12,7 @@ mod sample;
 
 use warpblas::{Element, Handle, MatrixRef, Storable, VectorRef};
 
+pub use self::block_scaled::{Quantizing, ScaledLayer};
 pub use self::case::Case;
 pub use self::definition::alpha;
 pub use self::extended::{Extended, GROUP_SIZES};

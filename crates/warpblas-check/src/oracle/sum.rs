@@ -138,7 +138,8 @@ impl Lines {
         Self::new(operand, [operand.shape.cols, operand.shape.rows], &|at| operand.get(at.t()))
     }
 
-    fn new(operand: &Operand, sizes: [usize; 2], get: &dyn Fn(At) -> Complex64) -> Self {
+    /// So many lines of so many elements, for each member of `operand`.
+    pub fn new(operand: &Operand, sizes: [usize; 2], get: &dyn Fn(At) -> Complex64) -> Self {
         let mut elements = Vec::with_capacity(operand.shape.count() * sizes[0] * sizes[1]);
         for member in 0..operand.shape.count() {
             for row in 0..sizes[0] {

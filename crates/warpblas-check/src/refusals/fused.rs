@@ -1,7 +1,7 @@
 //! Fused and grouped products that must be refused.
 
 use num_complex::Complex32;
-use warpblas::{BatchMut, BatchRef, Groups, Layout, Vector, VectorRef};
+use warpblas::{BatchMut, BatchRef, Groups, Layout, Matrix, Vector, VectorRef, e4m3};
 
 use super::Refusal;
 
@@ -29,6 +29,30 @@ pub const SHAPES: &[Refusal] = &[
     }),
     (&["matmul", "the addend has 3"], |blas, i, o| {
         blas.matmul(i.batch(3, 4, 2)?, i.batch(4, 2, 2)?).add(1.0, i.batch(3, 2, 3)?).store(o.batch(3, 2, 2)?)
+    }),
+    (&["matmul", "a is 3x130", "scales are 3x1", "3x2 for blocks of 1x128, or 1x2"], |blas, i, o| {
+        let (a, b) = (Matrix::<e4m3>::zeros(blas, 3, 130)?, Matrix::<e4m3>::zeros(blas, 130, 2)?);
+        blas.matmul(&a, &b).block_scales(i.matrix(3, 1)?, i.matrix(2, 1)?).store(o.matrix(3, 2)?)
+    }),
+    (&["matmul", "b is 130x3", "scales are 1x2", "2x3 for blocks of 128x1, or 2x1"], |blas, i, o| {
+        let a = Matrix::<e4m3>::zeros(blas, 3, 130)?;
+        blas.matmul(&a, a.t()).alpha(0.0).block_scales(i.matrix(3, 2)?, i.matrix(1, 2)?).store(o.matrix(3, 3)?)
+    }),
+    (&["matmul", "b has 1 matrices", "scales have 2"], |blas, i, o| {
+        let a = Matrix::<e4m3>::zeros(blas, 3, 3)?;
+        blas.matmul(&a, &a).block_scales(i.matrix(3, 1)?, i.batch(1, 1, 2)?).store(o.matrix(3, 3)?)
+    }),
+    (&["matmul", "with groups, a must be one matrix"], |blas, i, o| {
+        blas.matmul(i.batch(3, 4, 2)?, i.batch(4, 2, 2)?).groups(Groups::from_sizes(&[1, 2])).store(o.matrix(3, 2)?)
+    }),
+    (&["matmul", "2 matrices", "3 groups"], |blas, i, o| {
+        blas.matmul(i.matrix(3, 4)?, i.batch(4, 2, 2)?).groups(Groups::from_sizes(&[1; 3])).store(o.matrix(3, 2)?)
+    }),
+    (&["quantize", "x is 3x4 and q is 4x3"], |blas, i, o| {
+        blas.quantize(i.matrix(3, 4)?, &mut Matrix::<i8>::zeros(blas, 4, 3)?, o.matrix(1, 1)?)
+    }),
+    (&["dequantize", "scales is 2x1", "1x1, 3x1 or 1x4"], |blas, i, o| {
+        blas.dequantize(&Matrix::<i8>::zeros(blas, 3, 4)?, i.matrix(2, 1)?, o.matrix(3, 4)?)
     }),
     (&["gemm_grouped", "2 matrices", "3 groups"], |blas, i, o| {
         blas.gemm_grouped(Groups::from_sizes(&[1; 3]), 1.0, i.matrix(3, 4)?, i.batch(4, 2, 2)?, 0.0, o.matrix(3, 2)?)
@@ -80,6 +104,12 @@ pub const UNSUPPORTED: &[Refusal] = &[
         let (x, mut c) = (Vector::<Complex32>::zeros(blas, 1)?, Vector::zeros(blas, 1)?);
         blas.matmul(&x, &x).bias(x.view().conj()).store(&mut c)
     }),
+    (&["matmul", "a is f32", "block scales"], |blas, i, o| {
+        blas.matmul(i.matrix(3, 4)?, i.matrix(4, 2)?)
+            .block_scales(i.matrix(3, 1)?, i.matrix(1, 1)?)
+            .store(o.matrix(3, 2)?)
+    }),
+    (&["dequantize", "q is f32"], |blas, i, o| blas.dequantize(i.matrix(3, 4)?, i.matrix(1, 1)?, o.matrix(3, 4)?)),
     (&["matmul", "bias and row_bias"], |blas, i, o| {
         blas.matmul(i.matrix(3, 4)?, i.matrix(4, 2)?).bias(i.vector(2)?).row_bias(i.vector(3)?).store(o.matrix(3, 2)?)
     }),

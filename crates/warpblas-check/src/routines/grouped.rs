@@ -17,7 +17,7 @@ use crate::{Case, Context, Failure, Need};
 type Call = fn(&Handle, Option<&[usize]>, &mut [Placed<'_>; 6]) -> Result<()>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Ends {
+pub(super) enum Ends {
     OnHost,
     /// In order, up to the last row.
     Tidy,
@@ -27,7 +27,7 @@ enum Ends {
     Wild,
 }
 
-const ENDS: [Ends; 4] = [Ends::OnHost, Ends::Tidy, Ends::Short, Ends::Wild];
+pub(super) const ENDS: [Ends; 4] = [Ends::OnHost, Ends::Tidy, Ends::Short, Ends::Wild];
 
 #[derive(Clone, Copy)]
 struct Routine {
@@ -112,11 +112,7 @@ impl Routine {
         let mut ends =
             Operand::with_habit("ends", Role::Input, Shape::new(DType::I32, count, 1), Habit::aligned(false), dice);
         ends.fill_with(&mut |at| f64::from(given[at.row]).into());
-        // The group of each row, up to the last end.
-        let mut groups = Vec::new();
-        for (group, &end) in given.iter().enumerate() {
-            groups.resize((end.max(0) as usize).min(rows).max(groups.len()), group);
-        }
+        let groups = group_of_each_row(&given, rows);
         let sizes: Vec<usize> = (0..count).map(|group| groups.iter().filter(|&&own| own == group).count()).collect();
 
         let math = if habits.is_some() { MathMode::Default } else { dice.pick(&MATH_MODES) };
@@ -143,7 +139,16 @@ impl Routine {
     }
 }
 
-fn draw_ends(kind: Ends, rows: i32, count: usize, dice: &mut Dice) -> Vec<i32> {
+/// Up to the last end.
+pub(super) fn group_of_each_row(ends: &[i32], rows: usize) -> Vec<usize> {
+    let mut groups = Vec::new();
+    for (group, &end) in ends.iter().enumerate() {
+        groups.resize((end.max(0) as usize).min(rows).max(groups.len()), group);
+    }
+    groups
+}
+
+pub(super) fn draw_ends(kind: Ends, rows: i32, count: usize, dice: &mut Dice) -> Vec<i32> {
     let mut ends: Vec<i32> = (0..count).map(|_| dice.below(rows as usize + 1) as i32).collect();
     // Some groups are empty, and some end with a tile.
     for index in 0..count {

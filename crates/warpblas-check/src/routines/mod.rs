@@ -2,6 +2,7 @@
 //!
 //! Only the line that makes the call is generic; operands and oracles take their type as a value.
 
+mod block_scaled;
 mod cholesky;
 mod elementwise;
 mod factor;
@@ -9,6 +10,7 @@ mod grouped;
 mod matmul;
 mod narrow;
 mod products;
+mod quantize;
 mod ranges;
 mod reductions;
 mod rotations;
@@ -28,7 +30,8 @@ const MATH_MODES: [MathMode; 5] =
 pub fn cases() -> Vec<Case> {
     let lists =
         [half::<bf16>(), half::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
-    lists.into_iter().chain([matmul::cases(), narrow::cases(), ranges::cases()]).flatten().collect()
+    let mixed = [matmul::cases(), block_scaled::cases(), quantize::cases(), narrow::cases(), ranges::cases()];
+    lists.into_iter().chain(mixed).flatten().collect()
 }
 
 fn element<T: Element>() -> Vec<Case> {

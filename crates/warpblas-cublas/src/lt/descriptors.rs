@@ -50,9 +50,6 @@ const EPILOGUE_DEFAULT: u32 = 1;
 const EPILOGUE_RELU: u32 = 2;
 const EPILOGUE_BIAS: u32 = 4;
 const EPILOGUE_GELU: u32 = 32;
-/// Two of `cublasLtMatmulMatrixScale_t`.
-const SCALE_SCALAR: c_int = 0;
-const SCALE_OUTER_VECTOR: c_int = 3;
 
 /// A `cublasLtMatmulDesc_t` that asks for nothing that we lack.
 #[derive(Clone, Copy)]
@@ -70,8 +67,19 @@ pub struct Operation {
 #[derive(Clone, Copy)]
 pub struct Scale {
     pub address: Word,
-    /// Whether there is one for each row of D, if it is A's, or for each column, if it is B's.
-    pub is_vector: bool,
+    pub mode: ScaleMode,
+}
+
+/// The `cublasLtMatmulMatrixScale_t` that are `f32`. A line is a row of D for A, and a column of D for B.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ScaleMode {
+    Scalar,
+    /// One for each line.
+    OuterVector,
+    /// One for each line and each 128 of k. The lines' are side by side.
+    Vector128,
+    /// One for each 128 lines and each 128 of k. Those along k are side by side, and padded to a multiple of four.
+    Block128,
 }
 
 /// A value for each row of D.
@@ -186,11 +194,16 @@ impl Reader {
                 })
             });
             let [scale_a, scale_b] = [0, 1].map(|input| {
-                let mode = getter.get_if_known(descriptor, SCALE_MODES[input]).unwrap_or(SCALE_SCALAR);
-                let is_vector = mode == SCALE_OUTER_VECTOR;
+                let mode = match getter.get_if_known::<c_int>(descriptor, SCALE_MODES[input]).unwrap_or(0) {
+                    0 => Some(ScaleMode::Scalar),
+                    3 => Some(ScaleMode::OuterVector),
+                    4 => Some(ScaleMode::Vector128),
+                    5 => Some(ScaleMode::Block128),
+                    _ => None,
+                };
                 match (mode, pointer(SCALE_POINTERS[input])) {
-                    (SCALE_SCALAR, None) => Ok(None),
-                    (SCALE_SCALAR | SCALE_OUTER_VECTOR, Some(address)) => Ok(Some(Scale { address, is_vector })),
+                    (Some(ScaleMode::Scalar), None) => Ok(None),
+                    (Some(mode), Some(address)) => Ok(Some(Scale { address, mode })),
                     _ => Err(unsupported("this kind of scale")),
                 }
             });

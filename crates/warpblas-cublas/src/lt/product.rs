@@ -2,13 +2,13 @@
 
 use warpblas::c_support::is_host_zero;
 use warpblas::{
-    Activation, BatchRef, Complex, Element, Factor, Handle, Layout, Matmul, Real, Scalar, Storable, VectorMut,
-    VectorRef, bf16, e4m3, e5m2, f16,
+    Activation, BatchRef, Complex, Device, Element, Factor, Handle, Layout, Matmul, MatrixRef, Real, Scalar, Storable,
+    VectorMut, VectorRef, bf16, e4m3, e5m2, f16,
 };
 use warpblas_classic::{Outcome, Transpose};
-use warpblas_core::DType;
+use warpblas_core::{DType, SCALE_BLOCK};
 
-use super::descriptors::{Bias, Matrix, Operation, Scale};
+use super::descriptors::{Bias, Matrix, Operation, Scale, ScaleMode};
 use crate::Word;
 use crate::call::{Argument, Call, Stride};
 use crate::routines::batched::{Operand, Places};
@@ -76,11 +76,36 @@ impl Product {
             return Err(unsupported("a scale without FP8"));
         }
         // cuBLASLt's header does not say what the matrices of such batches share.
-        let has_vector_scale = scales.iter().flatten().any(|scale| scale.is_vector);
+        let has_vector_scale = scales.iter().flatten().any(|scale| scale.mode != ScaleMode::Scalar);
         if (d.count > 1 && has_vector_scale) || (d.batch_stride.is_none() && (has_scale || bias.is_some())) {
             return Err(unsupported("this scale or bias in a batch"));
         }
+        // Its manual lays out block scales only for both inputs, which run along k, and for sizes that are multiples of four.
+        let are_laid_out = self.has_block_scales() == [true; 2]
+            && self.operation.transposes.map(|trans| trans != Transpose::No) == [true, false]
+            && [a, b].iter().all(|input| input.layout.row_stride() == 1)
+            && [d.layout.rows(), d.layout.cols()].iter().all(|size| size.is_multiple_of(4));
+        if self.has_block_scales().contains(&true) && !are_laid_out {
+            return Err(unsupported("block scales for these inputs"));
+        }
         Ok(())
+    }
+
+    /// For A and for B.
+    fn has_block_scales(&self) -> [bool; 2] {
+        let is_for_blocks = |scale: Scale| matches!(scale.mode, ScaleMode::Vector128 | ScaleMode::Block128);
+        self.operation.scales.map(|scale| scale.is_some_and(is_for_blocks))
+    }
+
+    /// The block scales of an input with so many `lines`, in rows that run along k.
+    unsafe fn block_scales<'a>(&self, device: &'a Device, scale: Scale, lines: usize) -> Outcome<MatrixRef<'a, f32>> {
+        let blocks = self.matrices[1].layout.rows().div_ceil(SCALE_BLOCK);
+        let layout = match scale.mode {
+            ScaleMode::Vector128 => Layout::col_major(lines, blocks),
+            _ => Layout::strided(lines.div_ceil(SCALE_BLOCK), blocks, blocks.next_multiple_of(4) as isize, 1),
+        };
+        // SAFETY: the caller's promise.
+        Ok(unsafe { MatrixRef::from_raw_parts(device, scale.address as *const f32, layout) }?)
     }
 
     /// Whether each matrix of the batch has a bias of its own.
@@ -180,14 +205,24 @@ impl Product {
         // SAFETY: the caller's promise.
         unsafe {
             let mut matmul = self.start::<A, B, C>(call, blas)?.activation(activation);
-            let vector = |Scale { address, is_vector }, len| {
-                VectorRef::from_raw_parts(device, address as *const f32, if is_vector { len } else { 1 }, 1)
+            let vector = |Scale { address, mode }, len| {
+                VectorRef::from_raw_parts(
+                    device,
+                    address as *const f32,
+                    if mode == ScaleMode::Scalar { 1 } else { len },
+                    1,
+                )
             };
-            if let Some(scale) = scales[0] {
-                matmul = matmul.scale_a(vector(scale, rows)?);
-            }
-            if let Some(scale) = scales[1] {
-                matmul = matmul.scale_b(vector(scale, cols)?);
+            if let ([Some(of_a), Some(of_b)], [true, true]) = (scales, self.has_block_scales()) {
+                matmul = matmul
+                    .block_scales(self.block_scales(device, of_a, rows)?, self.block_scales(device, of_b, cols)?.t());
+            } else {
+                if let Some(scale) = scales[0] {
+                    matmul = matmul.scale_a(vector(scale, rows)?);
+                }
+                if let Some(scale) = scales[1] {
+                    matmul = matmul.scale_b(vector(scale, cols)?);
+                }
             }
             let Some(bias) = bias else { return self.finish(call, matmul) };
             let at = bias.address as *const C;

@@ -118,6 +118,12 @@ static double complex element(Matrix *of, int trans, int member, int row, int co
     return trans == 2 ? conj(value) : value;
 }
 
+/* The scale at `step` of k, for a `line` of an input that has so many `lines`. */
+static double block_scale(Numbers *scales, int is_square, int lines, int k, int line, int step) {
+    int padded = ((k + 127) / 128 + 3) / 4 * 4;
+    return scales->values[is_square ? line / 128 * padded + step / 128 : step / 128 * lines + line];
+}
+
 /* Draws a product and makes it. If it succeeds, D must be right, and its padding as it was. */
 static int product(int seed) {
     srandom(seed + 1);
@@ -127,7 +133,9 @@ static int product(int seed) {
     int size[3], trans[2] = {1, 0};
     for (int index = 0; index < 3; index++) size[index] = batch.is_usual ? 16 * (1 + draw(3)) : 1 + draw(40);
     for (int index = 0; index < 2 && !batch.is_usual; index++) trans[index] = draw(3);
-    int m = size[0], n = size[1], k = size[2], is_fp8 = types.a == E4M3 || types.a == E5M2;
+    int is_fp8 = types.a == E4M3 || types.a == E5M2, has_blocks = is_fp8 && batch.is_usual && batch.count == 1 && draw(3);
+    for (int index = 0; index < 3 && has_blocks; index++) size[index] += 128 * draw(2 + index / 2);
+    int m = size[0], n = size[1], k = size[2];
     Matrix a = matrix(types.a, trans[0] ? k : m, trans[0] ? m : k, batch);
     Matrix b = matrix(types.b, trans[1] ? n : k, trans[1] ? k : n, batch), d = matrix(types.d, m, n, batch);
     assert(STATUS(cublasLtMatmulDescCreate, &operation, types.compute, types.scalars) == 0);
@@ -141,10 +149,14 @@ static int product(int seed) {
     if (on_device) SET_OPERATION(POINTER_MODE, int, CUBLASLT_POINTER_MODE_DEVICE);
 
     /* None, one for each tensor, or vectors. */
-    int scaling = is_fp8 && !batch.is_listed ? draw(batch.count > 1 ? 2 : 3) : 0;
-    Numbers scale_a = numbers(F32, m, 0.5), scale_b = numbers(F32, n, 0.5);
-    if (scaling) SET_OPERATION(A_SCALE_POINTER, void *, scale_a.on_device);
-    if (scaling) SET_OPERATION(B_SCALE_POINTER, void *, scale_b.on_device);
+    int scaling = is_fp8 && !batch.is_listed && !has_blocks ? draw(batch.count > 1 ? 2 : 3) : 0;
+    Numbers scale_a = numbers(F32, 3 * m, 0.5), scale_b = numbers(F32, 3 * n, 0.5);
+    if (scaling || has_blocks) SET_OPERATION(A_SCALE_POINTER, void *, scale_a.on_device);
+    if (scaling || has_blocks) SET_OPERATION(B_SCALE_POINTER, void *, scale_b.on_device);
+    /* Which input, if either, has blocks of 128 x 128 and not of 1 x 128. */
+    int square = draw(3), modes[] = {CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F};
+    if (has_blocks) SET_OPERATION(A_SCALE_MODE, int, modes[square == 0]);
+    if (has_blocks) SET_OPERATION(B_SCALE_MODE, int, modes[square == 1]);
     if (scaling == 2) SET_OPERATION(A_SCALE_MODE, int, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     if (scaling == 2) SET_OPERATION(B_SCALE_MODE, int, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
 
@@ -168,8 +180,12 @@ static int product(int seed) {
         for (int index = 0; index < m * n; index++) {
             int row = index % m, col = index / m;
             double complex sum = 0;
-            for (int step = 0; step < k; step++)
-                sum += element(&a, trans[0], member, row, step) * element(&b, trans[1], member, step, col);
+            for (int step = 0; step < k; step++) {
+                double complex term = element(&a, trans[0], member, row, step) * element(&b, trans[1], member, step, col);
+                if (has_blocks) term *= block_scale(&scale_a, square == 0, m, k, row, step);
+                if (has_blocks) term *= block_scale(&scale_b, square == 1, n, k, col, step);
+                sum += term;
+            }
             if (scaling) sum *= scale_a.values[scaling == 2 ? row : 0] * scale_b.values[scaling == 2 ? col : 0];
             sum = alpha.values[0] * sum + beta.values[0] * element(&c, 0, member, row, col);
             if (has_bias) sum += bias.values[member * bias_stride + row];

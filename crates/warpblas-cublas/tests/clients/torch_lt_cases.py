@@ -104,6 +104,25 @@ class ScaledMm(Products):
         for shape, has_bias in itertools.product([(32, 1024, 2048), (784, 1280, 768)], [False, True]):
             self.product(shape, torch.float8_e4m3fn, torch.bfloat16, by_row=True, has_bias=has_bias)
 
+    def test_block_scales(self):
+        def function(x, w, x_scale, w_scale):
+            return torch._scaled_mm(x, w.T, x_scale.T, w_scale.T, out_dtype=torch.bfloat16)
+
+        def definition(x, w, x_scale, w_scale):
+            w_scale = w_scale.repeat_interleave(len(w) // len(w_scale), 0)
+            return (x * x_scale.T.repeat_interleave(128, 1)) @ (w * w_scale.repeat_interleave(128, 1)).T
+
+        for (tokens, outputs, inputs), is_square in itertools.product([(32, 1024, 2048), (784, 1280, 1024)], [True, False]):
+            with self.subTest(shape=(tokens, outputs, inputs), is_square=is_square):
+                blocks = inputs // 128
+                arguments = [random(torch.float8_e4m3fn, rows, inputs) for rows in (tokens, outputs)]
+                arguments.append(random(torch.float32, blocks, tokens))
+                if is_square:
+                    arguments.append(random(torch.float32, outputs // 128, blocks))
+                else:
+                    arguments.append(random(torch.float32, blocks, outputs).T)
+                self.check(function, definition, arguments, 2**-8)
+
     def test_other_types(self):
         self.product(SHAPES[2], torch.float8_e5m2, torch.float16, has_bias=True)
         self.product(SHAPES[2], torch.float8_e4m3fn, torch.float32)

@@ -19,6 +19,12 @@ use crate::variant::Family;
 /// Threads in a block.
 pub(crate) const THREADS: usize = 256;
 
+/// Those that are converted.
+const TYPES: [DType; 10] = {
+    use DType::*;
+    [F16, BF16, F32, F64, C32, C64, I8, I32, E4M3, E5M2]
+};
+
 /// What becomes of an element. The operands are the output and two more, `x` and `y`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Task {
@@ -208,10 +214,11 @@ impl Family for Elementwise {
     fn all() -> Vec<Self> {
         let tasks = [Task::Combine, Task::Convert, Task::Rotate, Task::Update, Task::Copy];
         let each = |task: Task| {
-            let dtypes = DType::ALL.into_iter().chain([DType::I8]).filter(move |&dtype| match task {
+            let dtypes = TYPES.into_iter().filter(move |&dtype| match task {
                 Task::Copy => dtype == DType::I8,
-                _ if dtype == DType::I8 => false,
-                Task::Combine | Task::Convert => true,
+                Task::Convert => true,
+                _ if !DType::ALL.contains(&dtype) => false,
+                Task::Combine => true,
                 // The 16-bit types are only swapped, which one kernel does for both.
                 Task::Rotate => dtype != DType::BF16,
                 Task::Update => !dtype.is_half(),
@@ -266,8 +273,8 @@ impl Elementwise {
         match (self.layout, self.task) {
             (Layout::Single, _) => 1,
             (Layout::Transposing, _) => self.side().pow(2) / THREADS,
-            // The source may be four times as large.
-            (Layout::Vector, Task::Convert) if self.dtype.is_half() => 2,
+            // The source may be up to eight times as large.
+            (Layout::Vector, Task::Convert) => self.dtype.bytes().min(4),
             // It has one matrix to hold, and shares each element of a factor among all its slots.
             (Layout::Columns, Task::Update) if !self.dtype.is_complex() => 8,
             (Layout::Vector | Layout::Columns, _) => 4,

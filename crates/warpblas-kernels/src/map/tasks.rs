@@ -1,11 +1,10 @@
 //! What becomes of the elements in a thread's slots.
 
-use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::slots::Slots;
-use super::{Flag, Mode, OUT, Task, X, Y};
-use crate::parts::{CoefficientArg, Number, NumberVar, Pack, PackVar, Precision};
+use super::{Flag, Mode, OUT, TYPES, Task, X, Y};
+use crate::parts::{CoefficientArg, Number, NumberVar, Pack, Precision};
 
 pub(super) fn run<F: Precision>(slots: &Slots) {
     match slots.kernel.task {
@@ -71,17 +70,12 @@ fn copy(slots: &Slots) {
 fn convert(slots: &Slots) {
     let dtype = slots.kernel.dtype;
     let results = slots.registers(dtype);
-    let sources = DType::ALL.into_iter().filter(|&source| source != dtype && source.is_complex() <= dtype.is_complex());
+    let sources = TYPES.into_iter().filter(|&source| source != dtype && source.is_complex() <= dtype.is_complex());
     for source in sources {
         when(is(slots, Mode::ConvertFrom(source)), || {
             let packs = slots.registers(source);
             slots.cursor(X, source).load(&packs);
-            for (result, pack) in results.iter().zip(packs.iter().map(PackVar::get)) {
-                result.set(&match source.real() {
-                    DType::F64 => Pack::rounded(dtype, &pack.numbers::<f64>()),
-                    _ => Pack::rounded(dtype, &pack.numbers::<f32>()),
-                });
-            }
+            results.iter().zip(&packs).for_each(|(result, pack)| result.set(&pack.get().converted(dtype)));
         });
     }
     slots.settle(X, &results);

@@ -2,6 +2,7 @@
 
 pub(crate) mod activation;
 mod coefficient;
+mod convert;
 mod matrix;
 mod number;
 mod pack;

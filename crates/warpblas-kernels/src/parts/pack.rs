@@ -4,6 +4,7 @@ use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
+use super::convert::join_bytes;
 use super::number::round_to_bf16;
 use super::{Number, Precision};
 
@@ -66,7 +67,18 @@ impl Pack {
     pub fn gather(elements: &[Self]) -> Self {
         let (dtype, words) = (elements[0].dtype, elements.iter().flat_map(|element| element.words.iter().copied()));
         let words: Vec<_> = words.collect();
-        Self { dtype, len: elements.len(), words: if dtype.is_half() { pair_up(&words) } else { words } }
+        let words = match dtype.bytes() {
+            1 => join_bytes(&words, 0),
+            2 => pair_up(&words),
+            _ => words,
+        };
+        Self { dtype, len: elements.len(), words }
+    }
+
+    /// One of its elements, of 32 bits or fewer, for storing.
+    pub fn element(&self, index: usize) -> Self {
+        let start = index * self.dtype.bytes();
+        Self { dtype: self.dtype, len: 1, words: vec![self.words[start / 4] >> (start % 4 * 8) as u32] }
     }
 
     /// The values of the elements. `F` is at least as precise as they are, and carries the bits of integers.
@@ -155,8 +167,8 @@ fn pair_up(halves: &[Val<u32>]) -> Vec<Val<u32>> {
     halves.chunks(2).map(join).collect()
 }
 
-/// Narrows so that a second rounding, to 16 bits, gives what one rounding would have.
-fn round_to_odd<F: Precision>(value: Val<F>) -> Val<f32> {
+/// Narrows so that a second rounding, to 16 bits or fewer, gives what one rounding would have.
+pub(super) fn round_to_odd<F: Precision>(value: Val<F>) -> Val<f32> {
     let nearest = value.cast::<f32>();
     if size_of::<F>() == 4 {
         return nearest;

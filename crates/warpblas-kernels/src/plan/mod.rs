@@ -4,6 +4,7 @@
 mod fixtures;
 mod map;
 mod product;
+mod quantize;
 mod reduce;
 mod shapes;
 mod solve;
@@ -118,6 +119,7 @@ impl<'a> Planner<'a> {
     fn simple(&mut self, op: &Op) -> Result<()> {
         match *op {
             Op::Map(map) => self.map(map),
+            Op::Scaling(scaling) => self.scaling(scaling),
             Op::Rotate(rotate) => self.rotate(rotate),
             Op::Reduce(reduce) => self.reduce(reduce),
             Op::Factoring(factoring) => self.factor(factoring),

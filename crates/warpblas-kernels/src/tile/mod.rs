@@ -1,5 +1,6 @@
 //! The tile layer: what the kernels for products share, so that each reads as its algorithm.
 
+pub(crate) mod block_scales;
 pub(crate) mod epilogue;
 pub(crate) mod fragment;
 pub(crate) mod fusion;

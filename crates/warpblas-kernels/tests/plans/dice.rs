@@ -89,7 +89,7 @@ impl Dice {
                 Op::Matmul(Matmul { activation, invariant: self.0.random(), ..mixed.into() })
             }
             4 if m.max(count) < 1 << 31 => {
-                Op::Grouped(Grouped { product: Product { b: batch.b, count, ..single }, ends: 1 << 44 })
+                Op::Grouped(Grouped { matmul: Product { b: batch.b, count, ..single }.into(), ends: 1 << 44 })
             }
             5 => {
                 let (a, c) = (self.operand(field, [order, k], 1), self.triangle(field, order, 1));

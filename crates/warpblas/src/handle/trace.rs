@@ -22,9 +22,9 @@ impl Invocation<'_> {
 
 fn math_mode(op: &Op) -> Option<MathMode> {
     match op {
-        Op::Product(product) | Op::Matmul(Matmul { product, .. }) | Op::Grouped(Grouped { product, .. }) => {
-            Some(product.math)
-        }
+        Op::Product(product)
+        | Op::Matmul(Matmul { product, .. })
+        | Op::Grouped(Grouped { matmul: Matmul { product, .. }, .. }) => Some(product.math),
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => Some(triangular.math),
         _ => None,
     }
@@ -33,10 +33,11 @@ fn math_mode(op: &Op) -> Option<MathMode> {
 fn shapes(op: &Op) -> String {
     let operands: &[&Operand] = match op {
         Op::Map(Map { out, .. }) => &[out],
+        Op::Scaling(scaling) => &[&scaling.values, &scaling.scales],
         Op::Rotate(Rotate { x, .. }) | Op::Reduce(Reduce { x, .. }) => &[x],
-        Op::Product(product) | Op::Matmul(Matmul { product, .. }) | Op::Grouped(Grouped { product, .. }) => {
-            &[&product.a, &product.b, &product.c]
-        }
+        Op::Product(product)
+        | Op::Matmul(Matmul { product, .. })
+        | Op::Grouped(Grouped { matmul: Matmul { product, .. }, .. }) => &[&product.a, &product.b, &product.c],
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => &[&triangular.a, &triangular.b],
         Op::Factoring(factoring) => &[factoring.step.summary().1],
         Op::Givens(_) | Op::ModifiedGivens(_) => return "scalars".into(),

@@ -111,7 +111,7 @@ impl Handle {
     }
 }
 
-type NamedBatch<'a> = (&'static str, Members<'a>);
+pub(super) type NamedBatch<'a> = (&'static str, Members<'a>);
 
 impl<'a> Call<'a> {
     fn multiply_each(&mut self, alpha: Coefficient, beta: Coefficient, batches: [NamedBatch<'a>; 3]) -> Result<()> {

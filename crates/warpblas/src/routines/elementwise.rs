@@ -41,6 +41,9 @@ impl Handle {
 
     /// `y = x` in another type, rounded once to nearest even.
     ///
+    /// In FP8 and the integers, a finite value beyond the range becomes the nearest one within it. An integer does that
+    /// with an infinity too, and makes zero of a NaN. [`Self::quantize`] scales as it converts.
+    ///
     /// ```
     /// # use warpblas::*;
     /// # let blas = Handle::new(&Device::best()?)?;
@@ -54,7 +57,7 @@ impl Handle {
     ///
     /// `ShapeMismatch` unless `x` has the shape of `y`, and stores every element that `y` does. `InvalidArgument` if
     /// `x` is complex and `y` is not. Also [those of every routine](Self#errors).
-    pub fn convert<'a, T: Element, U: Element, S: Structure, Z: Structure>(
+    pub fn convert<'a, T: Storable, U: Storable, S: Structure, Z: Structure>(
         &'a self,
         x: impl Into<MatrixRef<'a, T, S>>,
         y: impl Into<MatrixMut<'a, U, Z>>,

@@ -1,12 +1,16 @@
 //! Groups of rows that each have a matrix of their own, as the experts of a mixture do.
 
+use std::sync::Arc;
+
 use warpblas_core::{Batch, Coefficient, Grouped, Op, Operand, Product};
 
 use crate::handle::Call;
+use crate::memory::Buffer;
 use crate::view::{Members, View};
 use crate::{BatchRef, Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Scalar, VectorRef};
 
-/// How the rows of a [grouped product](Handle::gemm_grouped) are cut into consecutive groups. A group may be empty.
+/// How the rows of a grouped product are cut into consecutive groups, for [`Handle::gemm_grouped`] and
+/// [`Matmul::groups`](crate::Matmul::groups). A group may be empty.
 #[derive(Clone, Copy, Debug)]
 pub struct Groups<'a>(Cuts<'a>);
 
@@ -90,7 +94,20 @@ impl<'a> Call<'a> {
         c: View<'a>,
         groups: Groups<'a>,
     ) -> Result<()> {
-        let (count, rows, math) = (b.count, a.operand.rows, self.handle.math_mode());
+        self.require_groups(groups, a, &b, c)?;
+        if b.is_empty_list() {
+            return Ok(());
+        }
+        let (count, math, mut tables) = (b.count, self.handle.math_mode(), Vec::new());
+        let ends = self.ends(groups, &mut tables)?;
+        let [a, c] = [self.input("a", a), self.output("c", c)].map(single);
+        let b = self.members(&("b", b), false, &mut tables)?;
+        let matmul = Product { alpha, a, b, beta, c, symmetrized: false, count, math }.into();
+        self.run_with_tables(&Op::Grouped(Grouped { matmul, ends }), &tables)
+    }
+
+    pub(super) fn require_groups(&self, groups: Groups<'_>, a: View<'a>, b: &Members<'a>, c: View<'a>) -> Result<()> {
+        let (count, rows) = (b.count, a.operand.rows);
         let text = format_args!("b has {count} matrices and there are {} groups; each needs one", groups.count());
         self.require(groups.count() == count, text)?;
         if let Cuts::Sizes(sizes) = groups.0 {
@@ -107,32 +124,33 @@ impl<'a> Call<'a> {
         if i32::try_from(rows).is_err() {
             return Err(self.error(ErrorKind::TooLarge, format_args!("a is {a}; its rows must fit in an i32")));
         }
-        if b.is_empty_list() {
-            return Ok(());
-        }
+        Ok(())
+    }
 
-        let mut tables = Vec::new();
-        let ends = match groups.0 {
+    /// The address of the rows at which the groups end. Sizes go to the device as a table, which joins `tables`.
+    pub(super) fn ends(&mut self, groups: Groups<'a>, tables: &mut Vec<Arc<Buffer>>) -> Result<u64> {
+        match groups.0 {
             Cuts::Sizes(sizes) => {
                 let ends = sizes.iter().scan(0, |end, &size| {
                     *end += size as i32;
                     Some(*end)
                 });
-                self.table(bytemuck::cast_slice(&ends.collect::<Vec<_>>()), &mut tables)?
+                self.table(bytemuck::cast_slice(&ends.collect::<Vec<_>>()), tables)
             }
             Cuts::Ends(VectorRef { view, .. }) => {
                 let stride = view.operand.row_stride;
-                if count > 1 && stride != 1 {
+                if groups.count() > 1 && stride != 1 {
                     let text = format_args!("the ends need a stride of 1, not {stride}");
                     return Err(self.error(ErrorKind::InvalidArgument, text));
                 }
                 self.declare_address("ends", view.source);
-                view.operand.address
+                Ok(view.operand.address)
             }
-        };
-        let [a, c] = [self.input("a", a), self.output("c", c)].map(|one| Operand { batch: Batch::Strided(0), ..one });
-        let b = self.members(&("b", b), false, &mut tables)?;
-        let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
-        self.run_with_tables(&Op::Grouped(Grouped { product, ends }), &tables)
+        }
     }
+}
+
+/// One matrix that all groups share.
+pub(super) fn single(matrix: Operand) -> Operand {
+    Operand { batch: Batch::Strided(0), ..matrix }
 }

@@ -3,19 +3,21 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use warpblas_core::{Broadcast, Coefficient, Op, Operand, Product};
+use warpblas_core::{Batch, BlockScales, Broadcast, Coefficient, Grouped, Op, Operand, Product, SCALE_BLOCK};
 
+use super::batched::NamedBatch;
+use super::grouped::single;
 use crate::handle::Call;
 use crate::view::{Members, View};
 use crate::{
-    Activation, BatchMut, BatchRef, ErrorKind, Factor, Field, Handle, Real, Result, Scalar, Storable, VectorRef,
+    Activation, BatchMut, BatchRef, ErrorKind, Factor, Field, Groups, Handle, Real, Result, Scalar, Storable, VectorRef,
 };
 
 /// A product that is being described: `c = activation(alpha scale_a scale_b (a b) + beta addend + bias)`.
 ///
 /// [`Handle::matmul`] starts it, and [`store`](Self::store) or [`accumulate`](Self::accumulate) checks and runs it.
 /// All of it is computed in the [type of the sums](Factor::Sum), and rounded once. An option that is given again
-/// replaces the earlier one. In a batch, all matrices share the scalars, the scales and the bias.
+/// replaces the earlier one. In a batch, all matrices share the scalars, `scale_a`, `scale_b` and the bias.
 #[must_use = "nothing is computed until `store` or `accumulate`"]
 pub struct Matmul<'a, A, B, C> {
     terms: Terms<'a>,
@@ -30,6 +32,8 @@ struct Terms<'a> {
     alpha: Weight<'a>,
     addend: Option<(Weight<'a>, Members<'a>)>,
     scales: [Option<View<'a>>; 2],
+    block_scales: Option<[Members<'a>; 2]>,
+    groups: Option<Groups<'a>>,
     bias: Option<View<'a>>,
     row_bias: Option<View<'a>>,
     activation: Activation,
@@ -82,6 +86,8 @@ impl Handle {
             alpha: Scalar::on_host(Coefficient::ONE),
             addend: None,
             scales: [None; 2],
+            block_scales: None,
+            groups: None,
             bias: None,
             row_bias: None,
             activation: Activation::None,
@@ -128,6 +134,49 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
         self
     }
 
+    /// Says that FP8 factors stand for their elements times the scales of their blocks, which are 128 deep. For an m×k
+    /// `a`, its scales are m×⌈k/128⌉ (1×128 blocks) or ⌈m/128⌉×⌈k/128⌉ (128×128 blocks). For a k×n `b` they are ⌈k/128⌉×n or
+    /// ⌈k/128⌉×⌈n/128⌉. They may have any strides, and there is a matrix of scales for each matrix of a batch.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let x = Matrix::from_row_major(&blas, 2, 130, &[e4m3::from_f32(1.0); 260])?;
+    /// let w = Matrix::from_row_major(&blas, 3, 130, &[e4m3::from_f32(1.0); 390])?;
+    /// let x_scales = Matrix::from_row_major(&blas, 2, 2, &[1.0, 1.0, 2.0, 0.5])?;
+    /// let w_scales = Matrix::from_row_major(&blas, 1, 2, &[1.0, 1000.0])?;
+    /// let mut y = Matrix::<f32>::zeros(&blas, 2, 3)?;
+    /// blas.matmul(&x, w.t()).block_scales(&x_scales, w_scales.t()).store(&mut y)?;
+    /// assert_eq!(y.to_row_major(&blas)?, [2128.0, 2128.0, 2128.0, 1256.0, 1256.0, 1256.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn block_scales(mut self, of_a: impl Into<BatchRef<'a, f32>>, of_b: impl Into<BatchRef<'a, f32>>) -> Self {
+        self.terms.block_scales = Some([of_a.into().members, of_b.into().members]);
+        self
+    }
+
+    /// Cuts the rows of `a` and of the output into `groups`, each of which is multiplied by its own matrix of the batch
+    /// `b`, as in [`Handle::gemm_grouped`]. All else but the block scales of `b` is one matrix or vector.
+    ///
+    /// ```
+    /// # use warpblas::*;
+    /// # let blas = Handle::new(&Device::best()?)?;
+    /// let tokens = Matrix::from_row_major(&blas, 3, 1, &[1.0, 2.0, 3.0].map(e4m3::from_f32))?;
+    /// let (weights, scales) = (Vector::from_slice(&blas, &[e4m3::from_f32(2.0); 2])?, Vector::from_slice(&blas, &[5.0, 50.0])?);
+    /// let (ends, token_scales) = (Vector::from_slice(&blas, &[2, 3])?, Vector::from_slice(&blas, &[1.0; 3])?);
+    /// let (each, mut y) = (Layout::row_major(1, 1), Matrix::<f32>::zeros(&blas, 3, 1)?);
+    /// blas.matmul(&tokens, weights.view().as_batch(each, 2, 1)?)
+    ///     .block_scales(&token_scales, scales.view().as_batch(each, 2, 1)?)
+    ///     .groups(Groups::from_ends(&ends))
+    ///     .store(&mut y)?;
+    /// assert_eq!(y.to_row_major(&blas)?, [10.0, 20.0, 300.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn groups(mut self, groups: Groups<'a>) -> Self {
+        self.terms.groups = Some(groups);
+        self
+    }
+
     /// Adds a vector with an element for each column of the output: the bias of a layer whose samples are rows.
     pub fn bias(mut self, bias: impl Into<VectorRef<'a, C>>) -> Self {
         self.terms.bias = Some(bias.into().view);
@@ -160,8 +209,8 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     /// # Errors
     ///
     /// `ShapeMismatch` unless `a` is m×k, `b` is k×n, `c` and the addend are m×n, all have one count, and the scales
-    /// and the bias have the lengths that their methods give. `Unsupported` for two biases, or a conjugated one.
-    /// Also [those of every routine](Handle#errors).
+    /// and the bias have the shapes that their methods give. `Unsupported` for two biases, a conjugated one, or block
+    /// scales without FP8. With groups, those of [`Handle::gemm_grouped`]. Also [those of every routine](Handle#errors).
     pub fn store(self, c: impl Into<BatchMut<'a, C>>) -> Result<()> {
         self.terms.run(None, c.into().members)
     }
@@ -189,7 +238,7 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
 impl<'a> Terms<'a> {
     /// `own_beta` makes `c` the addend.
     fn run(self, own_beta: Option<Weight<'a>>, c: Members<'a>) -> Result<()> {
-        let Self { handle, a, b, alpha, addend, scales, bias, row_bias, activation } = self;
+        let Self { handle, a, b, alpha, addend, scales, block_scales, groups, bias, row_bias, activation } = self;
         let mut call = Call::new(handle, "matmul");
         if own_beta.is_some() && addend.is_some() {
             let text = format_args!("add and accumulate each give the addend; use one of them");
@@ -203,7 +252,27 @@ impl<'a> Terms<'a> {
         let bias = bias.map(|bias| (Each::Column, bias)).or(row_bias.map(|bias| (Each::Row, bias)));
         let (other_beta, addend) = addend.unzip();
         let (factors, addend) = ([("a", a), ("b", b), ("c", c)], addend.map(|addend| ("the addend", addend)));
-        let count = call.common_count(factors.iter().chain(&addend))?;
+        let block_scales = block_scales.map(|[a, b]| [("a's block scales", a), ("b's block scales", b)]);
+        let count = match groups {
+            Some(groups) => {
+                let [(_, a), (_, b), (_, c)] = &factors;
+                let of_a = block_scales.iter().map(|[of_a, _]| of_a);
+                for (name, Members { first, count, .. }) in
+                    [&factors[0], &factors[2]].into_iter().chain(&addend).chain(of_a)
+                {
+                    let is_one = *count == 1 && matches!(first.operand.batch, Batch::Strided(_));
+                    call.require(
+                        is_one,
+                        format_args!("with groups, {name} must be one matrix, not a batch of {count}"),
+                    )?;
+                }
+                call.require_groups(groups, a.first, b, c.first).map(|()| b.count)?
+            }
+            None => call.common_count(factors.iter().chain(&addend))?,
+        };
+        for (side, (scales, factor)) in block_scales.iter().flatten().zip(&factors).enumerate() {
+            call.require_block_scales(side, factor, scales)?;
+        }
         if factors.iter().chain(&addend).any(|(_, members)| members.is_empty_list()) {
             return Ok(());
         }
@@ -226,19 +295,68 @@ impl<'a> Terms<'a> {
         let beta = own_beta.or(other_beta).map_or(Coefficient::ZERO, |beta| call.coefficient("beta", beta));
 
         let (math, invariant) = (handle.math_mode(), handle.is_batch_invariant());
-        let op = |[a, b, addend, c]: [Operand; 4]| {
-            let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
-            let matmul = warpblas_core::Matmul { product, addend, scales, bias, activation, invariant };
-            if matmul.is_plain() { Op::Product(product) } else { Op::Matmul(matmul) }
+        let mut tables = Vec::new();
+        let ends = groups.map(|groups| call.ends(groups, &mut tables)).transpose()?;
+        let mut declare = |batch: &NamedBatch<'a>, writes: bool| {
+            let operand = call.members(batch, writes, &mut tables);
+            if groups.is_some() && batch.1.count == 1 && matches!(batch.1.first.operand.batch, Batch::Strided(_)) {
+                operand.map(single)
+            } else {
+                operand
+            }
         };
-        match (factors, addend) {
-            ([a, b, c], Some(addend)) => call.run_batch([a, b, addend, c], op),
-            (factors, None) => call.run_batch(factors, |[a, b, c]| op([a, b, c, c])),
-        }
+        let [a, b, c] = [declare(&factors[0], false)?, declare(&factors[1], false)?, declare(&factors[2], true)?];
+        let addend = addend.map_or(Ok(c), |addend| declare(&addend, false))?;
+        let block_scales = match &block_scales {
+            Some([of_a, of_b]) => {
+                Some([along_k(declare(of_a, false)?, c.rows), along_k(declare(of_b, false)?.t(), c.cols)])
+            }
+            None => None,
+        };
+        let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
+        let matmul = warpblas_core::Matmul { product, addend, scales, block_scales, bias, activation, invariant };
+        let op = match ends {
+            Some(ends) => Op::Grouped(Grouped { matmul, ends }),
+            None if matmul.is_plain() => Op::Product(product),
+            None => Op::Matmul(matmul),
+        };
+        call.run_with_tables(&op, &tables)
     }
 }
 
+/// The block scales of an input with so many `lines`, from a matrix whose rows run along k.
+fn along_k(Operand { address, rows, row_stride, col_stride, batch, .. }: Operand, lines: usize) -> BlockScales {
+    let lines = if rows == lines.div_ceil(SCALE_BLOCK) { SCALE_BLOCK as u32 } else { 1 };
+    BlockScales { address, lines, skipped: 0, line_stride: row_stride, depth_stride: col_stride, batch }
+}
+
 impl<'a> Call<'a> {
+    /// For `a` (side 0) or `b`.
+    fn require_block_scales(&self, side: usize, factor: &NamedBatch<'a>, scales: &NamedBatch<'a>) -> Result<()> {
+        let ((name, Members { first, count, .. }), (_, given)) = (factor, scales);
+        if !first.operand.dtype.is_fp8() {
+            let text = format_args!("{name} is {}; only e4m3 and e5m2 can have block scales", first.operand.dtype);
+            return Err(self.error(ErrorKind::Unsupported, text));
+        }
+        let text = format_args!(
+            "{name} has {count} matrices and its block scales have {}; the counts must be equal",
+            given.count
+        );
+        self.require(given.count == *count, text)?;
+        let (rows, cols) = first.shape();
+        let (down, across) = (rows.div_ceil(SCALE_BLOCK), cols.div_ceil(SCALE_BLOCK));
+        let (thin, block) = if side == 0 { ((rows, across), "1x128") } else { ((down, cols), "128x1") };
+        let text = format_args!(
+            "{name} is {first} and its block scales are {}; they must be {}x{} for blocks of {block}, or {down}x{across} \
+             for blocks of 128x128",
+            given.first, thin.0, thin.1
+        );
+        self.require(
+            factor.1.is_empty_list() || given.is_empty_list() || [thin, (down, across)].contains(&given.first.shape()),
+            text,
+        )
+    }
+
     /// A vector with an element for `each` row or column of `c`, or else with one for all of it.
     fn broadcast(
         &mut self,

@@ -8,6 +8,7 @@ mod level2;
 mod level3;
 mod matmul;
 mod product;
+mod quantize;
 mod reductions;
 mod rotations;
 

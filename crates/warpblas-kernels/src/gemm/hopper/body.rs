@@ -6,8 +6,9 @@ use warpblas_ptx::build::*;
 
 use super::input::TmaInput;
 use super::output::Output;
+use super::scales::StagedScales;
 use super::schedule::{Place, Schedule};
-use super::{Args, Details, Encoding, Hopper, MOST_STAGES, Major, Writeback};
+use super::{Args, Details, Encoding, Hopper, MOST_STAGES, Major, Scaled, Writeback};
 use crate::parts::uniform_warp_index;
 use crate::tile::fragment::WARP_ROWS;
 use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
@@ -17,6 +18,8 @@ use crate::tile::stream_k::{StreamArg, WarpSums};
 
 /// The steps in a turn of the widest FP8 loop.
 const FP8_UNROLL: u32 = 4;
+/// The most columns of one FP8 wgmma. There are no registers for two whole sets of the widest tile's sums.
+const FP8_WIDTH: u32 = 128;
 
 /// What every thread of a block knows.
 pub(super) struct Block<'a> {
@@ -25,6 +28,7 @@ pub(super) struct Block<'a> {
     pub pipeline: Pipeline,
     pub schedule: Schedule,
     pub output: Output<'a>,
+    scales: Option<StagedScales>,
 }
 
 /// What a consumer warp has for itself.
@@ -35,15 +39,17 @@ pub(super) struct Warp {
 }
 
 impl Hopper {
-    pub(super) fn body(self, args: Param<Args>, details: Option<Param<Details>>) {
+    pub(super) fn body(self, args: Param<Args>, details: Option<Param<Details>>, scaled: Option<Param<Scaled>>) {
         let (tile, warps) = (self.tile, 4 * self.tile.consumers());
-        let fused = details.filter(|_| self.writeback == Writeback::Fused);
+        let (fused, adapted) =
+            (details.filter(|_| self.writeback == Writeback::Fused), details.filter(|_| self.adapts()));
         let lines = [
             (if self.may_shorten_a() { args.get(|args| &args.lines_of_a) } else { val(tile.rows) }, tile.rows),
             (fused.map_or(val(tile.cols), |details| details.get(|details| &details.lines_of_b)), tile.cols),
         ];
         let inputs = [0, 1].map(|side| {
-            let is_streamed = fused.map_or(val(false), |details| details.get(|details| &details.streamed[side]).ne(0));
+            let is_streamed =
+                adapted.map_or(val(false), |details| details.get(|details| &details.streamed[side]).ne(0));
             let batch_step = args.get(|args| &args.batch_steps[side]);
             TmaInput::declare(self.majors[side], lines[side], tile.sharers[side], batch_step, is_streamed)
         });
@@ -52,12 +58,14 @@ impl Hopper {
         when(thread_index().eq(32 * warps), || {
             inputs.iter().map(|input| &input.map).chain(&c_maps).for_each(|map| map.prefetch())
         });
-        let roles = Roles { arrivals: 1, uses_tma: true, consumer_warps: warps, cluster: tile.cluster() };
+        // Each lane that copies scales arrives for its own.
+        let arrivals = 1 + 32 * (self.producer_warps() - 1);
+        let roles = Roles { arrivals, uses_tma: true, consumer_warps: warps, cluster: tile.cluster() };
         // A stage holds one step of a, and then of b.
         let (memory, most_lines) = (Shared::allocate(self.ring_bytes(), 1024), tile.rows + tile.cols);
-        let stages = if fused.is_some() { MOST_STAGES } else { self.most_stages(most_lines) };
+        let stages = if self.adapts() { MOST_STAGES } else { self.most_stages(most_lines * LINE_BYTES) };
         let pipeline = Pipeline::new(memory, stages, most_lines * LINE_BYTES, Some(roles));
-        let pipeline = fused.map_or(pipeline, |details| {
+        let pipeline = adapted.map_or(pipeline, |details| {
             pipeline.recut(details.get(|details| &details.stages), inputs[0].bytes() + inputs[1].bytes())
         });
         branch(val(tile.cluster() > 1), meet_cluster, sync_block);
@@ -69,7 +77,9 @@ impl Hopper {
         let stream = details.filter(|_| self.streams()).map(|details| details.part(|details| &details.stream));
         let width = if self.narrows() { arg.get(|arg| &arg.width) } else { val(tile.cols) };
         let schedule = Schedule { kernel: self, arg, c, stream, width, reads_inputs: output.epilogue.has_product };
-        let block = Block { kernel: self, inputs, pipeline, schedule, output };
+        // The scales follow the last stage.
+        let scales = scaled.map(|arg| StagedScales::new(arg, tile, pipeline.stage(arg.get(|arg| &arg.details.stages))));
+        let block = Block { kernel: self, inputs, pipeline, schedule, output, scales };
         let index = uniform_warp_index();
         let produce = || {
             when(val(self.trades_registers()), || release_registers(40));
@@ -77,6 +87,9 @@ impl Hopper {
                 let pieces = (self.encoding.pieces() > 1).then(|| block.survey().pieces());
                 when(elect_one(), || block.produce(pieces));
             });
+            if let Some(scales) = &scales {
+                when(index.eq(warps + 1), || block.fetch_scales(scales));
+            }
         };
         let consume = || {
             when(val(self.trades_registers()), || take_registers(232));
@@ -213,7 +226,7 @@ impl Block<'_> {
     /// A warpgroup below the last row of a group lets the tile's steps go by, and so leaves the tensor cores to the
     /// other. This gives the steps that are left.
     fn pass_if_idle(&self, cursor: Cursor, warp: Warp, place: Place) -> Val<u32> {
-        if self.kernel.writeback != Writeback::Scatter || self.kernel.tile.consumers() == 1 {
+        if !self.kernel.is_general() || self.kernel.tile.consumers() == 1 {
             return place.steps;
         }
         let passed = (place.c_row + warp.index / 4 * CHUNK).ge(place.bottom).select(place.steps, 0);
@@ -225,34 +238,64 @@ impl Block<'_> {
     /// outside them. While one warpgroup adds, the other has the tensor cores.
     fn consume_fp8(&self, warp: Warp, types: [DType; 2]) {
         let (cols, cursor) = (self.kernel.tile.cols, self.pipeline.cursor());
-        // There are no registers for two whole sets of the widest tile's sums.
-        let (width, writer) = (cols.min(128), self.output.writer::<bf16>(warp));
+        let (width, writer) = (cols.min(FP8_WIDTH), self.output.writer::<bf16>(warp));
         self.schedule.for_each_tile(|place| {
             let (totals, step_sums) = (new_totals(cols), Accumulator::new(width));
             step_sums.clear();
-            let step = || {
-                let stage = cursor.next_filled();
-                for (first, totals) in (0..cols).step_by(width as usize).zip(totals.chunks(width as usize / 2)) {
-                    let tiles = [stage.data, stage.data.offset(first * LINE_BYTES)];
-                    wgmma_fence();
-                    self.multiply(&step_sums, warp, types, tiles, val(false));
-                    wgmma_commit();
-                    wgmma_wait(0);
-                    if first + width == cols {
-                        self.release(stage.index);
-                    }
-                    add_to_totals(totals, &step_sums);
+            let steps = if self.kernel.is_scaled { self.pass_if_idle(cursor, warp, place) } else { place.steps };
+            let sum = |by_column: bool| {
+                let step = || self.step_fp8(cursor, warp, types, (&totals, &step_sums), by_column);
+                // The tensor cores wait for whatever a turn of the loop does between two steps.
+                let unrolls = cols > width && !by_column;
+                let unrolled = if unrolls { steps / FP8_UNROLL * FP8_UNROLL } else { val(0) };
+                if unrolls {
+                    for_range(0, unrolled, FP8_UNROLL, |_| (0..FP8_UNROLL).for_each(|_| step()));
                 }
+                for_range(unrolled, steps, 1, |_| step());
             };
-            // The tensor cores wait for whatever a turn of the loop does between two steps.
-            let unrolled = if cols > width { place.steps / FP8_UNROLL * FP8_UNROLL } else { val(0) };
-            if cols > width {
-                for_range(0, unrolled, FP8_UNROLL, |_| (0..FP8_UNROLL).for_each(|_| step()));
-            }
-            for_range(unrolled, place.steps, 1, |_| step());
+            branch(self.scales.map_or(val(false), |scales| scales.by_column), || sum(true), || sum(false));
             writer.take(&|index| totals[index as usize].get(), cursor, place.below(warp.index * WARP_ROWS), None);
         });
         writer.finish();
+    }
+
+    /// Adds the next stage's product to the `totals`, as many columns at a time as `sums` has.
+    fn step_fp8(
+        &self,
+        cursor: Cursor,
+        warp: Warp,
+        types: [DType; 2],
+        (totals, sums): (&[Var<f32>], &Accumulator),
+        by_column: bool,
+    ) {
+        let (cols, stage) = (self.kernel.tile.cols, cursor.next_filled());
+        let width = cols.min(FP8_WIDTH);
+        for (left, totals) in (0..cols).step_by(width as usize).zip(totals.chunks(width as usize / 2)) {
+            let release_if = |is_read: bool| {
+                if is_read && left + width == cols {
+                    when(val(self.kernel.is_scaled), sync_warp);
+                    self.release(stage.index);
+                }
+            };
+            wgmma_fence();
+            self.multiply(sums, warp, types, [stage.data, stage.data.offset(left * LINE_BYTES)], val(false));
+            wgmma_commit();
+            let scales = self.scales.map(|scales| (scales, scales.of_rows(stage.index, warp, left, by_column)));
+            wgmma_wait(0);
+            release_if(!by_column);
+            let Some((scales, rows)) = scales else {
+                add_to_totals(totals, sums);
+                continue;
+            };
+            for (group, totals) in (0..).zip(totals.chunks(4)) {
+                let cols = by_column.then(|| scales.of_columns(stage.index, left + 8 * group));
+                for (index, total) in totals.iter().enumerate() {
+                    let factor = cols.as_ref().map_or(rows[index / 2], |cols| rows[index / 2] * cols[index % 2]);
+                    total.set(sums.get(4 * group + index as u32).mul_add(factor, total.get()));
+                }
+            }
+            release_if(by_column);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use warpblas_ptx::build::*;
 
 use super::output::Output;
 use super::schedule::Place;
-use crate::parts::Number;
+use crate::parts::{Matrix, Number};
 use crate::tile::epilogue::{for_type, output_types};
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::fusion::Broadcasted;
@@ -35,6 +35,10 @@ impl Output<'_> {
         let real = |re| Number { re, im: None };
         let pair = |pair: u32| [0, 1].map(|half| self.epilogue.times(real(factor), real(sum(2 * pair + half))).re);
         let c_type = self.details().get(|details| &details.fusion.c_type);
+        let (is_whole, batch) = match self.kernel.stores_groups_directly() {
+            true => ((place.c_row + WARP_ROWS).le(place.bottom), val(0)),
+            false => (val(true), place.batch),
+        };
         for_type(output_types(self.kernel.encoding.input_type()), c_type, |dtype| {
             let width = LINE_BYTES / dtype.bytes() as u32;
             let boxes = self.kernel.tile.cols / width;
@@ -49,10 +53,21 @@ impl Output<'_> {
                         at.offset(swizzled([row, col / 4]) + col % 4 * 4).store_vector(&pair(first + index));
                     }),
                 };
-                tma::store_from_warp(1, fill, || {
-                    self.maps[0].store([place.c_col + number * width, place.c_row, place.batch], at)
-                });
+                let col = place.c_col + number * width;
+                tma::store_from_warp(1, fill, || when(is_whole, || self.maps[0].store([col, place.c_row, batch], at)));
+                when(!is_whole, || self.store_end_of_group(dtype, at, Place { c_col: col, ..place }));
             }
+        });
+    }
+
+    /// TMA would write all rows of the box in `buffer`, and so those of the next group too.
+    fn store_end_of_group(&self, dtype: DType, buffer: Shared, place: Place) {
+        let (c, lane) = (Matrix::new(self.details().part(|details| &details.c), dtype), lane_index());
+        let col = (place.c_col + lane % 8 * (16 / dtype.bytes() as u32)).cast::<i64>();
+        let rows = col.lt(c.cols).select(place.bottom.max(place.c_row) - place.c_row, 0);
+        for_range(lane / 8, rows, 4, |row| {
+            let piece = buffer.offset(swizzled([row, lane % 8])).load_vector::<u32>(4);
+            c.at((place.c_row + row).cast(), col).store_vector(&piece);
         });
     }
 }

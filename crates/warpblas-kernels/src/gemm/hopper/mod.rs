@@ -12,6 +12,7 @@ mod direct;
 mod fused;
 mod input;
 mod output;
+mod scales;
 mod scatter;
 mod schedule;
 mod split;
@@ -31,6 +32,7 @@ pub(crate) use self::scatter::has_wide_rows;
 use self::schedule::ScheduleArg;
 pub(crate) use self::tile::Tile;
 use crate::parts::{CoefficientArg, MatrixArg};
+use crate::tile::block_scales::BlockScalesArg;
 use crate::tile::fusion::FusionArg;
 use crate::tile::layout::{CHUNK, LINE_BYTES, Major};
 use crate::tile::split::Encoding;
@@ -43,6 +45,8 @@ const WARPGROUP: u32 = 128;
 /// The shared memory for stages and for the warps' buffers. Two blocks with half as much on one multiprocessor were slower
 /// at every size.
 const SHARED_BYTES: u32 = 224 << 10;
+/// What a multiprocessor has beyond that and the barriers, which is enough for the block scales of the largest tile.
+const SPARE_BYTES: u32 = 2560;
 /// A thread initialises each stage's barriers, and a narrow tile gains nothing from more.
 const MOST_STAGES: u32 = 24;
 /// With more on its way at once, the memory is up to a tenth slower; but fewer stages than these starve the tensor cores.
@@ -58,6 +62,8 @@ pub(crate) struct Hopper {
     /// Of a and of b.
     pub majors: [Major; 2],
     pub writeback: Writeback,
+    /// Whether its FP8 inputs have block scales.
+    pub is_scaled: bool,
 }
 
 /// One launch's share of a product: some rows and columns of c, from inputs that hold just those.
@@ -114,7 +120,7 @@ struct Args {
 struct Details {
     args: Args,
     stream: StreamArg,
-    /// For a fused kernel: the lines of b that a stage holds, the stages, and whether each input is streamed.
+    /// For a kernel that [adapts](Hopper::adapts): the lines of b that a stage holds, the stages, and whether each input is streamed.
     lines_of_b: u32,
     stages: u32,
     streamed: [u32; 2],
@@ -128,6 +134,16 @@ struct Details {
     fusion: FusionArg,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Scaled {
+    details: Details,
+    scales: [BlockScalesArg; 2],
+    /// Whether a stage holds a scale for each column.
+    by_column: u32,
+    padding: u32,
+}
+
 impl Family for Hopper {
     fn all() -> Vec<Self> {
         let mut all = Vec::new();
@@ -138,41 +154,52 @@ impl Family for Hopper {
                 let for_groups =
                     Self::tiles(encoding, true).iter().filter(|&&tile| tile == Tile::ABREAST && majors[0] == Major::K);
                 for &tile in Self::tiles(encoding, false).iter().chain(for_groups) {
-                    let kernels = Writeback::FIXED.map(|writeback| Self { encoding, tile, majors, writeback });
+                    let kernels =
+                        Writeback::FIXED.map(|writeback| Self { encoding, tile, majors, writeback, is_scaled: false });
                     all.extend(
                         kernels
                             .into_iter()
                             .filter(|kernel| *kernel == Self::new(encoding, tile, majors, kernel.writeback)),
                     );
                 }
+                for tile in Tile::SCALED.into_iter().filter(|_| encoding.is_fp8()) {
+                    let kernels =
+                        [Writeback::Direct, Writeback::Scatter].map(|fastest| Self::scaled(encoding, tile, fastest));
+                    all.extend(kernels.into_iter().filter(|kernel| kernel.is_built()));
+                }
                 let fused = Self::fused_tiles(majors).iter().filter(|_| encoding.is_half());
                 all.extend(fused.map(|&tile| Self::new(encoding, tile, majors, Writeback::Fused)));
             }
         }
+        all.dedup();
         all
     }
 
     fn name(self) -> String {
-        let Self { encoding, tile, majors: [a, b], writeback } = self;
+        let Self { encoding, tile, majors: [a, b], writeback, is_scaled } = self;
         format!(
-            "gemm_hopper_{}_{}_{}{}_{}",
+            "gemm_hopper_{}_{}_{}{}_{}{}",
             tile.name(),
             encoding.name(),
             a.letter('m'),
             b.letter('n'),
-            writeback.name()
+            writeback.name(),
+            if is_scaled { "_scaled" } else { "" }
         )
     }
 
     fn build(self) -> Kernel {
-        let producer = if self.trades_registers() { WARPGROUP } else { 32 };
+        let producer = if self.trades_registers() { WARPGROUP } else { 32 * self.producer_warps() };
         let header = Header::new(self.name(), Target::Sm90a, self.tile.consumers() * WARPGROUP + producer);
         let header = Header { cluster: self.tile.cluster(), ..header };
+        let detailed =
+            |details: Param<Details>, scaled| self.body(details.part(|details| &details.args), Some(details), scaled);
         match self.writeback.has_details() {
-            true => kernel(header, |details: Param<Details>| {
-                self.body(details.part(|details| &details.args), Some(details))
-            }),
-            false => kernel(header, |args| self.body(args, None)),
+            _ if self.is_scaled => {
+                kernel(header, |all: Param<Scaled>| detailed(all.part(|all| &all.details), Some(all)))
+            }
+            true => kernel(header, |details| detailed(details, None)),
+            false => kernel(header, |args| self.body(args, None, None)),
         }
     }
 }
@@ -191,7 +218,28 @@ impl Hopper {
             (Writeback::Store, Tile::WIDE | Tile::MEDIUM | Tile::FLAT) => Writeback::Update,
             _ => fastest,
         };
-        Self { encoding, tile, majors, writeback }
+        Self { encoding, tile, majors, writeback, is_scaled: false }
+    }
+
+    /// The same for block scales.
+    pub fn scaled(encoding: Encoding, tile: Tile, fastest: Writeback) -> Self {
+        let writeback = if tile.cols == Tile::LARGE.cols { fastest } else { Writeback::Scatter };
+        Self { encoding, tile, majors: [Major::K; 2], writeback, is_scaled: true }
+    }
+
+    /// With block scales, one of the two large tiles is enough for the scatter epilogue.
+    pub fn is_built(self) -> bool {
+        !(self.is_scaled && self.tile == Tile::LARGE && self.writeback == Writeback::Scatter)
+    }
+
+    /// Whether it is the kernel that has the direct epilogue for groups, and for nothing else.
+    fn stores_groups_directly(self) -> bool {
+        self.writeback == Writeback::Direct && self.tile == Tile::ABREAST
+    }
+
+    /// Whether its schedule knows of groups and triangles.
+    fn is_general(self) -> bool {
+        self.writeback == Writeback::Scatter || self.stores_groups_directly()
     }
 
     /// The tiles of fixed width that it is built in.
@@ -217,13 +265,15 @@ impl Hopper {
     /// The lines of a in a stage, for a launch with `rows` rows. TMA is slow to fill lines beyond the edge, so where it
     /// can it leaves them out, and b moves up. wgmma then takes some of b for rows of a, whose sums are not used.
     pub fn lines_of_a(self, tile: Tile, rows: usize) -> u32 {
-        let least = tile.rows.saturating_sub(self.lines_of_b(tile));
-        if self.may_shorten_a() { (rows as u32).next_multiple_of(8).clamp(least, tile.rows) } else { tile.rows }
+        if !self.may_shorten_a() || rows >= tile.rows as usize {
+            return tile.rows;
+        }
+        (rows as u32).next_multiple_of(8).max(tile.rows.saturating_sub(self.lines_of_b(tile)))
     }
 
     /// The lines of b in a stage. Each block that shares them fetches whole periods of the swizzle.
     pub fn lines_of_b(self, tile: Tile) -> u32 {
-        tile.cols.next_multiple_of(8 * tile.sharers[1])
+        if self.narrows() { tile.cols.next_multiple_of(8 * tile.sharers[1]) } else { tile.cols }
     }
 
     /// Whether a launch may use fewer columns than its tile has.
@@ -248,22 +298,34 @@ impl Hopper {
     }
 
     fn ring_bytes(self) -> u32 {
-        SHARED_BYTES - 4 * self.tile.consumers() * self.writeback.staging_bytes()
+        let spare = if self.is_scaled { SPARE_BYTES } else { 0 };
+        SHARED_BYTES + spare - 4 * self.tile.consumers() * self.writeback.staging_bytes()
     }
 
-    /// As many stages of so many `lines` as fit.
-    fn most_stages(self, lines: u32) -> u32 {
-        (self.ring_bytes() / (lines * LINE_BYTES)).min(MOST_STAGES)
+    /// As many stages of so many `bytes` as fit.
+    fn most_stages(self, bytes: u32) -> u32 {
+        (self.ring_bytes() / bytes).min(MOST_STAGES)
     }
 
-    /// Those that a launch uses, for `[rows, cols, depth]` of a batch of `count`.
-    pub fn stages(self, tile: Tile, deal: Deal, [rows, cols, depth]: [usize; 3], count: usize) -> u32 {
-        let most = self.most_stages(self.lines_of_a(tile, rows) + self.lines_of_b(tile));
-        if self.writeback != Writeback::Fused {
+    /// Whether each launch says how the ring is cut into stages, and which inputs are streamed.
+    fn adapts(self) -> bool {
+        self.writeback == Writeback::Fused || self.is_scaled
+    }
+
+    /// One has the thread that drives TMA, and a second copies any block scales.
+    fn producer_warps(self) -> u32 {
+        1 + u32::from(self.is_scaled)
+    }
+
+    /// Those that a launch uses, for `[rows, cols, depth]` of a `matmul`.
+    pub fn stages(self, tile: Tile, deal: Deal, [rows, cols, depth]: [usize; 3], matmul: &Matmul) -> u32 {
+        let scale_bytes = matmul.block_scales.map_or(0, |[_, b]| scales::stage_bytes(tile, scales::are_by_column(&b)));
+        let most = self.most_stages((self.lines_of_a(tile, rows) + self.lines_of_b(tile)) * LINE_BYTES + scale_bytes);
+        if !self.adapts() {
             return most;
         }
         let steps = depth.div_ceil(self.encoding.step_depth() as usize) as f64;
-        let all_bytes = (rows + cols) as f64 * count as f64 * steps * f64::from(LINE_BYTES);
+        let all_bytes = (rows + cols) as f64 * matmul.product.count as f64 * steps * f64::from(LINE_BYTES);
         most.min(((BYTES_IN_FLIGHT * deal.longest(steps) / all_bytes) as u32).max(FEWEST_STAGES))
     }
 
@@ -291,17 +353,20 @@ impl Hopper {
             partial: (job.parts > 1 && job.matmul.scales == [None; 2]).into(),
         };
         let whole = || Deal::whole(args.schedule.units, tile.room(multiprocessors));
-        let Stream { deal, sums, tickets } =
-            job.stream.unwrap_or_else(|| Stream { deal: whole(), sums: 0, tickets: 0 });
+        let deal = job.stream.map_or_else(whole, |stream| stream.deal);
         assert_eq!(deal.whole + deal.shared, args.schedule.units, "the deal is for this schedule");
         let (blocks, lines_of_b) = (deal.workers * tile.cluster(), self.lines_of_b(tile));
-        let (sides, is_fused) = ([job.rows.len(), job.cols.len()], self.writeback == Writeback::Fused);
-        let streamed = [0, 1].map(|side| is_fused && sides[1 - side] <= NARROW_OUTPUT.min(sides[side] / 2));
+        let (sides, adapts) = ([job.rows.len(), job.cols.len()], self.adapts());
+        let streamed = [0, 1].map(|side| adapts && sides[1 - side] <= NARROW_OUTPUT.min(sides[side] / 2));
         let details = || Details {
             args,
-            stream: StreamArg::new(deal, sums, tickets),
+            stream: match job.stream {
+                Some(Stream { sums, tickets, .. }) => StreamArg::new(deal, sums, tickets),
+                None if self.streams() => StreamArg::new(deal, 0, 0),
+                None => StreamArg::zeroed(),
+            },
             lines_of_b,
-            stages: self.stages(tile, deal, [sides[0], sides[1], job.depth.len()], product.count),
+            stages: if adapts { self.stages(tile, deal, [sides[0], sides[1], job.depth.len()], job.matmul) } else { 0 },
             streamed: streamed.map(u32::from),
             c: product.c.into(),
             wide: (has_wide_rows(&product.c) && (product.beta == Coefficient::ZERO || has_wide_rows(addend))).into(),
@@ -310,8 +375,14 @@ impl Hopper {
             survey: job.survey,
             fusion: job.matmul.into(),
         };
-        let mut launch =
-            if self.writeback.has_details() { Launch::new(blocks, &details()) } else { Launch::new(blocks, &args) };
+        let mut launch = match &job.matmul.block_scales {
+            Some([_, of_b]) => {
+                let (scales, by_column) = (BlockScalesArg::of(job.matmul), scales::are_by_column(of_b).into());
+                Launch::new(blocks, &Scaled { details: details(), scales, by_column, padding: 0 })
+            }
+            None if self.writeback.has_details() => Launch::new(blocks, &details()),
+            None => Launch::new(blocks, &args),
+        };
         for (side, feed) in job.feeds.iter().enumerate() {
             let lines = [args.lines_of_a, lines_of_b][side] / tile.sharers[side];
             let map = feed.map(if feed.major == Major::K { lines } else { CHUNK });

@@ -135,7 +135,7 @@ pub(super) struct Schedule {
 impl Schedule {
     /// Every thread of a cluster gets the same units in the same order.
     pub fn for_each_tile(&self, body: impl FnOnce(Place)) {
-        let (arg, tile, is_general) = (self.arg, self.kernel.tile, self.kernel.writeback == Writeback::Scatter);
+        let (arg, tile, is_general) = (self.arg, self.kernel.tile, self.kernel.is_general());
         let corner = [0, 1].map(|axis| arg.get(|arg| &arg.corner[axis]));
         let grouped =
             if is_general && !self.kernel.encoding.is_split() { arg.get(|arg| &arg.ends).ne(0) } else { val(false) };

@@ -23,6 +23,8 @@ impl Tile {
     pub const SMALL: Self = Self::new(64, 64, [1, 1]);
     /// For split `f32`, whose sums need three times the registers. A stage holds one piece.
     pub const SPLIT: Self = Self::new(128, 128, [1, 2]);
+    /// Those for block scales.
+    pub const SCALED: [Self; 4] = [Self::LARGE, Self::ABREAST, Self::MEDIUM, Self::SMALL];
     /// Those of the fused epilogue. A launch may narrow each by up to 56 columns, which lets any size fill the GPU. More
     /// widths in one kernel would take older drivers a minute to compile.
     pub const FUSED: [Self; 9] = [

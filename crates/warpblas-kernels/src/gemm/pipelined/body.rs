@@ -5,10 +5,11 @@ use warpblas_ptx::build::*;
 use super::groups::GroupsArg;
 use super::output::Output;
 use super::producer::Producer;
+use super::scales::Totals;
 use super::units::Multiplier;
 use super::warp::Warp;
 use super::{Args, Pipelined};
-use crate::parts::{CoefficientArg, Radix, uniform_warp_index};
+use crate::parts::{CoefficientArg, Matrix, Radix, uniform_warp_index};
 use crate::tile::pipeline::{Cursor, Reader};
 use crate::tile::schedule::TileOrder;
 
@@ -33,7 +34,18 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
     let sum_and_store = || {
         let warp = Warp::new(kernel, unit);
         when(has_work, || match kernel.feeders() {
-            0 => copy_and_sum(kernel, &producer, &warp),
+            0 if kernel.is_scaled => {
+                let c = Matrix::new(args.part(|args| &args.output.c), dtype);
+                let totals = Totals::new(
+                    &warp,
+                    args.part(|args| &args.scales),
+                    index,
+                    [corner.map(Val::cast), [c.rows, c.cols]],
+                );
+                copy_and_sum(kernel, &producer, &warp, |k| totals.reach(k, producer.start));
+                totals.finish();
+            }
+            0 => copy_and_sum(kernel, &producer, &warp, |_| ()),
             _ => sum(kernel, pipeline.cursor(), &producer, &warp),
         });
         Output::new(kernel, args.part(|args| &args.output), output, corner, window, pipeline.memory)
@@ -64,8 +76,9 @@ fn sum<M: Multiplier>(kernel: Pipelined, cursor: Cursor, producer: &Producer, wa
     summation.finish(producer.end);
 }
 
-/// Without them, all warps copy among their sums, all but one stage ahead, and meet after each step.
-fn copy_and_sum<M: Multiplier>(kernel: Pipelined, producer: &Producer, warp: &Warp<M>) {
+/// Without them, all warps copy among their sums, all but one stage ahead, and meet after each step. `reach` is
+/// given the k of each step, when the sums have all that comes before it.
+fn copy_and_sum<M: Multiplier>(kernel: Pipelined, producer: &Producer, warp: &Warp<M>, reach: impl Fn(Val<i32>)) {
     let (stages, lead) = (kernel.tile.stages, ((kernel.tile.stages - 1) * kernel.tile.depth) as i32);
     let await_step = |k: Val<i32>, stage: Val<u32>| {
         wait_copies(stages - 2);
@@ -82,9 +95,15 @@ fn copy_and_sum<M: Multiplier>(kernel: Pipelined, producer: &Producer, warp: &Wa
     let summation = warp.start(producer);
     // Narrow types are multiplied so fast that every other instruction counts.
     producer.for_each_step::<M::Part>(producer.end + lead, kernel.wide_majors().is_some(), |copied, copy| {
-        let copy_some = |turn| (0..2).filter(|&side| turn == side as u32 * summation.turns() / 2).for_each(copy);
+        let meanwhile = |turn| {
+            (0..2).filter(|&side| turn == side as u32 * summation.turns() / 2).for_each(copy);
+            // The first turn multiplies the last band of the step before.
+            if turn == 1 {
+                reach(copied - lead);
+            }
+        };
         let oldest = || producer.cursor.pipeline.after(producer.cursor.index());
-        summation.step(copied - lead, oldest(), copy_some);
+        summation.step(copied - lead, oldest(), meanwhile);
         commit_copies();
         await_step(copied - lead + kernel.tile.depth as i32, producer.cursor.pipeline.after(oldest()));
     });

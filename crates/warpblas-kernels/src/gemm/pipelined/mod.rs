@@ -10,6 +10,7 @@ mod groups;
 mod loader;
 mod output;
 mod producer;
+mod scales;
 mod tiles;
 mod units;
 mod warp;
@@ -28,6 +29,7 @@ use self::output::Staging;
 pub(crate) use self::tiles::Shape;
 use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
 use crate::parts::{CoefficientArg, Radix};
+use crate::tile::block_scales::BlockScalesArg;
 use crate::tile::fusion::OutputArg;
 use crate::tile::layout::Major;
 use crate::tile::layout::{Arrangement, Layout};
@@ -65,6 +67,8 @@ pub(crate) struct Pipelined {
     pub uses_tma: bool,
     /// Whether it multiplies [`Groups`], and not a batch.
     pub is_grouped: bool,
+    /// Whether its inputs are FP8 that has been widened, and have block scales.
+    pub is_scaled: bool,
 }
 
 #[repr(C)]
@@ -84,6 +88,7 @@ struct Args {
     parts: Radix,
     part_depth: i32,
     groups: GroupsArg,
+    scales: [BlockScalesArg; 2],
 }
 
 impl Family for Pipelined {
@@ -99,6 +104,11 @@ impl Family for Pipelined {
             all.extend(ways.as_flattened().iter().filter_map(|&majors| Self::for_groups(unit, dtype, majors)));
         }
         all.dedup();
+        all.extend(
+            [DType::F16, DType::BF16]
+                .map(|dtype| [false, true].map(|is_grouped| Self::scaled(dtype, is_grouped)))
+                .as_flattened(),
+        );
         all
     }
 
@@ -113,7 +123,9 @@ impl Family for Pipelined {
             Some([a, b]) => format!("_{}{}", a.letter('m'), b.letter('n')),
             None => if self.uses_tma { "_tma" } else { "" }.into(),
         };
-        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{}", if self.is_grouped { "_groups" } else { "" })
+        let (groups, scaled) =
+            (if self.is_grouped { "_groups" } else { "" }, if self.is_scaled { "_scaled" } else { "" });
+        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{groups}{scaled}")
     }
 
     fn build(self) -> Kernel {
@@ -146,7 +158,13 @@ impl Pipelined {
             DType::I8 => Arrangement::Swizzled(Major::K),
             _ => Arrangement::Swizzled(major),
         });
-        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma, is_grouped: false }
+        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma, is_grouped: false, is_scaled: false }
+    }
+
+    /// The kernel for block scales. Only the small tile leaves registers for a second set of sums.
+    pub fn scaled(dtype: DType, is_grouped: bool) -> Self {
+        let tile = Self::tiles(Unit::Sm80, dtype)[1];
+        Self { is_grouped, is_scaled: true, ..Self::new(Unit::Sm80, dtype, tile, [Major::K; 2]) }
     }
 
     /// Groups get one tile: the largest that shares a multiprocessor, since some of their blocks find little or no work.
@@ -213,12 +231,13 @@ impl Pipelined {
     }
 
     /// The planner has counted the blocks of the [spread](Groups::spread) matrix.
-    pub fn launch_groups(self, product: &Product, groups: Groups) -> Launch {
+    pub fn launch_groups(self, matmul: &Matmul, groups: Groups) -> Launch {
+        let product = &matmul.product;
         let c = groups.spread(&product.c, self.tile.size);
         let args = Args {
             order: TileOrder::new(Grid::of(&c, self.tile.size)),
             groups: GroupsArg::new(groups, &product.c),
-            ..self.args(&(*product).into(), 1, product.alpha)
+            ..self.args(matmul, 1, product.alpha)
         };
         self.launch_with(args, product, self.blocks(&c))
     }
@@ -236,6 +255,7 @@ impl Pipelined {
             parts: Radix::new(parts as u32),
             part_depth: self.part_depth(product, parts) as i32,
             groups: GroupsArg::zeroed(),
+            scales: BlockScalesArg::of(matmul),
         }
     }
 

@@ -61,15 +61,20 @@ impl<'a, M: Multiplier> Warp<'a, M> {
         Summation { warp: self, producer, first_reads, held }
     }
 
-    /// This thread's sums.
+    /// This thread's sums, which run down its columns.
+    pub fn sums(&self) -> Vec<NumberVar<M::Sum>> {
+        let [rows, cols] = self.strips.map(|strip| self.unit.own_rows(strip).1.len());
+        let column = |col: usize| self.sums.iter().flat_map(move |band| &band[col * rows..][..rows]);
+        (0..cols).flat_map(column).copied().collect()
+    }
+
+    /// Their values, and their places.
     pub fn share(&self) -> Share<M::Part> {
         let ([top, left, layer], band_rows) = (self.place, self.strips[0].rows);
         let [(row, rows), (col, cols)] = self.strips.map(|strip| self.unit.own_rows(strip));
-        let each = rows.len();
-        let column = |col: usize| self.sums.iter().flat_map(move |band| &band[col * each..][..each]);
         let all_rows = (0..self.tile.bands).flat_map(|band| rows.iter().map(move |row| band * band_rows + row));
         Share {
-            sums: (0..cols.len()).flat_map(column).map(|sum| sum.get().map(Val::cast)).collect(),
+            sums: self.sums().into_iter().map(|sum| sum.get().map(Val::cast)).collect(),
             rows: (top + row, all_rows.collect()),
             cols: (left + col, cols),
             layer,

@@ -8,13 +8,14 @@ mod panel;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{DType, Matmul, Product};
+use warpblas_core::{DType, Matmul, Product, SCALE_BLOCK};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::panel::Panel;
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision};
+use crate::tile::block_scales::{BlockScalesArg, ScaleGrid};
 use crate::tile::epilogue::{Epilogue, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::groups::GroupWalk;
@@ -51,7 +52,11 @@ struct Args {
     /// For a, b and c: whether neighbouring threads should go down a column.
     runs_down: [u32; 3],
     padding: u32,
+    scales: [BlockScalesArg; 2],
 }
+
+/// Adds the products for a range of k to some sums.
+type Accumulate<'a, F> = dyn Fn(&[NumberVar<F>], Val<i64>, Val<i64>) + 'a;
 
 /// A block's tile of c.
 struct Place {
@@ -164,6 +169,7 @@ impl Portable {
             order: TileOrder::longest_first(grid, product),
             runs_down: [*a, b.t(), *c].map(|operand| operand.runs_down_columns().into()),
             padding: 0,
+            scales: BlockScalesArg::of(matmul),
         };
         Launch::new((grid.tiles() * if ends.is_some() { 1 } else { *count }) as u32, &args)
     }
@@ -185,7 +191,13 @@ impl Portable {
                 let panels = [0, 1].map(|side| Panel::new(self, inputs[side], place.corner[side], runs_down(side)));
                 let [(a_start, a_end), (b_start, b_end)] = panels.each_ref().map(Panel::depth_range);
                 let [start, end] = [0, 1].map(|bound| args.get(|args| &args.depth[bound]));
-                self.accumulate(&sums, &panels, own, start.max(a_start).max(b_start), end.min(a_end).min(b_end));
+                let (start, end) = (start.max(a_start).max(b_start), end.min(a_end).min(b_end));
+                if !self.inputs[0].is_fp8() {
+                    return self.accumulate(&sums, &panels, own, start, end);
+                }
+                let first = [0, 1].map(|side| place.corner[side] + (own[side] * self.run()).cast::<i64>());
+                let scales = (args.part(|args| &args.scales), place.index, inputs.map(|input| input.rows));
+                self.in_blocks(&sums, scales, first, end, &|sums, k, end| self.accumulate(sums, &panels, own, k, end));
             });
             let fusion = Fusion {
                 epilogue: Epilogue::new(TARGET, sum_type, coefficients),
@@ -229,6 +241,41 @@ impl Portable {
             wanted.set((0..self.tile() / MARK_LINES).map(marked).fold(val(0), |all, one| all | one));
         });
         wanted.get()
+    }
+
+    /// For FP8: lets `accumulate` sum each block of k up to `end`, and adds that to the `totals` times its scales. Those
+    /// come with the number of their matrix and the shape of c. The thread's rows and columns follow its `first`.
+    fn in_blocks<F: Precision>(
+        self,
+        totals: &[NumberVar<F>],
+        (args, index, shape): (Param<[BlockScalesArg; 2]>, Val<i64>, [Val<i64>; 2]),
+        first: [Val<i64>; 2],
+        end: Val<i64>,
+        accumulate: &Accumulate<'_, F>,
+    ) {
+        // Without block scales all of k is one block, whose factor is one.
+        let is_scaled = BlockScalesArg::is_present(args.part(|args| &args[0]));
+        let span = is_scaled.select(val(SCALE_BLOCK as i64), end);
+        for_range(0, end, span, |k| {
+            let sums: Vec<_> = totals.iter().map(|_| NumberVar::<F>::zero(self.sum_type())).collect();
+            accumulate(&sums, k, end.min(k + span));
+            sync_block();
+            let [rows, cols] = [0, 1].map(|side| {
+                let scales = Vec::from_iter((0..self.share()).map(|_| Var::<f32>::new(1.0)));
+                when(is_scaled, || {
+                    let (grid, block) =
+                        (ScaleGrid::new(args.part(|args| &args[side]), index, shape[side]), k >> SCALE_BLOCK.ilog2());
+                    (0i64..)
+                        .zip(&scales)
+                        .for_each(|(line, scale)| scale.set(grid.at(first[side] + line, block).load::<f32>()));
+                });
+                scales
+            });
+            let factors = cols.iter().flat_map(|col| rows.iter().map(|row| (row.get() * col.get()).cast::<F>()));
+            for ((total, sum), factor) in totals.iter().zip(sums).zip(factors) {
+                total.set(sum.get().mul_add(Number::from_parts(&[factor]), total.get()));
+            }
+        });
     }
 
     /// Adds the products for `start..end` of k. The next step's loads are in flight during this one's sums.

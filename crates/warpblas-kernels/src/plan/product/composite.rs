@@ -97,7 +97,7 @@ fn terms(problem: &Problem) -> [Problem; 2] {
 /// For a product with an epilogue: runs a plain one, with a copy before it or a pass over c after it.
 pub(super) fn unfused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let Product { a, c, .. } = problem.product();
-    if !problem.matmul.has_epilogue() || a.dtype != c.dtype {
+    if !problem.matmul.has_epilogue() || a.dtype != c.dtype || problem.ends().is_some() {
         return;
     }
     let (mut inner, mut around, mut last_passes) = (Vec::new(), Vec::new(), Vec::new());

@@ -24,6 +24,8 @@ const SHALLOWEST_PART: usize = 64;
 struct Cut {
     kernel: Pipelined,
     parts: usize,
+    /// Those of the problem, if it has any.
+    groups: Option<Groups>,
 }
 
 pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
@@ -36,6 +38,19 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let transposed = !(c.runs_down_columns() || (problem.matmul.invariant && c.dtype.is_complex()));
     let (is_general, problem) = (a.is_general() && b.is_general(), &problem.transposed_if(transposed));
     let product = problem.product();
+    // FP8 is copied into 16 bits, which hold it exactly. Without block scales that is never worth it beside wgmma.
+    let is_scaled = problem.matmul.block_scales.is_some();
+    let dtype = match a.dtype.is_fp8() {
+        true if !is_scaled && gpu.has(Capability::Wgmma) => return,
+        true => {
+            if c.dtype == DType::BF16 {
+                DType::BF16
+            } else {
+                DType::F16
+            }
+        }
+        false => a.dtype,
+    };
     let majors = [product.a, product.b.t()].map(Major::of);
     let can_run = |kernel: &Pipelined| {
         gpu.runs(kernel.target())
@@ -46,14 +61,15 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
             && (!product.symmetrized || (kernel.takes_two_terms() && are_terms_alike(product)))
     };
     let start = all.len();
-    for unit in Unit::ALL {
-        if problem.ends().is_some() {
-            let kernel = Pipelined::for_groups(unit, a.dtype, majors).filter(can_run);
-            all.extend(kernel.and_then(|kernel| for_groups(kernel, usize::from(transposed), problem, gpu)));
-        } else {
-            let kernels =
-                Pipelined::tiles(unit, a.dtype).iter().map(|&tile| Pipelined::new(unit, a.dtype, tile, majors));
-            all.extend(kernels.filter(can_run).flat_map(|kernel| for_batch(kernel, problem, gpu)));
+    let kernels = |unit| match (is_scaled, problem.ends().is_some()) {
+        (true, is_grouped) => Vec::from_iter((unit == Unit::Sm80).then(|| Pipelined::scaled(dtype, is_grouped))),
+        (_, true) => Vec::from_iter(Pipelined::for_groups(unit, dtype, majors)),
+        _ => Pipelined::tiles(unit, dtype).iter().map(|&tile| Pipelined::new(unit, dtype, tile, majors)).collect(),
+    };
+    for kernel in Unit::ALL.into_iter().flat_map(kernels).filter(can_run) {
+        match kernel.is_grouped {
+            true => all.extend(for_groups(kernel, usize::from(transposed), problem, gpu)),
+            false => all.extend(for_batch(kernel, problem, gpu)),
         }
     }
     all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed);
@@ -66,12 +82,9 @@ fn for_batch(kernel: Pipelined, problem: &Problem, gpu: &Gpu) -> impl Iterator<I
     let filling = (1..=kernel.tile.resident as usize + 1)
         .map(|each| (each * gpu.multiprocessors as usize / tiles).min(depth / SHALLOWEST_PART));
     let steps = if problem.matmul.scales == [None; 2] { depth.div_ceil(kernel.tile.depth as usize) } else { 1 };
-    let inputs = [product.a, product.b.t()].into_iter().zip(copies(kernel, product));
-    let copying = Vec::from_iter(inputs.filter_map(|(input, copy)| {
-        copy.map(|(copy, _)| copying(&input, &copy, matrices(&input, product.count) as usize, gpu))
-    }));
+    let copying = copy_passes(kernel, product, gpu);
     split_k::parts(problem, steps, filling).into_iter().map(move |parts| {
-        let cut = Cut { kernel, parts };
+        let cut = Cut { kernel, parts, groups: None };
         let adding = (parts > 1).then(|| split_k::adding(problem, parts, gpu));
         let passes = copying.iter().copied().chain([pass(cut, tiles * parts, problem, gpu)]).chain(adding);
         let launcher = move |planner: &mut Planner<'_>, problem: &Problem| planner.pipelined(cut, &problem.matmul);
@@ -81,21 +94,27 @@ fn for_batch(kernel: Pipelined, problem: &Problem, gpu: &Gpu) -> impl Iterator<I
     })
 }
 
-/// The groups lie along `axis` of c. Their inputs cannot be copied.
+fn copy_passes(kernel: Pipelined, product: &Product, gpu: &Gpu) -> Vec<Pass> {
+    let inputs = [product.a, product.b.t()].into_iter().zip(copies(kernel, product));
+    let pass = |input: Operand, copy| copying(&input, &copy, matrices(&input, product.count) as usize, gpu);
+    inputs.filter_map(|(input, copy)| Some(pass(input, copy?.0))).collect()
+}
+
+/// The groups lie along `axis` of c. Their inputs are copied only if they are FP8.
 fn for_groups(kernel: Pipelined, axis: usize, problem: &Problem, gpu: &Gpu) -> Option<Candidate> {
     let groups =
         move |problem: &Problem| Groups { ends: problem.ends().unwrap_or(0), count: problem.product().count, axis };
     let spread = groups(problem).spread(&problem.product().c, kernel.tile.size);
     let can = spread.rows.max(spread.cols) <= Pipelined::LONGEST
         && kernel.blocks(&spread) <= i32::MAX as usize
-        && copies(kernel, problem.product()) == [None; 2];
-    let launcher = move |planner: &mut Planner<'_>, problem: &Problem| {
-        planner.push(kernel, kernel.launch_groups(problem.product(), groups(problem)));
-        Ok(())
-    };
+        && (problem.product().a.dtype.is_fp8() || copies(kernel, problem.product()) == [None; 2]);
+    let cut = move |problem: &Problem| Cut { kernel, parts: 1, groups: Some(groups(problem)) };
+    let launcher = move |planner: &mut Planner<'_>, problem: &Problem| planner.pipelined(cut(problem), &problem.matmul);
     // About half of the spare tiles have rows.
     let blocks = || (kernel.blocks(&spread) + kernel.blocks(&problem.product().c)) / 2;
-    can.then(|| Candidate::new(arithmetic(kernel), [pass(Cut { kernel, parts: 1 }, blocks(), problem, gpu)], launcher))
+    let passes =
+        || copy_passes(kernel, problem.product(), gpu).into_iter().chain([pass(cut(problem), blocks(), problem, gpu)]);
+    can.then(|| Candidate::new(arithmetic(kernel), passes(), launcher))
 }
 
 fn arithmetic(kernel: Pipelined) -> Arithmetic {
@@ -107,7 +126,7 @@ fn arithmetic(kernel: Pipelined) -> Arithmetic {
     }
 }
 
-fn pass(Cut { kernel, parts }: Cut, blocks: usize, problem: &Problem, gpu: &Gpu) -> Pass {
+fn pass(Cut { kernel, parts, .. }: Cut, blocks: usize, problem: &Problem, gpu: &Gpu) -> Pass {
     let (product @ Product { a, b, c, count, .. }, tile) = (problem.product(), kernel.tile);
     let longest = (kernel.part_depth(product, parts) / tile.depth as usize) as f64;
     let on_diagonal =
@@ -137,8 +156,9 @@ fn pass(Cut { kernel, parts }: Cut, blocks: usize, problem: &Problem, gpu: &Gpu)
     if problem.has_zeros() {
         work = work.evened_out(tile.resident);
     }
+    // Block scales share the row of the plain kernel with their tile.
     let like = Pipelined::new(kernel.unit, priced_as(kernel.dtype), tile, [Major::K; 2]);
-    Pass::new(kernel, Pipelined { is_grouped: kernel.is_grouped, ..like }, work)
+    Pass::new(kernel, Pipelined { is_grouped: kernel.is_grouped && !kernel.is_scaled, ..like }, work)
 }
 
 /// Whether the second term of a symmetrized product can follow the first as more of k.
@@ -175,7 +195,7 @@ impl Planner<'_> {
             if cut.parts > 1 { PartialSums::part_elements(&product.c) * 4 * cut.parts * product.count } else { 0 };
         let total = bytes[0].saturating_add(bytes[1]);
         if total.saturating_add(sums.next_multiple_of(256)) > self.scratch_left()
-            && let Some(panels) = halves(matmul, bytes)
+            && let Some(panels) = halves(matmul, bytes, cut.groups)
         {
             return panels.iter().try_for_each(|panel| self.pipelined(cut, panel));
         }
@@ -192,12 +212,19 @@ impl Planner<'_> {
         })
     }
 
-    fn launch_cut(&mut self, Cut { kernel, parts }: Cut, matmul: &Matmul) -> Result<()> {
+    fn launch_cut(&mut self, Cut { kernel, parts, groups }: Cut, matmul: &Matmul) -> Result<()> {
         let product @ Product { alpha, c, count, .. } = &matmul.product;
+        if let Some(groups) = groups {
+            self.push(kernel, kernel.launch_groups(matmul, groups));
+            return Ok(());
+        }
         if parts > 1 {
             return self.with_partial_sums(product, parts, |planner, c| {
                 let sums = Product { alpha: Coefficient::ONE, beta: Coefficient::ZERO, c, ..*product };
-                planner.push(kernel, kernel.launch(&sums.into(), parts, *alpha));
+                planner.push(
+                    kernel,
+                    kernel.launch(&Matmul { block_scales: matmul.block_scales, ..sums.into() }, parts, *alpha),
+                );
                 Ok(())
             });
         }
@@ -218,22 +245,25 @@ fn copies(kernel: Pipelined, product: &Product) -> [Option<(Operand, usize)>; 2]
         let input = if side == 0 { product.a } else { product.b.t() };
         let upright = |operand: Operand| if major == Major::MN { operand } else { operand.t() };
         let lines = upright(input);
-        if has_aligned_columns(&lines, product.count) {
+        if input.dtype == kernel.dtype && has_aligned_columns(&lines, product.count) {
             return None;
         }
-        let pitch = lines.rows.next_multiple_of(16 / input.dtype.bytes());
+        let pitch = lines.rows.next_multiple_of(16 / kernel.dtype.bytes());
         let (count, stride) =
             if input.batch == Batch::Strided(0) { (1, 0) } else { (product.count, pitch * lines.cols) };
-        let copy = Operand::strided(0, input.dtype, [lines.rows, lines.cols], [1, pitch as isize]);
-        let bytes = (pitch * lines.cols * input.dtype.bytes()).saturating_mul(count).saturating_add(255) & !255;
+        let copy = Operand::strided(0, kernel.dtype, [lines.rows, lines.cols], [1, pitch as isize]);
+        let bytes = (pitch * lines.cols * kernel.dtype.bytes()).saturating_mul(count).saturating_add(255) & !255;
         Some((upright(Operand { batch: Batch::Strided(stride as isize), ..copy }), bytes))
     })
 }
 
 /// Smaller products that make up this one, whose copies of a and b take `bytes`; unless it is as small as helps.
-fn halves(matmul: &Matmul, bytes: [usize; 2]) -> Option<Vec<Matmul>> {
+fn halves(matmul: &Matmul, mut bytes: [usize; 2], groups: Option<Groups>) -> Option<Vec<Matmul>> {
     let Product { c, count, .. } = matmul.product;
-    if count > 1 {
+    if let Some(groups) = groups {
+        // Only the device knows where they end.
+        bytes[groups.axis] = 0;
+    } else if count > 1 {
         return Some([0..count / 2, count / 2..count].map(|batch| matmul.part(0..c.rows, 0..c.cols, batch)).into());
     }
     let sizes = [c.rows, c.cols];
@@ -247,5 +277,5 @@ fn halves(matmul: &Matmul, bytes: [usize; 2]) -> Option<Vec<Matmul>> {
     let blocks = rows.iter().flat_map(|rows| cols.iter().map(move |cols| (rows.clone(), cols.clone())));
     let blocks = blocks
         .filter(|(rows, cols)| !rows.is_empty() && !cols.is_empty() && c.structure.stores(rows.start, cols.start));
-    Some(blocks.map(|(rows, cols)| matmul.part(rows, cols, 0..1)).collect())
+    Some(blocks.map(|(rows, cols)| matmul.part(rows, cols, 0..count)).collect())
 }

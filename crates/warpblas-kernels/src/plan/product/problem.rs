@@ -38,8 +38,8 @@ impl From<Product> for Problem {
 }
 
 impl From<Grouped> for Problem {
-    fn from(Grouped { product, ends }: Grouped) -> Self {
-        Self { matmul: product.into(), scope: Scope::Groups(ends) }
+    fn from(Grouped { matmul, ends }: Grouped) -> Self {
+        Self { matmul, scope: Scope::Groups(ends) }
     }
 }
 
@@ -78,7 +78,8 @@ impl Problem {
     /// same; of its scalars, whether they are on the host, zero or real.
     pub fn outline(&self) -> Self {
         let Self { mut matmul, scope } = *self;
-        let Matmul { product: Product { alpha, a, b, beta, c, .. }, addend, scales, bias, .. } = &mut matmul;
+        let Matmul { product: Product { alpha, a, b, beta, c, .. }, addend, scales, block_scales, bias, .. } =
+            &mut matmul;
         let operands = [a, b, c, addend];
         let places = operands.each_ref().map(|operand| (operand.address, operand.batch));
         for (operand, place) in operands.into_iter().zip(places) {
@@ -89,6 +90,7 @@ impl Problem {
             }
         }
         scales.iter_mut().chain([bias]).flatten().for_each(|Broadcast { address, .. }| *address %= 16);
+        block_scales.iter_mut().flatten().for_each(|scales| (scales.address, scales.batch) = (0, Batch::Strided(0)));
         for coefficient in [alpha, beta] {
             match coefficient {
                 Coefficient::Host(value) => [value.re, value.im] = [value.re, value.im].map(|part| flag(part != 0.0)),

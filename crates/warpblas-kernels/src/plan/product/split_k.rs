@@ -29,7 +29,7 @@ pub(super) fn parts(problem: &Problem, steps: usize, filling: impl IntoIterator<
 
 /// The kernel that adds them knows only alpha and beta.
 fn can_add_parts(problem: &Problem) -> bool {
-    let Matmul { product, addend, scales, bias, activation, invariant } = &problem.matmul;
+    let Matmul { product, addend, scales, bias, activation, invariant, .. } = &problem.matmul;
     problem.scope == Scope::Whole
         && bias.is_none()
         && *activation == Activation::None

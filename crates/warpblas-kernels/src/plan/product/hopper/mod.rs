@@ -110,7 +110,8 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
     // TMA is slow over lines that end inside a box, so a short input may repay a copy that runs along k.
     let (short, input) = if c.cols < c.rows { (1, b.t()) } else { (0, *a) };
     let is_short = encoding.is_half() && input.is_general() && input.rows < 128;
-    for &tile in Hopper::tiles(encoding, problem.ends().is_some()) {
+    let is_scaled = problem.matmul.block_scales.is_some();
+    for &tile in if is_scaled { &Tile::SCALED } else { Hopper::tiles(encoding, problem.ends().is_some()) } {
         let whole = Choice::new(encoding, tile);
         if problem.matmul.has_epilogue() && !whole.assignment(problem).kernel.has_options() {
             continue;
@@ -119,6 +120,9 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
         let filling = (gpu.multiprocessors / (work::units(problem, encoding, tile) * tile.cluster())) as usize;
         let may_transpose = is_short && whole.assignment(problem).kernel.majors[short] == Major::MN;
         for parts in split_k::parts(problem, steps, [filling.min(steps / LEAST_PART_STEPS)]) {
+            if is_scaled && !(Choice { parts, ..whole }).assignment(problem).kernel.is_built() {
+                continue;
+            }
             all.push(Choice { parts, ..whole });
             all.extend(may_survey.then_some(Choice { parts, surveyed: true, ..whole }));
             all.extend(may_transpose.then_some(Choice { parts, transposed_input: Some(short), ..whole }));
@@ -167,12 +171,17 @@ impl Choice {
             let feed = feed.filter(|feed| encoding.is_one_to_one() && (feed.major == Major::K || may_cross));
             (feed, feed.map_or(if may_cross { Major::of(input) } else { Major::K }, |feed| feed.major))
         });
+        let is_scaled = matmul.block_scales.is_some();
         let writeback = match manner.width {
             Some(_) => Writeback::Fused,
-            None if ends.is_some() || parts > 1 => Writeback::Scatter,
+            None if is_scaled && parts == 1 && ends.is_some() == (tile == Tile::ABREAST) => Writeback::of(matmul),
+            None if is_scaled || ends.is_some() || parts > 1 => Writeback::Scatter,
             None => Writeback::of(matmul),
         };
-        let kernel = Hopper::new(encoding, tile, [a_major, b_major], writeback);
+        let kernel = match is_scaled {
+            true => Hopper::scaled(encoding, tile, writeback),
+            false => Hopper::new(encoding, tile, [a_major, b_major], writeback),
+        };
         let tile = Tile { cols: manner.width.unwrap_or(tile.cols), ..tile };
         let surveys = if let Scope::Panels { surveys } = problem.scope { surveys } else { [0; 2] };
         Assignment { matmul, ends, surveys, kernel, tile, sharing: manner.sharing, parts, direct: [a, b], surveyed }

@@ -138,8 +138,10 @@ impl Planner<'_> {
                         [whole.a, whole.b, assignment.matmul.addend].map(|one| one.skip_batch(batch.start));
                     let (c, count) = (whole.c.skip_batch(batch.start * assignment.parts), batch.len());
                     let beta = if depth.start == 0 { whole.beta } else { Coefficient::ONE };
-                    let matmul =
-                        Matmul { product: Product { a, b, c, beta, count, ..whole }, addend, ..*assignment.matmul };
+                    let product = Product { a, b, c, beta, count, ..whole };
+                    let block_scales =
+                        assignment.matmul.block_scales.map(|both| both.map(|one| one.skip(0, batch.start)));
+                    let matmul = Matmul { product, addend, block_scales, ..*assignment.matmul };
                     let groups = assignment.ends.map(|ends| Groups { ends, first: batch.start });
                     planner.layer(&Assignment { matmul: &matmul, ..*assignment }, groups, depth, panels, sections)?;
                 }

@@ -125,8 +125,9 @@ fn straddling(assignment: &Assignment<'_>) -> [f64; 2] {
 }
 
 fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass {
-    let Assignment { matmul, kernel: kernel @ Hopper { encoding, tile, majors, writeback }, parts, surveyed, .. } =
-        *assignment;
+    let Assignment {
+        matmul, kernel: kernel @ Hopper { encoding, tile, majors, writeback, .. }, parts, surveyed, ..
+    } = *assignment;
     let product @ Product { a, c, count, .. } = &matmul.product;
     let deal = assignment.deal(problem, gpu);
     let (units, rounds) = (deal.whole, f64::from(deal.rounds()));
@@ -178,11 +179,10 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
     let by_tma =
         if matches!(encoding, Encoding::Whole([DType::BF16, _])) { Writeback::Store } else { Writeback::Direct };
     let writeback = if writeback == Writeback::Scatter { writeback } else { by_tma };
-    Pass::new(kernel, Hopper { encoding, tile, majors: [Major::K; 2], writeback }, work).in_role(if surveyed {
-        "surveyed"
-    } else {
-        ""
-    })
+    // Block scales turn each addition to the totals into a multiply-add, and so share the rows of the plain kernels.
+    let tile = if kernel.is_scaled && tile == Tile::ABREAST { Tile::LARGE } else { tile };
+    Pass::new(kernel, Hopper { encoding, tile, majors: [Major::K; 2], writeback, is_scaled: false }, work)
+        .in_role(if surveyed { "surveyed" } else { "" })
 }
 
 /// A launch whose tile narrows, or which shares tiles. Its quantities are for all that the busiest block does.
@@ -202,7 +202,7 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let fetched = inside[0] + inside[1];
     let beyond = [0, 1].map(|side| f64::from(lines[side] / tile.sharers[side]) - inside[side]);
     let straddling = straddling(assignment);
-    let stages = f64::from(kernel.stages(tile, deal, [sizes[0], sizes[1], product.a.cols], product.count));
+    let stages = f64::from(kernel.stages(tile, deal, [sizes[0], sizes[1], product.a.cols], matmul));
     let (parts, is_skewed) = (shares * (f64::from(deal.pitch) / span).ceil(), deal.pitch % deal.span != 0);
     let traffic = problem.traffic();
     // Workers that are out of step share an input only for as long as the cache keeps it.
