@@ -46,9 +46,11 @@ impl Format {
     #[inline]
     fn encode(self, value: f32) -> u8 {
         let rest = if value.is_finite() {
-            let exponent = (value.abs().to_bits() >> 23).max(self.least_exponent());
-            let steps = (value.abs() / self.spacing(exponent)).round_ties_even() as u32;
-            (((exponent - self.least_exponent()) << self.fraction_bits) + steps).min(self.largest.into()) as u8
+            let size = value.abs().min(self.decode(self.largest));
+            let exponent = (size.to_bits() >> 23).max(self.least_exponent());
+            // The last place of this sum is the spacing, so it rounds, and its low bits count the steps.
+            let steps = (size + self.spacing(exponent + 23)).to_bits() & 0xff;
+            (((exponent - self.least_exponent()) << self.fraction_bits) + steps) as u8
         } else if value.is_infinite() && self.has_infinity {
             self.largest + 1
         } else {

@@ -52,13 +52,12 @@ fn for_runs([rows, cols]: &Patch, mut visit: impl FnMut([usize; 2], &mut [f64]))
     }
 }
 
-/// Which of a patch's [`Lines`] element `index` of a run in column `col` belongs to.
-#[inline(always)]
-fn line(op: &Scaling, col: usize, index: usize) -> usize {
+/// Which of a patch's [`Lines`] a run in column `col` belongs to, unless each of its elements has its own.
+fn line_of_run(op: &Scaling, col: usize) -> Option<usize> {
     match op.block {
-        [1, _] => index,
-        [_, 1] => col % SCALE_BLOCK,
-        _ => 0,
+        [1, _] => None,
+        [_, 1] => Some(col % SCALE_BLOCK),
+        _ => Some(0),
     }
 }
 
@@ -79,11 +78,9 @@ unsafe fn measure(op: &Scaling, patch: &Patch) -> Lines<u32> {
         // SAFETY: the caller's promise.
         unsafe { read(&op.values, at, values) };
         let sizes = values.iter().map(|&value| (value as f32).abs().to_bits());
-        if op.block[0] == 1 {
-            largest.iter_mut().zip(sizes).for_each(|(largest, size)| *largest = size.max(*largest));
-        } else {
-            let largest = &mut largest[line(op, at[1], 0)];
-            *largest = sizes.fold(*largest, u32::max);
+        match line_of_run(op, at[1]) {
+            Some(line) => largest[line] = sizes.fold(largest[line], u32::max),
+            None => largest.iter_mut().zip(sizes).for_each(|(largest, size)| *largest = size.max(*largest)),
         }
     });
     largest
@@ -120,8 +117,10 @@ unsafe fn multiply(op: &Scaling, patch: &Patch, factors: &Lines<f32>) {
     // SAFETY: the caller's promise.
     for_runs(patch, |at, values| unsafe {
         read(from, at, values);
-        for (index, value) in values.iter_mut().enumerate() {
-            *value = (*value as f32 * factors[line(op, at[1], index)]).into();
+        let scale = |value: &mut f64, factor: f32| *value = (*value as f32 * factor).into();
+        match line_of_run(op, at[1]) {
+            Some(line) => values.iter_mut().for_each(|value| scale(value, factors[line])),
+            None => values.iter_mut().zip(factors).for_each(|(value, &factor)| scale(value, factor)),
         }
         write(to, at, values);
     });

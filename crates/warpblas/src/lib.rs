@@ -18,6 +18,7 @@
 //!   ([`MatrixRef`], [`MatrixMut`], [`VectorRef`], [`VectorMut`]), which are free to transpose and slice.
 //! - [`Matrix::solve`] and [`Matrix::least_squares`] solve dense systems, by [LU](Handle::lu) and [QR](Handle::qr).
 //! - [`Handle::matmul`] multiplies mixed types, FP8 and `i8` among them, with scales, a bias and an activation.
+//!   [`Handle::quantize`] makes such matrices and their scales.
 //! - Calls on a GPU return once the work is queued. Whatever touches a buffer later waits for it, on
 //!   any stream or thread, and a buffer can be dropped at any time.
 //! - [`tiles`] runs the same calls on matrices that are larger than a GPU, and on several GPUs.
@@ -91,6 +92,10 @@ mod routines_manual {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/factorisations.md")]
 mod factorisations_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/fp8.md")]
+mod fp8_manual {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tiles.md")]

@@ -235,7 +235,7 @@ impl Family for Elementwise {
     fn build(self) -> Kernel {
         let resident_blocks = match self.layout {
             Layout::Single => 6,
-            Layout::Vector => 4,
+            Layout::Vector if !self.dtype.is_integer() => 4,
             _ => 3,
         };
         let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS as u32) };

@@ -5,8 +5,8 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use warpblas_core::DType::{self, *};
 use warpblas_core::{
-    Activation, Batch, Coefficient, Formula, Grouped, Map, MathMode, Matmul, Mirror, Op, Operand, Product, Reduce,
-    Reduction, Structure, Triangle, Triangular,
+    Activation, Batch, BlockScales, Coefficient, Formula, Grouped, Map, MathMode, Matmul, Mirror, Op, Operand, Product,
+    Reduce, Reduction, Structure, Triangle, Triangular,
 };
 
 /// The most elements in an operand, as a power of two: more than any GPU holds.
@@ -86,7 +86,17 @@ impl Dice {
             2 | 3 => {
                 let activation = if mixed.c.dtype == I32 { Activation::None } else { Activation::Relu };
                 let activation = self.pick(&[Activation::None, activation]);
-                Op::Matmul(Matmul { activation, invariant: self.0.random(), ..mixed.into() })
+                let lines = [(); 2].map(|()| self.pick(&[1, 128]));
+                let scales = |lines| BlockScales {
+                    address: 1 << 44,
+                    lines,
+                    skipped: 0,
+                    line_stride: 0,
+                    depth_stride: 0,
+                    batch: Batch::Strided(0),
+                };
+                let block_scales = (mixed.a.dtype.is_fp8() && self.0.random()).then(|| lines.map(scales));
+                Op::Matmul(Matmul { activation, block_scales, invariant: self.0.random(), ..mixed.into() })
             }
             4 if m.max(count) < 1 << 31 => {
                 Op::Grouped(Grouped { matmul: Product { b: batch.b, count, ..single }.into(), ends: 1 << 44 })

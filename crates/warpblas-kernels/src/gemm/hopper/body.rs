@@ -269,7 +269,7 @@ impl Block<'_> {
         by_column: bool,
     ) {
         let (cols, stage) = (self.kernel.tile.cols, cursor.next_filled());
-        let width = cols.min(FP8_WIDTH);
+        let (width, mut factors) = (cols.min(FP8_WIDTH), Vec::new());
         for (left, totals) in (0..cols).step_by(width as usize).zip(totals.chunks(width as usize / 2)) {
             let release_if = |is_read: bool| {
                 if is_read && left + width == cols {
@@ -280,13 +280,17 @@ impl Block<'_> {
             wgmma_fence();
             self.multiply(sums, warp, types, [stage.data, stage.data.offset(left * LINE_BYTES)], val(false));
             wgmma_commit();
-            let scales = self.scales.map(|scales| (scales, scales.of_rows(stage.index, warp, left, by_column)));
+            // The first product hides these reads. The compiler would put later ones between two wgmmas, and stall those.
+            if let Some(scales) = self.scales.filter(|_| left == 0) {
+                factors = scales.of_rows(stage.index, warp, by_column);
+            }
             wgmma_wait(0);
             release_if(!by_column);
-            let Some((scales, rows)) = scales else {
+            let Some(scales) = self.scales else {
                 add_to_totals(totals, sums);
                 continue;
             };
+            let rows = factors[(left / width) as usize];
             for (group, totals) in (0..).zip(totals.chunks(4)) {
                 let cols = by_column.then(|| scales.of_columns(stage.index, left + 8 * group));
                 for (index, total) in totals.iter().enumerate() {

@@ -41,16 +41,18 @@ impl StagedScales {
         self.memory.offset(stage * by_column.select(val(stage_bytes(self.tile, true)), stage_bytes(self.tile, false)))
     }
 
-    /// The factors for this thread's two rows. Unless the scales are `by_column`, they include that of column `left`.
-    pub fn of_rows(&self, stage: Val<u32>, warp: Warp, left: u32, by_column: bool) -> [Val<f32>; 2] {
+    /// For each block of the tile's columns, the factors of this thread's two rows. Unless the scales are `by_column`,
+    /// they include the block's.
+    pub fn of_rows(&self, stage: Val<u32>, warp: Warp, by_column: bool) -> Vec<[Val<f32>; 2]> {
         let scales = self.of_stage(stage, val(by_column));
         let own = scales.offset((warp.index * WARP_ROWS + fragment::sum_place(0)[0]) * 4);
         let rows = [0, 2].map(|index| own.offset(fragment::sum_offset(index)[0] * 4).load::<f32>());
+        let blocks = self.tile.cols.div_ceil(BLOCK) as usize;
         if by_column {
-            return rows;
+            return vec![rows; blocks];
         }
-        let shared = scales.offset((self.tile.rows + left / BLOCK) * 4).load::<f32>();
-        rows.map(|row| row * shared)
+        let of_blocks = scales.offset(self.tile.rows * 4).load_vector::<f32>(blocks);
+        of_blocks.into_iter().map(|block| rows.map(|row| row * block)).collect()
     }
 
     /// Those of this thread's two columns among the eight from `left` on.

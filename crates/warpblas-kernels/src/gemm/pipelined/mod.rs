@@ -163,7 +163,7 @@ impl Pipelined {
 
     /// The kernel for block scales. Only the small tile leaves registers for a second set of sums.
     pub fn scaled(dtype: DType, is_grouped: bool) -> Self {
-        let tile = Self::tiles(Unit::Sm80, dtype)[1];
+        let tile = Shape { resident: 2, ..Self::tiles(Unit::Sm80, dtype)[1] };
         Self { is_grouped, is_scaled: true, ..Self::new(Unit::Sm80, dtype, tile, [Major::K; 2]) }
     }
 
