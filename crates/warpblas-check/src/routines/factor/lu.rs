@@ -1,6 +1,7 @@
 //! LU, its solves and the inverse.
 
 use num_complex::Complex64;
+use warpblas::c_support::zero_pivots;
 use warpblas::tiles::Runtime;
 use warpblas::{Field, Handle, Result, Transpose};
 use warpblas_core::DType;
@@ -13,7 +14,7 @@ use crate::oracle::Sum;
 use crate::routines::all;
 use crate::{Case, Context, Failure};
 
-/// Each has more than one strip, and rows in every block and register.
+/// Each team has more than one strip, and rows in every block and register.
 const PANELS: &[Panel] = &[
     ("lu_block128", [128, 50, 128]),
     ("lu_block512", [512, 37, 128]),
@@ -22,6 +23,7 @@ const PANELS: &[Panel] = &[
     ("lu_cluster16384", [16384, 18, 64]),
     ("lu_cluster32768", [32768, 17, 64]),
     ("lu_column", [700, 21, 16]),
+    ("interchange_traced", [40, 40, 16]),
 ];
 
 /// One that looks ahead in 64 bits, and one that is taller than any cluster.
@@ -54,7 +56,7 @@ pub fn cases<T: Field>() -> Vec<Case> {
         }
         blas.lu_batched(a.batch_mut::<T>()?, pivots.batch_mut()?, status.vector_mut()?)?;
         if transpose == Transpose::Adjoint {
-            blas.zero_pivots_batched(a.batch::<T>()?, status.vector_mut()?)?;
+            zero_pivots(blas, a.batch::<T>()?, status.vector_mut()?)?;
         }
         if is_square {
             blas.lu_solve_batched(transpose, a.batch::<T>()?, pivots.batch()?, b.batch_mut()?)?;

@@ -47,7 +47,7 @@ const WARPGROUP: u32 = 128;
 const SHARED_BYTES: u32 = 224 << 10;
 /// What a multiprocessor has beyond that and the barriers, which is enough for the block scales of the largest tile.
 const SPARE_BYTES: u32 = 2560;
-/// A thread initialises each stage's barriers, and a narrow tile gains nothing from more.
+/// A narrow tile gains nothing from more.
 const MOST_STAGES: u32 = 24;
 /// With more on its way at once, the memory is up to a tenth slower; but fewer stages than these starve the tensor cores.
 const BYTES_IN_FLIGHT: f64 = 8e6;
