@@ -257,14 +257,9 @@ impl<'a> Terms<'a> {
             Some(groups) => {
                 let [(_, a), (_, b), (_, c)] = &factors;
                 let of_a = block_scales.iter().map(|[of_a, _]| of_a);
-                for (name, Members { first, count, .. }) in
-                    [&factors[0], &factors[2]].into_iter().chain(&addend).chain(of_a)
-                {
-                    let is_one = *count == 1 && matches!(first.operand.batch, Batch::Strided(_));
-                    call.require(
-                        is_one,
-                        format_args!("with groups, {name} must be one matrix, not a batch of {count}"),
-                    )?;
+                for (name, members) in [&factors[0], &factors[2]].into_iter().chain(&addend).chain(of_a) {
+                    let text = format_args!("with groups, {name} must be one matrix, not a batch of {}", members.count);
+                    call.require(is_one_matrix(members), text)?;
                 }
                 call.require_groups(groups, a.first, b, c.first).map(|()| b.count)?
             }
@@ -297,10 +292,10 @@ impl<'a> Terms<'a> {
         let (math, invariant) = (handle.math_mode(), handle.is_batch_invariant());
         let mut tables = Vec::new();
         let ends = groups.map(|groups| call.ends(groups, &mut tables)).transpose()?;
-        let mut declare = |batch: &NamedBatch<'a>, writes: bool| {
+        let mut declare = |batch @ (_, members): &NamedBatch<'a>, writes: bool| {
             let operand = call.members(batch, writes, &mut tables);
-            if groups.is_some() && batch.1.count == 1 && matches!(batch.1.first.operand.batch, Batch::Strided(_)) {
-                operand.map(single)
+            if groups.is_some() && is_one_matrix(members) {
+                operand.map(|_| single(members.first.operand))
             } else {
                 operand
             }
@@ -322,6 +317,11 @@ impl<'a> Terms<'a> {
         };
         call.run_with_tables(&op, &tables)
     }
+}
+
+/// A table of pointers on the device is not, since each group would take its own entry.
+fn is_one_matrix(members: &Members<'_>) -> bool {
+    members.count == 1 && matches!(members.first.operand.batch, Batch::Strided(_))
 }
 
 /// The block scales of an input with so many `lines`, from a matrix whose rows run along k.
