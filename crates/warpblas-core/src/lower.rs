@@ -66,7 +66,8 @@ impl Map {
         Self { out, formula: Formula::Combine { alpha: Coefficient::ZERO, x: out, beta, y: out }, count }
     }
 
-    /// `out = x`. Within one type it keeps every bit, so integers and FP8 go as the type of their size that backends copy.
+    /// `out = x`. Within one type it keeps every bit, so integers and FP8 go as the type of their size that
+    /// backends copy.
     pub fn copy(x: Operand, out: Operand, count: usize) -> Self {
         let [x, out] = [x, out].map(|operand| match operand.dtype {
             _ if x.dtype != out.dtype => operand,

@@ -156,8 +156,8 @@ unsafe fn one_tile(op: &Matmul, rows: Range<usize>, cols: Range<usize>, index: u
     let Product { a, b, c, .. } = tile.product;
     // SAFETY: the caller's promise.
     let [a, b, c, addend] = [a, b, c, tile.addend].map(|batch| unsafe { member(batch, 0) });
-    // SAFETY: the caller's promise.
     let own = |scales: BlockScales| BlockScales {
+        // SAFETY: the caller's promise.
         address: unsafe { member(scales.first(), 0) }.address,
         batch: Batch::Strided(0),
         ..scales
@@ -209,8 +209,8 @@ unsafe fn multiply<S: Sum>(tile: &Matmul, narrow: Option<AddSums>, finish: Finis
 unsafe fn times_vector<S: Sum>(tile: &Matmul, depth: usize, add_sums: AddSums, finish: Finish) -> Result<()> {
     let Product { a, b, c, .. } = &tile.product;
     let [height, step] = [c.rows, depth.min(LONG_SIDE)].map(|len| len.next_multiple_of(LANES));
-    // SAFETY: the caller's promise. The parts of the scratch are disjoint, and all but the last start as zeros.
     let spare = if tile.block_scales.is_some() { step } else { 0 };
+    // SAFETY: the caller's promise. The parts of the scratch are disjoint, and all but the last start as zeros.
     scratch::with_bytes((2 * height + step + spare) * size_of::<S>(), &mut |address| unsafe {
         let [totals, sums, x] = [0, height, 2 * height].map(|offset| (address as *mut S).add(offset));
         totals.write_bytes(0, height);

@@ -30,7 +30,7 @@ pub unsafe fn run(op: &Scaling) -> Result<()> {
             Ok(())
         })
     };
-    // SAFETY: the caller's promise. Patches are disjoint, and only the one with a block's first element writes its scale.
+    // SAFETY: the caller's promise. Patches are disjoint, and only a block's first writes its scale.
     unsafe {
         if op.dequantizes {
             return for_patches(&|patch| dequantize(op, patch));

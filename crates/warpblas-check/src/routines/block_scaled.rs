@@ -156,7 +156,7 @@ fn large(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> 
 /// With any epilogue, and for FP8 with block scales and without.
 fn groups(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
     let (ends, lines) =
-        (Some(dice.turn(&ENDS)), draw_lines(dice).filter(|_| kind.types[0].is_fp8() && dice.index % 2 == 0));
+        (Some(dice.turn(&ENDS)), draw_lines(dice).filter(|_| kind.types[0].is_fp8() && dice.index.is_multiple_of(2)));
     let options =
         Options { lines, ends, count: Some(1 + dice.below(4)), is_fused: !dice.one_in(3), ..Options::default() };
     let (sizes, by_rows) = match dice.one_in(2) {

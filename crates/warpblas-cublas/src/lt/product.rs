@@ -80,7 +80,7 @@ impl Product {
         if (d.count > 1 && has_vector_scale) || (d.batch_stride.is_none() && (has_scale || bias.is_some())) {
             return Err(unsupported("this scale or bias in a batch"));
         }
-        // Its manual lays out block scales only for both inputs, which run along k, and for sizes that are multiples of four.
+        // Its manual lays out block scales only for both inputs, running along k, with m and n multiples of four.
         let are_laid_out = self.has_block_scales() == [true; 2]
             && self.operation.transposes.map(|trans| trans != Transpose::No) == [true, false]
             && [a, b].iter().all(|input| input.layout.row_stride() == 1)

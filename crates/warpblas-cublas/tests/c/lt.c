@@ -133,7 +133,8 @@ static int product(int seed) {
     int size[3], trans[2] = {1, 0};
     for (int index = 0; index < 3; index++) size[index] = batch.is_usual ? 16 * (1 + draw(3)) : 1 + draw(40);
     for (int index = 0; index < 2 && !batch.is_usual; index++) trans[index] = draw(3);
-    int is_fp8 = types.a == E4M3 || types.a == E5M2, has_blocks = is_fp8 && batch.is_usual && batch.count == 1 && draw(3);
+    int is_fp8 = types.a == E4M3 || types.a == E5M2;
+    int has_blocks = is_fp8 && batch.is_usual && batch.count == 1 && draw(3);
     for (int index = 0; index < 3 && has_blocks; index++) size[index] += 128 * draw(2 + index / 2);
     int m = size[0], n = size[1], k = size[2];
     Matrix a = matrix(types.a, trans[0] ? k : m, trans[0] ? m : k, batch);
@@ -154,7 +155,8 @@ static int product(int seed) {
     if (scaling || has_blocks) SET_OPERATION(A_SCALE_POINTER, void *, scale_a.on_device);
     if (scaling || has_blocks) SET_OPERATION(B_SCALE_POINTER, void *, scale_b.on_device);
     /* Which input, if either, has blocks of 128 x 128 and not of 1 x 128. */
-    int square = draw(3), modes[] = {CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F};
+    int square = draw(3);
+    int modes[] = {CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F};
     if (has_blocks) SET_OPERATION(A_SCALE_MODE, int, modes[square == 0]);
     if (has_blocks) SET_OPERATION(B_SCALE_MODE, int, modes[square == 1]);
     if (scaling == 2) SET_OPERATION(A_SCALE_MODE, int, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
@@ -181,7 +183,8 @@ static int product(int seed) {
             int row = index % m, col = index / m;
             double complex sum = 0;
             for (int step = 0; step < k; step++) {
-                double complex term = element(&a, trans[0], member, row, step) * element(&b, trans[1], member, step, col);
+                double complex term = element(&a, trans[0], member, row, step);
+                term *= element(&b, trans[1], member, step, col);
                 if (has_blocks) term *= block_scale(&scale_a, square == 0, m, k, row, step);
                 if (has_blocks) term *= block_scale(&scale_b, square == 1, n, k, col, step);
                 sum += term;

@@ -112,7 +112,8 @@ class ScaledMm(Products):
             w_scale = w_scale.repeat_interleave(len(w) // len(w_scale), 0)
             return (x * x_scale.T.repeat_interleave(128, 1)) @ (w * w_scale.repeat_interleave(128, 1)).T
 
-        for (tokens, outputs, inputs), is_square in itertools.product([(32, 1024, 2048), (784, 1280, 1024)], [True, False]):
+        shapes = [(32, 1024, 2048), (784, 1280, 1024)]
+        for (tokens, outputs, inputs), is_square in itertools.product(shapes, [True, False]):
             with self.subTest(shape=(tokens, outputs, inputs), is_square=is_square):
                 blocks = inputs // 128
                 arguments = [random(torch.float8_e4m3fn, rows, inputs) for rows in (tokens, outputs)]

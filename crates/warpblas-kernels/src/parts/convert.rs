@@ -1,5 +1,5 @@
-//! Conversions between any two types. Only recent GPUs have instructions for FP8, and plain arithmetic keeps up with the
-//! memory.
+//! Conversions between any two types. Only recent GPUs have instructions for FP8, and plain arithmetic keeps up with
+//! the memory.
 
 use warpblas_core::{DType, Scaling};
 use warpblas_ptx::build::*;

@@ -41,8 +41,8 @@ impl Planner<'_> {
     }
 }
 
-/// A long vector would leave all but one row of each tile empty, so it becomes a matrix of one block's width, and a rest.
-/// Any other `op` stays as it is.
+/// A long vector would leave all but one row of each tile empty, so it becomes a matrix of one block's width, and
+/// a rest. Any other `op` stays as it is.
 fn folded(op: Scaling) -> impl Iterator<Item = Scaling> {
     let (len, [_, width]) = (op.values.cols, op.block);
     if op.values.rows > 1 || len <= LONGEST_ROW || width == 1 {

@@ -1,4 +1,4 @@
-//! Kernels that quantise a matrix to 8 bits with a scale for each block, or make it again. Its values run along its rows.
+//! Kernels that quantise a matrix to 8 bits with a scale for each block, or dequantise it. The values run along the rows.
 
 mod rows;
 mod runs;
@@ -88,7 +88,9 @@ impl Family for Quantizer {
     }
 
     fn build(self) -> Kernel {
-        let resident_blocks = if self.dtype.is_half() { 3 } else { 2 };
+        // A factor for each column takes more registers, as do values of 32 bits.
+        let by_column = matches!(self.scheme, Scheme::Tiles { by_column: true, .. });
+        let resident_blocks = if self.dtype.is_half() && !by_column { 3 } else { 2 };
         kernel(Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS) }, |args| {
             match self.scheme {
                 Scheme::Tiles { dequantizes: true, by_column } => {

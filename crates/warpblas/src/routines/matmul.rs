@@ -135,8 +135,8 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     }
 
     /// Says that FP8 factors stand for their elements times the scales of their blocks, which are 128 deep. For an m×k
-    /// `a`, its scales are m×⌈k/128⌉ (1×128 blocks) or ⌈m/128⌉×⌈k/128⌉ (128×128 blocks). For a k×n `b` they are ⌈k/128⌉×n or
-    /// ⌈k/128⌉×⌈n/128⌉. They may have any strides, and there is a matrix of scales for each matrix of a batch.
+    /// `a`, its scales are m×⌈k/128⌉ (1×128 blocks) or ⌈m/128⌉×⌈k/128⌉ (128×128 blocks). For a k×n `b` they are
+    /// ⌈k/128⌉×n or ⌈k/128⌉×⌈n/128⌉. They may have any strides, and each matrix of a batch has its own.
     ///
     /// ```
     /// # use warpblas::*;
@@ -162,7 +162,8 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     /// # use warpblas::*;
     /// # let blas = Handle::new(&Device::best()?)?;
     /// let tokens = Matrix::from_row_major(&blas, 3, 1, &[1.0, 2.0, 3.0].map(e4m3::from_f32))?;
-    /// let (weights, scales) = (Vector::from_slice(&blas, &[e4m3::from_f32(2.0); 2])?, Vector::from_slice(&blas, &[5.0, 50.0])?);
+    /// let weights = Vector::from_slice(&blas, &[e4m3::from_f32(2.0); 2])?;
+    /// let scales = Vector::from_slice(&blas, &[5.0, 50.0])?;
     /// let (ends, token_scales) = (Vector::from_slice(&blas, &[2, 3])?, Vector::from_slice(&blas, &[1.0; 3])?);
     /// let (each, mut y) = (Layout::row_major(1, 1), Matrix::<f32>::zeros(&blas, 3, 1)?);
     /// blas.matmul(&tokens, weights.view().as_batch(each, 2, 1)?)
@@ -210,7 +211,8 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     ///
     /// `ShapeMismatch` unless `a` is m×k, `b` is k×n, `c` and the addend are m×n, all have one count, and the scales
     /// and the bias have the shapes that their methods give. `Unsupported` for two biases, a conjugated one, or block
-    /// scales without FP8. With groups, those of [`Handle::gemm_grouped`]. Also [those of every routine](Handle#errors).
+    /// scales without FP8. With groups, those of [`Handle::gemm_grouped`]. Also
+    /// [those of every routine](Handle#errors).
     pub fn store(self, c: impl Into<BatchMut<'a, C>>) -> Result<()> {
         self.terms.run(None, c.into().members)
     }

@@ -18,8 +18,8 @@ use crate::{Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Storable};
 /// | m×⌈n/128⌉; ⌈m/128⌉×n | each 1×128 block; each 128×1 block |
 /// | ⌈m/128⌉×⌈n/128⌉ | each 128×128 block |
 impl Handle {
-    /// Sets each scale to the largest magnitude in its block of `x`, over the largest finite `Q`; and `q` to `x` over its
-    /// scale, rounded to nearest even. `x` is `f16`, `bf16` or `f32`.
+    /// Sets each scale to the largest magnitude in its block of `x`, over the largest finite `Q`; and `q` to `x` over
+    /// its scale, rounded to nearest even. `x` is `f16`, `bf16` or `f32`.
     ///
     /// No scale is under the smallest normal `f32`. A block with an Inf or a NaN gets a scale of NaN.
     ///
@@ -54,7 +54,8 @@ impl Handle {
     /// # use warpblas::*;
     /// # let blas = Handle::new(&Device::best()?)?;
     /// let q = Matrix::from_row_major(&blas, 1, 130, &[e4m3::from_f32(1.5); 130])?;
-    /// let (scales, mut x) = (Matrix::from_row_major(&blas, 1, 2, &[2.0, 10.0])?, Matrix::<f32>::zeros(&blas, 1, 130)?);
+    /// let scales = Matrix::from_row_major(&blas, 1, 2, &[2.0, 10.0])?;
+    /// let mut x = Matrix::<f32>::zeros(&blas, 1, 130)?;
     /// blas.dequantize(&q, &scales, &mut x)?;
     /// assert_eq!(x.to_row_major(&blas)?[126..], [3.0, 3.0, 15.0, 15.0]);
     /// # Ok::<(), Error>(())

@@ -280,7 +280,7 @@ impl Block<'_> {
             wgmma_fence();
             self.multiply(sums, warp, types, [stage.data, stage.data.offset(left * LINE_BYTES)], val(false));
             wgmma_commit();
-            // The first product hides these reads. The compiler would put later ones between two wgmmas, and stall those.
+            // The first product hides these reads. The compiler would put later ones between two wgmmas.
             if let Some(scales) = self.scales.filter(|_| left == 0) {
                 factors = scales.of_rows(stage.index, warp, by_column);
             }

@@ -120,7 +120,7 @@ struct Args {
 struct Details {
     args: Args,
     stream: StreamArg,
-    /// For a kernel that [adapts](Hopper::adapts): the lines of b that a stage holds, the stages, and whether each input is streamed.
+    /// For a kernel that [adapts](Hopper::adapts): the lines of b in a stage, the stages, and which inputs are streamed.
     lines_of_b: u32,
     stages: u32,
     streamed: [u32; 2],

@@ -13,7 +13,7 @@ use crate::tile::fragment::{self, WARP_ROWS};
 
 const BLOCK: u32 = SCALE_BLOCK as u32;
 
-/// Whether a tile needs a scale for each of its columns. If not, it has one for each block of them, which costs nothing.
+/// Whether a tile needs a scale for each of its columns. If not, each block of them shares one.
 pub(super) fn are_by_column(of_b: &BlockScales) -> bool {
     of_b.lines == 1 || of_b.skipped != 0
 }

@@ -42,13 +42,8 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let is_scaled = problem.matmul.block_scales.is_some();
     let dtype = match a.dtype.is_fp8() {
         true if !is_scaled && gpu.has(Capability::Wgmma) => return,
-        true => {
-            if c.dtype == DType::BF16 {
-                DType::BF16
-            } else {
-                DType::F16
-            }
-        }
+        true if c.dtype == DType::BF16 => DType::BF16,
+        true => DType::F16,
         false => a.dtype,
     };
     let majors = [product.a, product.b.t()].map(Major::of);
