@@ -142,6 +142,13 @@ pub trait Field: Element<Scalar = Self> {}
 /// `f32` and `f64`.
 pub trait Real: Field<Real = Self> + PartialOrd + Into<f64> {}
 
+/// A type that a matrix can be quantised to: [`e4m3`], [`e5m2`] or `i8`.
+pub trait QuantizedElement: Storable {}
+
+impl QuantizedElement for e4m3 {}
+impl QuantizedElement for e5m2 {}
+impl QuantizedElement for i8 {}
+
 /// A type that products are summed in, and so that of an alpha or a beta: a [`Field`], or `i32`.
 pub trait Accumulator: Storable {
     #[doc(hidden)]

@@ -16,7 +16,7 @@ mod scaling;
 mod size;
 mod structure;
 
-pub use element::{Accumulator, DType, Element, Factor, Field, Real, Storable, round_to_odd};
+pub use element::{Accumulator, DType, Element, Factor, Field, QuantizedElement, Real, Storable, round_to_odd};
 pub use error::{Error, ErrorKind, Result};
 pub use factoring::{Cholesky, FactorStep, Factoring, Interchange, Lu, Qr, Substitute};
 pub use fp8::{e4m3, e5m2};

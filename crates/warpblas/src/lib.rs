@@ -58,8 +58,8 @@ pub use half::{bf16, f16};
 #[cfg(feature = "num-complex-0_4")]
 pub use num_complex::Complex;
 pub use warpblas_core::{
-    Accumulator, Activation, Element, Error, ErrorKind, Factor, Field, MathMode, Real, Result, Storable, Triangle,
-    e4m3, e5m2,
+    Accumulator, Activation, Element, Error, ErrorKind, Factor, Field, MathMode, QuantizedElement, Real, Result,
+    Storable, Triangle, e4m3, e5m2,
 };
 pub use warpblas_driver::MemoryKind;
 

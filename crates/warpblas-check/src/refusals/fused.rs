@@ -104,12 +104,6 @@ pub const UNSUPPORTED: &[Refusal] = &[
         let (x, mut c) = (Vector::<Complex32>::zeros(blas, 1)?, Vector::zeros(blas, 1)?);
         blas.matmul(&x, &x).bias(x.view().conj()).store(&mut c)
     }),
-    (&["matmul", "a is f32", "block scales"], |blas, i, o| {
-        blas.matmul(i.matrix(3, 4)?, i.matrix(4, 2)?)
-            .block_scales(i.matrix(3, 1)?, i.matrix(1, 1)?)
-            .store(o.matrix(3, 2)?)
-    }),
-    (&["dequantize", "q is f32"], |blas, i, o| blas.dequantize(i.matrix(3, 4)?, i.matrix(1, 1)?, o.matrix(3, 4)?)),
     (&["matmul", "bias and row_bias"], |blas, i, o| {
         blas.matmul(i.matrix(3, 4)?, i.matrix(4, 2)?).bias(i.vector(2)?).row_bias(i.vector(3)?).store(o.matrix(3, 2)?)
     }),

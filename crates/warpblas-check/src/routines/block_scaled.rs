@@ -1,9 +1,11 @@
-//! `matmul` with block scales, and `matmul` in groups. Both are judged against the exactly dequantised operands.
+//! `matmul` with block scales, alone and in groups. It is judged against the exactly dequantised operands.
 
 use std::cell::LazyCell;
 
 use num_complex::Complex64;
-use warpblas::{Activation, Factor, Groups, Handle, MathMode, Result, Storable, bf16, e4m3, e5m2, f16};
+use warpblas::{
+    Activation, Factor, Groups, Handle, MathMode, QuantizedElement, Result, Storable, bf16, e4m3, e5m2, f16,
+};
 use warpblas_core::DType;
 
 use super::grouped::{ENDS, Ends, draw_ends, group_of_each_row};
@@ -69,13 +71,13 @@ pub fn cases() -> Vec<Case> {
         cases.push(case(kind, "block_scales/invariant", 2, invariant).without_twin());
     }
     cases.push(case(fp8[0], "block_scales/large", 1, large).needs(Need::RealGpu));
-    for kind in [fp8[0], fp8[1], of::<bf16, bf16, bf16>(), of::<f16, f16, f32>(), of::<f32, f32, f32>()] {
+    for kind in [fp8[0], fp8[1]] {
         cases.push(case(kind, "groups", 4, groups));
     }
     cases
 }
 
-fn of<A: Factor<B, C, Sum = f32>, B: Storable, C: Storable>() -> Kind {
+fn of<A: QuantizedElement + Factor<B, C, Sum = f32>, B: Storable, C: Storable>() -> Kind {
     let call: Call = |blas, options, [alpha, a, b, beta, c, of_a, of_b, bias, ends]| {
         let blas = blas.with_batch_invariance(options.invariant);
         let mut matmul = blas.matmul::<A, B, C>(a.batch::<A>()?, b.batch::<B>()?).alpha(alpha.scalar::<f32>()?);
@@ -153,10 +155,9 @@ fn large(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> 
     Problem::new(kind, options, [4000, 2560, 656], Some([true, false, true]), dice).run(context, dice)
 }
 
-/// With any epilogue, and for FP8 with block scales and without.
+/// With any epilogue, with block scales and without.
 fn groups(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
-    let (ends, lines) =
-        (Some(dice.turn(&ENDS)), draw_lines(dice).filter(|_| kind.types[0].is_fp8() && dice.index.is_multiple_of(2)));
+    let (ends, lines) = (Some(dice.turn(&ENDS)), draw_lines(dice).filter(|_| dice.index.is_multiple_of(2)));
     let options =
         Options { lines, ends, count: Some(1 + dice.below(4)), is_fused: !dice.one_in(3), ..Options::default() };
     let (sizes, by_rows) = match dice.one_in(2) {
@@ -263,10 +264,8 @@ impl Problem {
         let (Self { kind, options, trial, groups, .. }, device) = (self, context.handle.device());
         let [alpha, a, b, beta, c, of_a, of_b, bias, _] = &trial.operands[..] else { unreachable!() };
         let (Shape { rows, cols, .. }, depth) = (c.shape, a.shape.cols);
-        let has_fp8_sums = a.shape.dtype.is_fp8()
-            && device.compute_capability() == Some((9, 0))
-            && trial.math != MathMode::Pedantic
-            && !self.is_exact;
+        let has_fp8_sums =
+            device.compute_capability() == Some((9, 0)) && trial.math != MathMode::Pedantic && !self.is_exact;
         let bound = Bound::for_matmul([kind.types[0], kind.types[2]], depth, trial.math, !device.is_cpu(), false);
         let bound = if has_fp8_sums { bound.with_fp8_sums(depth) } else { bound };
         // Their values, and the sizes that a tensor core aligns them by.

@@ -13,6 +13,7 @@ mod products;
 mod quantize;
 mod ranges;
 mod reductions;
+mod residues;
 mod rotations;
 mod triangular;
 
@@ -30,7 +31,14 @@ const MATH_MODES: [MathMode; 5] =
 pub fn cases() -> Vec<Case> {
     let lists =
         [half::<bf16>(), half::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
-    let mixed = [matmul::cases(), block_scaled::cases(), quantize::cases(), narrow::cases(), ranges::cases()];
+    let mixed = [
+        matmul::cases(),
+        block_scaled::cases(),
+        quantize::cases(),
+        narrow::cases(),
+        ranges::cases(),
+        residues::cases(),
+    ];
     lists.into_iter().chain(mixed).flatten().collect()
 }
 

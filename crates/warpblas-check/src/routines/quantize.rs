@@ -1,7 +1,7 @@
 //! Quantising and dequantising, and conversions with FP8 and the integers. Each result is fixed to the bit.
 
 use num_complex::{Complex32, Complex64};
-use warpblas::{Element, Handle, Result, Storable, bf16, e4m3, e5m2, f16};
+use warpblas::{Element, Handle, QuantizedElement, Result, Storable, bf16, e4m3, e5m2, f16};
 use warpblas_core::DType;
 
 use super::{all, for_large};
@@ -49,7 +49,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn pairs<T: Element<Scalar = f32>>() -> [Pair; 3] {
-    fn pair<T: Element<Scalar = f32>, Q: Storable>() -> Pair {
+    fn pair<T: Element<Scalar = f32>, Q: QuantizedElement>() -> Pair {
         let quantize: Call = |blas, placed| {
             let [x, q, scales] = all(placed);
             blas.quantize::<T, Q>(x.matrix()?, q.matrix_mut()?, scales.matrix_mut()?)

@@ -2,8 +2,8 @@
 
 use warpblas::c_support::is_host_zero;
 use warpblas::{
-    Activation, BatchRef, Complex, Device, Element, Factor, Handle, Layout, Matmul, MatrixRef, Real, Scalar, Storable,
-    VectorMut, VectorRef, bf16, e4m3, e5m2, f16,
+    Activation, BatchRef, Complex, Device, Element, Factor, Handle, Layout, Matmul, MatrixRef, QuantizedElement, Real,
+    Scalar, Storable, VectorMut, VectorRef, bf16, e4m3, e5m2, f16,
 };
 use warpblas_classic::{Outcome, Transpose};
 use warpblas_core::{DType, SCALE_BLOCK};
@@ -199,12 +199,21 @@ impl Product {
         call: &Call,
         blas: &Handle,
     ) -> Outcome {
-        let (Operation { scales, bias, activation, .. }, d, device) =
-            (self.operation, self.matrices[3], call.site.device());
-        let (rows, cols) = (d.layout.rows(), d.layout.cols());
+        // SAFETY: the caller's promise.
+        unsafe { self.with_epilogue(call, self.start::<A, B, C>(call, blas)?) }
+    }
+
+    /// Only FP8 has scales.
+    unsafe fn scaled<A: QuantizedElement + Factor<B, C, Sum = f32>, B: Storable, C: Storable>(
+        &self,
+        call: &Call,
+        blas: &Handle,
+    ) -> Outcome {
+        let (scales, layout, device) = (self.operation.scales, self.matrices[3].layout, call.site.device());
+        let (rows, cols) = (layout.rows(), layout.cols());
         // SAFETY: the caller's promise.
         unsafe {
-            let mut matmul = self.start::<A, B, C>(call, blas)?.activation(activation);
+            let mut matmul = self.start::<A, B, C>(call, blas)?;
             let vector = |Scale { address, mode }, len| {
                 VectorRef::from_raw_parts(
                     device,
@@ -224,6 +233,20 @@ impl Product {
                     matmul = matmul.scale_b(vector(scale, cols)?);
                 }
             }
+            self.with_epilogue(call, matmul)
+        }
+    }
+
+    /// Adds any bias and activation, and finishes it.
+    unsafe fn with_epilogue<'a, A: Factor<B, C, Sum: Real>, B: Storable, C: Storable>(
+        &self,
+        call: &Call<'a>,
+        matmul: Matmul<'a, A, B, C>,
+    ) -> Outcome {
+        let (Operation { bias, activation, .. }, d, device) = (self.operation, self.matrices[3], call.site.device());
+        let (rows, cols, matmul) = (d.layout.rows(), d.layout.cols(), matmul.activation(activation));
+        // SAFETY: the caller's promise.
+        unsafe {
             let Some(bias) = bias else { return self.finish(call, matmul) };
             let at = bias.address as *const C;
             if !self.is_batched(bias) {
@@ -243,12 +266,12 @@ impl Product {
 fn typed(a: DType, b: DType, d: DType) -> Option<Typed> {
     fn fp8<A, B: Storable>(d: DType) -> Option<Typed>
     where
-        A: Factor<B, f16, Sum = f32> + Factor<B, bf16, Sum = f32> + Factor<B, f32, Sum = f32>,
+        A: QuantizedElement + Factor<B, f16, Sum = f32> + Factor<B, bf16, Sum = f32> + Factor<B, f32, Sum = f32>,
     {
         Some(match d {
-            DType::F16 => Product::fused::<A, B, f16>,
-            DType::BF16 => Product::fused::<A, B, bf16>,
-            DType::F32 => Product::fused::<A, B, f32>,
+            DType::F16 => Product::scaled::<A, B, f16>,
+            DType::BF16 => Product::scaled::<A, B, bf16>,
+            DType::F32 => Product::scaled::<A, B, f32>,
             _ => return None,
         })
     }

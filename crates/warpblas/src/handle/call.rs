@@ -57,6 +57,11 @@ impl<'a> Call<'a> {
         Self { handle, routine, accesses: Accesses::new() }
     }
 
+    /// The same call on a `handle` that has the same stream.
+    pub fn on<'b>(&'b self, handle: &'b Handle) -> Call<'b> {
+        Call { handle, routine: self.routine, accesses: Accesses::from_slice(self.accesses()) }
+    }
+
     /// What has been declared so far.
     pub fn accesses(&self) -> &[Access<'a>] {
         &self.accesses

@@ -10,7 +10,8 @@ use super::grouped::single;
 use crate::handle::Call;
 use crate::view::{Members, View};
 use crate::{
-    Activation, BatchMut, BatchRef, ErrorKind, Factor, Field, Groups, Handle, Real, Result, Scalar, Storable, VectorRef,
+    Activation, BatchMut, BatchRef, ErrorKind, Factor, Field, Groups, Handle, QuantizedElement, Real, Result, Scalar,
+    Storable, VectorRef,
 };
 
 /// A product that is being described: `c = activation(alpha scale_a scale_b (a b) + beta addend + bias)`.
@@ -150,7 +151,11 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     /// assert_eq!(y.to_row_major(&blas)?, [2128.0, 2128.0, 2128.0, 1256.0, 1256.0, 1256.0]);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn block_scales(mut self, of_a: impl Into<BatchRef<'a, f32>>, of_b: impl Into<BatchRef<'a, f32>>) -> Self {
+    pub fn block_scales(mut self, of_a: impl Into<BatchRef<'a, f32>>, of_b: impl Into<BatchRef<'a, f32>>) -> Self
+    where
+        A: QuantizedElement,
+        A::Sum: Field,
+    {
         self.terms.block_scales = Some([of_a.into().members, of_b.into().members]);
         self
     }
@@ -210,9 +215,8 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
     /// # Errors
     ///
     /// `ShapeMismatch` unless `a` is m×k, `b` is k×n, `c` and the addend are m×n, all have one count, and the scales
-    /// and the bias have the shapes that their methods give. `Unsupported` for two biases, a conjugated one, or block
-    /// scales without FP8. With groups, those of [`Handle::gemm_grouped`]. Also
-    /// [those of every routine](Handle#errors).
+    /// and the bias have the shapes that their methods give. `Unsupported` for two biases, or a conjugated one.
+    /// With groups, those of [`Handle::gemm_grouped`]. Also [those of every routine](Handle#errors).
     pub fn store(self, c: impl Into<BatchMut<'a, C>>) -> Result<()> {
         self.terms.run(None, c.into().members)
     }
@@ -336,10 +340,6 @@ impl<'a> Call<'a> {
     /// For `a` (side 0) or `b`.
     fn require_block_scales(&self, side: usize, factor: &NamedBatch<'a>, scales: &NamedBatch<'a>) -> Result<()> {
         let ((name, Members { first, count, .. }), (_, given)) = (factor, scales);
-        if !first.operand.dtype.is_fp8() {
-            let text = format_args!("{name} is {}; only e4m3 and e5m2 can have block scales", first.operand.dtype);
-            return Err(self.error(ErrorKind::Unsupported, text));
-        }
         let text = format_args!(
             "{name} has {count} matrices and its block scales have {}; the counts must be equal",
             given.count

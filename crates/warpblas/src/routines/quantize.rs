@@ -1,10 +1,10 @@
 //! From 16 or 32 bits to 8 bits with scales, and back.
 
-use warpblas_core::{DType, Op, SCALE_BLOCK, Scaling};
+use warpblas_core::{Op, SCALE_BLOCK, Scaling};
 
 use crate::handle::Call;
 use crate::view::View;
-use crate::{Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Storable};
+use crate::{Element, ErrorKind, Handle, MatrixMut, MatrixRef, QuantizedElement, Result};
 
 /// # Quantising
 ///
@@ -18,8 +18,8 @@ use crate::{Element, ErrorKind, Handle, MatrixMut, MatrixRef, Result, Storable};
 /// | m×⌈n/128⌉; ⌈m/128⌉×n | each 1×128 block; each 128×1 block |
 /// | ⌈m/128⌉×⌈n/128⌉ | each 128×128 block |
 impl Handle {
-    /// Sets each scale to the largest magnitude in its block of `x`, over the largest finite `Q`; and `q` to `x` over
-    /// its scale, rounded to nearest even. `x` is `f16`, `bf16` or `f32`.
+    /// Sets each scale to the largest magnitude in its block of `x`, over the largest finite `Q`; and `q` to `x` times
+    /// the reciprocal of its scale, rounded to nearest even. `x` is `f16`, `bf16` or `f32`.
     ///
     /// No scale is under the smallest normal `f32`. A block with an Inf or a NaN gets a scale of NaN.
     ///
@@ -36,10 +36,10 @@ impl Handle {
     ///
     /// # Errors
     ///
-    /// `ShapeMismatch` unless `q` has the shape of `x`, and `scales` one of [these](Self#quantising). `Unsupported` if
-    /// `Q` is not FP8 or `i8`. Also [those of every routine](Self#errors).
+    /// `ShapeMismatch` unless `q` has the shape of `x`, and `scales` one of [these](Self#quantising). Also
+    /// [those of every routine](Self#errors).
     #[doc(alias("quantise"))]
-    pub fn quantize<'a, T: Element<Scalar = f32>, Q: Storable>(
+    pub fn quantize<'a, T: Element<Scalar = f32>, Q: QuantizedElement>(
         &'a self,
         x: impl Into<MatrixRef<'a, T>>,
         q: impl Into<MatrixMut<'a, Q>>,
@@ -65,7 +65,7 @@ impl Handle {
     ///
     /// Those of [`Self::quantize`].
     #[doc(alias("dequantise"))]
-    pub fn dequantize<'a, Q: Storable, T: Element<Scalar = f32>>(
+    pub fn dequantize<'a, Q: QuantizedElement, T: Element<Scalar = f32>>(
         &'a self,
         q: impl Into<MatrixRef<'a, Q>>,
         scales: impl Into<MatrixRef<'a, f32>>,
@@ -77,10 +77,6 @@ impl Handle {
 
 impl<'a> Call<'a> {
     fn scale(mut self, dequantizes: bool, [x, q, scales]: [View<'a>; 3]) -> Result<()> {
-        let dtype = q.operand.dtype;
-        if !(dtype.is_fp8() || dtype == DType::I8) {
-            return Err(self.error(ErrorKind::Unsupported, format_args!("q is {dtype}; it must be e4m3, e5m2 or i8")));
-        }
         self.require(x.shape() == q.shape(), format_args!("x is {x} and q is {q}; the shapes must be equal"))?;
         let (m, n) = x.shape();
         let count = |size: usize, side: usize| if side == Scaling::WHOLE { 1 } else { size.div_ceil(side) };

@@ -12,6 +12,7 @@ mod direct;
 mod fused;
 mod input;
 mod output;
+mod residues;
 mod scales;
 mod scatter;
 mod schedule;
@@ -36,6 +37,7 @@ use crate::tile::block_scales::BlockScalesArg;
 use crate::tile::fusion::FusionArg;
 use crate::tile::layout::{CHUNK, LINE_BYTES, Major};
 use crate::tile::split::Encoding;
+use crate::tile::split::residues::ReductionArg;
 use crate::tile::stream_k::{Deal, StreamArg};
 use crate::tile::tma::Feed;
 use crate::tile::tma::tensor_map;
@@ -131,6 +133,7 @@ struct Details {
     runs_down: u32,
     marks: u64,
     survey: u64,
+    reduction: ReductionArg,
     fusion: FusionArg,
 }
 
@@ -146,7 +149,7 @@ struct Scaled {
 
 impl Family for Hopper {
     fn all() -> Vec<Self> {
-        let mut all = Vec::new();
+        let mut all = vec![Self::RESIDUES];
         for encoding in Encoding::all() {
             let ways = &[Major::K, Major::MN][..if encoding.element_bytes() == 2 { 2 } else { 1 }];
             for majors in ways.iter().flat_map(|&a| ways.iter().map(move |&b| [a, b])) {
@@ -373,6 +376,7 @@ impl Hopper {
             runs_down: (self.writeback == Writeback::Fused && !has_whole_boxes(&product.c, product.count)).into(),
             marks: job.marks,
             survey: job.survey,
+            reduction: ReductionArg::zeroed(),
             fusion: job.matmul.into(),
         };
         let mut launch = match &job.matmul.block_scales {

@@ -35,6 +35,7 @@ use crate::tile::layout::Major;
 use crate::tile::layout::{Arrangement, Layout};
 use crate::tile::pipeline::{Pipeline, Roles};
 use crate::tile::schedule::{Grid, TileOrder};
+use crate::tile::split::residues::ReductionArg;
 use crate::tile::tma;
 use crate::variant::Family;
 
@@ -69,6 +70,8 @@ pub(crate) struct Pipelined {
     pub is_grouped: bool,
     /// Whether its inputs are FP8 that has been widened, and have block scales.
     pub is_scaled: bool,
+    /// Whether its sums become [residues](crate::tile::split::residues).
+    pub reduces: bool,
 }
 
 #[repr(C)]
@@ -89,12 +92,13 @@ struct Args {
     part_depth: i32,
     groups: GroupsArg,
     scales: [BlockScalesArg; 2],
+    reduction: ReductionArg,
 }
 
 impl Family for Pipelined {
     fn all() -> Vec<Self> {
         let ways = [Major::MN, Major::K].map(|a| [Major::MN, Major::K].map(|b| [a, b]));
-        let mut all = Vec::new();
+        let mut all = vec![Self::for_residues()];
         for &(unit, dtype, tiles) in tiles::ALL {
             all.extend(
                 tiles.iter().flat_map(|&tile| {
@@ -123,9 +127,8 @@ impl Family for Pipelined {
             Some([a, b]) => format!("_{}{}", a.letter('m'), b.letter('n')),
             None => if self.uses_tma { "_tma" } else { "" }.into(),
         };
-        let (groups, scaled) =
-            (if self.is_grouped { "_groups" } else { "" }, if self.is_scaled { "_scaled" } else { "" });
-        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{groups}{scaled}")
+        let purpose = if self.reduces { "_residues" } else { ["", "_groups"][usize::from(self.is_grouped)] };
+        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{purpose}{}", if self.is_scaled { "_scaled" } else { "" })
     }
 
     fn build(self) -> Kernel {
@@ -158,13 +161,26 @@ impl Pipelined {
             DType::I8 => Arrangement::Swizzled(Major::K),
             _ => Arrangement::Swizzled(major),
         });
-        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma, is_grouped: false, is_scaled: false }
+        Self {
+            unit,
+            dtype,
+            tile,
+            arrangements,
+            uses_tma: unit == Unit::DmmaTma,
+            is_grouped: false,
+            is_scaled: false,
+            reduces: false,
+        }
     }
 
     /// The kernel for block scales. Only the small tile leaves registers for a second set of sums.
     pub fn scaled(dtype: DType, is_grouped: bool) -> Self {
         let tile = Shape { resident: 2, ..Self::tiles(Unit::Sm80, dtype)[1] };
         Self { is_grouped, is_scaled: true, ..Self::new(Unit::Sm80, dtype, tile, [Major::K; 2]) }
+    }
+
+    pub fn for_residues() -> Self {
+        Self { reduces: true, ..Self::new(Unit::Sm80, DType::I8, Self::tiles(Unit::Sm80, DType::I8)[0], [Major::K; 2]) }
     }
 
     /// Groups get one tile: the largest that shares a multiprocessor, since some of their blocks find little or no work.
@@ -230,6 +246,12 @@ impl Pipelined {
         self.launch_with(self.args(matmul, parts, gate), product, self.blocks(&product.c) * parts * product.count)
     }
 
+    /// For planes of residues, or for the cells of an `f64` product that the guard has turned away.
+    pub fn launch_guarded(self, product: &Product, reduction: ReductionArg) -> Launch {
+        let args = Args { reduction, ..self.args(&(*product).into(), 1, product.alpha) };
+        self.launch_with(args, product, self.blocks(&product.c) * product.count)
+    }
+
     /// The planner has counted the blocks of the [spread](Groups::spread) matrix.
     pub fn launch_groups(self, matmul: &Matmul, groups: Groups) -> Launch {
         let product = &matmul.product;
@@ -256,6 +278,7 @@ impl Pipelined {
             part_depth: self.part_depth(product, parts) as i32,
             groups: GroupsArg::zeroed(),
             scales: BlockScalesArg::of(matmul),
+            reduction: ReductionArg::zeroed(),
         }
     }
 
