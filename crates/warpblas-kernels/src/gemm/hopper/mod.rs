@@ -355,7 +355,12 @@ impl Hopper {
             lines_of_a: self.lines_of_a(tile, job.rows.len()),
             partial: (job.parts > 1 && job.matmul.scales == [None; 2]).into(),
         };
-        let whole = || Deal::whole(args.schedule.units, tile.room(multiprocessors));
+        let (units, room) = (args.schedule.units, tile.room(multiprocessors));
+        let whole = || match self.is_scaled && job.groups.is_some() {
+            // Groups have fewer units than this, so the fewest workers for it could need a round more than all would.
+            true => Deal { workers: units.min(room), ..Deal::whole(units, room) },
+            false => Deal::whole(units, room),
+        };
         let deal = job.stream.map_or_else(whole, |stream| stream.deal);
         assert_eq!(deal.whole + deal.shared, args.schedule.units, "the deal is for this schedule");
         let (blocks, lines_of_b) = (deal.workers * tile.cluster(), self.lines_of_b(tile));

@@ -133,7 +133,9 @@ fn halves_if_too_large(matmul: &Matmul) -> Option<[Matmul; 2]> {
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::{Broadcast, Coefficient, DType, Mirror, Operand, Structure, Triangle, Triangular};
+    use warpblas_core::{
+        Batch, BlockScales, Broadcast, Coefficient, DType, Mirror, Operand, Structure, Triangle, Triangular,
+    };
 
     use super::*;
     use crate::plan::fixtures::{h100, product};
@@ -162,6 +164,20 @@ mod tests {
         ] {
             let kernels = kernels(Op::Product(product(dtype, sizes)), None);
             assert!(kernels.iter().any(|name| name.starts_with(family)), "{dtype} {sizes:?}: {kernels:?}");
+        }
+    }
+
+    #[test]
+    fn block_scaled_layers_get_one_launch_of_a_tile_that_suits_their_tokens() {
+        let (address, batch) = (1 << 44, Batch::Strided(0));
+        let scales =
+            [1, 128].map(|lines| BlockScales { address, lines, skipped: 0, line_stride: 1, depth_stride: 0, batch });
+        for (tokens, k, tile) in [(64, 16384, "64x64_"), (4096, 2048, "128x256b"), (4096, 16384, "128x256b")] {
+            let layer = product(DType::E4M3, [7168, tokens, k, 1]);
+            let weights = Operand::contiguous(layer.a.address, DType::E4M3, k, 7168).t();
+            let product = Product { a: weights, c: Operand { dtype: DType::BF16, ..layer.c }, ..layer }.t();
+            let kernels = kernels(Op::Matmul(Matmul { block_scales: Some(scales), ..product.into() }), None);
+            assert!(matches!(&kernels[..], [only] if only.contains(tile)), "{tokens} tokens: {kernels:?}");
         }
     }
 

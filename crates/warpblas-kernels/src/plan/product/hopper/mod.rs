@@ -117,7 +117,8 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
     let (short, input) = if c.cols < c.rows { (1, b.t()) } else { (0, *a) };
     let is_short = encoding.is_half() && input.is_general() && input.rows < 128;
     let is_scaled = problem.matmul.block_scales.is_some();
-    for &tile in if is_scaled { &Tile::SCALED } else { Hopper::tiles(encoding, problem.ends().is_some()) } {
+    let tiles = if is_scaled { &Tile::SCALED } else { Hopper::tiles(encoding, problem.ends().is_some()) };
+    for &tile in tiles.iter().filter(|&&tile| !is_scaled || may_win_with_block_scales(tile, problem)) {
         let whole = Choice::new(encoding, tile);
         if problem.matmul.has_epilogue() && !whole.assignment(problem).kernel.has_options() {
             continue;
@@ -139,6 +140,15 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
         }
     }
     all
+}
+
+/// Those kernels are priced by the rows of others, which would flatter a tile that is half idle, and the tile for groups
+/// where the large one can store directly.
+fn may_win_with_block_scales(tile: Tile, problem: &Problem) -> bool {
+    let is_half_idle = tile != Tile::SMALL && problem.product().c.rows <= tile.rows as usize / 2;
+    let has_better =
+        tile == Tile::ABREAST && problem.ends().is_none() && Writeback::of(&problem.matmul) == Writeback::Direct;
+    !(is_half_idle || has_better)
 }
 
 impl Choice {
