@@ -52,6 +52,8 @@ impl Handle {
         self.require_not_recording("host memory")?;
         if matches!(call.op, Op::Grouped(_)) {
             return Err(Error::new(ErrorKind::Unsupported, "groups in host memory cannot run on a GPU"));
+        } else if matches!(call.op, Op::Matmul(matmul) if matmul.block_scales.is_some()) {
+            return Err(Error::new(ErrorKind::Unsupported, "block scales in host memory cannot run on a GPU"));
         } else if call.op.count() > 1 {
             return Err(Error::new(ErrorKind::Unsupported, "a batch in host memory cannot run on a GPU"));
         }

@@ -105,3 +105,12 @@ fn host_and_device_operands_do_not_mix() -> Result<()> {
     refused(warpblas::c_support::on_host_memory(rig.handle()).axpy(1.0, x, &mut y), ErrorKind::DeviceMismatch);
     Ok(())
 }
+
+#[test]
+fn block_scales_in_host_memory_are_refused() {
+    let blas = warpblas::c_support::on_host_memory(Handle::new(&warpblas::Device::open("emu:sm90").unwrap()).unwrap());
+    let (input, mut output) = ([warpblas::e4m3::MAX], [7f32]);
+    let (input, scale) = (VectorRef::from_slice(&input), VectorRef::from_slice(&[1f32]));
+    let outcome = blas.matmul(input, input).block_scales(scale, scale).store(VectorMut::from_slice(&mut output));
+    assert_eq!((outcome.unwrap_err().kind(), output), (ErrorKind::Unsupported, [7.0]));
+}

@@ -1,7 +1,9 @@
 //! Each mix of types, and the one generic line that multiplies it.
 
 use num_complex::{Complex32, Complex64};
-use warpblas::{Activation, Element, Factor, Field, Handle, Matmul, Real, Result, Storable, bf16, e4m3, e5m2, f16};
+use warpblas::{
+    Activation, Element, Factor, Field, Groups, Handle, Matmul, Real, Result, Storable, bf16, e4m3, e5m2, f16,
+};
 use warpblas_core::DType;
 
 use super::problem::{Addend, Bias, OPERANDS, Options};
@@ -118,6 +120,7 @@ fn multiply<A: Factor<B, C>, B: Storable, C: Storable>(
         Some(Bias::Columns) => matmul.bias(bias.vector::<C>()?),
         None => matmul,
     };
+    let matmul = options.groups.iter().fold(matmul, |matmul, sizes| matmul.groups(Groups::from_sizes(sizes)));
     let (beta, c) = (beta.scalar::<A::Sum>()?, c.batch_mut::<C>()?);
     match options.addend {
         Addend::None => matmul.store(c),

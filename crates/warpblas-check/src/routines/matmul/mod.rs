@@ -43,6 +43,7 @@ pub fn cases() -> Vec<Case> {
         if is_typical {
             cases.push(case("/invariant", 2, invariance::parts_of_a_product).without_twin());
             cases.push(case("/deep", 2, deep));
+            cases.push(case("/in_groups", 6, in_groups));
         }
         if is_typical && !c.is_complex() {
             cases.push(case("/large", 2, large).needs(Need::RealGpu));
@@ -62,6 +63,19 @@ fn any(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
         _ => dice.sizes([300, 300, 300, 1], volume),
     };
     let mut problem = Problem::new(kind, options, [m, n, k], (count != 1).then_some(count), None, dice);
+    problem.fill(problem.draw_values(dice), dice);
+    problem.run(context, dice)
+}
+
+/// Two groups, with any epilogue. The ends of groups have sweeps of their own.
+fn in_groups(kind: Kind, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+    let (sizes @ [m, ..], habits) = match dice.turn(&[false, true]) {
+        true => ([150, 72, 80], Some([true, false, dice.one_in(2)].map(Habit::aligned))),
+        false => (dice.sizes([300, 140, 140], volume(context, kind.types[2]) / 16), None),
+    };
+    let first = dice.below(m + 1);
+    let options = Options { groups: Some([first, m - first]), invariant: false, ..Options::draw(kind.types[2], dice) };
+    let mut problem = Problem::new(kind, options, sizes, None, habits, dice);
     problem.fill(problem.draw_values(dice), dice);
     problem.run(context, dice)
 }

@@ -19,6 +19,7 @@ impl Hopper {
         tile: Tile::LARGE,
         majors: [Major::K; 2],
         writeback: Writeback::Residues,
+        is_scaled: false,
     };
 
     /// For a batch of planes whose c runs down its columns.

@@ -10,6 +10,7 @@ mod groups;
 mod loader;
 mod output;
 mod producer;
+mod scales;
 mod tiles;
 mod units;
 mod warp;
@@ -28,6 +29,7 @@ use self::output::Staging;
 pub(crate) use self::tiles::Shape;
 use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
 use crate::parts::{CoefficientArg, Radix};
+use crate::tile::block_scales::BlockScalesArg;
 use crate::tile::fusion::OutputArg;
 use crate::tile::layout::Major;
 use crate::tile::layout::{Arrangement, Layout};
@@ -66,6 +68,8 @@ pub(crate) struct Pipelined {
     pub uses_tma: bool,
     /// Whether it multiplies [`Groups`], and not a batch.
     pub is_grouped: bool,
+    /// Whether its inputs are FP8 that has been widened, and have block scales.
+    pub is_scaled: bool,
     /// Whether its sums become [residues](crate::tile::split::residues).
     pub reduces: bool,
 }
@@ -87,6 +91,7 @@ struct Args {
     parts: Radix,
     part_depth: i32,
     groups: GroupsArg,
+    scales: [BlockScalesArg; 2],
     reduction: ReductionArg,
 }
 
@@ -103,6 +108,11 @@ impl Family for Pipelined {
             all.extend(ways.as_flattened().iter().filter_map(|&majors| Self::for_groups(unit, dtype, majors)));
         }
         all.dedup();
+        all.extend(
+            [DType::F16, DType::BF16]
+                .map(|dtype| [false, true].map(|is_grouped| Self::scaled(dtype, is_grouped)))
+                .as_flattened(),
+        );
         all
     }
 
@@ -118,7 +128,7 @@ impl Family for Pipelined {
             None => if self.uses_tma { "_tma" } else { "" }.into(),
         };
         let purpose = if self.reduces { "_residues" } else { ["", "_groups"][usize::from(self.is_grouped)] };
-        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{purpose}")
+        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{purpose}{}", if self.is_scaled { "_scaled" } else { "" })
     }
 
     fn build(self) -> Kernel {
@@ -151,7 +161,22 @@ impl Pipelined {
             DType::I8 => Arrangement::Swizzled(Major::K),
             _ => Arrangement::Swizzled(major),
         });
-        Self { unit, dtype, tile, arrangements, uses_tma: unit == Unit::DmmaTma, is_grouped: false, reduces: false }
+        Self {
+            unit,
+            dtype,
+            tile,
+            arrangements,
+            uses_tma: unit == Unit::DmmaTma,
+            is_grouped: false,
+            is_scaled: false,
+            reduces: false,
+        }
+    }
+
+    /// The kernel for block scales. Only the small tile leaves registers for a second set of sums.
+    pub fn scaled(dtype: DType, is_grouped: bool) -> Self {
+        let tile = Shape { resident: 2, ..Self::tiles(Unit::Sm80, dtype)[1] };
+        Self { is_grouped, is_scaled: true, ..Self::new(Unit::Sm80, dtype, tile, [Major::K; 2]) }
     }
 
     pub fn for_residues() -> Self {
@@ -228,12 +253,13 @@ impl Pipelined {
     }
 
     /// The planner has counted the blocks of the [spread](Groups::spread) matrix.
-    pub fn launch_groups(self, product: &Product, groups: Groups) -> Launch {
+    pub fn launch_groups(self, matmul: &Matmul, groups: Groups) -> Launch {
+        let product = &matmul.product;
         let c = groups.spread(&product.c, self.tile.size);
         let args = Args {
             order: TileOrder::new(Grid::of(&c, self.tile.size)),
             groups: GroupsArg::new(groups, &product.c),
-            ..self.args(&(*product).into(), 1, product.alpha)
+            ..self.args(matmul, 1, product.alpha)
         };
         self.launch_with(args, product, self.blocks(&c))
     }
@@ -251,6 +277,7 @@ impl Pipelined {
             parts: Radix::new(parts as u32),
             part_depth: self.part_depth(product, parts) as i32,
             groups: GroupsArg::zeroed(),
+            scales: BlockScalesArg::of(matmul),
             reduction: ReductionArg::zeroed(),
         }
     }
