@@ -15,6 +15,7 @@ mod operands;
 mod scaling;
 mod size;
 mod structure;
+mod weights;
 
 pub use element::{Accumulator, DType, Element, Factor, Field, QuantizedElement, Real, Storable, round_to_odd};
 pub use error::{Error, ErrorKind, Result};
@@ -30,3 +31,4 @@ pub use operands::Role;
 pub use scaling::{BlockScales, SCALE_BLOCK, Scaling};
 pub use size::parse_size;
 pub use structure::{Mirror, Structure, Triangle};
+pub use weights::{Packed, WeightFormat, WeightLayout, WeightTask, Weighted};

@@ -2,7 +2,7 @@
 
 use crate::{
     Activation, Batch, Coefficient, DType, Formula, Grouped, Map, Matmul, Mirror, Op, Operand, Product, Rotation,
-    Triangular,
+    Triangular, WeightTask, Weighted,
 };
 
 impl Op {
@@ -28,6 +28,12 @@ impl Op {
                 if alpha == Coefficient::ZERO && beta == Coefficient::ONE && y == out =>
             {
                 None
+            }
+            Self::Weighted(Weighted { task: WeightTask::Dequantize(out), .. }) if out.is_empty() => None,
+            Self::Weighted(Weighted { task: WeightTask::Multiply(matmul), .. })
+                if matmul.product.c.is_empty() || matmul.product.vanishes() =>
+            {
+                Self::Matmul(matmul).simplified()
             }
             Self::Factoring(factoring) if factoring.count == 0 || factoring.step.is_empty() => None,
             Self::Scaling(scaling) if scaling.values.is_empty() => None,

@@ -6,7 +6,7 @@
 
 use num_complex::Complex64;
 
-use crate::{DType, Factoring, Grouped, Matmul, Operand, Scaling};
+use crate::{DType, Factoring, Grouped, Matmul, Operand, Scaling, Weighted};
 
 /// How freely a product may trade IEEE arithmetic for speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -78,6 +78,8 @@ pub enum Op {
     Matmul(Matmul),
     /// Groups of rows, each times a matrix of its own.
     Grouped(Grouped),
+    /// A product with quantised weights, or dequantising them.
+    Weighted(Weighted),
     /// `b = alpha a b`: trmm, trmv, tbmv and tpmv.
     TriangularProduct(Triangular),
     /// `b = alpha inverse(a) b`: trsm, trsv, tbsv and tpsv.

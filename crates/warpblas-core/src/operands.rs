@@ -2,6 +2,7 @@
 
 use crate::{
     Coefficient, Formula, Grouped, Map, Matmul, Op, Operand, Product, Reduce, Reduction, Rotate, Scaling, Triangular,
+    WeightTask, Weighted,
 };
 
 /// What an operation does with an operand.
@@ -46,7 +47,7 @@ impl Op {
                 product.count
             }
             Self::Factoring(factoring) => factoring.count,
-            Self::Scaling(_) => 1,
+            Self::Scaling(_) | Self::Weighted(_) => 1,
             Self::Rotate(_) | Self::Reduce(_) | Self::Givens(_) | Self::ModifiedGivens(_) => 1,
         }
     }
@@ -80,6 +81,12 @@ impl Op {
             Self::TriangularProduct(Triangular { a, b, .. }) | Self::Solve(Triangular { a, b, .. }) => {
                 slots([(a, input), (b, updated)])
             }
+            Self::Weighted(Weighted { task, .. }) => match task {
+                WeightTask::Multiply(Matmul { product: Product { a, beta, c, .. }, addend, .. }) => {
+                    slots([(a, input), (addend, input.times(*beta)), (c, output)])
+                }
+                WeightTask::Dequantize(out) => slots([(out, output)]),
+            },
             Self::Factoring(factoring) => factoring.step.slots(),
             Self::Givens(_) | Self::ModifiedGivens(_) => slots([]),
         }

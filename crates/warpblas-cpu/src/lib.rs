@@ -34,10 +34,12 @@ mod rotate;
 mod scaling;
 mod scratch;
 mod triangular;
+pub mod weight_packing;
+mod weights;
 
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
-use warpblas_core::{Coefficient, DType, Formula, Map, Op, Product, Result, Triangular};
+use warpblas_core::{Coefficient, DType, Formula, Map, Op, Product, Result, Triangular, WeightLayout};
 
 pub use crate::host::quietly;
 use crate::number::{Factor, Number, Stored};
@@ -63,6 +65,8 @@ pub unsafe fn run(op: &Op) -> Result<()> {
         Op::Grouped(grouped) => return unsafe { matmul::run_groups(grouped) },
         // SAFETY: the caller's promise.
         Op::Product(product) if matmul::takes(product) => return unsafe { matmul::run(&(*product).into()) },
+        // SAFETY: the caller's promise.
+        Op::Weighted(weighted) => return unsafe { weights::run(weighted) },
         Op::Map(map) => map.out.dtype,
         Op::Rotate(rotate) => rotate.x.dtype,
         Op::Reduce(reduce) => reduce.x.dtype,
@@ -116,7 +120,7 @@ unsafe fn run_as<T: Stored>(op: &Op) -> Result<()> {
                 givens::modified::<T::Wide>(op);
                 Ok(())
             }
-            Op::Matmul(_) | Op::Grouped(_) | Op::Scaling(_) => run(op),
+            Op::Matmul(_) | Op::Grouped(_) | Op::Scaling(_) | Op::Weighted(_) => run(op),
         }
     }
 }
@@ -132,6 +136,7 @@ pub fn explain(op: &Op) -> Vec<String> {
         Op::Matmul(matmul) => ("matmul", matmul.product.a.dtype),
         Op::Grouped(grouped) => ("grouped", grouped.matmul.product.a.dtype),
         Op::Scaling(op) => (if op.dequantizes { "dequantize" } else { "quantize" }, op.codes.dtype),
+        Op::Weighted(op) => return vec![format!("cpu_weights_{}", op.weights.format.name())],
         Op::TriangularProduct(op) if op.b.cols == 1 => ("triangular_matvec", op.b.dtype),
         Op::TriangularProduct(op) => ("triangular_product", op.b.dtype),
         Op::Solve(op) if op.b.cols == 1 => ("substitute", op.b.dtype),

@@ -4,7 +4,9 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
+use bytemuck::Pod;
 use half::{bf16, f16};
+use warpblas_ptx::build::Half;
 use warpblas_ptx::ir::{BinaryOp, Comparison, Instr, Operand, Reg, Ty, UnaryOp, Width};
 
 use crate::registers::{ALL_LANES, LANES, Lane, Registers, map, width_of, zip};
@@ -38,6 +40,8 @@ impl Registers {
             Instr::Binary { op, ty: Ty::F64, dst, a, b } => self.float_binary::<f64>(op, dst, a, b),
             Instr::Binary { op, ty, dst, a, b } => self.integer_binary(op, ty, dst, a, b),
             Instr::Fma { ty: Ty::F32, dst, a, b, c } => self.ternary(dst, [a, b, c], f32::mul_add),
+            Instr::Fma { ty: Ty::F16, dst, a, b, c } => self.ternary(dst, [a, b, c], mul_add_pairs::<f16>),
+            Instr::Fma { ty: Ty::BF16, dst, a, b, c } => self.ternary(dst, [a, b, c], mul_add_pairs::<bf16>),
             Instr::Fma { dst, a, b, c, .. } => self.ternary(dst, [a, b, c], f64::mul_add),
             Instr::Compare { op, ty, dst, a, b } => match ty {
                 Ty::S32 => self.compare::<i32>(op, dst, a, b),
@@ -249,6 +253,20 @@ fn permute_bytes(a: u32, b: u32, selector: u32) -> u32 {
         word |= u32::from((if nibble & 8 == 0 { byte } else { byte >> 7 }).cast_unsigned()) << (8 * place);
     }
     word
+}
+
+/// The product is exact in `f64`. The sum is narrowed to an odd `f32` unless it is exact, so that it rounds only once.
+#[inline(always)]
+fn mul_add_pairs<H: Half + Pod + Into<f32>>(a: u32, b: u32, c: u32) -> u32 {
+    let half = |index: usize| {
+        let [a, b, c] = [a, b, c].map(|pair| f64::from(bytemuck::cast::<u32, [H; 2]>(pair)[index].into()));
+        let sum = a * b + c;
+        let (nearest, taken) = (sum as f32, sum - c);
+        let lost = (sum - f64::from(nearest)) + ((c - (sum - taken)) + (a * b - taken));
+        let odd = f32::from_bits(nearest.to_bits().wrapping_sub(u32::from(lost * f64::from(nearest) < 0.0)) | 1);
+        round_to_half(H::TY, if lost == 0.0 || !nearest.is_finite() { nearest } else { odd })
+    };
+    half(0) | half(1) << 16
 }
 
 fn flushed(value: f32) -> f32 {

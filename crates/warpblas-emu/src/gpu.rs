@@ -85,6 +85,7 @@ fn needed_for(instr: &Instr) -> Option<Capability> {
         Instr::ConvertPair { .. }
         | Instr::Convert { to: Ty::BF16, .. }
         | Instr::Unary { op: UnaryOp::RoundToTf32, .. }
+        | Instr::Fma { ty: Ty::F16 | Ty::BF16, .. }
         | Instr::Mma { .. }
         | Instr::MmaF64 { .. } => Capability::Mma,
         Instr::CopyAsync { .. }
@@ -106,6 +107,7 @@ fn needed_for(instr: &Instr) -> Option<Capability> {
         | Instr::AwaitCounter { .. }
         | Instr::Shuffle { .. }
         | Instr::WarpMax { .. }
+        | Instr::Prefetch { .. }
         | Instr::SyncWarp
         | Instr::Barrier { .. } => return None,
         _ if crate::arithmetic::is_arithmetic(instr) => return None,

@@ -10,6 +10,7 @@ use crate::gemm::short_k::ShortK;
 use crate::gemm::skinny::Skinny;
 use crate::gemm::split_k::PartialSums;
 use crate::gemm::unaligned::Unaligned;
+use crate::gemm::weights::{Dequantizer, Widening};
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
@@ -145,6 +146,8 @@ families! {
     Skinny,
     Unaligned,
     ShortK,
+    Widening,
+    Dequantizer,
     Matvec,
     Solver,
     Small,

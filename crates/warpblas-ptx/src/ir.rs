@@ -93,7 +93,7 @@ pub enum Width {
     B64,
 }
 
-/// How an instruction reads its registers. `U16`, `F16` and `BF16` are only moved and converted.
+/// How an instruction reads its registers. `U16`, `F16` and `BF16` are only moved and converted, but for `Fma`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the names are PTX's")]
 pub enum Ty {
@@ -271,9 +271,9 @@ pub struct Wgmma {
     /// Register `i` of lane `l` in warp `w` holds row `16 w + l / 4 + 8 (i / 2 % 2)`,
     /// column `8 (i / 4) + 2 (l % 4) + i % 2`.
     pub accumulator: Vec<Reg>,
-    /// The 64-bit shared-memory descriptor of A.
-    pub a: Operand,
-    /// The descriptor of B.
+    /// Where A is.
+    pub a: WgmmaInput,
+    /// The 64-bit shared-memory descriptor of B.
     pub b: Operand,
     /// A predicate: whether to add to D. If not, D is not read.
     pub accumulate: Operand,
@@ -281,6 +281,15 @@ pub struct Wgmma {
     pub a_transposed: bool,
     /// Whether B is contiguous along n rather than k.
     pub b_transposed: bool,
+}
+
+/// The A of a [`Wgmma`].
+#[derive(Clone, Debug)]
+pub enum WgmmaInput {
+    /// In shared memory, with this descriptor.
+    Shared(Operand),
+    /// Each warp's 16 rows, as [`Instr::Mma`] takes them. They are written before the fence, and not again until the wait.
+    Registers([Reg; 4]),
 }
 
 /// The instructions. Each is one PTX instruction, or a loop around one where it says that it waits.
@@ -293,7 +302,7 @@ pub enum Instr {
     Unary { op: UnaryOp, ty: Ty, dst: Reg, a: Operand },
     /// `dst = a op b`.
     Binary { op: BinaryOp, ty: Ty, dst: Reg, a: Operand, b: Operand },
-    /// `dst = a b + c` on floats, rounded once.
+    /// `dst = a b + c` on floats, rounded once. Those of 16 bits go in pairs, and need registers.
     Fma { ty: Ty, dst: Reg, a: Operand, b: Operand, c: Operand },
     /// The predicate `dst = a op b`.
     Compare { op: Comparison, ty: Ty, dst: Reg, a: Operand, b: Operand },
@@ -323,6 +332,8 @@ pub enum Instr {
     LoadByte { space: Space, dst: Reg, address: Reg },
     /// Writes the low byte of 32 bits.
     StoreByte { space: Space, address: Reg, src: Reg },
+    /// Asks the L2 cache for the line at a global address. It is no access, so nothing needs to order it.
+    Prefetch { address: Reg },
     /// `cp.async`: starts a copy of 4, 8 or 16 `bytes` from global to shared memory, both aligned to that size. With
     /// `src_bytes`, it reads only that many and fills the rest with zeros; if it reads none, `src` may be anything.
     CopyAsync { dst: Reg, src: Reg, bytes: u32, src_bytes: Option<Operand> },

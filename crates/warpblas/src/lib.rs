@@ -59,7 +59,7 @@ pub use half::{bf16, f16};
 pub use num_complex::Complex;
 pub use warpblas_core::{
     Accumulator, Activation, Element, Error, ErrorKind, Factor, Field, MathMode, QuantizedElement, Real, Result,
-    Storable, Triangle, e4m3, e5m2,
+    Storable, Triangle, WeightFormat, e4m3, e5m2,
 };
 pub use warpblas_driver::MemoryKind;
 
@@ -72,7 +72,7 @@ pub use crate::interop::CudarcScope;
 pub use crate::interop::HostMatrix;
 pub use crate::memory::{HostMut, HostRef, MemoryUsage};
 pub use crate::owned::{DeviceScalar, Matrix, Vector};
-pub use crate::routines::{Givens, Groups, Matmul, ModifiedGivens, Side, Transpose};
+pub use crate::routines::{Givens, Groups, Matmul, ModifiedGivens, QuantizedMatrix, Side, Transpose};
 pub use crate::stream::{Completion, Event, Stream};
 pub use crate::view::{
     BatchMut, BatchRef, Layout, MatrixMut, MatrixRef, Scalar, ScalarMut, VectorMut, VectorRef, structure,
@@ -97,6 +97,10 @@ mod factorisations_manual {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/fp8.md")]
 mod fp8_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/quantised.md")]
+mod quantised_manual {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tiles.md")]

@@ -7,6 +7,7 @@ mod first_product;
 mod host_memory;
 mod other_routines;
 mod residues;
+mod weights;
 
 use serde::{Deserialize, Serialize};
 use warpblas::{Handle, MathMode};
@@ -39,7 +40,7 @@ pub fn all() -> Vec<Row> {
         ("Other routines on the CPU", other_routines::on_cpu()),
         ("Matrices in host memory, and Cholesky", host_memory::rows()),
         ("Factorisations", factorisations::rows()),
-        ("Quantised products", block_scaled::rows()),
+        ("Quantised products", block_scaled::rows().into_iter().chain(weights::rows()).collect()),
         ("f64 on the INT8 tensor cores", residues::rows()),
     ];
     sections.into_iter().flat_map(|(section, rows)| rows.into_iter().map(move |row| Row { section, ..row })).collect()

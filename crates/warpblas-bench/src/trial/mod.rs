@@ -18,7 +18,7 @@ pub use self::definition::alpha;
 pub use self::extended::{Extended, GROUP_SIZES};
 pub use self::gemm::{Gemm, Shape};
 pub use self::noise::{Fill, Noise};
-pub use self::sample::bound;
+pub use self::sample::{Sample, bound, fetching};
 use crate::Result;
 
 /// A routine with its operands on a device.

@@ -179,19 +179,28 @@ impl Product {
             let start = tiles.address() + ((side * PART_BYTES) as u32 + step * advance);
             ((start >> 4) & 0x3FFF).cast::<u64>() | (1 << 62 | (1024 / 16) << 32 | (leading / 16) << 16)
         });
+        // One step takes a from registers, where the kernels do.
+        let in_registers = step == 2 && self.inputs[0].bytes() == 2 && self.transposed == [false; 2];
+        let a = in_registers.then(|| Self::fragment(tiles, thread_index() / 32 * 16, step));
         wgmma_fence();
-        sums.multiply(self.inputs, descriptors, self.transposed, val(step > 0));
+        match a {
+            Some(a) => sums.multiply_registers(self.inputs[0], a, descriptors[1], val(true)),
+            None => sums.multiply(self.inputs, descriptors, self.transposed, val(step > 0)),
+        }
         wgmma_commit();
         wgmma_wait(0);
         (0..self.columns as u32 / 2).map(|i| sums.get(i)).collect()
     }
 
+    /// A step of the 16 lines from `first` on.
+    fn fragment(tiles: Shared, first: Val<u32>, step: u32) -> [Val<u32>; 4] {
+        let lane = lane_index();
+        load_matrices(tiles.offset((first + lane % 16) * 128 + ((lane / 16 + 2 * step) ^ (lane % 8)) * 16), false)
+    }
+
     /// Each warp takes 16 rows, and there are 16 columns.
     fn mma(self, tiles: Shared, step: u32, sums: &[Val<f32>]) -> Vec<Val<f32>> {
-        let lane = lane_index();
-        let [a, b] = [thread_index() / 32 * 16, val(ROWS as u32)].map(|first| {
-            load_matrices(tiles.offset((first + lane % 16) * 128 + ((lane / 16 + 2 * step) ^ (lane % 8)) * 16), false)
-        });
+        let [a, b] = [thread_index() / 32 * 16, val(ROWS as u32)].map(|first| Self::fragment(tiles, first, step));
         let multiply = |(half, &c): (usize, &[Val<f32>; 4])| match (self.inputs[0], [b[half], b[half + 2]]) {
             (F16, b) => mma_half::<f16>(a, b, c),
             (BF16, b) => mma_half::<bf16>(a, b, c),

@@ -2,8 +2,8 @@
 
 use std::fmt::Debug;
 
-use warpblas::{bf16, f16};
-use warpblas_ptx::build::{Arithmetic, Float, Integer, Val, permute_bytes, val};
+use warpblas::{Element, bf16, f16};
+use warpblas_ptx::build::{Arithmetic, Float, Half, Integer, Val, permute_bytes, val};
 use warpblas_ptx::ir::Target;
 
 use super::Probe;
@@ -39,6 +39,8 @@ pub(super) fn probes() -> Vec<Probe> {
         probe("integer_conversions", Target::Sm75, integer_conversions),
         probe("float_conversions", Target::Sm75, float_conversions),
         probe("bf16_and_pair_conversions", Target::Sm80, pair_conversions),
+        probe("f16x2_fma", Target::Sm80, pair_fma::<f16>),
+        probe("bf16x2_fma", Target::Sm80, pair_fma::<bf16>),
         probe("tf32_conversion", Target::Sm80, tf32_conversion),
         probe("prmt", Target::Sm75, permutations),
         probe("approximations", Target::Sm75, approximations),
@@ -196,6 +198,20 @@ fn pair_conversions(sheet: &mut Sheet) {
     sheet.column("the high f16 of a pair", halves[1], &|t| f16::from_f32(high_of(t)));
     sheet.column("the low bf16 of a pair", brains[0], &|t| bf16::from_f32(low_of(t)));
     sheet.column("the high bf16 of a pair", brains[1], &|t| bf16::from_f32(high_of(t)));
+}
+
+/// Rounding to `f64` first changes none of these sums. In both types some are inexact, subnormal or infinite.
+fn pair_fma<H: Half + Element>(sheet: &mut Sheet) {
+    const BITS: [u16; EDGES] = [
+        0, 0x8000, 1, 0x0380, 0x3c00, 0x3c01, 0x3f81, 0xbf80, 0x4308, 0xc308, 0x5c00, 0x6487, 0x7b80, 0x7c00, 0x7f80,
+        0x07e0,
+    ];
+    let of = |index: usize| bytemuck::cast::<u16, H>(BITS[index % EDGES]);
+    let (a, b) = (sheet.input("a", &|t| of(t / EDGES)), sheet.input("b", &of));
+    let [low, high] = Val::join(a, b).mul_add_pairs::<H>(Val::join(b, a), Val::join(a, b)).split::<H>();
+    let fma = |a: H, b: H| H::from_re_im(a.to_re_im().0.mul_add(b.to_re_im().0, a.to_re_im().0), 0.0);
+    sheet.column("a * b + a", low, &|t| fma(of(t / EDGES), of(t)));
+    sheet.column("b * a + b", high, &|t| fma(of(t), of(t / EDGES)));
 }
 
 fn tf32_conversion(sheet: &mut Sheet) {

@@ -16,6 +16,7 @@ mod reductions;
 mod residues;
 mod rotations;
 mod triangular;
+mod weights;
 
 use num_complex::{Complex32, Complex64};
 use warpblas::{Element, Field, MathMode, Real, Side, bf16, f16};
@@ -38,6 +39,7 @@ pub fn cases() -> Vec<Case> {
         narrow::cases(),
         ranges::cases(),
         residues::cases(),
+        weights::cases(),
     ];
     lists.into_iter().chain(mixed).flatten().collect()
 }

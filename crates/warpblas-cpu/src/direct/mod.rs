@@ -9,9 +9,10 @@ mod avx2;
 use std::ops::Range;
 
 use num_complex::{Complex32, Complex64};
-use warpblas_core::{Element, Givens, ModifiedGivens, Operand, Result};
+use warpblas_core::{Element, Givens, ModifiedGivens, Operand, Result, WeightFormat};
 
 pub use crate::triangular::Action;
+use crate::weights::{AddBlock, Row};
 
 /// The largest order of [`Loops::triangular`], and of a symmetric factor of [`Loops::product`].
 pub const LARGEST_ORDER: usize = 128;
@@ -114,6 +115,26 @@ pub(crate) fn narrow_sums(a: &Operand) -> Option<AddSums> {
         return avx2::narrow::sums_of(a);
     }
     None
+}
+
+/// The loop that multiplies a vector by a block of quantised weights, if there is one.
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn weight_sums(format: WeightFormat) -> Option<AddBlock> {
+    #[cfg(target_arch = "x86_64")]
+    if avx2::is_available() {
+        return Some(avx2::weights::sums_of(format));
+    }
+    None
+}
+
+/// `values = values scales + offsets`, in fused multiply-adds.
+pub(crate) fn scale_and_offset(values: &mut Row, scales: &Row, offsets: &Row) {
+    #[cfg(target_arch = "x86_64")]
+    if avx2::is_available() {
+        // SAFETY: the processor has AVX2 and FMA.
+        return unsafe { avx2::weights::scale_and_offset(values, scales, offsets) };
+    }
+    (0..values.len()).for_each(|col| values[col] = values[col].mul_add(scales[col], offsets[col]));
 }
 
 /// Whether the columns of `a`, or else its rows, have no gaps.

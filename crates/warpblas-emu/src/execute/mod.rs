@@ -148,7 +148,7 @@ impl Executor<'_> {
             Instr::ReleaseNextGrid => {
                 self.require_previous_grid(mask, FaultKind::EarlyRelease, "releases the next grid")?;
             }
-            Instr::PrefetchTensorMap { .. } => {}
+            Instr::PrefetchTensorMap { .. } | Instr::Prefetch { .. } => {}
             _ => unreachable!("{instr:?} is arithmetic"),
         }
         Ok(Then::Proceed)

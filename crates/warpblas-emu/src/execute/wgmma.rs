@@ -3,7 +3,7 @@
 //! A product is computed as it starts. Its registers and its tiles then stay busy until the wait.
 
 use bytemuck::Pod;
-use warpblas_ptx::ir::{Operand, Reg, Wgmma};
+use warpblas_ptx::ir::{Operand, Reg, Wgmma, WgmmaInput};
 
 use super::panel::{Panel, Rows, panel_of};
 use super::{Executor, uniform};
@@ -75,7 +75,6 @@ impl Executor<'_> {
     fn wgmma_as<E: Pod + Into<u32>, const DEPTH: usize>(&mut self, wgmma: &Wgmma) -> Checked {
         let warp = &mut *self.warp;
         let descriptor = |operand: Operand| uniform(warp.registers.read::<u64>(operand), "a descriptor");
-        let a = Tile::new(descriptor(wgmma.a)?, wgmma.a_transposed, 64)?;
         let b = Tile::new(descriptor(wgmma.b)?, wgmma.b_transposed, 2 * wgmma.accumulator.len() as u32)?;
         let accumulate = uniform(warp.registers.read::<u32>(wgmma.accumulate), "whether to accumulate")? & 1 == 1;
 
@@ -98,8 +97,17 @@ impl Executor<'_> {
         let window = shared.base & 0xFF00_0000;
         let mut read = |address| shared.read_chunk(window | address, reader, "a wgmma's read", by);
         let first_row = 16 * (warp.index % 4);
-        let rows =
-            Rows::<E, DEPTH>::new(wgmma.inputs, [a.panel(first_row, &mut read)?, a.panel(first_row + 8, &mut read)?]);
+        let panels = match wgmma.a {
+            WgmmaInput::Shared(a) => {
+                let a = Tile::new(uniform(warp.registers.read::<u64>(a), "a descriptor")?, wgmma.a_transposed, 64)?;
+                [a.panel(first_row, &mut read)?, a.panel(first_row + 8, &mut read)?]
+            }
+            WgmmaInput::Registers(a) => {
+                let chunks = |reg| bytemuck::cast::<[u32; LANES], [[u8; CHUNK]; COLUMNS]>(*warp.registers.get(reg));
+                [[a[0], a[2]], [a[1], a[3]]].map(|pair| panel_of(&pair.map(chunks)))
+            }
+        };
+        let rows = Rows::<E, DEPTH>::new(wgmma.inputs, panels);
         for (first_column, registers) in (0..).step_by(COLUMNS).zip(wgmma.accumulator.as_chunks::<4>().0) {
             let mut sums = registers.map(|reg| if accumulate { *warp.registers.get(reg) } else { [0.0; LANES] });
             rows.multiply(&b.panel(first_column, &mut read)?, &mut sums);

@@ -1,6 +1,6 @@
 //! The registers that each instruction names.
 
-use warpblas_ptx::ir::{Instr, Operand, Reg};
+use warpblas_ptx::ir::{Instr, Operand, Reg, WgmmaInput};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
@@ -55,6 +55,7 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
             all(&mut [], &mut Vec::from_iter(a.iter_mut().chain(b).chain(c)), &mut Vec::from_iter(dst));
         }
         Instr::LoadMatrices { dst, address, .. } => all(&mut [], &mut [address], &mut dst.each_mut()),
+        Instr::Prefetch { address } => all(&mut [], &mut [address], &mut []),
         Instr::StoreByte { address, src, .. } => all(&mut [], &mut [address, src], &mut []),
         Instr::CopyAsync { dst, src, src_bytes, .. } => all(&mut Vec::from_iter(src_bytes), &mut [dst, src], &mut []),
         Instr::StoreMatrices { address, src: [a, b, c, d], .. } => all(&mut [], &mut [address, a, b, c, d], &mut []),
@@ -77,7 +78,11 @@ pub(super) fn visit_registers(instr: &mut Instr, visit: &mut Visitor<'_>) {
         }
         Instr::TensorStore { coordinates: [x, y, z], src, .. } => all(&mut [], &mut [x, y, z, src], &mut []),
         Instr::Wgmma(wgmma) => {
-            all(&mut [&mut wgmma.a, &mut wgmma.b, &mut wgmma.accumulate], &mut [], &mut []);
+            match &mut wgmma.a {
+                WgmmaInput::Shared(a) => all(&mut [a], &mut [], &mut []),
+                WgmmaInput::Registers(a) => all(&mut [], &mut a.each_mut(), &mut []),
+            }
+            all(&mut [&mut wgmma.b, &mut wgmma.accumulate], &mut [], &mut []);
             wgmma.accumulator.iter_mut().for_each(|reg| visit(reg, Access::Accumulate));
         }
         Instr::SyncWarp

@@ -7,3 +7,4 @@ pub(crate) mod short_k;
 pub(crate) mod skinny;
 pub(crate) mod split_k;
 pub(crate) mod unaligned;
+pub(crate) mod weights;

@@ -9,6 +9,7 @@ mod reduce;
 mod shapes;
 mod solve;
 mod update;
+mod weights;
 
 use warpblas_core::{Error, ErrorKind, Op, Result};
 use warpblas_ptx::Launch;
@@ -131,6 +132,7 @@ impl<'a> Planner<'a> {
             Op::Product(product) => self.product(&product.into()),
             Op::Matmul(matmul) => self.product(&matmul.into()),
             Op::Grouped(grouped) => self.product(&grouped.into()),
+            Op::Weighted(ref weighted) => self.weighted(weighted),
             Op::TriangularProduct(triangular) => self.product(&triangular.into()),
             Op::Solve(system) => self.solve(system),
         }

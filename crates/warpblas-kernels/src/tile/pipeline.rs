@@ -34,6 +34,8 @@ pub(crate) enum Reader {
     Wgmma,
     /// Ordinary loads, or `ldmatrix`.
     Loads,
+    /// Each has read a part of it.
+    Both,
 }
 
 /// One thread's place in the ring. Producers and consumers must pass the same number of stages.
@@ -101,14 +103,14 @@ impl Pipeline {
     /// Tells every producer of the cluster that this warp has finished with a stage.
     pub fn release(self, index: Val<u32>, reader: Reader) {
         let roles = self.barriers().1;
-        if reader == Reader::Loads {
+        if reader != Reader::Wgmma {
             // The arrival can overtake this warp's loads, and only the fence keeps TMA's next write behind them.
             when(val(roles.uses_tma), fence_async_proxy);
             sync_warp();
         }
         let (lane, emptied) = (lane_index(), self.emptied(index));
         match roles.cluster {
-            1 => when(if reader == Reader::Wgmma { elect_one() } else { lane.eq(0) }, || emptied.arrive()),
+            1 => when(if reader != Reader::Loads { elect_one() } else { lane.eq(0) }, || emptied.arrive()),
             blocks => when(lane.lt(blocks), || emptied.arrive_in(lane)),
         }
     }

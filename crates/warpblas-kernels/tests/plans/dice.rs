@@ -5,8 +5,8 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use warpblas_core::DType::{self, *};
 use warpblas_core::{
-    Activation, Batch, BlockScales, Coefficient, Formula, Grouped, Map, MathMode, Matmul, Mirror, Op, Operand, Product,
-    Reduce, Reduction, Structure, Triangle, Triangular,
+    Activation, Batch, BlockScales, Coefficient, Formula, Grouped, Map, MathMode, Matmul, Mirror, Op, Operand, Packed,
+    Product, Reduce, Reduction, Structure, Triangle, Triangular, WeightFormat, WeightLayout, WeightTask, Weighted,
 };
 
 /// The most elements in an operand, as a power of two: more than any GPU holds.
@@ -131,6 +131,13 @@ impl Dice {
                     Operand::packed(1 << 46, dtype, order, Triangle::Lower),
                 ]);
                 Op::Product(Product { a: a.mirrored(self.pick(&[Mirror::Hermitian, Mirror::None])), b, c, ..single })
+            }
+            11 if count == 1 && matches!(dtype, F16 | BF16 | F32) => {
+                let (format, group, has_offsets) =
+                    (self.pick(&WeightFormat::ALL), self.pick(&[32, 128]), self.0.random());
+                let weights = Packed { address: 1 << 45, format, rows: k, cols: n, group, has_offsets };
+                let task = WeightTask::Multiply(Matmul { invariant: self.0.random(), ..single.into() });
+                Op::Weighted(Weighted { weights, task })
             }
             _ => Op::Product(batch),
         }

@@ -4,7 +4,7 @@ use super::memory::Shared;
 use super::recorder::{emit, new_register, with_kernel};
 use super::threads::special;
 use super::value::{Bits, Val};
-use crate::ir::{Instr, Operand, Reg, Special, TensorInput, Wgmma, Width};
+use crate::ir::{Instr, Operand, Reg, Special, TensorInput, Wgmma, WgmmaInput, Width};
 
 /// The block's index in its cluster.
 #[track_caller]
@@ -248,11 +248,26 @@ impl Accumulator {
         emit(Instr::Wgmma(Box::new(Wgmma {
             inputs,
             accumulator: self.0.clone(),
-            a: Operand::Reg(a.register()),
+            a: WgmmaInput::Shared(Operand::Reg(a.register())),
             b: Operand::Reg(b.register()),
             accumulate: accumulate.operand,
             a_transposed: transposed[0],
             b_transposed: transposed[1],
+        })));
+    }
+
+    /// The same with each warp's rows of a in registers, which no constant can stand for, and a b that runs along k.
+    #[track_caller]
+    pub fn multiply_registers(&self, input: TensorInput, a: [Val<u32>; 4], b: Val<u64>, accumulate: Val<bool>) {
+        assert!(a.iter().all(|a| matches!(a.operand, Operand::Reg(_))), "a must be written before the fence");
+        emit(Instr::Wgmma(Box::new(Wgmma {
+            inputs: [input; 2],
+            accumulator: self.0.clone(),
+            a: WgmmaInput::Registers(a.map(Val::register)),
+            b: Operand::Reg(b.register()),
+            accumulate: accumulate.operand,
+            a_transposed: false,
+            b_transposed: false,
         })));
     }
 }

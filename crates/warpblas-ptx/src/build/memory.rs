@@ -100,6 +100,12 @@ impl Global {
         emit(Instr::StoreByte { space: Space::Global, address: self.0.register(), src: value.register() });
     }
 
+    /// Asks the L2 cache for this line. It is no access, and so may come before the kernel ahead has ended.
+    #[track_caller]
+    pub fn prefetch(self) {
+        emit(Instr::Prefetch { address: self.0.register() });
+    }
+
     /// Raises a `u32` to at least `value`, atomically. It orders no other access.
     #[track_caller]
     pub fn atomic_max(self, value: impl Into<Val<u32>>) {

@@ -348,6 +348,13 @@ pub fn permute_bytes(a: Val<u32>, b: impl Into<Val<u32>>, selector: impl Into<Va
 }
 
 impl Val<u32> {
+    /// `self * b + c` on two `H` side by side, each rounded once. Needs sm_80.
+    #[track_caller]
+    pub fn mul_add_pairs<H: Half>(self, b: Self, c: Self) -> Self {
+        let [a, b, c] = [self, b, c].map(|pair| Operand::Reg(pair.register()));
+        Self::define(|dst| Instr::Fma { ty: H::TY, dst, a, b, c })
+    }
+
     /// Two `f32` rounded to `H`, side by side. Needs sm_80.
     #[track_caller]
     pub fn round_pair<H: Half>(low: Val<f32>, high: Val<f32>) -> Self {

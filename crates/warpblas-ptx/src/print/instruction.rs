@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use super::{Printer, untyped};
 use crate::ir::{
     AtomicOp, BinaryOp, Capability, Comparison, Instr, Operand, Reg, ShuffleMode, Space, Special, Target, TensorInput,
-    Ty, UnaryOp, Wgmma,
+    Ty, UnaryOp, Wgmma, WgmmaInput,
 };
 
 impl Printer<'_> {
@@ -36,7 +36,8 @@ impl Printer<'_> {
                 format!("{} {}, {}, {}", binary(*op, *ty), r(dst), typed(a, ty), typed(b, b_ty))
             }
             Instr::Fma { ty, dst, a, b, c } => {
-                format!("fma.rn.{} {}, {}, {}, {}", name(*ty), r(dst), typed(a, ty), typed(b, ty), typed(c, ty))
+                let pairs = if ty.width().bytes() == 2 { "x2" } else { "" };
+                format!("fma.rn.{}{pairs} {}, {}, {}, {}", name(*ty), r(dst), typed(a, ty), typed(b, ty), typed(c, ty))
             }
             Instr::Compare { op, ty, dst, a, b } => {
                 format!("setp.{}.{} {}, {}, {}", comparison(*op, *ty), name(*ty), r(dst), typed(a, ty), typed(b, ty))
@@ -74,6 +75,7 @@ impl Printer<'_> {
             Instr::StoreByte { space, address, src } => {
                 format!("st.{}.u8 [{}], {}", space_name(*space), r(address), r(src))
             }
+            Instr::Prefetch { address } => format!("prefetch.global.L2 [{}]", r(address)),
             Instr::CopyAsync { dst, src, bytes, src_bytes } => {
                 // Only whole chunks can bypass the L1 cache.
                 let cache = if *bytes == 16 { "cg" } else { "ca" };
@@ -230,12 +232,18 @@ impl Printer<'_> {
     fn wgmma(&self, wgmma: &Wgmma) -> String {
         let (n, k) = (2 * wgmma.accumulator.len(), wgmma.inputs[0].depth());
         let [[left, sum], [right, _]] = wgmma.inputs.map(input_names);
-        let [a, b, accumulate] = [wgmma.a, wgmma.b, wgmma.accumulate].map(|operand| self.operand(operand, Ty::U64));
+        let [b, accumulate] = [wgmma.b, wgmma.accumulate].map(|operand| self.operand(operand, Ty::U64));
+        let (a, a_layout) = match wgmma.a {
+            WgmmaInput::Shared(a) => {
+                (self.operand(a, Ty::U64).to_string(), [", 0", ", 1"][usize::from(wgmma.a_transposed)])
+            }
+            WgmmaInput::Registers(a) => (self.list(&a), ""),
+        };
         // Floats take a sign for each operand, and those of 16 bits a layout as well.
         let options = match wgmma.inputs[0] {
             TensorInput::I8 => String::new(),
             TensorInput::TF32 | TensorInput::E4M3 | TensorInput::E5M2 => ", 1, 1".into(),
-            _ => format!(", 1, 1, {}, {}", u8::from(wgmma.a_transposed), u8::from(wgmma.b_transposed)),
+            _ => format!(", 1, 1{a_layout}, {}", u8::from(wgmma.b_transposed)),
         };
         let sums = self.list(&wgmma.accumulator);
         format!("wgmma.mma_async.sync.aligned.m64n{n}k{k}.{sum}.{left}.{right} {sums}, {a}, {b}, {accumulate}{options}")

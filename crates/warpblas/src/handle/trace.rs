@@ -1,6 +1,6 @@
 //! One `tracing` event for each call.
 
-use warpblas_core::{Grouped, Map, Matmul, Op, Operand, Reduce, Rotate};
+use warpblas_core::{Grouped, Map, Matmul, Op, Operand, Reduce, Rotate, WeightTask, Weighted};
 
 use super::Invocation;
 use crate::MathMode;
@@ -26,6 +26,7 @@ fn math_mode(op: &Op) -> Option<MathMode> {
         | Op::Matmul(Matmul { product, .. })
         | Op::Grouped(Grouped { matmul: Matmul { product, .. }, .. }) => Some(product.math),
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => Some(triangular.math),
+        Op::Weighted(Weighted { task: WeightTask::Multiply(matmul), .. }) => Some(matmul.product.math),
         _ => None,
     }
 }
@@ -40,6 +41,8 @@ fn shapes(op: &Op) -> String {
         | Op::Grouped(Grouped { matmul: Matmul { product, .. }, .. }) => &[&product.a, &product.b, &product.c],
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => &[&triangular.a, &triangular.b],
         Op::Factoring(factoring) => &[factoring.step.summary().1],
+        Op::Weighted(Weighted { task: WeightTask::Multiply(matmul), .. }) => return shapes(&Op::Matmul(*matmul)),
+        Op::Weighted(Weighted { task: WeightTask::Dequantize(out), .. }) => &[out],
         Op::Givens(_) | Op::ModifiedGivens(_) => return "scalars".into(),
     };
     let sizes: Vec<String> = operands.iter().map(|operand| format!("{}x{}", operand.rows, operand.cols)).collect();

@@ -3,7 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use warpblas_core::{Batch, BlockScales, Broadcast, Coefficient, Grouped, Op, Operand, Product, SCALE_BLOCK};
+use warpblas_core::{
+    Batch, BlockScales, Broadcast, Coefficient, Grouped, Op, Operand, Packed, Product, SCALE_BLOCK, WeightTask,
+    Weighted,
+};
 
 use super::batched::NamedBatch;
 use super::grouped::single;
@@ -30,6 +33,8 @@ struct Terms<'a> {
     handle: &'a Handle,
     a: Members<'a>,
     b: Members<'a>,
+    /// What `b` stands for, if it is quantised.
+    weights: Option<Packed>,
     alpha: Weight<'a>,
     addend: Option<(Weight<'a>, Members<'a>)>,
     scales: [Option<View<'a>>; 2],
@@ -84,6 +89,7 @@ impl Handle {
             handle: self,
             a: a.into().members,
             b: b.into().members,
+            weights: None,
             alpha: Scalar::on_host(Coefficient::ONE),
             addend: None,
             scales: [None; 2],
@@ -98,6 +104,11 @@ impl Handle {
 }
 
 impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
+    pub(super) fn with_weights(mut self, weights: Packed) -> Self {
+        self.terms.weights = Some(weights);
+        self
+    }
+
     /// Multiplies `a b` by `alpha`. With zero, neither the factors nor their scales are used.
     pub fn alpha(mut self, alpha: impl Into<Scalar<'a, A::Sum>>) -> Self {
         self.terms.alpha = alpha.into().retyped();
@@ -244,8 +255,16 @@ impl<'a, A: Factor<B, C>, B: Storable, C: Storable> Matmul<'a, A, B, C> {
 impl<'a> Terms<'a> {
     /// `own_beta` makes `c` the addend.
     fn run(self, own_beta: Option<Weight<'a>>, c: Members<'a>) -> Result<()> {
-        let Self { handle, a, b, alpha, addend, scales, block_scales, groups, bias, row_bias, activation } = self;
-        let mut call = Call::new(handle, "matmul");
+        let Self { handle, a, b, weights, alpha, addend, scales, block_scales, groups, bias, row_bias, activation } =
+            self;
+        let mut call = Call::new(handle, if weights.is_some() { "matmul_quantized" } else { "matmul" });
+        if weights.is_some() {
+            let are_single = is_one_matrix(&c) && addend.as_ref().is_none_or(|(_, addend)| is_one_matrix(addend));
+            if groups.is_some() || !are_single {
+                let text = format_args!("quantised weights take no groups, batches or lists of matrices");
+                return Err(call.error(ErrorKind::Unsupported, text));
+            }
+        }
         if own_beta.is_some() && addend.is_some() {
             let text = format_args!("add and accumulate each give the addend; use one of them");
             return Err(call.error(ErrorKind::InvalidArgument, text));
@@ -316,10 +335,11 @@ impl<'a> Terms<'a> {
         };
         let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
         let matmul = warpblas_core::Matmul { product, addend, scales, block_scales, bias, activation, invariant };
-        let op = match ends {
-            Some(ends) => Op::Grouped(Grouped { matmul, ends }),
-            None if matmul.is_plain() => Op::Product(product),
-            None => Op::Matmul(matmul),
+        let op = match (weights, ends) {
+            (Some(weights), _) => Op::Weighted(Weighted { weights, task: WeightTask::Multiply(matmul) }),
+            (_, Some(ends)) => Op::Grouped(Grouped { matmul, ends }),
+            _ if matmul.is_plain() => Op::Product(product),
+            _ => Op::Matmul(matmul),
         };
         call.run_with_tables(&op, &tables)
     }

@@ -14,7 +14,7 @@ const _: () = {
     const fn shared<T: Send + Sync + Unpin + Debug>() {}
     shared::<(Completion, Graph, Retained, Matrix<f32>, Vector<f32>, DeviceScalar<f32>)>();
     shared::<(MatrixMut<'_, f32>, VectorMut<'_, f32>, BatchMut<'_, f32>, ScalarMut<'_, f32>)>();
-    shared::<(Lu<f32>, Qr<f32>)>();
+    shared::<(Lu<f32>, Qr<f32>, QuantizedMatrix)>();
     shared::<(HostRef<'_, f32>, HostMut<'_, f32>, Matmul<'_, e4m3, e5m2, bf16>)>();
     #[cfg(feature = "cudarc-0_19")]
     shared::<CudarcScope<'_>>();
@@ -30,7 +30,7 @@ const _: () = {
     plain::<(Givens<f32>, ModifiedGivens<f32>, MemoryUsage, Counts, Progress, e4m3, e5m2)>();
 
     const fn key<T: Send + Sync + Unpin + Debug + Copy + Eq + Hash + UnwindSafe + RefUnwindSafe + 'static>() {}
-    key::<(Activation, Engine, ErrorKind, Layout, MathMode, MemoryKind, Side, Transpose, Triangle)>();
+    key::<(Activation, Engine, ErrorKind, Layout, MathMode, MemoryKind, Side, Transpose, Triangle, WeightFormat)>();
 
     const fn error<T: std::error::Error + Eq + UnwindSafe + RefUnwindSafe + 'static>() {}
     error::<Error>();

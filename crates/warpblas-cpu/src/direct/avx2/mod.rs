@@ -10,6 +10,7 @@ mod level2;
 mod level3;
 pub mod narrow;
 mod pack;
+pub mod weights;
 
 use super::Loops;
 use crate::givens;

@@ -78,7 +78,7 @@ impl Planner {
             Op::Grouped(_) => None,
             Op::TriangularProduct(triangular) => self.triangular(Action::Multiply, triangular),
             Op::Solve(triangular) => self.triangular(Action::Solve, triangular),
-            Op::Scaling(_) => None,
+            Op::Scaling(_) | Op::Weighted(_) => None,
             Op::Factoring(_) => None,
             // cuBLAS does not say how these scale, or which of rotmg's parameters it writes.
             Op::Givens(_) | Op::ModifiedGivens(_) => None,
