@@ -171,3 +171,13 @@ fn an_error_names_its_line_and_its_cause() {
         assert!(reals(text).is_err_and(|error| error.contains(words)), "{text}: {:?}", reals(text));
     }
 }
+
+#[test]
+fn fortrans_long_exponents_and_cs_tagged_nans_are_numbers() {
+    assert_eq!(
+        ["0.1-100", "-0.25+101", "1.5D-100"].map(super::text::real),
+        [Ok(0.1e-100), Ok(-0.25e101), Ok(1.5e-100)]
+    );
+    assert!(super::text::real("-nan(ind)").unwrap().is_nan());
+    assert!(["1-100", "1.0-10", "2026-123"].into_iter().all(|word| super::text::real(word).is_err()));
+}

@@ -31,7 +31,16 @@ pub fn words<'a>(line: &'a str, count: usize, what: &str) -> Result<[&'a str; 4]
 
 /// As C, Python, MATLAB or Fortran writes it.
 pub fn real(word: &str) -> Result<f64, String> {
-    let respelled = || word.replace(['d', 'D'], "e").replace('\u{2212}', "-").parse();
+    let respelled = || {
+        let mut text = word.to_ascii_lowercase().replace('d', "e").replace('\u{2212}', "-");
+        if let Some(at) = text.find("nan(").filter(|_| text.ends_with(')')) {
+            text.truncate(at + "nan".len());
+        } else if let Some(at) = text.rfind(['+', '-']).filter(|&at| at + 4 == text.len() && text[..at].contains('.')) {
+            // Fortran drops the letter before an exponent of three digits.
+            text.insert_str(at, if text.contains('e') { "" } else { "e" });
+        }
+        text.parse()
+    };
     match word.parse::<f64>().or_else(|_| respelled()) {
         Ok(value) if value.is_infinite() && word.contains(|letter: char| letter.is_ascii_digit()) => {
             Err(format!("{word} is too large for f64"))
