@@ -274,7 +274,9 @@ mod tests {
         let [b, c] = [a.cols, a.rows].map(|len| Operand::contiguous(0, a.dtype, len, 1));
         let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
         let product = Product { alpha, a, b, beta, c, symmetrized: false, count, math };
-        plan(&Op::Product(product), h100(), Resources { scratch_limit, ..Resources::default() })
+        // In 16 bits Hopper's kernel competes, whose blocks are of another kind.
+        let forced = a.dtype.is_half().then_some("matvec");
+        plan(&Op::Product(product), h100(), Resources { scratch_limit, forced, ..Resources::default() })
     }
 
     fn band(dtype: DType, n: usize, below: usize, above: usize) -> Operand {

@@ -40,9 +40,11 @@ fn list(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
         portable::list(problem, gpu, &mut epilogues);
         return epilogues;
     }
+    let is_dense = problem.product().a.is_general() && problem.product().b.is_general();
     let families: &[List] = match problem.scope {
         Scope::InPlace => &[composite::through_copy],
         // Tiles would multiply the zeros that a triangle or a band implies, which only level 3 may.
+        _ if matvec::takes(problem) && is_dense => &[matvec::list, hopper::list_fused],
         _ if matvec::takes(problem) => &[matvec::list],
         _ => MATRIX_FAMILIES,
     };

@@ -111,7 +111,8 @@ struct Args {
     /// The blocks for each a, and for each member of the batch. If those are the same, b is a's transpose.
     blocks_of_a: u32,
     blocks: Radix,
-    count: u32,
+    /// The members whose shifts are kept.
+    kept: u32,
     most_loss: u32,
 }
 
@@ -132,14 +133,23 @@ impl Family for Surveyor {
 }
 
 impl Surveyor {
+    /// The size of a result without shifts.
+    pub const ROUTE_BYTES: usize = SHIFTS_OFFSET as usize;
+
     /// The size of its result.
     pub fn bytes(product: &Product) -> usize {
-        SHIFTS_OFFSET as usize + (4 * (product.c.rows + product.c.cols) * product.count).next_multiple_of(8)
+        Self::ROUTE_BYTES + (4 * (product.c.rows + product.c.cols) * product.count).next_multiple_of(8)
     }
 
     /// For `depth` of a product, whose whole batch gets one route. That of a panel takes the route of an `earlier` one of the whole, so that panels change
     /// no bit.
-    pub fn launch(self, product: &Product, depth: Range<usize>, [result, earlier, counters]: [u64; 3]) -> Launch {
+    pub fn launch(
+        self,
+        product: &Product,
+        depth: Range<usize>,
+        [result, earlier, counters]: [u64; 3],
+        keeps_shifts: bool,
+    ) -> Launch {
         let inputs = [product.a, product.b.t()];
         let twins = inputs[0] == inputs[1];
         let [a_blocks, b_blocks] = inputs.map(|input| (input.rows as u32).div_ceil(SIDE));
@@ -155,10 +165,10 @@ impl Surveyor {
             general: inputs.map(|input| input.is_general().into()),
             blocks_of_a: a_blocks,
             blocks: Radix::new(blocks),
-            count: product.count as u32,
+            kept: if keeps_shifts { product.count as u32 } else { 0 },
             most_loss: (product.a.cols as u32 / 64).min(MOST_LOSS),
         };
-        Launch::new(blocks * args.count, &args)
+        Launch::new(blocks * product.count as u32, &args)
     }
 
     fn body(self, args: Param<Args>) {
@@ -188,7 +198,8 @@ impl Surveyor {
 
         let rows = |side: usize| Matrix::new(args.part(|args| &args.inputs[side]), self.dtype).rows.cast::<u32>();
         let (result, row, [a_rows, b_rows]) = (Global::at(args.get(|args| &args.result)), top + warp, [0, 1].map(rows));
-        let shifts_of_a = a_rows * args.get(|args| &args.count);
+        let kept = args.get(|args| &args.kept);
+        let (shifts_of_a, [a_rows, b_rows]) = (a_rows * kept, [a_rows, b_rows].map(|rows| kept.ne(0).select(rows, 0)));
         let keep = |first: Val<u32>| result.offset((first + row).cast::<i64>() * 4 + SHIFTS_OFFSET).store(shift);
         when(lane.eq(0), || {
             when(!of_b & row.lt(a_rows), || keep(member * a_rows));

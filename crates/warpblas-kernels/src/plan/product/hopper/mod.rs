@@ -68,26 +68,37 @@ struct Assignment<'a> {
     surveyed: bool,
 }
 
-pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
-    let (product, grouped) = (problem.product(), problem.ends().is_some());
-    if !gpu.has(Capability::Wgmma) || product.symmetrized || !Hopper::can_cover(product, grouped) {
+pub(super) fn list(whole: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
+    if !can_run(whole, gpu) {
         return;
     }
-    let transposed = !grouped && product.c.runs_down_columns();
-    let (problem, start) = (&problem.transposed_if(transposed), all.len());
+    let transposed = whole.ends().is_none() && whole.product().c.runs_down_columns();
+    let (problem, start) = (&whole.transposed_if(transposed), all.len());
     for encoding in encodings(problem) {
         all.extend(choices(problem, encoding, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)));
         all.extend(in_slices(problem, encoding, gpu));
     }
-    if problem.scope == Scope::Whole && Writeback::can_fuse(&problem.matmul) {
-        for is_swapped in [false, true] {
-            let problem = &problem.transposed_if(is_swapped);
-            all.extend(
-                narrowing::choices(problem, is_swapped, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)),
-            );
-        }
+    all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed);
+    list_fused(whole, gpu, all);
+}
+
+/// Those whose tiles narrow, and so can take even a single token.
+pub(super) fn list_fused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
+    let product = problem.product();
+    if !(can_run(problem, gpu) && problem.scope == Scope::Whole && Writeback::can_fuse(&problem.matmul)) {
+        return;
     }
-    all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed != candidate.manner.is_swapped);
+    for is_swapped in [false, true] {
+        let transposed = product.c.runs_down_columns() != is_swapped;
+        let problem = &problem.transposed_if(transposed);
+        let choices = narrowing::choices(problem, is_swapped, gpu).into_iter();
+        all.extend(choices.map(|choice| Candidate { transposed, ..choice.candidate(problem, gpu) }));
+    }
+}
+
+fn can_run(problem: &Problem, gpu: &Gpu) -> bool {
+    let product = problem.product();
+    gpu.has(Capability::Wgmma) && !product.symmetrized && Hopper::can_cover(product, problem.ends().is_some())
 }
 
 fn encodings(problem: &Problem) -> impl Iterator<Item = Encoding> {

@@ -111,10 +111,10 @@ impl Planner<'_> {
         body: impl FnOnce(&mut Self, [u64; 2]) -> Result<()>,
     ) -> Result<()> {
         let (surveyor, counters) = (Surveyor { dtype: whole.c.dtype }, self.counters());
-        let (layers, each) = (Vec::from_iter(ranges(whole.a.cols, layer_depth(whole.a.cols))), Surveyor::bytes(whole));
+        let (layers, each) = (Vec::from_iter(ranges(whole.a.cols, layer_depth(whole.a.cols))), Surveyor::ROUTE_BYTES);
         self.with_scratch(each * layers.len(), |planner, first| {
             for (result, depth) in (first..).step_by(each).zip(layers) {
-                planner.push(surveyor, surveyor.launch(whole, depth, [result, 0, counters]));
+                planner.push(surveyor, surveyor.launch(whole, depth, [result, 0, counters], false));
             }
             body(planner, [first, each as u64])
         })
@@ -165,7 +165,7 @@ impl Planner<'_> {
         if assignment.surveyed {
             let (surveyor, counters) = (Surveyor { dtype: product.c.dtype }, self.counters());
             let earlier = assignment.surveys[0] + assignment.surveys[1] * (depth.start / panels.depth) as u64;
-            self.push(surveyor, surveyor.launch(product, depth.clone(), [survey, earlier, counters]));
+            self.push(surveyor, surveyor.launch(product, depth.clone(), [survey, earlier, counters], true));
         }
         let mut held = [0..0, 0..0];
         for cols in ranges(product.c.cols, panels.cols) {
