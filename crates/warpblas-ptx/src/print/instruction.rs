@@ -10,86 +10,101 @@ use crate::ir::{
 
 impl Printer<'_> {
     pub(super) fn instruction(&mut self, instr: &Instr) -> fmt::Result {
-        let label = self.new_label();
-        let text = self.spell(instr, label);
-        writeln!(self.text, "{text};")
+        let (label, mut text) = (self.new_label(), std::mem::take(&mut self.text));
+        self.spell(&mut text, instr, label)?;
+        self.text = text;
+        self.text.write_str(";\n")
     }
 
-    fn spell(&self, instr: &Instr, label: u32) -> String {
+    fn spell(&self, out: &mut String, instr: &Instr, label: u32) -> fmt::Result {
         let r = |reg: &Reg| self.reg(*reg);
         let typed = |operand: &Operand, ty: &Ty| self.operand(*operand, *ty);
         let raw = |operand: &Operand| self.operand(*operand, Ty::U64);
         let bits = |reg: &Reg| untyped(self.width(*reg));
         match instr {
-            Instr::Move { dst, src } => format!("mov.{} {}, {}", bits(dst), r(dst), raw(src)),
+            Instr::Move { dst, src } => write!(out, "mov.{} {}, {}", bits(dst), r(dst), raw(src)),
             // Before Hopper, the conversion can only round ties away from zero.
-            Instr::Unary { op: UnaryOp::RoundToTf32, dst, a, .. } if !self.is_for_hopper() => format!(
+            Instr::Unary { op: UnaryOp::RoundToTf32, dst, a, .. } if !self.is_for_hopper() => write!(
+                out,
                 "mov.b32 %scratch, {a};\nsetp.nan.f32 %done, %scratch, %scratch;\nbfe.u32 %scratch, %scratch, 13, 1;\n\
                  add.u32 %scratch, %scratch, {a};\nadd.u32 %scratch, %scratch, 0xFFF;\n\
                  selp.b32 %scratch, 0x7FFFFFFF, %scratch, %done;\nand.b32 {}, %scratch, 0xFFFFE000",
                 r(dst),
                 a = raw(a)
             ),
-            Instr::Unary { op, ty, dst, a } => format!("{} {}, {}", unary(*op, *ty), r(dst), typed(a, ty)),
+            Instr::Unary { op, ty, dst, a } => write!(out, "{} {}, {}", unary(*op, *ty), r(dst), typed(a, ty)),
             Instr::Binary { op, ty, dst, a, b } => {
                 let b_ty = if matches!(op, BinaryOp::Shl | BinaryOp::Shr) { &Ty::U32 } else { ty };
-                format!("{} {}, {}, {}", binary(*op, *ty), r(dst), typed(a, ty), typed(b, b_ty))
+                write!(out, "{} {}, {}, {}", binary(*op, *ty), r(dst), typed(a, ty), typed(b, b_ty))
             }
             Instr::Fma { ty, dst, a, b, c } => {
-                format!("fma.rn.{} {}, {}, {}, {}", name(*ty), r(dst), typed(a, ty), typed(b, ty), typed(c, ty))
+                write!(out, "fma.rn.{} {}, {}, {}, {}", name(*ty), r(dst), typed(a, ty), typed(b, ty), typed(c, ty))
             }
             Instr::Compare { op, ty, dst, a, b } => {
-                format!("setp.{}.{} {}, {}, {}", comparison(*op, *ty), name(*ty), r(dst), typed(a, ty), typed(b, ty))
+                write!(
+                    out,
+                    "setp.{}.{} {}, {}, {}",
+                    comparison(*op, *ty),
+                    name(*ty),
+                    r(dst),
+                    typed(a, ty),
+                    typed(b, ty)
+                )
             }
             Instr::Select { dst, condition, a, b } => {
-                format!("selp.{} {}, {}, {}, {}", bits(dst), r(dst), raw(a), raw(b), raw(condition))
+                write!(out, "selp.{} {}, {}, {}, {}", bits(dst), r(dst), raw(a), raw(b), raw(condition))
             }
             Instr::Convert { to: Ty::S32, from: Ty::F32, dst, src } => {
-                format!("cvt.rzi.s32.f32 {}, {}", r(dst), r(src))
+                write!(out, "cvt.rzi.s32.f32 {}, {}", r(dst), r(src))
             }
             Instr::Convert { to, from, dst, src } => {
                 let widens = from.is_float() && to.width().bytes() > from.width().bytes();
                 let rounding = if to.is_float() && !widens { ".rn" } else { "" };
-                format!("cvt{rounding}.{}.{} {}, {}", name(*to), name(*from), r(dst), r(src))
+                write!(out, "cvt{rounding}.{}.{} {}, {}", name(*to), name(*from), r(dst), r(src))
             }
             Instr::ConvertPair { to, dst, low, high } => {
-                format!("cvt.rn.{}x2.f32 {}, {}, {}", name(*to), r(dst), r(high), r(low))
+                write!(out, "cvt.rn.{}x2.f32 {}, {}, {}", name(*to), r(dst), r(high), r(low))
             }
-            Instr::Join { dst, low, high } => format!("mov.{} {}, {}", bits(dst), r(dst), self.list(&[*low, *high])),
-            Instr::Split { low, high, src } => format!("mov.{} {}, {}", bits(src), self.list(&[*low, *high]), r(src)),
+            Instr::Join { dst, low, high } => {
+                write!(out, "mov.{} {}, {}", bits(dst), r(dst), self.list(&[*low, *high]))
+            }
+            Instr::Split { low, high, src } => {
+                write!(out, "mov.{} {}, {}", bits(src), self.list(&[*low, *high]), r(src))
+            }
             Instr::PermuteBytes { dst, a, b, selector } => {
-                format!("prmt.b32 {}, {}, {}, {}", r(dst), raw(a), raw(b), raw(selector))
+                write!(out, "prmt.b32 {}, {}, {}, {}", r(dst), raw(a), raw(b), raw(selector))
             }
-            Instr::Special { dst, which } => format!("mov.u32 {}, {}", r(dst), special(*which)),
-            Instr::LoadParam { dst, offset } => format!("ld.param.{} {}, [params+{offset}]", bits(dst), r(dst)),
+            Instr::Special { dst, which } => write!(out, "mov.u32 {}, {}", r(dst), special(*which)),
+            Instr::LoadParam { dst, offset } => write!(out, "ld.param.{} {}, [params+{offset}]", bits(dst), r(dst)),
             Instr::Load { space, dst, address } => {
-                format!("ld{} {}, [{}]", self.access(*space, dst), self.list(dst), r(address))
+                write!(out, "ld{} {}, [{}]", self.access(*space, dst), self.list(dst), r(address))
             }
             Instr::Store { space, address, src } => {
-                format!("st{} [{}], {}", self.access(*space, src), r(address), self.list(src))
+                write!(out, "st{} [{}], {}", self.access(*space, src), r(address), self.list(src))
             }
             Instr::LoadByte { space, dst, address } => {
-                format!("ld.{}.u8 {}, [{}]", space_name(*space), r(dst), r(address))
+                write!(out, "ld.{}.u8 {}, [{}]", space_name(*space), r(dst), r(address))
             }
             Instr::StoreByte { space, address, src } => {
-                format!("st.{}.u8 [{}], {}", space_name(*space), r(address), r(src))
+                write!(out, "st.{}.u8 [{}], {}", space_name(*space), r(address), r(src))
             }
             Instr::CopyAsync { dst, src, bytes, src_bytes } => {
                 // Only whole chunks can bypass the L1 cache.
                 let cache = if *bytes == 16 { "cg" } else { "ca" };
                 let read = src_bytes.map_or_else(String::new, |count| format!(", {}", raw(&count)));
-                format!("cp.async.{cache}.shared.global.L2::128B [{}], [{}], {bytes}{read}", r(dst), r(src))
+                write!(out, "cp.async.{cache}.shared.global.L2::128B [{}], [{}], {bytes}{read}", r(dst), r(src))
             }
-            Instr::CopyCommit => "cp.async.commit_group".into(),
-            Instr::CopyWait { pending } => format!("cp.async.wait_group {pending}"),
+            Instr::CopyCommit => out.write_str("cp.async.commit_group"),
+            Instr::CopyWait { pending } => write!(out, "cp.async.wait_group {pending}"),
             Instr::Atomic { op, address, value } => {
                 let op = if *op == AtomicOp::Max { "max.u32" } else { "or.b32" };
-                format!("red.relaxed.gpu.global.{op} [{}], {}", r(address), raw(value))
+                write!(out, "red.relaxed.gpu.global.{op} [{}], {}", r(address), raw(value))
             }
             Instr::AtomicAdd { dst, address, value } => {
-                format!("atom.acq_rel.gpu.global.add.u32 {}, [{}], {}", r(dst), r(address), raw(value))
+                write!(out, "atom.acq_rel.gpu.global.add.u32 {}, [{}], {}", r(dst), r(address), raw(value))
             }
-            Instr::AwaitCounter { address, value } => format!(
+            Instr::AwaitCounter { address, value } => write!(
+                out,
                 "wait{label}:\nld.acquire.gpu.global.u32 %scratch, [{}];\n\
                  setp.ge.u32 %done, %scratch, {};\n@!%done bra wait{label}",
                 r(address),
@@ -97,51 +112,57 @@ impl Printer<'_> {
             ),
             Instr::Shuffle { mode, dst, src, lane } => {
                 let mode = if *mode == ShuffleMode::Index { "idx" } else { "bfly" };
-                format!("shfl.sync.{mode}.b32 {}, {}, {}, 31, -1", r(dst), r(src), raw(lane))
+                write!(out, "shfl.sync.{mode}.b32 {}, {}, {}, 31, -1", r(dst), r(src), raw(lane))
             }
             Instr::WarpMax { dst, src } if self.adds_wait || self.kernel.header.target != Target::Sm75 => {
-                format!("redux.sync.max.u32 {}, {}, -1", r(dst), r(src))
+                write!(out, "redux.sync.max.u32 {}, {}, -1", r(dst), r(src))
             }
             Instr::WarpMax { dst, src } => {
                 let dst = r(dst);
-                [16, 8, 4, 2, 1].iter().fold(format!("mov.b32 {dst}, {}", r(src)), |text, mask| {
-                    format!(
-                        "{text};\nshfl.sync.bfly.b32 %scratch, {dst}, {mask}, 31, -1;\nmax.u32 {dst}, {dst}, %scratch"
+                write!(out, "mov.b32 {dst}, {}", r(src))?;
+                [16, 8, 4, 2, 1].iter().try_for_each(|mask| {
+                    write!(
+                        out,
+                        ";\nshfl.sync.bfly.b32 %scratch, {dst}, {mask}, 31, -1;\nmax.u32 {dst}, {dst}, %scratch"
                     )
                 })
             }
-            Instr::Elect { dst } => format!("elect.sync %scratch|{}, -1", r(dst)),
-            Instr::SyncWarp => "bar.warp.sync -1".into(),
-            Instr::Barrier { id, threads } => format!("bar.sync {}, {threads}", raw(id)),
+            Instr::Elect { dst } => write!(out, "elect.sync %scratch|{}, -1", r(dst)),
+            Instr::SyncWarp => out.write_str("bar.warp.sync -1"),
+            Instr::Barrier { id, threads } => write!(out, "bar.sync {}, {threads}", raw(id)),
             Instr::SyncCluster { relaxed } => {
-                format!("barrier.cluster.arrive{};\nbarrier.cluster.wait", if *relaxed { ".relaxed" } else { "" })
+                write!(out, "barrier.cluster.arrive{};\nbarrier.cluster.wait", if *relaxed { ".relaxed" } else { "" })
             }
             Instr::BarrierInit { barrier, arrivals } => {
-                format!("mbarrier.init.shared::cta.b64 [{}], {arrivals}", r(barrier))
+                write!(out, "mbarrier.init.shared::cta.b64 [{}], {arrivals}", r(barrier))
             }
-            Instr::FenceBarrierInit => "fence.mbarrier_init.release.cluster".into(),
+            Instr::FenceBarrierInit => out.write_str("fence.mbarrier_init.release.cluster"),
             Instr::BarrierArrive { barrier, rank: None } => {
-                format!("mbarrier.arrive.shared::cta.b64 _, [{}]", r(barrier))
+                write!(out, "mbarrier.arrive.shared::cta.b64 _, [{}]", r(barrier))
             }
-            Instr::BarrierArrive { barrier, rank: Some(rank) } => format!(
+            Instr::BarrierArrive { barrier, rank: Some(rank) } => write!(
+                out,
                 "mapa.shared::cluster.u32 %scratch, {}, {};\nmbarrier.arrive.shared::cluster.b64 _, [%scratch]",
                 r(barrier),
                 raw(rank)
             ),
             Instr::BarrierArriveAfterCopies { barrier } => {
-                format!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}]", r(barrier))
+                write!(out, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}]", r(barrier))
             }
             Instr::BarrierExpect { barrier, bytes } => {
-                format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {}", r(barrier), raw(bytes))
+                write!(out, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {}", r(barrier), raw(bytes))
             }
-            Instr::BarrierWait { barrier, parity } => format!(
+            Instr::BarrierWait { barrier, parity } => write!(
+                out,
                 "wait{label}:\nmbarrier.{}.parity{}.shared::cta.b64 %done, [{}], {};\n@!%done bra wait{label}",
                 if self.kernel.header.target.has(Capability::Tma) { "try_wait" } else { "test_wait" },
                 if self.stores_remotely { ".acquire.cluster" } else { "" },
                 r(barrier),
                 raw(parity)
             ),
-            Instr::StoreRemote { address, src, barrier, rank } => self.remote_store([*address, *barrier, *rank], src),
+            Instr::StoreRemote { address, src, barrier, rank } => {
+                out.write_str(&self.remote_store([*address, *barrier, *rank], src))
+            }
             Instr::TensorLoad { map, coordinates, dst, barrier, multicast, streaming } => {
                 let mut copy = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes".to_owned();
                 let mut operands = format!("[{}], [%map{map}, {}], [{}]", r(dst), self.list(coordinates), r(barrier));
@@ -153,40 +174,43 @@ impl Printer<'_> {
                     copy = format!("createpolicy.fractional.L2::evict_first.b64 %policy, 1.0;\n{copy}.L2::cache_hint");
                     operands += ", %policy";
                 }
-                format!("{copy} {operands}")
+                write!(out, "{copy} {operands}")
             }
-            Instr::TensorStore { map, coordinates, src } => format!(
+            Instr::TensorStore { map, coordinates, src } => write!(
+                out,
                 "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%map{map}, {}], [{}]",
                 self.list(coordinates),
                 r(src)
             ),
-            Instr::TensorStoreCommit => "cp.async.bulk.commit_group".into(),
+            Instr::TensorStoreCommit => out.write_str("cp.async.bulk.commit_group"),
             Instr::TensorStoreWait { pending, source_only } => {
-                format!("cp.async.bulk.wait_group{} {pending}", if *source_only { ".read" } else { "" })
+                write!(out, "cp.async.bulk.wait_group{} {pending}", if *source_only { ".read" } else { "" })
             }
-            Instr::PrefetchTensorMap { map } => format!("prefetch.tensormap [%map{map}]"),
-            Instr::FenceAsyncProxy => "fence.proxy.async.shared::cta".into(),
+            Instr::PrefetchTensorMap { map } => write!(out, "prefetch.tensormap [%map{map}]"),
+            Instr::FenceAsyncProxy => out.write_str("fence.proxy.async.shared::cta"),
             Instr::StoreMatrices { address, src, transposed } => {
                 let order = if *transposed { ".trans" } else { "" };
-                format!("stmatrix.sync.aligned.m8n8.x4{order}.shared.b16 [{}], {}", r(address), self.list(src))
+                write!(out, "stmatrix.sync.aligned.m8n8.x4{order}.shared.b16 [{}], {}", r(address), self.list(src))
             }
             Instr::LoadMatrices { dst, address, transposed } => {
                 let order = if *transposed { ".trans" } else { "" };
-                format!("ldmatrix.sync.aligned.m8n8.x4{order}.shared.b16 {}, [{}]", self.list(dst), r(address))
+                write!(out, "ldmatrix.sync.aligned.m8n8.x4{order}.shared.b16 {}, [{}]", self.list(dst), r(address))
             }
             Instr::Mma { input, dst, a, b, c } => {
-                self.mma([16, input.depth() as usize], input_names(*input), [dst, a, b, c])
+                out.write_str(&self.mma([16, input.depth() as usize], input_names(*input), [dst, a, b, c]))
             }
-            Instr::MmaF64 { dst, a, b, c } => self.mma([4 * c.len(), 4 * b.len()], ["f64"; 2], [dst, a, b, c]),
-            Instr::WgmmaFence => "wgmma.fence.sync.aligned".into(),
-            Instr::Wgmma(wgmma) => self.wgmma(wgmma),
-            Instr::WgmmaCommit => "wgmma.commit_group.sync.aligned".into(),
-            Instr::WgmmaWait { pending } => format!("wgmma.wait_group.sync.aligned {pending}"),
+            Instr::MmaF64 { dst, a, b, c } => {
+                out.write_str(&self.mma([4 * c.len(), 4 * b.len()], ["f64"; 2], [dst, a, b, c]))
+            }
+            Instr::WgmmaFence => out.write_str("wgmma.fence.sync.aligned"),
+            Instr::Wgmma(wgmma) => out.write_str(&self.wgmma(wgmma)),
+            Instr::WgmmaCommit => out.write_str("wgmma.commit_group.sync.aligned"),
+            Instr::WgmmaWait { pending } => write!(out, "wgmma.wait_group.sync.aligned {pending}"),
             Instr::SetRegisterLimit { count, increase } => {
-                format!("setmaxnreg.{}.sync.aligned.u32 {count}", if *increase { "inc" } else { "dec" })
+                write!(out, "setmaxnreg.{}.sync.aligned.u32 {count}", if *increase { "inc" } else { "dec" })
             }
-            Instr::AwaitPreviousGrid => "griddepcontrol.wait".into(),
-            Instr::ReleaseNextGrid => "griddepcontrol.launch_dependents".into(),
+            Instr::AwaitPreviousGrid => out.write_str("griddepcontrol.wait"),
+            Instr::ReleaseNextGrid => out.write_str("griddepcontrol.launch_dependents"),
         }
     }
 
@@ -204,7 +228,7 @@ impl Printer<'_> {
         let ([address, barrier, rank], width) = (places.map(|reg| self.reg(reg)), self.width(src[0]));
         let (form, values) = match src {
             [only] => (untyped(width).to_owned(), self.reg(*only).to_string()),
-            _ => (format!("v{}.{}", src.len(), untyped(width)), self.list(src)),
+            _ => (format!("v{}.{}", src.len(), untyped(width)), self.list(src).to_string()),
         };
         let store = match self.has_async_stores {
             true => {
@@ -223,7 +247,7 @@ impl Printer<'_> {
     }
 
     fn mma(&self, [m, k]: [usize; 2], [input, sum]: [&str; 2], operands: [&[Reg]; 4]) -> String {
-        let operands = operands.map(|registers| self.list(registers)).join(", ");
+        let operands = operands.map(|registers| self.list(registers).to_string()).join(", ");
         format!("mma.sync.aligned.m{m}n8k{k}.row.col.{sum}.{input}.{input}.{sum} {operands}")
     }
 

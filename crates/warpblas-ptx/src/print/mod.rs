@@ -139,9 +139,15 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn list(&self, registers: &[Reg]) -> String {
-        let names: Vec<String> = registers.iter().map(|&reg| self.reg(reg).to_string()).collect();
-        format!("{{{}}}", names.join(", "))
+    fn list(&self, registers: &[Reg]) -> impl Display {
+        fmt::from_fn(move |f| {
+            f.write_char('{')?;
+            for (index, &reg) in registers.iter().enumerate() {
+                f.write_str(if index == 0 { "" } else { ", " })?;
+                self.reg(reg).fmt(f)?;
+            }
+            f.write_char('}')
+        })
     }
 }
 
@@ -163,12 +169,12 @@ enum Token {
 impl Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Register(width, number) => write!(f, "{}{number}", prefix(width)),
+            Self::Register(width, number) => f.write_str(prefix(width)).and_then(|()| number.fmt(f)),
             Self::Constant(Ty::F32, bits) => write!(f, "0f{bits:08X}"),
             Self::Constant(Ty::F64, bits) => write!(f, "0d{bits:016X}"),
             Self::Constant(Ty::S32, bits) => write!(f, "{}", bits as i32),
             Self::Constant(Ty::S64, bits) => write!(f, "{}", bits as i64),
-            Self::Constant(_, bits) => write!(f, "{bits}"),
+            Self::Constant(_, bits) => bits.fmt(f),
         }
     }
 }
