@@ -1,6 +1,9 @@
 //! The operands of any operation, and what it does with each.
 
-use crate::{Coefficient, Formula, Grouped, Map, Matmul, Op, Operand, Product, Reduce, Reduction, Rotate, Triangular};
+use crate::{
+    Coefficient, Formula, Grouped, Map, Matmul, Op, Operand, Product, Reduce, Reduction, Rotate, Scaling, Triangular,
+    WeightTask, Weighted,
+};
 
 /// What an operation does with an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +43,11 @@ impl Op {
             | Self::Product(Product { count, .. })
             | Self::TriangularProduct(Triangular { count, .. })
             | Self::Solve(Triangular { count, .. }) => *count,
-            Self::Matmul(Matmul { product, .. }) | Self::Grouped(Grouped { product, .. }) => product.count,
+            Self::Matmul(Matmul { product, .. }) | Self::Grouped(Grouped { matmul: Matmul { product, .. }, .. }) => {
+                product.count
+            }
             Self::Factoring(factoring) => factoring.count,
+            Self::Scaling(_) | Self::Weighted(_) => 1,
             Self::Rotate(_) | Self::Reduce(_) | Self::Givens(_) | Self::ModifiedGivens(_) => 1,
         }
     }
@@ -65,12 +71,22 @@ impl Op {
                 slots([(a, input), (b, input), (addend, input.times(*beta)), (c, output)])
             }
             // The rows after the last group keep their values, whatever beta is.
-            Self::Grouped(Grouped { product: Product { a, b, c, .. }, .. }) => {
-                slots([(a, input), (b, input), (c, updated)])
-            }
+            Self::Grouped(Grouped {
+                matmul: Matmul { product: Product { a, b, beta, c, .. }, addend, .. }, ..
+            }) => slots([(a, input), (b, input), (addend, input.times(*beta)), (c, updated)]),
+            Self::Scaling(Scaling { values, codes, scales, dequantizes, .. }) => match dequantizes {
+                true => slots([(codes, input), (scales, input), (values, output)]),
+                false => slots([(values, input), (codes, output), (scales, output)]),
+            },
             Self::TriangularProduct(Triangular { a, b, .. }) | Self::Solve(Triangular { a, b, .. }) => {
                 slots([(a, input), (b, updated)])
             }
+            Self::Weighted(Weighted { task, .. }) => match task {
+                WeightTask::Multiply(Matmul { product: Product { a, beta, c, .. }, addend, .. }) => {
+                    slots([(a, input), (addend, input.times(*beta)), (c, output)])
+                }
+                WeightTask::Dequantize(out) => slots([(out, output)]),
+            },
             Self::Factoring(factoring) => factoring.step.slots(),
             Self::Givens(_) | Self::ModifiedGivens(_) => slots([]),
         }

@@ -10,7 +10,9 @@
 //! its type parameter is their element type. Those below `batch` take one matrix, not a batch.
 
 mod batch;
+mod block_scaled;
 mod bytes;
+mod convert;
 mod crew;
 mod dense;
 pub mod direct;
@@ -29,12 +31,15 @@ mod pool;
 mod product;
 mod reduce;
 mod rotate;
+mod scaling;
 mod scratch;
 mod triangular;
+pub mod weight_packing;
+mod weights;
 
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
-use warpblas_core::{Coefficient, DType, Formula, Map, Op, Product, Result, Triangular};
+use warpblas_core::{Coefficient, DType, Formula, Map, Op, Product, Result, Triangular, WeightLayout};
 
 pub use crate::host::quietly;
 use crate::number::{Factor, Number, Stored};
@@ -49,6 +54,10 @@ pub use crate::pool::{set_threads, threads};
 pub unsafe fn run(op: &Op) -> Result<()> {
     let dtype = match op {
         // SAFETY: the caller's promise.
+        Op::Map(map) if convert::takes(map) => return unsafe { convert::run(map) },
+        // SAFETY: the caller's promise.
+        Op::Scaling(scaling) => return unsafe { scaling::run(scaling) },
+        // SAFETY: the caller's promise.
         Op::Map(map) if map.out.dtype == DType::I8 => return unsafe { bytes::copy(map) },
         // SAFETY: the caller's promise.
         Op::Matmul(matmul) => return unsafe { matmul::run(matmul) },
@@ -56,6 +65,8 @@ pub unsafe fn run(op: &Op) -> Result<()> {
         Op::Grouped(grouped) => return unsafe { matmul::run_groups(grouped) },
         // SAFETY: the caller's promise.
         Op::Product(product) if matmul::takes(product) => return unsafe { matmul::run(&(*product).into()) },
+        // SAFETY: the caller's promise.
+        Op::Weighted(weighted) => return unsafe { weights::run(weighted) },
         Op::Map(map) => map.out.dtype,
         Op::Rotate(rotate) => rotate.x.dtype,
         Op::Reduce(reduce) => reduce.x.dtype,
@@ -109,7 +120,7 @@ unsafe fn run_as<T: Stored>(op: &Op) -> Result<()> {
                 givens::modified::<T::Wide>(op);
                 Ok(())
             }
-            Op::Matmul(_) | Op::Grouped(_) => run(op),
+            Op::Matmul(_) | Op::Grouped(_) | Op::Scaling(_) | Op::Weighted(_) => run(op),
         }
     }
 }
@@ -123,7 +134,9 @@ pub fn explain(op: &Op) -> Vec<String> {
         Op::Reduce(reduce) => ("reduce", reduce.x.dtype),
         Op::Product(product) => (product::Method::of(product).name(), product.c.dtype),
         Op::Matmul(matmul) => ("matmul", matmul.product.a.dtype),
-        Op::Grouped(grouped) => ("grouped", grouped.product.c.dtype),
+        Op::Grouped(grouped) => ("grouped", grouped.matmul.product.a.dtype),
+        Op::Scaling(op) => (if op.dequantizes { "dequantize" } else { "quantize" }, op.codes.dtype),
+        Op::Weighted(op) => return vec![format!("cpu_weights_{}", op.weights.format.name())],
         Op::TriangularProduct(op) if op.b.cols == 1 => ("triangular_matvec", op.b.dtype),
         Op::TriangularProduct(op) => ("triangular_product", op.b.dtype),
         Op::Solve(op) if op.b.cols == 1 => ("substitute", op.b.dtype),

@@ -10,9 +10,11 @@ use crate::gemm::short_k::ShortK;
 use crate::gemm::skinny::Skinny;
 use crate::gemm::split_k::PartialSums;
 use crate::gemm::unaligned::Unaligned;
+use crate::gemm::weights::{Dequantizer, Widening};
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
 use crate::matvec::Matvec;
+use crate::quantize::Quantizer;
 use crate::reduce::Reducer;
 use crate::small::Small;
 use crate::solve::Solver;
@@ -131,6 +133,7 @@ macro_rules! families {
 
 families! {
     Elementwise,
+    Quantizer,
     Reducer,
     RotationSetup,
     Portable,
@@ -144,6 +147,8 @@ families! {
     Skinny,
     Unaligned,
     ShortK,
+    Widening,
+    Dequantizer,
     Matvec,
     Solver,
     Small,

@@ -1,11 +1,13 @@
 //! What is measured, and the figures that it should reach on an H100. A section is a function that lists rows.
 
+mod block_scaled;
 mod every_product;
 mod factorisations;
 mod first_product;
 mod host_memory;
 mod other_routines;
 mod residues;
+mod weights;
 
 use serde::{Deserialize, Serialize};
 use warpblas::{Handle, MathMode};
@@ -38,6 +40,7 @@ pub fn all() -> Vec<Row> {
         ("Other routines on the CPU", other_routines::on_cpu()),
         ("Matrices in host memory, and Cholesky", host_memory::rows()),
         ("Factorisations", factorisations::rows()),
+        ("Quantised products", block_scaled::rows().into_iter().chain(weights::rows()).collect()),
         ("f64 on the INT8 tensor cores", residues::rows()),
     ];
     sections.into_iter().flat_map(|(section, rows)| rows.into_iter().map(move |row| Row { section, ..row })).collect()

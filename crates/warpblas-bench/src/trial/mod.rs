@@ -1,5 +1,6 @@
 //! Calls on random operands whose results can be checked, for `bench` and `matmul --random`.
 
+mod block_scaled;
 mod call;
 pub mod case;
 mod definition;
@@ -11,12 +12,13 @@ mod sample;
 
 use warpblas::{Element, Handle, MatrixRef, Storable, VectorRef};
 
+pub use self::block_scaled::{Quantizing, ScaledLayer};
 pub use self::case::Case;
 pub use self::definition::alpha;
 pub use self::extended::{Extended, GROUP_SIZES};
 pub use self::gemm::{Gemm, Shape};
 pub use self::noise::{Fill, Noise};
-pub use self::sample::bound;
+pub use self::sample::{Sample, bound, fetching};
 use crate::Result;
 
 /// A routine with its operands on a device.

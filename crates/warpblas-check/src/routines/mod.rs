@@ -2,6 +2,7 @@
 //!
 //! Only the line that makes the call is generic; operands and oracles take their type as a value.
 
+mod block_scaled;
 mod cholesky;
 mod elementwise;
 mod factor;
@@ -9,11 +10,13 @@ mod grouped;
 mod matmul;
 mod narrow;
 mod products;
+mod quantize;
 mod ranges;
 mod reductions;
 mod residues;
 mod rotations;
 mod triangular;
+mod weights;
 
 use num_complex::{Complex32, Complex64};
 use warpblas::{Element, Field, MathMode, Real, Side, bf16, f16};
@@ -29,7 +32,16 @@ const MATH_MODES: [MathMode; 5] =
 pub fn cases() -> Vec<Case> {
     let lists =
         [half::<bf16>(), half::<f16>(), field::<Complex64>(), field::<Complex32>(), real::<f64>(), real::<f32>()];
-    lists.into_iter().chain([matmul::cases(), narrow::cases(), ranges::cases(), residues::cases()]).flatten().collect()
+    let mixed = [
+        matmul::cases(),
+        block_scaled::cases(),
+        quantize::cases(),
+        narrow::cases(),
+        ranges::cases(),
+        residues::cases(),
+        weights::cases(),
+    ];
+    lists.into_iter().chain(mixed).flatten().collect()
 }
 
 fn element<T: Element>() -> Vec<Case> {

@@ -4,10 +4,12 @@
 mod fixtures;
 mod map;
 mod product;
+mod quantize;
 mod reduce;
 mod shapes;
 mod solve;
 mod update;
+mod weights;
 
 use warpblas_core::{Error, ErrorKind, Op, Result};
 use warpblas_ptx::Launch;
@@ -120,6 +122,7 @@ impl<'a> Planner<'a> {
     fn simple(&mut self, op: &Op) -> Result<()> {
         match *op {
             Op::Map(map) => self.map(map),
+            Op::Scaling(scaling) => self.scaling(scaling),
             Op::Rotate(rotate) => self.rotate(rotate),
             Op::Reduce(reduce) => self.reduce(reduce),
             Op::Factoring(factoring) => self.factor(factoring),
@@ -129,6 +132,7 @@ impl<'a> Planner<'a> {
             Op::Product(product) => self.product(&product.into()),
             Op::Matmul(matmul) => self.product(&matmul.into()),
             Op::Grouped(grouped) => self.product(&grouped.into()),
+            Op::Weighted(ref weighted) => self.weighted(weighted),
             Op::TriangularProduct(triangular) => self.product(&triangular.into()),
             Op::Solve(system) => self.solve(system),
         }

@@ -1,6 +1,6 @@
 //! One `tracing` event for each call.
 
-use warpblas_core::{Grouped, Map, Matmul, Op, Operand, Reduce, Rotate};
+use warpblas_core::{Grouped, Map, Matmul, Op, Operand, Reduce, Rotate, WeightTask, Weighted};
 
 use super::Invocation;
 use crate::MathMode;
@@ -22,10 +22,11 @@ impl Invocation<'_> {
 
 fn math_mode(op: &Op) -> Option<MathMode> {
     match op {
-        Op::Product(product) | Op::Matmul(Matmul { product, .. }) | Op::Grouped(Grouped { product, .. }) => {
-            Some(product.math)
-        }
+        Op::Product(product)
+        | Op::Matmul(Matmul { product, .. })
+        | Op::Grouped(Grouped { matmul: Matmul { product, .. }, .. }) => Some(product.math),
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => Some(triangular.math),
+        Op::Weighted(Weighted { task: WeightTask::Multiply(matmul), .. }) => Some(matmul.product.math),
         _ => None,
     }
 }
@@ -33,12 +34,15 @@ fn math_mode(op: &Op) -> Option<MathMode> {
 fn shapes(op: &Op) -> String {
     let operands: &[&Operand] = match op {
         Op::Map(Map { out, .. }) => &[out],
+        Op::Scaling(scaling) => &[&scaling.values, &scaling.scales],
         Op::Rotate(Rotate { x, .. }) | Op::Reduce(Reduce { x, .. }) => &[x],
-        Op::Product(product) | Op::Matmul(Matmul { product, .. }) | Op::Grouped(Grouped { product, .. }) => {
-            &[&product.a, &product.b, &product.c]
-        }
+        Op::Product(product)
+        | Op::Matmul(Matmul { product, .. })
+        | Op::Grouped(Grouped { matmul: Matmul { product, .. }, .. }) => &[&product.a, &product.b, &product.c],
         Op::TriangularProduct(triangular) | Op::Solve(triangular) => &[&triangular.a, &triangular.b],
         Op::Factoring(factoring) => &[factoring.step.summary().1],
+        Op::Weighted(Weighted { task: WeightTask::Multiply(matmul), .. }) => return shapes(&Op::Matmul(*matmul)),
+        Op::Weighted(Weighted { task: WeightTask::Dequantize(out), .. }) => &[out],
         Op::Givens(_) | Op::ModifiedGivens(_) => return "scalars".into(),
     };
     let sizes: Vec<String> = operands.iter().map(|operand| format!("{}x{}", operand.rows, operand.cols)).collect();

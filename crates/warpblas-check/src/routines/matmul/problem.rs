@@ -47,6 +47,8 @@ pub struct Options {
     pub bias: Option<Bias>,
     pub activation: Activation,
     pub invariant: bool,
+    /// The rows of two groups, if it has groups.
+    pub groups: Option<[usize; 2]>,
 }
 
 impl Options {
@@ -66,6 +68,7 @@ impl Options {
                 dice.pick(&activations)
             },
             invariant: dice.one_in(5),
+            groups: None,
         }
     }
 
@@ -97,6 +100,7 @@ impl Problem {
     ) -> Self {
         let dtype = kind.types[2];
         let mut matrix = |name, role, index: usize, [rows, cols]: [usize; 2]| {
+            let batch = options.groups.filter(|_| index == 1).map_or(batch, |groups| Some(groups.len()));
             let shape = Shape { batch, ..Shape::new(kind.types[index], rows, cols) };
             let Some(habits) = habits else {
                 let conjugated = dtype.is_complex() && role == Role::Input && dice.one_in(2);
@@ -196,12 +200,17 @@ impl Problem {
             && self.values[0] != Values::Integers;
         // Each way to run the call is judged by the same sums.
         let products = LazyCell::new(|| {
-            let (factors, mut sums) = ((Lines::rows(a), Lines::columns(b)), Vec::new());
-            let sizes = has_fp8_sums.then(|| (Lines::rows(&at_least_normal(a)), Lines::columns(&at_least_normal(b))));
+            let lines = |a, b| (Lines::rows(a).into_members(), Lines::columns(b).into_members());
+            let (factors, mut sums) = (lines(a, b), Vec::new());
+            let normal = has_fp8_sums.then(|| [a, b].map(at_least_normal));
+            let sizes = normal.as_ref().map(|[a, b]| lines(a, b));
             c.shape.for_each(&mut |at| {
+                let of_b = self.options.groups.map_or(at.member, |[first, _]| usize::from(at.row >= first));
+                let product =
+                    |(a, b): &(Vec<Lines>, Vec<Lines>)| a[at.member].product(&b[of_b], At { member: 0, ..at });
                 sums.push(is_sampled(rows, cols, depth, at).then(|| {
-                    let sum = factors.0.product(&factors.1, at);
-                    sizes.as_ref().map_or(sum, |(a, b)| sum.with_size(a.product(b, at).size))
+                    let sum = product(&factors);
+                    sizes.as_ref().map_or(sum, |sizes| sum.with_size(product(sizes).size))
                 }));
             });
             sums

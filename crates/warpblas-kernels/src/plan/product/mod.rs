@@ -40,9 +40,11 @@ fn list(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
         portable::list(problem, gpu, &mut epilogues);
         return epilogues;
     }
+    let is_dense = problem.product().a.is_general() && problem.product().b.is_general();
     let families: &[List] = match problem.scope {
         Scope::InPlace => &[composite::through_copy],
         // Tiles would multiply the zeros that a triangle or a band implies, which only level 3 may.
+        _ if matvec::takes(problem) && is_dense => &[matvec::list, hopper::list_fused],
         _ if matvec::takes(problem) => &[matvec::list],
         _ => MATRIX_FAMILIES,
     };
@@ -106,9 +108,10 @@ impl Planner<'_> {
         let chosen = if forced.is_some() { choose() } else { memo::recall(&outline, &gpu, choose) };
         let is_allowed = |it: &Candidate| !(self.resources.without_residues && it.arithmetic == Arithmetic::Residues);
         let chosen = match chosen {
-            Some(chosen) if !is_allowed(&chosen) => {
+            // What is forced may leave no other.
+            Some(chosen) if !is_allowed(&chosen) => [forced, None].into_iter().find_map(|forced| {
                 memo::quickest(admitted(&outline, &gpu, forced).into_iter().filter(is_allowed).collect(), &gpu)
-            }
+            }),
             chosen => chosen,
         };
         let refusal =
@@ -133,7 +136,9 @@ fn halves_if_too_large(matmul: &Matmul) -> Option<[Matmul; 2]> {
 
 #[cfg(test)]
 mod tests {
-    use warpblas_core::{Broadcast, Coefficient, DType, Mirror, Operand, Structure, Triangle, Triangular};
+    use warpblas_core::{
+        Batch, BlockScales, Broadcast, Coefficient, DType, Mirror, Operand, Structure, Triangle, Triangular,
+    };
 
     use super::*;
     use crate::plan::fixtures::{h100, product};
@@ -157,12 +162,38 @@ mod tests {
             (DType::F32, [1 << 22, 7, 20, 1], "gemm_skinny"),
             (DType::F32, [3000, 5000, 100, 1], "gemm_fma"),
             (DType::C64, [3000, 5000, 100, 1], "gemm_dmma"),
-            (DType::F64, [16384, 16384, 512, 1], "gemm_dmma"),
-            (DType::F64, [6000, 5000, 7000, 1], "residues"),
-            (DType::C64, [3000, 5000, 2000, 1], "residues"),
+            (DType::F64, [3072, 3072, 3072, 1], "residues"),
+            (DType::C64, [1536, 1536, 1536, 1], "residues"),
         ] {
             let kernels = kernels(Op::Product(product(dtype, sizes)), None);
             assert!(kernels.iter().any(|name| name.starts_with(family)), "{dtype} {sizes:?}: {kernels:?}");
+        }
+    }
+
+    #[test]
+    fn small_or_shallow_products_stay_on_the_f64_tensor_cores() {
+        let shapes = [
+            (DType::F64, [2048, 2048, 2048, 1]),
+            (DType::F64, [16384, 16384, 512, 1]),
+            (DType::C64, [1024, 1024, 1024, 1]),
+        ];
+        for (dtype, sizes) in shapes {
+            let kernels = kernels(Op::Product(product(dtype, sizes)), None);
+            assert!(kernels[0].starts_with("gemm_dmma"), "{dtype} {sizes:?}: {kernels:?}");
+        }
+    }
+
+    #[test]
+    fn block_scaled_layers_get_one_launch_of_a_tile_that_suits_their_tokens() {
+        let (address, batch) = (1 << 44, Batch::Strided(0));
+        let scales =
+            [1, 128].map(|lines| BlockScales { address, lines, skipped: 0, line_stride: 1, depth_stride: 0, batch });
+        for (tokens, k, tile) in [(64, 16384, "64x64_"), (4096, 2048, "128x256b"), (4096, 16384, "128x256b")] {
+            let layer = product(DType::E4M3, [7168, tokens, k, 1]);
+            let weights = Operand::contiguous(layer.a.address, DType::E4M3, k, 7168).t();
+            let product = Product { a: weights, c: Operand { dtype: DType::BF16, ..layer.c }, ..layer }.t();
+            let kernels = kernels(Op::Matmul(Matmul { block_scales: Some(scales), ..product.into() }), None);
+            assert!(matches!(&kernels[..], [only] if only.contains(tile)), "{tokens} tokens: {kernels:?}");
         }
     }
 
