@@ -56,6 +56,8 @@ const BYTES_IN_FLIGHT: f64 = 8e6;
 const FEWEST_STAGES: u32 = 6;
 /// With no more rows or columns than this in c, little use is made of each element of the larger input.
 const NARROW_OUTPUT: usize = 384;
+/// The same goes for both inputs with more parts of k than this.
+const FEW_PARTS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Hopper {
@@ -395,7 +397,8 @@ impl Hopper {
         for (side, feed) in job.feeds.iter().enumerate() {
             let lines = [args.lines_of_a, lines_of_b][side] / tile.sharers[side];
             let map = feed.map(if feed.major == Major::K { lines } else { CHUNK });
-            launch.tensor_maps.push(TensorMap { fetches_ahead: streamed[side], ..map });
+            // The lines of a deep product lie far apart, and are each read once.
+            launch.tensor_maps.push(TensorMap { fetches_ahead: streamed[side] || job.parts > FEW_PARTS, ..map });
         }
         let addend = if product.beta == Coefficient::ZERO { &product.c } else { addend };
         let outputs = self.writeback.box_rows(tile).zip([&product.c, addend]);

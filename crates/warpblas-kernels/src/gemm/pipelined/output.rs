@@ -1,14 +1,13 @@
 //! From a block's sums to c, by way of shared memory.
 //!
 //! There the sums lose the unit's layout, so one short loop with coalesced accesses serves every unit. It is also
-//! where warps that shared k have their sums added, in the order of the warps. Only mma's sums of 8 bytes or more,
-//! which fill whole sectors as they lie in registers, can go straight to a general c.
+//! where warps that shared k have their sums added, in the order of the warps.
 
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::groups::Window;
-use super::{Args, Pipelined, Unit};
+use super::{Args, Pipelined};
 use crate::parts::{Matrix, Number, Precision, spaced};
 use crate::tile::epilogue::{Access, Epilogue, Site, for_type, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
@@ -115,32 +114,6 @@ impl<F: Precision> Output<F> {
     }
 
     pub fn store(&self, share: &Share<F>) {
-        let (c, bytes, Pipelined { unit, is_grouped, .. }) = (&self.c, self.sum_bytes(), self.kernel);
-        if bytes < 8 || unit == Unit::Fma || is_grouped || self.staging.layers > 1 {
-            return self.store_staged(share);
-        }
-        let is_aligned = ((c.origin.address() | c.col_stride.cast::<u64>()).cast::<u32>() % bytes).eq(0);
-        let is_plain = is_aligned & c.row_stride.eq(i64::from(bytes)) & c.below.ne(0) & c.above.ne(0) & !c.hermitian;
-        branch(is_plain, || self.store_directly(share), || self.store_staged(share));
-    }
-
-    fn store_directly(&self, Share { sums, rows, cols, .. }: &Share<F>) {
-        let (c, bytes) = (&self.c, self.sum_bytes());
-        let [row, col] = [(0, rows), (1, cols)].map(|(axis, lines)| self.corner[axis] + lines.0.cast::<i32>());
-        let (first, room) = (c.at(row.cast(), col.cast()), [c.rows.cast::<i32>() - row, c.cols.cast::<i32>() - col]);
-        let places = Vec::from_iter(cols.1.iter().flat_map(|&col| rows.1.iter().map(move |&row| [row, col])).zip(sums));
-        let site = |&([row, col], &sum): &([u32; 2], &Number<F>)| {
-            let at = first.offset(c.col_stride * i64::from(col)).offset(i64::from(row * bytes));
-            (Site::new(at, room[0].gt(row as i32) & room[1].gt(col as i32)), vec![sum])
-        };
-        self.epilogue.knowing_beta(|epilogue| {
-            for burst in places.chunks((BURST * 16 / bytes) as usize) {
-                epilogue.update(Access::wide(c.dtype, 1), &Vec::from_iter(burst.iter().map(site)));
-            }
-        });
-    }
-
-    fn store_staged(&self, share: &Share<F>) {
         let (cols, at_once) = (self.kernel.tile.size[1], self.staging.cols);
         let pass = |left: Val<u32>| {
             sync_threads(1, self.kernel.threads());
