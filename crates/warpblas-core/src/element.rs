@@ -245,12 +245,19 @@ impl<T: Element> Factor<T, T> for T {
 }
 
 macro_rules! mixed_products {
-    ($($a:ty, $b:ty, $sum:ty => $($c:ty),*;)*) => {$($(
-        impl sealed::Combination<$b, $c> for $a {}
-        impl Factor<$b, $c> for $a {
-            type Sum = $sum;
+    ($($a:ty, $b:ty, $sum:ty => $($c:ty),*;)*) => {
+        $($(
+            impl sealed::Combination<$b, $c> for $a {}
+            impl Factor<$b, $c> for $a {
+                type Sum = $sum;
+            }
+        )*)*
+
+        impl DType {
+            /// The types of a, b and c in each product that has more than one.
+            pub const MIXTURES: &[[Self; 3]] = &[$($([<$a>::DTYPE, <$b>::DTYPE, <$c>::DTYPE],)*)*];
         }
-    )*)*};
+    };
 }
 
 mixed_products! {

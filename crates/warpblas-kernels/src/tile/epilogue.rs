@@ -136,17 +136,9 @@ impl<F: Precision> Epilogue<F> {
 }
 
 /// The types that c may have, in a product of inputs of `dtype`.
-pub(crate) fn output_types(dtype: DType) -> &'static [DType] {
-    match dtype {
-        DType::F16 => &[DType::F16, DType::F32],
-        DType::BF16 => &[DType::BF16, DType::F32],
-        DType::E4M3 | DType::E5M2 => &[DType::F16, DType::BF16, DType::F32],
-        DType::I8 => &[DType::I32],
-        DType::F64 => &[DType::F64],
-        DType::C32 => &[DType::C32],
-        DType::C64 => &[DType::C64],
-        _ => &[DType::F32],
-    }
+pub(crate) fn output_types(dtype: DType) -> Vec<DType> {
+    let others = DType::MIXTURES.iter().filter(|&&[a, b, _]| [a, b] == [dtype; 2]).map(|&[.., c]| c);
+    DType::ALL.into_iter().filter(|&own| own == dtype).chain(others).collect()
 }
 
 /// Runs `body` for the one of `types` whose discriminant is `code`.

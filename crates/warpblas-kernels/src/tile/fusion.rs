@@ -177,24 +177,24 @@ impl<F: Precision> Patch<F> {
 }
 
 /// One matrix of the output, with the whole of a [`Matmul`]'s epilogue.
-pub(crate) struct Fusion<'a, F> {
+pub(crate) struct Fusion<F> {
     pub epilogue: Epilogue<F>,
     pub arg: Param<FusionArg>,
     pub c: Matrix,
     /// Its number in the batch.
     pub index: Val<i64>,
     /// The types that c may have.
-    pub c_types: &'a [DType],
+    pub c_types: Vec<DType>,
     /// Whether there may be a scale, a bias or an activation.
     pub has_options: bool,
 }
 
-impl<F: Precision> Fusion<'_, F> {
+impl<F: Precision> Fusion<F> {
     /// Finishes the sums of a patch, and stores them. Each option is one branch around the whole patch, so the larger
     /// that is, the more loads are in flight.
     pub fn write(&self, patch: &Patch<F>) {
         let Self { epilogue, arg, c, .. } = self;
-        let for_c_type = |body: &dyn Fn(DType)| for_type(self.c_types, arg.get(|arg| &arg.c_type), body);
+        let for_c_type = |body: &dyn Fn(DType)| for_type(&self.c_types, arg.get(|arg| &arg.c_type), body);
         let is_float = !epilogue.sum_type.is_integer();
 
         let scales = [0, 1].map(|side| Broadcasted::new(arg.part(|arg| &arg.scales[side])));

@@ -39,7 +39,7 @@ impl Output<'_> {
             true => ((place.c_row + WARP_ROWS).le(place.bottom), val(0)),
             false => (val(true), place.batch),
         };
-        for_type(output_types(self.kernel.encoding.input_type()), c_type, |dtype| {
+        for_type(&output_types(self.kernel.encoding.input_type()), c_type, |dtype| {
             let width = LINE_BYTES / dtype.bytes() as u32;
             let boxes = self.kernel.tile.cols / width;
             assert!(boxes.is_multiple_of(2), "each tile starts in the first half of the buffer");

@@ -123,7 +123,7 @@ impl<F: Precision> Output<F> {
             if self.kernel.reduces {
                 return self.store_residues(left);
             }
-            for_type(output_types(self.kernel.dtype), self.arg.get(|arg| &arg.fusion.c_type), |dtype| {
+            for_type(&output_types(self.kernel.dtype), self.arg.get(|arg| &arg.fusion.c_type), |dtype| {
                 self.update(dtype, left)
             });
         };
@@ -226,7 +226,7 @@ impl<F: Precision> Output<F> {
         let (&Self { epilogue, c, index, .. }, arg) = (self, self.arg.part(|arg| &arg.fusion));
         let runs = (0..).zip(sites).map(|(turn, (site, sums))| Run::new(turn * gap, [site.stored, site.real], sums));
         let patch = Patch { corner: corner.map(Val::cast), axis: 1, is_wide: false, runs: runs.collect() };
-        Fusion { epilogue, arg, c, index, c_types: &[dtype], has_options: true }.write(&patch);
+        Fusion { epilogue, arg, c, index, c_types: vec![dtype], has_options: true }.write(&patch);
     }
 
     fn read(&self, at: Shared, len: u32) -> Vec<Number<F>> {

@@ -70,12 +70,13 @@ struct Place {
 
 impl Family for Portable {
     fn all() -> Vec<Self> {
-        use DType::{E4M3, E5M2, I8};
         let choices = [(false, false), (false, true), (true, false), (true, true)];
         let each = |dtype| choices.map(|(large, structured)| Self { inputs: [dtype; 2], large, structured });
-        let bytes = [[I8, I8], [E4M3, E4M3], [E4M3, E5M2], [E5M2, E4M3], [E5M2, E5M2]];
-        let bytes = bytes.map(|inputs| Self { inputs, large: true, structured: false });
-        DType::ALL.into_iter().flat_map(each).chain(bytes).collect()
+        let bytes = DType::MIXTURES.iter().filter(|[a, ..]| a.bytes() == 1);
+        let bytes = bytes.map(|&[a, b, _]| Self { inputs: [a, b], large: true, structured: false });
+        let mut all = Vec::from_iter(DType::ALL.into_iter().flat_map(each).chain(bytes));
+        all.dedup();
+        all
     }
 
     fn name(self) -> String {
@@ -326,7 +327,7 @@ impl Portable {
     /// A loop over the thread's columns, which keeps the epilogue's code small. The sums move up a column each time.
     fn store<F: Precision>(
         self,
-        fusion: &Fusion<'_, F>,
+        fusion: &Fusion<F>,
         sums: &[NumberVar<F>],
         corner: [Val<i64>; 2],
         own: [Val<u32>; 2],

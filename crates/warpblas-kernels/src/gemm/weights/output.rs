@@ -19,7 +19,7 @@ pub(super) struct Output {
     kernel: Widening,
     args: Param<Args>,
     memory: Shared,
-    fusion: Fusion<'static, f32>,
+    fusion: Fusion<f32>,
 }
 
 impl Output {
