@@ -7,7 +7,7 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::Number;
+use crate::parts::{Number, Variables};
 use crate::variant::Family;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,7 +58,7 @@ fn read(dtype: DType, at: Global) -> Val<f64> {
 }
 
 fn write(dtype: DType, at: Global, value: Val<f64>) {
-    Number::from_parts(&[value]).store(dtype, at);
+    Number::real(value).store(dtype, at);
 }
 
 /// A power of two that brings the largest of `parts` near one, and their length times it.
@@ -111,7 +111,7 @@ fn modified(dtype: DType, [d1_at, d2_at, x1_at, y1_at, parameters]: [Global; 5])
     let rotate = || {
         // The flag, h11, h21, h12, h22, d1, d2 and x1. Negative weights leave them as they start.
         let results = [-1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0].map(Var::<f64>::new);
-        let set = |values: [Val<f64>; 8]| results.iter().zip(values).for_each(|(result, value)| result.set(value));
+        let set = |values: [Val<f64>; 8]| results.assign(values);
         let (one, first_leads) = (val(1.0), q1.abs().gt(q2.abs()));
         when(!d1.lt(0.0) & first_leads, || {
             let (h21, h12) = (-y1 / x1, p2 / p1);

@@ -89,7 +89,7 @@ impl<F: Precision> Block<F> {
         let (column, pivot) = (self.columns.skip(step % 2 * (self.squares() * SIDE)), self.pivots.skip(step));
         let (later, own) = (square..self.squares(), |i: u32| self.elements[i as usize][square as usize].get());
         when(self.col.eq(step), || {
-            when(self.row.eq(step), || pivot.set(square * SIDE, Number { im: None, ..own(square) }));
+            when(self.row.eq(step), || pivot.set(square * SIDE, Number::real(own(square).re)));
             // Zeros down to the diagonal leave the finished columns as they are.
             let top = Number::select(self.row.gt(step), own(square), Number::constant(self.a.dtype, 0.0));
             later.clone().for_each(|i| column.skip(self.row).set(i * SIDE, if i == square { top } else { own(i) }));

@@ -9,7 +9,7 @@ use warpblas_ptx::build::*;
 
 use super::pivot::{Claim, swapped};
 use super::{PanelArgs, THREADS};
-use crate::parts::{Matrix, Number, Precision, in_runs};
+use crate::parts::{Matrix, Number, Precision, Variables, in_runs};
 
 pub(super) const CLAIM_BYTES: usize = 16;
 
@@ -74,13 +74,13 @@ pub(super) fn body<F: Precision>(args: Param<Args>, dtype: DType) {
 
     when(col.lt(a.cols.cast::<u32>()), || {
         let best: Vec<_> = none.words.iter().map(|&word| Var::new(word)).collect();
-        let so_far = || none.with(best.iter().map(|word| word.get()));
+        let so_far = || none.with(best.values());
         own_rows(&|row| {
             let (position, value) =
                 (position_at(row).load::<u32>(), Number::<F>::load(dtype, a.at(row.cast(), col.cast())));
             let is_live = position.ge(col);
             let claim = Claim::new(value, is_live, &[is_live.select(!position, 0), row]).or(so_far());
-            best.iter().zip(claim.words).for_each(|(best, word)| best.set(word));
+            best.assign(claim.words);
         });
         let claim = best_of_block(so_far());
         when(thread_index().eq(0), || claim_at(1, block).store_vector(&claim.padded()));

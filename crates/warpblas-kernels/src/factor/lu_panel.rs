@@ -9,7 +9,7 @@ use warpblas_ptx::build::*;
 use super::PanelArgs;
 use super::pivot::{Claim, swapped};
 use super::team::{Post, Team, load_row, put, take};
-use crate::parts::{Matrix, Number, NumberVar, Precision, load_or_zero};
+use crate::parts::{Matrix, Number, NumberVar, Precision, Variables, load_or_zero};
 
 /// A claim's last word has a row's position, subtracted from this, above the row's own number.
 const LAST_ROW: u32 = 0xffff;
@@ -97,7 +97,7 @@ impl Panel {
         for (row, values) in self.rows.iter().zip(strip) {
             when(row.place.eq(winner), || {
                 offer.store_vector(&best.padded());
-                put(offer.offset(CLAIM_BYTES), values.iter().map(|value| value.get()));
+                put(offer.offset(CLAIM_BYTES), values.values());
             });
         }
         sync_block();
@@ -153,7 +153,7 @@ impl Panel {
         let upper = Shared::allocate((Lu::WIDEST as u32 - width) * pitch, 16);
 
         self.team.sync();
-        let top: Vec<_> = (0..width).map(|_| NumberVar::<F>::zero(dtype)).collect();
+        let top = NumberVar::<F>::zeros(dtype, width);
         when(thread.lt(rest), || {
             (0..).zip(&top).for_each(|(row, x)| x.set(Number::load(dtype, pivot_row(val(row), left + width + thread))));
         });
@@ -164,7 +164,7 @@ impl Panel {
         // Their owners are about to overwrite the pivot rows.
         self.team.sync();
         when(thread.lt(rest), || {
-            let mut x: Vec<_> = top.iter().map(|x| x.get()).collect();
+            let mut x = top.values();
             for col in 0..width as usize - 1 {
                 let (solved, column) = (x[col], take::<F>(lower.offset(col as u32 * self.row_bytes()), dtype, width));
                 x.iter_mut().zip(column).skip(col + 1).for_each(|(x, factor)| *x = (-factor).mul_add(solved, *x));
@@ -198,8 +198,8 @@ impl Panel {
         let fetch = |first| places(first).map(|(exists, at)| load_or_zero::<F>(exists, dtype, at));
         let fetched: Vec<_> = fetch(val(0)).map(NumberVar::new).collect();
         for_range(0, rest, together, |first| {
-            let mut values: Vec<_> = fetched.iter().map(|value| value.get()).collect();
-            fetched.iter().zip(fetch(first + together)).for_each(|(slot, value)| slot.set(value));
+            let mut values = fetched.values();
+            fetched.assign(fetch(first + together));
             for (col, values) in (0u32..).zip(values.chunks_mut(self.rows.len())) {
                 let column = take::<F>(upper((first + col).min(rest - 1)), dtype, width);
                 for (value, factors) in values.iter_mut().zip(&factors) {

@@ -67,8 +67,7 @@ pub(super) fn zero_pivot<F: Precision>(args: Param<Args>, dtype: DType) {
     when(member.lt(args.get(|args| &args.count)), || {
         let (a, first) = (Matrix::in_batch(args.part(|args| &args.a), dtype, member), Var::new(u32::MAX));
         for_range(lane_index().cast::<i64>(), a.rows, 32, |k| {
-            let (value, zero) = (Number::<F>::load(dtype, a.at(k, k)), F::from(0.0));
-            let is_zero = value.im.into_iter().fold(value.re.eq(zero), |all, im| all & im.eq(zero));
+            let is_zero = Number::<F>::load(dtype, a.at(k, k)).is_zero();
             when(is_zero, || first.set(first.get().min(k.cast::<u32>())));
         });
         // With no zero, this wraps round.

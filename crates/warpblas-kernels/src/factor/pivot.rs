@@ -21,7 +21,7 @@ pub(super) struct Claim {
 impl Claim {
     /// A row that is not `live` claims a size of zero, and its `ties` must lose to those of any live row.
     pub fn new<F: Precision>(value: Number<F>, live: Val<bool>, ties: &[Val<u32>]) -> Self {
-        let size = live.select(value.im.map_or(value.re.abs(), |im| value.re.abs() + im.abs()), F::from(0.0));
+        let size = live.select(value.abs_sum(), F::from(0.0));
         let size = if size_of::<F>() == 4 { vec![size.bitcast()] } else { size.split().into_iter().rev().collect() };
         Self { size_words: size.len(), words: [&size, ties].concat() }
     }

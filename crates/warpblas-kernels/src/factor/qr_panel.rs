@@ -10,7 +10,7 @@ use warpblas_ptx::build::*;
 
 use super::quotient::{Denominator, larger_part, normaliser, squared};
 use super::team::{Post, Team, load_row, put, take};
-use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, clamped};
+use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, clamped, two_to};
 
 /// Each team has a chunk of rows of one matrix. Outputs with no rows are not written.
 #[repr(C)]
@@ -26,11 +26,11 @@ pub(super) struct Args {
     pub chunks: i64,
 }
 
-/// Columns are scaled to a largest element of about 2 to this power, which leaves room for the sum of their squares.
-/// And what remains of one is taken for zero if that sum is under the second number, where it would lose digits.
-fn range<F: Precision>() -> (i32, Val<F>) {
-    if size_of::<F>() == 4 { (40, val(2f32.powi(-90)).bitcast()) } else { (400, val(2f64.powi(-900)).bitcast()) }
-}
+/// Columns are scaled to a largest element of about 2 to this power, in `f32` and in `f64`, which leaves room for the sum
+/// of their squares.
+const SCALED_SIZE: [i32; 2] = [40, 400];
+/// What remains of a column is taken for zero if that sum is under 2 to this power, where it would lose digits.
+const LEAST_SQUARES: [i32; 2] = [-90, -900];
 
 /// The rows of chunk number `chunk` in a stack of chunks of this height.
 pub(super) fn chunk_of(a: Matrix, chunk: Val<i64>, height: Val<i64>) -> Matrix {
@@ -207,7 +207,8 @@ impl<F: Precision> Panel<F> {
             sizes.reduce(|a, b| a.zip(b, |a, b| a.max(b))).expect("a thread has rows")
         };
         let (largest, _) = self.total([val(0); 2], &size, |a, b| a.max(b));
-        let [scale, unscale] = normaliser(larger_part(largest), range::<F>().0).map(|re| Number { re, ..largest });
+        let [scale, unscale] =
+            normaliser(larger_part(largest), SCALED_SIZE[size_of::<F>() / 8]).map(|re| Number { re, ..largest });
         for (register, scale) in self.broadcast(scale).into_iter().enumerate() {
             self.values.iter().for_each(|values| values[register].set(values[register].get().map(|x| x * scale.re)));
         }
@@ -230,12 +231,12 @@ impl<F: Precision> Panel<F> {
 
         let rest = total.re.shuffle(self.first_lane);
         let all = rest + squared(alpha);
-        let is_finished = alpha.im.into_iter().fold(rest.eq(F::from(0.0)), |is, im| is & im.eq(F::from(0.0)));
-        let is_identity = is_finished | all.lt(range::<F>().1);
+        let is_finished = Number { re: rest, ..alpha }.is_zero();
+        let is_identity = is_finished | all.lt(two_to(LEAST_SQUARES));
         let norm = all.sqrt();
         let beta = Number { re: alpha.re.lt(F::from(0.0)).select(norm, -norm), ..zero };
-        let by_beta = Denominator::new(Number { im: None, ..beta });
-        let tau = (beta - alpha).map(|re| by_beta.divide(Number { re, im: None }).re);
+        let by_beta = Denominator::new(Number::real(beta.re));
+        let tau = (beta - alpha).map(|re| by_beta.divide(Number::real(re)).re);
         let [tau, scale] =
             [tau, Denominator::new(alpha - beta).divide(one)].map(|x| Number::select(is_identity, zero, x));
         let beta = Number { re: is_identity.select(alpha.re, beta.re), ..zero };

@@ -11,7 +11,7 @@ use super::THREADS;
 use super::qr_panel::chunk_of;
 use super::quotient::Denominator;
 use super::team::{Team, load_row, put, take};
-use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, load_or_zero};
+use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, Variables, load_or_zero};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -56,7 +56,7 @@ pub(super) fn expand<F: Precision>(args: Param<ExpandArgs>, dtype: DType) {
     ]
     .map(keep);
     let product = |left: Shared, right: Shared| {
-        let sums: Vec<_> = places.iter().map(|_| NumberVar::<F>::zero(dtype)).collect();
+        let sums = NumberVar::<F>::zeros(dtype, places.len() as u32);
         sync_block();
         for_range(0, cols, 1, |k| {
             let factor = read(left, places[0].0, k);
@@ -64,7 +64,7 @@ pub(super) fn expand<F: Precision>(args: Param<ExpandArgs>, dtype: DType) {
                 .zip(&places)
                 .for_each(|(sum, &(_, col))| sum.set(factor.mul_add(read(right, k, col), sum.get())));
         });
-        keep(sums.into_iter().map(NumberVar::get).collect())
+        keep(sums.values())
     };
     let losses = product(t, product(adjoint, c));
     sync_block();

@@ -43,7 +43,7 @@ impl<F: Precision> Denominator<F> {
         };
         let reciprocal = match value.im {
             None => value.map(invert),
-            Some(_) => Number { re: invert(squared(value)), im: None } * value.conj(),
+            Some(_) => Number::real(invert(squared(value))) * value.conj(),
         };
         Self { scale, value, reciprocal }
     }

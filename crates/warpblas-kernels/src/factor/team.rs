@@ -151,8 +151,7 @@ pub(super) fn load_row<F: Precision>(
     [row, left]: [Val<u32>; 2],
     len: u32,
 ) -> Vec<NumberVar<F>> {
-    let (values, rest): (Vec<_>, _) =
-        ((0..len).map(|_| NumberVar::zero(a.dtype)).collect(), a.cols.cast::<u32>() - left);
+    let (values, rest) = (NumberVar::zeros(a.dtype, len), a.cols.cast::<u32>() - left);
     when(wanted, || {
         let mut at = a.at(row.cast(), left.cast());
         for (next, value) in (1u32..).zip(&values) {

@@ -84,12 +84,12 @@ pub(super) fn cholesky<F: Precision>(args: Param<PanelArgs>, dtype: DType, team:
     for col in 0..order {
         when(a.cols.cast::<u32>().gt(col), || {
             let (own, is_diagonal) = (values[col as usize], seat.row.eq(col));
-            let pivot = seat.in_row(col, Number { im: None, ..own.get() }).re;
+            let pivot = seat.in_row(col, Number::real(own.get().re)).re;
             let is_sound = pivot.gt(F::from(0.0)) & pivot.lt(F::from(f32::INFINITY));
             failure.set((failure.get().eq(0) & !is_sound).select(val(col + 1), failure.get()));
             let root = pivot.sqrt();
-            let denominator = Denominator::new(Number { re: root, im: None });
-            let factor = own.get().map(|re| denominator.divide(Number { re, im: None }).re);
+            let denominator = Denominator::new(Number::real(root));
+            let factor = own.get().map(|re| denominator.divide(Number::real(re)).re);
             own.set(Number { re: is_diagonal.select(root, factor.re), ..factor }.real_if(is_diagonal));
             for (later, value) in (0..).zip(&values).skip(col as usize + 1) {
                 value.set((-factor).mul_add(seat.in_row(later, factor).conj(), value.get()));

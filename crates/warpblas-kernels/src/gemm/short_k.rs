@@ -228,7 +228,7 @@ fn store(
     let (rows, dtype) = (c.rows.cast::<u32>(), c.dtype);
     let starts = spaced(c.at(row.cast(), col.cast()), c.col_stride * 8, 4);
     let (exists, reads) = ([0, 8, 16, 24].map(|own| (col + own).lt(cols)), !beta.is_zero());
-    let terms = sums.map(|sums| sums.map(|sum| alpha.scale(Number::from_parts(&[sum.get()]))));
+    let terms = sums.map(|sums| sums.map(|sum| alpha.scale(Number::real(sum.get()))));
 
     let write = |column: usize, values: &[Number<f32>]| {
         let run = Pack::rounded_in_pairs(dtype, values);
@@ -288,7 +288,7 @@ fn store_singly(c: &Matrix, top: Val<u32>, team: u32, sums: &Sums, [alpha, beta]
                     let staged = buffer.offset(col.min(SIDE - 1) * PITCH + row * 4);
                     let part = |warp: u32| staged.offset(warp * SIDE * PITCH).load::<f32>();
                     let sum = (1..team).fold(part(0), |sum, warp| sum + part(warp));
-                    let value = update(turn, alpha.scale(Number::from_parts(&[sum])));
+                    let value = update(turn, alpha.scale(Number::real(sum)));
                     when(col.lt(width), || value.store(dtype, at));
                 }
             };

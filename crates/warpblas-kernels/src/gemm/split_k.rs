@@ -6,7 +6,7 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Precision, load_or_zero};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Precision, Variables, load_or_zero, variables};
 use crate::tile::epilogue::{Access, Epilogue, Site, for_type};
 use crate::variant::Family;
 
@@ -146,21 +146,17 @@ impl PartialSums {
         let part_bytes = args.get(|args| &args.part_elements).cast::<i64>() * dtype.bytes() as i64;
         let first = Global::at(args.get(|args| &args.sums))
             .offset((matrix * parts).cast::<i64>() * part_bytes + run.cast::<i64>() * i64::from(RUN_BYTES));
-        let zeros = || (0..reals).map(|_| Var::new(F::from(0.0))).collect::<Vec<_>>();
-        let values = |vars: &[Var<F>]| vars.iter().map(|var| var.get()).collect::<Vec<_>>();
+        let zeros = || variables(reals as u32, F::from(0.0));
         let totals = zeros();
         let add = |sums: Vec<Val<F>>| totals.iter().zip(sums).for_each(|(total, sum)| total.set(total.get() + sum));
         let add_parts = |load: &dyn Fn(Global) -> Vec<Val<F>>| {
             for_range(sharer, parts, sharers * BURST, |start| {
                 let fetch = |turn: u32| {
                     let (part, sums) = (start + sharers * turn, zeros());
-                    when(part.lt(parts), || {
-                        let loaded = load(first.offset(part.cast::<i64>() * part_bytes));
-                        sums.iter().zip(loaded).for_each(|(sum, value)| sum.set(value));
-                    });
+                    when(part.lt(parts), || sums.assign(load(first.offset(part.cast::<i64>() * part_bytes))));
                     sums
                 };
-                (0..BURST).map(fetch).collect::<Vec<_>>().iter().for_each(|sums| add(values(sums)));
+                (0..BURST).map(fetch).collect::<Vec<_>>().iter().for_each(|sums| add(sums.values()));
             });
         };
         // Where c stores nothing, no sums were written.
@@ -176,7 +172,7 @@ impl PartialSums {
 
         let shared = Shared::allocate(THREADS * RUN_BYTES, 16);
         when(sharers.ne(1), || {
-            shared.offset(thread_index() * RUN_BYTES).store_vector(&values(&totals));
+            shared.offset(thread_index() * RUN_BYTES).store_vector(&totals.values());
             sync_block();
         });
         when(any_stored & sharer.eq(0), || {
@@ -186,7 +182,7 @@ impl PartialSums {
             let site = |(&(row, stored), sum): (&(_, _), &[Val<F>])| {
                 (Site { at: c.at(row, col), stored, real: c.hermitian & row.eq(col) }, vec![Number::from_parts(sum)])
             };
-            let sites = Vec::from_iter(rows.iter().zip(values(&totals).chunks(reals / rows.len())).map(site));
+            let sites = Vec::from_iter(rows.iter().zip(totals.values().chunks(reals / rows.len())).map(site));
             let c_types = Vec::from_iter(DType::ALL.into_iter().filter(|c_type| c_type.scalar() == dtype));
             for_type(&c_types, args.get(|args| &args.c_type), |c_type| {
                 let (wide, at) = (Access::wide(c_type, sites.len()), sites[0].0.at);

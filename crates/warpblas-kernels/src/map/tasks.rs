@@ -127,7 +127,7 @@ fn rotation<F: Precision>(slots: &Slots, changes: Var<bool>) -> [Number<F>; 4] {
         let entries = [(has_diagonal, 1.0), (has_others, -1.0), (has_others, 1.0), (has_diagonal, 1.0)];
         for (index, (given, implied)) in entries.into_iter().enumerate() {
             let value = given.select(parameter(index + 1, given & changes.get()), F::from(implied));
-            matrix[index].set(Number::from_parts(&[value]));
+            matrix[index].set(Number::real(value));
         }
     });
     matrix.map(NumberVar::get)

@@ -69,7 +69,7 @@ impl<F: Precision> Share<F> {
             problem,
             team,
             patches: Patches::new(problem, split.get(|split| &split.aligned).ne(0), team.down, team.height),
-            sums: (0..sums).map(|_| NumberVar::zero(dtype)).collect(),
+            sums: NumberVar::zeros(dtype, sums),
             strip: (block_index() - rest * strips).cast(),
             slot: rest - index * chunks,
             chunk: split.get(|split| &split.chunk).cast(),

@@ -11,7 +11,7 @@ use warpblas_ptx::build::*;
 use super::patch::{Patches, patch_cols, patch_rows};
 use super::problem::{Partials, Problem, ProblemArg};
 use super::team::{THREADS, Team};
-use crate::parts::{Number, NumberVar, Precision, Staged, clamped};
+use crate::parts::{Number, NumberVar, Precision, Staged, Variables, clamped};
 
 /// Shared memory for the sums of a tile's columns.
 const COLUMN_SUM_BYTES: u32 = 16 << 10;
@@ -100,17 +100,17 @@ pub(super) fn body<F: Precision>(dtype: DType, args: Param<Args>) {
             sync_block();
             let row = top + patches.own_rows[0].cast::<i64>();
             let x = patches.x_by_row(row, false);
-            let row_sums: Vec<_> = x.iter().map(|_| NumberVar::zero(dtype)).collect();
+            let row_sums = NumberVar::zeros(dtype, patch_rows(dtype));
             let start = clamped(top - a.below - left, largest_side(dtype)) & !(step_cols - 1);
             let end = clamped((top + i64::from(step_rows) + a.above).min(a.cols) - left, u32::MAX).min(side);
             // A column always falls to the same warp, which therefore needs no barrier to add to its sum.
             for_range(start + team.across * patch_cols(dtype), end, step_cols, |col| {
-                let sums: Vec<_> = (0..patch_cols(dtype)).map(|_| NumberVar::zero(dtype)).collect();
+                let sums = NumberVar::zeros(dtype, patch_cols(dtype));
                 patches.visit(row, left + col.cast::<i64>(), |patch| {
                     patch.add_rows(&row_sums, &patch.x_by_column(), a.conjugate);
                     patch.add_columns(&sums, &x, a.conjugate ^ a.hermitian);
                 });
-                add_over_warp(sums.iter().map(|sum| sum.get()).collect(), column_sums.skip(col));
+                add_over_warp(sums.values(), column_sums.skip(col));
             });
             team.sum_across(&row_sums, patches.own_rows, |index, sum| put(row_slot, top + index.cast::<i64>(), sum));
         });

@@ -82,9 +82,7 @@ impl<F: Precision> Problem<F> {
     pub fn with_diagonal(&self, sum: Number<F>, x: Number<F>, stored: impl FnOnce() -> Number<F>) -> Number<F> {
         let total = NumberVar::new(sum + x);
         when(!self.a.unit_diagonal, || {
-            let element = stored().conj_if(self.a.conjugate);
-            let by_real = x.zip(sum, |x, sum| element.re.mul_add(x, sum));
-            total.set(Number::select(self.a.hermitian, by_real, element.mul_add(x, sum)));
+            total.set(stored().conj_if(self.a.conjugate).mul_add_real_if(self.a.hermitian, x, sum));
         });
         total.get()
     }

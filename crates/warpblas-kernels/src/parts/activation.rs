@@ -9,7 +9,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 use warpblas_core::Activation;
 use warpblas_ptx::build::*;
 
-use super::Precision;
+use super::{Precision, ROUNDER};
 
 /// The activations that change something.
 pub(crate) const ACTIVATIONS: [Activation; 3] = [Activation::Relu, Activation::Gelu, Activation::Silu];
@@ -46,8 +46,6 @@ fn gated_f64(activation: Activation, x: Val<f64>) -> Val<f64> {
 
 /// `exp(x)` within 3 roundings, where that is a normal number.
 fn exp(x: Val<f64>) -> Val<f64> {
-    /// Adding it leaves the nearest integer in the low bits.
-    const ROUNDER: f64 = (3u64 << 51) as f64;
     /// What `LN_2` lacks.
     const LN_2_REST: f64 = 2.319_046_813_846_299_6e-17;
     /// The next term of the series is under 2^-57.

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Coefficient, DType};
 use warpblas_ptx::build::*;
 
-use super::{Number, NumberVar, Precision};
+use super::{Number, NumberVar, Precision, ROUNDER};
 
 /// A [`Coefficient`] as a kernel parameter. One kernel serves both kinds.
 #[repr(C)]
@@ -59,8 +59,7 @@ impl CoefficientArg {
     }
 
     fn read_integer(arg: Param<Self>) -> Val<i32> {
-        // Adding 1.5 * 2^52 leaves an integer in the low word, in two's complement.
-        let value = Var::new((arg.get(|arg| &arg.re) + (3u64 << 51) as f64).split::<i32>()[0]);
+        let value = Var::new((arg.get(|arg| &arg.re) + ROUNDER).split::<i32>()[0]);
         let address = arg.get(|arg| &arg.address);
         when(address.ne(0), || value.set(Global::at(address).load::<i32>()));
         value.get()

@@ -5,7 +5,7 @@ use warpblas_core::{DType, Scaling};
 use warpblas_ptx::build::*;
 
 use super::pack::round_to_odd;
-use super::{Number, Pack, Precision};
+use super::{Number, Pack, Precision, ROUNDER};
 
 impl Pack {
     /// Its elements, each rounded once to `dtype`. FP8 and the integers saturate.
@@ -33,7 +33,7 @@ impl Pack {
         if !self.dtype.is_integer() {
             return self.numbers();
         }
-        self.numbers::<f32>().into_iter().map(|bits| Number::from_parts(&[bits.integer().cast()])).collect()
+        self.numbers::<f32>().into_iter().map(|bits| Number::real(bits.integer().cast())).collect()
     }
 
     /// The nearest `I8` or FP8 to `values` that round to no more than the largest code. Others give any byte.
@@ -52,7 +52,7 @@ impl Pack {
 }
 
 /// Byte number `byte` of each of `words`, side by side.
-pub(super) fn join_bytes(words: &[Val<u32>], byte: u32) -> Vec<Val<u32>> {
+pub(crate) fn join_bytes(words: &[Val<u32>], byte: u32) -> Vec<Val<u32>> {
     let pair = |two: &[Val<u32>]| permute_bytes(two[0], two[two.len() - 1], 0x40 + 0x11 * byte);
     let word = |four: &[Val<u32>]| match four.split_at_checked(2) {
         Some((low, high @ [_, ..])) => permute_bytes(pair(low), pair(high), 0x5410),
@@ -88,5 +88,5 @@ fn nearest_integer<F: Precision>(value: Val<F>) -> Val<i32> {
     }
     let value = value.cast::<f64>();
     let within = value.is_nan().select(val(0.0), value).max(f64::from(i32::MIN)).min(f64::from(i32::MAX));
-    (within + (3u64 << 51) as f64).split::<i32>()[0]
+    (within + ROUNDER).split::<i32>()[0]
 }

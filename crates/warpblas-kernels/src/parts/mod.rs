@@ -8,14 +8,17 @@ mod number;
 mod pack;
 mod radix;
 mod staged;
+mod variables;
 mod walk;
 mod warp;
 
 pub(crate) use coefficient::CoefficientArg;
+pub(crate) use convert::join_bytes;
 pub(crate) use matrix::{Flags, Matrix, MatrixArg, batch_in_bytes};
-pub(crate) use number::{Number, NumberVar, Precision};
+pub(crate) use number::{Number, NumberVar, Precision, ROUNDER, two_to};
 pub(crate) use pack::{Pack, PackVar, WIDE_BYTES, from_words, to_words};
 pub(crate) use radix::Radix;
 pub(crate) use staged::Staged;
+pub(crate) use variables::{Variables, variables};
 pub(crate) use walk::{Walk, clamped, in_runs, load_or_zero, spaced};
 pub(crate) use warp::{across_warp, sum_lanes, uniform_warp_index};

@@ -11,6 +11,14 @@ pub(crate) trait Precision: Float + From<f32> {}
 impl Precision for f32 {}
 impl Precision for f64 {}
 
+/// Adding it rounds a number under 2^51 to an integer, which then stands in the low word, in two's complement.
+pub(crate) const ROUNDER: f64 = (3u64 << 51) as f64;
+
+/// 2 to the power `single` in `f32`, and `double` in `f64`.
+pub(crate) fn two_to<F: Precision>([single, double]: [i32; 2]) -> Val<F> {
+    if size_of::<F>() == 4 { val(2f32.powi(single)).bitcast() } else { val(2f64.powi(double)).bitcast() }
+}
+
 /// A number in registers. Whether it has an imaginary part is settled when the kernel is built.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Number<F> {
@@ -22,6 +30,10 @@ impl<F: Precision> Number<F> {
     /// A real constant, with an imaginary part if `dtype` has one.
     pub fn constant(dtype: DType, value: f32) -> Self {
         Self { re: val(F::from(value)), im: dtype.is_complex().then(|| val(F::from(0.0))) }
+    }
+
+    pub fn real(re: Val<F>) -> Self {
+        Self { re, im: None }
     }
 
     /// The real part, and the imaginary part if there is one.
@@ -74,7 +86,7 @@ impl<F: Precision> Number<F> {
             other => unreachable!("{other} is not an element type"),
         }
         if dtype.is_complex() {
-            let im = Self { re: self.im.unwrap_or(val(F::from(0.0))), im: None };
+            let im = Self::real(self.im.unwrap_or(val(F::from(0.0))));
             im.store(dtype.real(), at.offset(dtype.real().bytes() as i64));
         }
     }
@@ -92,6 +104,11 @@ impl<F: Precision> Number<F> {
         Self { im: self.im.map(|im| condition.select(val(F::from(0.0)), im)), ..self }
     }
 
+    /// `|re| + |im|`, by which BLAS and LAPACK compare sizes.
+    pub fn abs_sum(self) -> Val<F> {
+        self.im.map_or(self.re.abs(), |im| self.re.abs() + im.abs())
+    }
+
     pub fn is_zero(self) -> Val<bool> {
         let zero = F::from(0.0);
         self.im.map_or(self.re.eq(zero), |im| self.re.eq(zero) & im.eq(zero))
@@ -104,7 +121,7 @@ impl<F: Precision> Number<F> {
 
     /// An integer in the bits of an `f32`, which is how kernels for several types carry one.
     pub fn from_integer(value: Val<i32>) -> Self {
-        Self { re: value.bitcast(), im: None }
+        Self::real(value.bitcast())
     }
 
     pub fn integer(self) -> Val<i32> {
@@ -118,9 +135,17 @@ impl<F: Precision> Number<F> {
             (Some(a_im), Some(b_im), Some(c_im)) => {
                 Self { re: (-a_im).mul_add(b_im, re), im: Some(a_im.mul_add(b.re, self.re.mul_add(b_im, c_im))) }
             }
-            (None, None, None) => Self { re, im: None },
+            (None, None, None) => Self::real(re),
             _ => unreachable!("a sum of products has one type"),
         }
+    }
+
+    /// The same, but where `self` `is_real` its implied zero is not multiplied, since that would turn an infinity in `b`
+    /// into a NaN.
+    pub fn mul_add_real_if(self, is_real: Val<bool>, b: Self, c: Self) -> Self {
+        let by_real = b.zip(c, |b, c| self.re.mul_add(b, c));
+        let (Some(a_im), Some(b_im), Some(im)) = (self.im, b.im, by_real.im) else { return by_real };
+        Self::select(is_real, by_real, Self { re: (-a_im).mul_add(b_im, by_real.re), im: Some(a_im.mul_add(b.re, im)) })
     }
 
     /// `self * x` for a coefficient: with no imaginary part it keeps an infinite part of `x` out of the other.
@@ -185,6 +210,10 @@ impl<F: Precision> NumberVar<F> {
 
     pub fn zero(dtype: DType) -> Self {
         Self::new(Number::constant(dtype, 0.0))
+    }
+
+    pub fn zeros(dtype: DType, len: u32) -> Vec<Self> {
+        (0..len).map(|_| Self::zero(dtype)).collect()
     }
 
     pub fn get(self) -> Number<F> {

@@ -87,7 +87,7 @@ impl Tile {
         for_code_type(self.args, |dtype| {
             for ((result, codes), &step) in results.iter().zip(&codes).zip(&self.steps) {
                 let products = times(&Pack { dtype, ..codes.get() }, &self.factors_of(step));
-                let numbers = products.into_iter().map(|product| Number::from_parts(&[product]));
+                let numbers = products.into_iter().map(Number::real);
                 result.set(&Pack::rounded(self.dtype, &Vec::from_iter(numbers)));
             }
         });

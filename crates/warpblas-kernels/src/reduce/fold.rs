@@ -1,12 +1,13 @@
 //! The arithmetic of each reduction.
 
 use std::marker::PhantomData;
+use std::ops::Neg;
 
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::chunk::Chunk;
-use crate::parts::{Number, Pack, Precision, from_words, to_words};
+use crate::parts::{Number, Pack, Precision, from_words, to_words, two_to};
 
 /// What is known of some of the elements, as the words in which threads exchange it.
 pub(super) type State = Vec<Val<u32>>;
@@ -75,28 +76,16 @@ impl<F: Precision> Fold for Total<F> {
 /// of large ones scaled down.
 ///
 /// A thread's whole share of a chunk goes to one of them, so moderate data costs one multiply-add an element.
-pub(super) struct Squares<F> {
-    /// The moderate sums lie between 2 to these powers. From the lower on, what underflowed is far below
-    /// the rounding error; up to the upper, 2^64 of them do not overflow.
-    moderate: [i32; 2],
-    /// Makes the square of the smallest subnormal a normal number.
-    up: i32,
-    /// Keeps the sum finite whenever the norm is.
-    down: i32,
-    precision: PhantomData<F>,
-}
+pub(super) struct Squares<F>(pub PhantomData<F>);
 
-impl<F: Precision> Squares<F> {
-    pub fn new() -> Self {
-        let (moderate, up, down) = if size_of::<F>() == 4 { ([-100, 60], 86, -66) } else { ([-900, 900], 563, -520) };
-        Self { moderate, up, down, precision: PhantomData }
-    }
-
-    fn two_to(exponent: i32) -> Val<F> {
-        let power = f64::from_bits(((exponent + 1023) as u64) << 52);
-        if size_of::<F>() == 4 { val(power as f32).bitcast() } else { val(power).bitcast() }
-    }
-}
+// Each of these is an exponent for `f32`, and one for `f64`.
+/// The moderate sums lie between 2 to these powers. From the lower on, what underflowed is far below
+/// the rounding error; up to the upper, 2^64 of them do not overflow.
+const MODERATE: [[i32; 2]; 2] = [[-100, -900], [60, 900]];
+/// Makes the square of the smallest subnormal a normal number.
+const UP: [i32; 2] = [86, 563];
+/// Keeps the sum finite whenever the norm is.
+const DOWN: [i32; 2] = [-66, -520];
 
 impl<F: Precision> Fold for Squares<F> {
     fn identity(&self) -> State {
@@ -111,10 +100,10 @@ impl<F: Precision> Fold for Squares<F> {
         };
         let plain = squares(&|part| part);
         // A NaN counts as large.
-        let (small, large) = (plain.lt(Self::two_to(self.moderate[0])), !plain.le(Self::two_to(self.moderate[1])));
+        let (small, large) = (plain.lt(two_to(MODERATE[0])), !plain.le(two_to(MODERATE[1])));
         let sum = Var::new(plain);
         when(small | large, || {
-            let scale = small.select(Self::two_to(self.up), Self::two_to(self.down));
+            let scale = small.select(two_to::<F>(UP), two_to(DOWN));
             sum.set(squares(&|part| part * scale));
         });
         self.join(state, to_words(&[small, !(small | large), large].map(|chosen| chosen.select(sum.get(), zero))))
@@ -128,7 +117,7 @@ impl<F: Precision> Fold for Squares<F> {
     fn finish(&self, state: State, result: Global) {
         let [small, moderate, large] = [0, 1, 2].map(|class| from_words::<F>(&state)[class]);
         let [has_moderate, has_large] = [moderate, large].map(|sum| sum.ne(F::from(0.0)));
-        let [down, undo_down, undo_up] = [self.down, -self.down, -self.up].map(Self::two_to);
+        let [down, undo_down, undo_up] = [DOWN, DOWN.map(Neg::neg), UP.map(Neg::neg)].map(two_to::<F>);
         let unscaled = has_moderate.select((small * undo_up).mul_add(undo_up, moderate), small);
         let sum = has_large.select((moderate * down).mul_add(down, large), unscaled);
         result.store(sum.sqrt() * has_large.select(undo_down, has_moderate.select(val(F::from(1.0)), undo_up)));
@@ -137,17 +126,14 @@ impl<F: Precision> Fold for Squares<F> {
 
 /// The index of the first NaN, or else of the first best score: the magnitude, negated to find the smallest.
 pub(super) struct Extreme<F> {
-    smallest: Val<bool>,
-    origin: Val<u32>,
-    narrow: Val<bool>,
-    precision: PhantomData<F>,
+    pub smallest: Val<bool>,
+    /// What the index counts from, and whether it is stored in 32 bits.
+    pub origin: Val<u32>,
+    pub narrow: Val<bool>,
+    pub precision: PhantomData<F>,
 }
 
 impl<F: Precision> Extreme<F> {
-    pub fn new(smallest: Val<bool>, origin: Val<u32>, narrow: Val<bool>) -> Self {
-        Self { smallest, origin, narrow, precision: PhantomData }
-    }
-
     fn encode(score: Val<F>, index: Val<i64>) -> State {
         [to_words(&[index]), to_words(&[score])].concat()
     }
@@ -169,7 +155,7 @@ impl<F: Precision> Fold for Extreme<F> {
 
     fn padding(&self, dtype: DType) -> Pack {
         let worst = self.smallest.select(val(F::from(f32::INFINITY)), F::from(0.0));
-        Pack::rounded(dtype, &[Number::from_parts(&[worst])])
+        Pack::rounded(dtype, &[Number::real(worst)])
     }
 
     fn absorb(&self, state: State, chunk: &Chunk, inputs: &[Vec<Pack>]) -> State {
@@ -177,7 +163,7 @@ impl<F: Precision> Fold for Extreme<F> {
         let mut distance = val(u32::MAX);
         for (pack, elements) in inputs[0].iter().enumerate() {
             for (element, x) in elements.numbers::<F>().into_iter().enumerate() {
-                let magnitude = x.im.map_or(x.re.abs(), |im| x.re.abs() + im.abs());
+                let magnitude = x.abs_sum();
                 let score = self.smallest.select(-magnitude, magnitude);
                 let better = Self::beats(score, best);
                 best = better.select(score, best);

@@ -7,6 +7,8 @@
 mod chunk;
 mod fold;
 
+use std::marker::PhantomData;
+
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Reduce, Reduction};
 use warpblas_ptx::Launch;
@@ -15,7 +17,7 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::chunk::{Chunk, VectorArg};
 use self::fold::{Extreme, Fold, Squares, State, Total};
-use crate::parts::{Pack, Precision};
+use crate::parts::{Pack, Precision, Variables};
 use crate::variant::Family;
 
 const WARPS: u32 = 8;
@@ -132,10 +134,10 @@ impl Reducer {
         match self.kind {
             Kind::Dot | Kind::WideDot => Box::new(Total::<F>::new(self.dtype, val(false))),
             Kind::Sum => Box::new(Total::<F>::new(self.dtype, alternative)),
-            Kind::Norm => Box::new(Squares::<F>::new()),
+            Kind::Norm => Box::new(Squares::<F>(PhantomData)),
             Kind::Index => {
                 let (origin, narrow) = (args.get(|args| &args.origin), args.get(|args| &args.narrow).ne(0));
-                Box::new(Extreme::<F>::new(alternative, origin, narrow))
+                Box::new(Extreme::<F> { smallest: alternative, origin, narrow, precision: PhantomData })
             }
         }
     }
@@ -143,21 +145,22 @@ impl Reducer {
     fn body(self, args: Param<Args>, fold: &dyn Fold) {
         let (len, chunk_len) = (args.get(|args| &args.len), self.chunk_len() as i64);
         let first = (block_index() * WARPS + warp_index()).cast::<i64>() * chunk_len;
-        let own = StateVar::new(fold.identity());
+        let new_state = || Vec::from_iter(fold.identity().into_iter().map(Var::new));
+        let own = new_state();
         for_range(first, len, (block_count() * WARPS).cast::<i64>() * chunk_len, |start| {
             let chunk = Chunk { dtype: self.dtype, packs: LOADS / self.inputs(), start, len };
             let vectors: Vec<_> = (0..self.inputs()).map(|index| args.part(|args| &args.vectors[index])).collect();
-            own.set(fold.absorb(own.get(), &chunk, &chunk.read(&vectors, &fold.padding(self.dtype))));
+            own.assign(fold.absorb(own.values(), &chunk, &chunk.read(&vectors, &fold.padding(self.dtype))));
         });
 
         let finish =
             |total: State| when(thread_index().eq(0), || fold.finish(total, Global::at(args.get(|args| &args.result))));
         let share = |block: Val<u32>| Global::at(args.get(|args| &args.shares)).offset((block * SHARE_BYTES).cast());
         let read = |block: Val<u32>| {
-            let state = StateVar::new(fold.identity());
-            let words = |at: Global| (0..own.0.len() as i64).map(move |index| at.offset(4 * index).load());
-            when(block.lt(block_count()), || state.set(words(share(block)).collect()));
-            state.get()
+            let state = new_state();
+            let words = |at: Global| (0..own.len() as i64).map(move |index| at.offset(4 * index).load());
+            when(block.lt(block_count()), || state.assign(Vec::from_iter(words(share(block)))));
+            state.values()
         };
         let (is_few, is_last) = (block_count().le(32), Shared::allocate(4, 4));
         let meet = |total: &State| {
@@ -181,7 +184,7 @@ impl Reducer {
             when(is_last.load::<u32>().ne(0), || {
                 let shares =
                     Vec::from_iter((0..MOST_BLOCKS / THREADS).map(|round| read(thread_index() + round * THREADS)));
-                own.set(shares.into_iter().reduce(|a, b| fold.join(a, b)).unwrap_or_default());
+                own.assign(shares.into_iter().reduce(|a, b| fold.join(a, b)).unwrap_or_default());
                 join_block(fold, &own, (thread_index() & !31).lt(block_count()), finish);
             });
         });
@@ -202,31 +205,14 @@ fn join_lanes(fold: &dyn Fold, state: State, lanes: u32) -> State {
 
 /// Joins the states of a block's threads, and runs `then` on the result in its first warp. A warp that is
 /// not `busy` holds only identities.
-fn join_block(fold: &dyn Fold, own: &StateVar, busy: Val<bool>, then: impl FnOnce(State)) {
-    let shared = Shared::allocate(WARPS * 4 * own.0.len() as u32, 4);
+fn join_block(fold: &dyn Fold, own: &[Var<u32>], busy: Val<bool>, then: impl FnOnce(State)) {
+    let shared = Shared::allocate(WARPS * 4 * own.len() as u32, 4);
     let word = |warp: Val<u32>, index: u32| shared.offset((warp + index * WARPS) * 4);
-    when(busy, || own.set(join_lanes(fold, own.get(), 32)));
-    when(lane_index().eq(0), || (0..).zip(own.get()).for_each(|(index, own)| word(warp_index(), index).store(own)));
+    when(busy, || own.assign(join_lanes(fold, own.values(), 32)));
+    when(lane_index().eq(0), || (0..).zip(own.values()).for_each(|(index, own)| word(warp_index(), index).store(own)));
     sync_block();
     when(thread_index().lt(32), || {
-        let of_warp = (0..own.0.len() as u32).map(|index| word(thread_index() & (WARPS - 1), index).load()).collect();
+        let of_warp = (0..own.len() as u32).map(|index| word(thread_index() & (WARPS - 1), index).load()).collect();
         then(join_lanes(fold, of_warp, WARPS));
     });
-}
-
-/// A [`State`] that can be assigned.
-struct StateVar(Vec<Var<u32>>);
-
-impl StateVar {
-    fn new(initial: State) -> Self {
-        Self(initial.into_iter().map(Var::new).collect())
-    }
-
-    fn get(&self) -> State {
-        self.0.iter().map(|word| word.get()).collect()
-    }
-
-    fn set(&self, state: State) {
-        self.0.iter().zip(state).for_each(|(word, value)| word.set(value));
-    }
 }

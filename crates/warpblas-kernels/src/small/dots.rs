@@ -114,15 +114,8 @@ fn sum_slice<F: Precision>(
             (a.fetch_structured(wanted, [row, inner]), b.fetch(wanted, b.at([inner, col])))
         };
         let terms: Vec<_> = (0..Dots::LOADS).map(fetch).collect();
-        sum.set(terms.iter().fold(sum.get(), |sum, (a, b)| add_term(sum, a, b.value())));
+        let add = |sum, (a, b): (Fetched, Number<F>)| a.value().mul_add_real_if(a.real, b, sum);
+        sum.set(terms.into_iter().map(|(a, b)| (a, b.value())).fold(sum.get(), add));
     });
     sum
-}
-
-/// An implied zero is not multiplied, since it would turn an infinity in `b` into a NaN.
-fn add_term<F: Precision>(sum: Number<F>, a: &Fetched, b: Number<F>) -> Number<F> {
-    let (element, real) = (a.value::<F>(), a.real);
-    let by_real = b.zip(sum, |b, sum| element.re.mul_add(b, sum));
-    let (Some(a_im), Some(b_im), Some(im)) = (element.im, b.im, by_real.im) else { return by_real };
-    Number::select(real, by_real, Number { re: (-a_im).mul_add(b_im, by_real.re), im: Some(a_im.mul_add(b.re, im)) })
 }

@@ -204,7 +204,7 @@ pub(super) fn body<F: Precision>(share: Share, dtype: DType, args: Param<Args>) 
         };
         // A few outputs have the registers to be read along with the inputs.
         let mut early = (turns == 1).then(|| outputs(0));
-        let zeros = || Vec::from_iter((0..share.outputs()).map(|_| NumberVar::zero(dtype)));
+        let zeros = || NumberVar::zeros(dtype, share.outputs() as u32);
         let totals = zeros();
 
         // The second term of a symmetrized product is the first for the mirror image of the tile, which is square.

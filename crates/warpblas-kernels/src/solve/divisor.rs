@@ -2,7 +2,7 @@
 
 use warpblas_ptx::build::*;
 
-use crate::parts::{Number, Precision};
+use crate::parts::{Number, Precision, two_to};
 
 /// A number to divide by. A complex one is turned onto the real axis, as in Smith's method, so
 /// nothing is squared and nothing overflows unless the quotient does.
@@ -22,11 +22,6 @@ pub(crate) struct QuickDivisor<F> {
     reciprocal: Val<F>,
 }
 
-/// 2 to the power `single` in `f32`, and `double` in `f64`.
-fn power<F: Precision>(single: i32, double: i32) -> Val<F> {
-    if size_of::<F>() == 4 { val(2f32.powi(single)).bitcast() } else { val(2f64.powi(double)).bitcast() }
-}
-
 impl<F: Precision> Divisor<F> {
     pub fn new(value: Number<F>) -> Self {
         let Some(im) = value.im else { return Self { turn: None, real: value.re } };
@@ -35,7 +30,7 @@ impl<F: Precision> Divisor<F> {
         let (large, small) = (mostly_real.select(value.re, im), mostly_real.select(im, value.re));
         let ratio = small / large;
         // Halving keeps sums of two parts finite, and a tiny divisor is lifted out of the subnormals.
-        let lift = large.abs().lt(power(-62, -502)).select(power(60, 500), constant(1.0));
+        let lift = large.abs().lt(two_to([-62, -502])).select(two_to([60, 500]), constant(1.0));
         let scale = (large.abs().ge(constant(0.5)) & small.ne(constant(0.0))).select(constant(0.5), lift);
         let minor = ratio * scale;
         Self {
@@ -49,7 +44,7 @@ impl<F: Precision> Divisor<F> {
     }
 
     pub fn quick(self) -> QuickDivisor<F> {
-        let moderate = self.real.abs().ge(power(-40, -400)) & self.real.abs().le(power(100, 900));
+        let moderate = self.real.abs().ge(two_to([-40, -400])) & self.real.abs().le(two_to([100, 900]));
         QuickDivisor { divisor: self, reciprocal: moderate.select(val(F::from(1.0)) / self.real, F::from(f32::NAN)) }
     }
 }
@@ -68,7 +63,7 @@ impl<F: Precision> QuickDivisor<F> {
     /// Whether nothing overflowed on the way to `quotient`, and its remainder did not underflow.
     pub fn is_sound(quotient: Number<F>) -> Val<bool> {
         let sound = |part: Val<F>| {
-            (part.abs().ge(power(-60, -500)) & part.abs().lt(F::from(f32::INFINITY))) | part.eq(F::from(0.0))
+            (part.abs().ge(two_to([-60, -500])) & part.abs().lt(F::from(f32::INFINITY))) | part.eq(F::from(0.0))
         };
         quotient.im.map_or(sound(quotient.re), |im| sound(quotient.re) & sound(im))
     }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{BlockScales, Matmul};
 use warpblas_ptx::build::*;
 
-use crate::parts::batch_in_bytes;
+use crate::parts::{Number, NumberVar, Precision, batch_in_bytes};
 
 /// [`BlockScales`], or their absence, as a kernel parameter. Strides are in bytes.
 #[repr(C)]
@@ -59,5 +59,17 @@ impl ScaleGrid {
         let arg = self.arg;
         let down = (line.min(self.last) + arg.get(|arg| &arg.skipped).cast::<i64>()) >> arg.get(|arg| &arg.shift);
         self.origin.offset(down * arg.get(|arg| &arg.line_stride)).offset(block * arg.get(|arg| &arg.depth_stride))
+    }
+}
+
+/// Adds the `sums` of one block of k to the `totals`, times the scales of their rows and columns. Both run down the columns.
+pub(crate) fn add_scaled<F: Precision>(
+    totals: &[NumberVar<F>],
+    sums: &[NumberVar<F>],
+    [rows, cols]: &[Vec<Var<f32>>; 2],
+) {
+    let factors = cols.iter().flat_map(|col| rows.iter().map(|row| (row.get() * col.get()).cast::<F>()));
+    for ((total, sum), factor) in totals.iter().zip(sums).zip(factors) {
+        total.set(sum.get().mul_add(Number::real(factor), total.get()));
     }
 }

@@ -6,7 +6,7 @@ use warpblas_ptx::build::*;
 
 use super::epilogue::{Access, Epilogue, Site, for_type};
 use crate::parts::activation::{ACTIVATIONS, activate};
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, PackVar, Precision, spaced};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, PackVar, Precision, spaced, variables};
 
 /// A [`Broadcast`], or its absence, as a kernel parameter. Strides are in bytes.
 #[repr(C)]
@@ -164,7 +164,7 @@ impl<F: Precision> Patch<F> {
     /// The two scales are multiplied first, so that the transposed product has the same bits; and alpha next,
     /// since either alone might take the sum out of range.
     fn scale(&self, alpha: Number<F>, scales: [Broadcasted; 2]) {
-        let factors = [self.runs.len(), self.len()].map(|len| Vec::from_iter((0..len).map(|_| Var::new(F::from(1.0)))));
+        let factors = [self.runs.len(), self.len()].map(|len| variables(len as u32, F::from(1.0)));
         let gather = |which: usize, scales: Vec<Number<F>>| {
             factors[which].iter().zip(scales).for_each(|(factor, scale)| factor.set(factor.get() * scale.re));
         };

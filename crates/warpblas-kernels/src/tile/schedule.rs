@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Mirror, Operand, Product, Triangle};
 use warpblas_ptx::build::*;
 
-use crate::parts::Radix;
+use crate::parts::{Radix, Variables};
 
 /// Lines of tiles in a band.
 const BAND: u32 = 8;
@@ -119,7 +119,7 @@ impl TileOrder {
         let (in_square, [line, along, left]) = ((rows / cols).max(1), [(); 3].map(|()| Var::<u32>::new(0)));
         let in_triangle = || {
             left.set(tile % in_square);
-            [line, along].into_iter().zip(bands.in_triangle(tile / in_square)).for_each(|(to, at)| to.set(at));
+            [line, along].assign(bands.in_triangle(tile / in_square));
         };
         branch(is_triangular, in_triangle, || {
             let [row, column] = bands.in_rectangle(tile);

@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 use warpblas_ptx::build::*;
 
-use crate::parts::Radix;
+use crate::parts::{Radix, Variables};
 
 /// What a warp has of eight columns of sums: four to a lane.
 const GROUP_BYTES: u32 = 32 * 16;
@@ -217,10 +217,8 @@ impl Parts {
                         let exists = if turn == 0 { val(true) } else { index.lt(count) };
                         let load = move |&group: &u32| {
                             let values = [(); 4].map(|()| Var::<f32>::new(-0.0));
-                            when(exists & sums.has(group), || {
-                                let loaded = at.offset(i64::from(group * GROUP_BYTES)).load_vector(4);
-                                values.iter().zip(loaded).for_each(|(value, loaded)| value.set(loaded));
-                            });
+                            let load = || values.assign(at.offset(i64::from(group * GROUP_BYTES)).load_vector(4));
+                            when(exists & sums.has(group), load);
                             (4 * group..).zip(values)
                         };
                         groups.iter().flat_map(load)

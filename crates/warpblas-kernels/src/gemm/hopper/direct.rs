@@ -32,8 +32,8 @@ impl Output<'_> {
     /// Stores the 16 rows at `place`, of which this thread has sum number `i` as `sum(i)`. The warp fills one half of
     /// its buffer while TMA reads the other.
     pub fn store_directly(&self, sum: &dyn Fn(u32) -> Val<f32>, factor: Val<f32>, buffer: Shared, place: Place) {
-        let real = |re| Number { re, im: None };
-        let pair = |pair: u32| [0, 1].map(|half| self.epilogue.times(real(factor), real(sum(2 * pair + half))).re);
+        let scaled = |index: u32| self.epilogue.times(Number::real(factor), Number::real(sum(index))).re;
+        let pair = |pair: u32| [2 * pair, 2 * pair + 1].map(scaled);
         let c_type = self.details().get(|details| &details.fusion.c_type);
         let (is_whole, batch) = match self.kernel.stores_groups_directly() {
             true => ((place.c_row + WARP_ROWS).le(place.bottom), val(0)),

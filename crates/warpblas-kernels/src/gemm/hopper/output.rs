@@ -11,7 +11,7 @@ use super::body::Warp;
 use super::fused::Bias;
 use super::schedule::Place;
 use super::{Args, Details, Hopper, Tile};
-use crate::parts::Matrix;
+use crate::parts::{Matrix, Variables, variables};
 use crate::tile::epilogue::Epilogue;
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::layout::{CHUNK, LINE_BYTES, swizzled};
@@ -185,7 +185,7 @@ impl<'a> Output<'a> {
             buffer,
             factor,
             reduction,
-            pairs: (0..held).map(|_| Var::new(0)).collect(),
+            pairs: variables(held, 0),
             corner: [(); 3].map(|()| Var::new(0)),
             next_round: Var::new(self.rounds()),
             element: PhantomData,
@@ -247,7 +247,7 @@ impl<H: Half> Writer<'_, H> {
             Some(bias) => output.fuse::<H>(&bias, &scaled, &hold),
             None => (0..self.pairs.len() as u32).for_each(|pair| hold(pair, scaled(pair))),
         });
-        self.corner.iter().zip([place.c_col, place.c_row, place.batch]).for_each(|(held, now)| held.set(now));
+        self.corner.assign([place.c_col, place.c_row, place.batch]);
         self.next_round.set(0);
         if !self.defers() {
             (0..output.rounds()).for_each(|round| self.store_round(val(round)));

@@ -7,7 +7,7 @@ use warpblas_core::{DType, Mirror, Operand, Triangle};
 use warpblas_ptx::build::*;
 
 use super::{Encoding, Hopper, Job, Tile, Writeback};
-use crate::parts::{Matrix, MatrixArg, Radix};
+use crate::parts::{Matrix, MatrixArg, Radix, Variables};
 use crate::tile::groups::GroupWalk;
 use crate::tile::schedule::{Grid, TileOrder};
 use crate::tile::stream_k::{Part, StreamArg};
@@ -145,9 +145,7 @@ impl Schedule {
         let group = GroupWalk::new(corner[0]);
         self.for_each_part(|unit, part| {
             let (found, exists) = ([(); 3].map(|()| Var::<u32>::new(0)), Var::new(true));
-            let find = |(batch, [row, col]): (Val<u32>, [Val<u32>; 2])| {
-                found.iter().zip([batch, row, col]).for_each(|(to, at)| to.set(at))
-            };
+            let find = |(batch, [row, col]): (Val<u32>, [Val<u32>; 2])| found.assign([batch, row, col]);
             let in_groups = || {
                 let down = || group.tiles_down(tile.unit()[0]);
                 let units = || group.index.get().ge(first_group).select(down() * order.get(|order| &order.length), 0);

@@ -6,7 +6,7 @@ use super::output::Share;
 use super::producer::Producer;
 use super::units::{Multiplier, Strip};
 use super::{Pipelined, Shape};
-use crate::parts::NumberVar;
+use crate::parts::{NumberVar, Variables, variables};
 use crate::tile::layout::Anchor;
 
 pub(super) struct Warp<'a, M: Multiplier> {
@@ -40,14 +40,14 @@ impl<'a, M: Multiplier> Warp<'a, M> {
         let [row, col, layer] = [(1, down), (down, across), (down * across, layers)]
             .map(|(every, count)| if count == 1 { val(0) } else { thread_index() / 32 / every % count });
         let rows = [size[0] / down / bands, size[1] / across];
-        let band = || (0..rows[0] * rows[1] / 32).map(|_| NumberVar::zero(kernel.dtype)).collect();
+
         Self {
             tile,
             reads_ahead: kernel.reads_ahead(),
             unit,
             place: [row * (rows[0] * bands), col * rows[1], layer],
             strips: [0, 1].map(|side| Strip { side, rows: rows[side], layout: kernel.layout(side) }),
-            sums: (0..bands).map(|_| band()).collect(),
+            sums: (0..bands).map(|_| NumberVar::zeros(kernel.dtype, rows[0] * rows[1] / 32)).collect(),
         }
     }
 
@@ -57,7 +57,7 @@ impl<'a, M: Multiplier> Warp<'a, M> {
             let first = [self.place[strip.side] + row, self.place[2] * (self.tile.depth / self.tile.warps[2]) + k];
             [true, false].map(|runs_down| strip.layout.own_offset(first, val(runs_down)))
         });
-        let held = self.strips.map(|strip| (0..self.unit.words(strip)).map(|_| Var::new(M::Word::default())).collect());
+        let held = self.strips.map(|strip| variables(self.unit.words(strip), M::Word::default()));
         Summation { warp: self, producer, first_reads, held }
     }
 
@@ -116,7 +116,7 @@ impl<M: Multiplier> Summation<'_, M> {
                 false => self.multiply(&words, band, k),
             }
         }
-        self.held.iter().flatten().zip(words.into_iter().flatten()).for_each(|(kept, word)| kept.set(word));
+        self.held.concat().assign(words.concat());
     }
 
     /// Adds what is left of the last step before `end`.
@@ -128,13 +128,13 @@ impl<M: Multiplier> Summation<'_, M> {
     }
 
     fn held_words(&self) -> [Vec<Val<M::Word>>; 2] {
-        self.held.each_ref().map(|words| words.iter().map(|word| word.get()).collect())
+        self.held.each_ref().map(|words| words.values())
     }
 
     fn multiply(&self, [a, b]: &[Vec<Val<M::Word>>; 2], band: u32, k: Val<i32>) {
         let sums = &self.warp.sums[band as usize];
-        let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
+        let mut totals = sums.values();
         self.warp.unit.multiply([a, b], self.producer.loaders.map(|loader| loader.conjugates(k)), &mut totals);
-        sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
+        sums.assign(totals);
     }
 }

@@ -14,8 +14,8 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::panel::Panel;
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision};
-use crate::tile::block_scales::{BlockScalesArg, ScaleGrid};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision, Variables, variables};
+use crate::tile::block_scales::{BlockScalesArg, ScaleGrid, add_scaled};
 use crate::tile::epilogue::{Epilogue, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::groups::GroupWalk;
@@ -181,7 +181,7 @@ impl Portable {
         let c = Matrix { rows: place.bottom, ..Matrix::in_batch(output.part(|it| &it.c), sum_type, place.index) };
         let wanted = self.wanted_columns(args, &c, &place);
         when(wanted.ne(0), || {
-            let sums: Vec<_> = (0..self.share().pow(2)).map(|_| NumberVar::<F>::zero(sum_type)).collect();
+            let sums = NumberVar::<F>::zeros(sum_type, self.share().pow(2));
             let runs_down = |operand: usize| args.get(|args| &args.runs_down[operand]).ne(0);
             let (fast, slow) = (thread_index() % self.side(), thread_index() / self.side());
             let own = [runs_down(2).select(fast, slow), runs_down(2).select(slow, fast)];
@@ -262,24 +262,19 @@ impl Portable {
         let is_scaled = BlockScalesArg::is_present(args.part(|args| &args[0]));
         let span = is_scaled.select(val(SCALE_BLOCK as i64), end);
         for_range(0, end, span, |k| {
-            let sums: Vec<_> = totals.iter().map(|_| NumberVar::<F>::zero(self.sum_type())).collect();
+            let sums = NumberVar::zeros(self.sum_type(), totals.len() as u32);
             accumulate(&sums, k, end.min(k + span));
             sync_block();
-            let [rows, cols] = [0, 1].map(|side| {
-                let scales = Vec::from_iter((0..self.share()).map(|_| Var::<f32>::new(1.0)));
+            let scales = [0, 1].map(|side| {
+                let scales = variables(self.share(), 1.0);
                 when(is_scaled, || {
-                    let (grid, block) =
-                        (ScaleGrid::new(args.part(|args| &args[side]), index, shape[side]), k >> SCALE_BLOCK.ilog2());
-                    (0i64..)
-                        .zip(&scales)
-                        .for_each(|(line, scale)| scale.set(grid.at(first[side] + line, block).load::<f32>()));
+                    let grid = ScaleGrid::new(args.part(|args| &args[side]), index, shape[side]);
+                    let block = k >> SCALE_BLOCK.ilog2();
+                    scales.assign((0i64..).map(|line| grid.at(first[side] + line, block).load()));
                 });
                 scales
             });
-            let factors = cols.iter().flat_map(|col| rows.iter().map(|row| (row.get() * col.get()).cast::<F>()));
-            for ((total, sum), factor) in totals.iter().zip(sums).zip(factors) {
-                total.set(sum.get().mul_add(Number::from_parts(&[factor]), total.get()));
-            }
+            add_scaled(totals, &sums, &scales);
         });
     }
 
@@ -301,7 +296,7 @@ impl Portable {
             half.set(current ^ 1);
             sync_block();
             when(goes_on, || panels.iter().for_each(|panel| panel.fetch::<F>(k + step, end)));
-            let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
+            let mut totals = sums.values();
             for first in (0..self.depth()).step_by(4) {
                 // The last sums of a step cover the time that this takes.
                 if first + 4 == self.depth() {
@@ -313,7 +308,7 @@ impl Portable {
                     totals.iter_mut().zip(pairs).for_each(|(total, (a, b))| *total = self.mul_add(a, b, *total));
                 }
             }
-            sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
+            sums.assign(totals);
         });
     }
 
@@ -348,7 +343,7 @@ impl Portable {
                 let runs = (0..).zip(column).map(element).collect();
                 fusion.write(&Patch { corner: [top, col], axis: 0, is_wide: false, runs });
             });
-            sums.iter().zip(rest).for_each(|(sum, next)| sum.set(next.get()));
+            sums.assign(rest.iter().map(|next| next.get()));
         });
     }
 

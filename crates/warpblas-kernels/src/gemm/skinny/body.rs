@@ -8,7 +8,7 @@ use super::input::{self, ChunkedInput, InputArg};
 use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Walk, Walks};
 use super::{BURST, Skinny, TARGET, THREADS, Tiling};
-use crate::parts::{CoefficientArg, Number, NumberVar, Precision, Radix};
+use crate::parts::{CoefficientArg, Number, NumberVar, Precision, Radix, Variables};
 use crate::tile::epilogue::{Access, Epilogue, Site};
 
 #[repr(C)]
@@ -117,7 +117,7 @@ impl Skinny {
         });
         let share = Share::new(self, args, &block);
         let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
-        let sums: Vec<_> = (0..self.rows * GROUP).map(|_| NumberVar::<F>::zero(self.dtype)).collect();
+        let sums = NumberVar::<F>::zeros(self.dtype, self.rows * GROUP);
 
         // Each turn starts to fetch one chunk, and then sums the one before it, whose depth is `fetched`.
         let left = Var::new(
@@ -190,7 +190,7 @@ impl Skinny {
         });
         let sum_with = |upright: [bool; 2]| {
             for_range(share.slice, depth.div_ceil(GROUP), slices, |_| {
-                let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
+                let mut totals = sums.values();
                 for first in (0..GROUP).step_by(self.run() as usize) {
                     let [a, b] = [0, 1].map(|side| {
                         let read =
@@ -203,7 +203,7 @@ impl Skinny {
                         totals.iter_mut().zip(pairs).for_each(|(total, (a, b))| *total = a.mul_add(b, *total));
                     }
                 }
-                sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
+                sums.assign(totals);
                 for (squares, [_, step]) in squares.iter().zip(steps) {
                     squares.iter().for_each(|square| square.set(square.get() + step * slices));
                 }
@@ -253,6 +253,6 @@ impl Skinny {
             let sums = at.offset(offset).load_vector::<F>(len * parts);
             totals.iter().zip(sums).for_each(|(total, sum)| total.set(total.get() + sum));
         });
-        totals.into_iter().map(Var::get).collect::<Vec<_>>().chunks(parts).map(Number::from_parts).collect()
+        totals.values().chunks(parts).map(Number::from_parts).collect()
     }
 }

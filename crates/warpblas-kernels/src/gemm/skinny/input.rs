@@ -7,7 +7,7 @@ use warpblas_ptx::build::*;
 use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Place, Walk, Walks};
 use super::{BURST, Skinny, Tiling};
-use crate::parts::{Number, Pack, Precision};
+use crate::parts::{Number, Pack, Precision, variables};
 
 /// An input that every block reads whole lies in few lines of the L2 cache up to this size.
 const HOT_BYTES: u32 = 10 << 10;
@@ -108,7 +108,7 @@ impl ChunkedInput {
         }
         // No asynchronous copy is as small as two bytes.
         walk.in_bursts(2 * BURST, |places| {
-            let halves: Vec<_> = places.iter().map(|_| Var::<u16>::new(0)).collect();
+            let halves = variables(2 * BURST, 0u16);
             let pairs = || places.iter().zip(&halves);
             pairs().for_each(|(place, half)| when(place.exists, || half.set(place.global.load::<u16>())));
             pairs().for_each(|(place, half)| when(place.exists, || place.shared.store(half.get())));

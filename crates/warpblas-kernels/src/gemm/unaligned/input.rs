@@ -10,7 +10,7 @@ use warpblas_core::Operand;
 use warpblas_ptx::build::*;
 
 use super::{SIDE, SQUARE, THREADS};
-use crate::parts::{batch_in_bytes, spaced};
+use crate::parts::{Variables, batch_in_bytes, spaced};
 use crate::tile::fragment;
 use crate::tile::layout::Major;
 
@@ -168,7 +168,7 @@ impl Squares {
     /// Number `index` along k.
     pub fn read(self, index: Val<u32>) -> [Val<u32>; 4] {
         let (at, words) = (Shared::at(self.first + index * self.step), [(); 4].map(|()| Var::new(0)));
-        let load = |turned| words.iter().zip(load_matrices(at, turned)).for_each(|(word, bits)| word.set(bits));
+        let load = |turned| words.assign(load_matrices(at, turned));
         branch(self.upright, || load(true), || load(false));
         words.map(Var::get)
     }

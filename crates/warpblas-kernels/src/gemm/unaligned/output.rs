@@ -76,7 +76,7 @@ impl Output {
                 let site = |(turn, at)| Site::new(at, if turn == 0 { val(true) } else { (turns - first).gt(turn) });
                 let sites = Vec::from_iter((0..burst).zip(addresses).map(site));
                 epilogue.update_lazily(reads, Access::single(dtype), &sites, |turn| {
-                    vec![Number::from_parts(&[shared.offset(sums + (first + turn as u32) * (step * PITCH)).load()])]
+                    vec![Number::real(shared.offset(sums + (first + turn as u32) * (step * PITCH)).load())]
                 });
             });
         };

@@ -89,7 +89,7 @@ impl Dequantizer {
                     }
                     _ => integer.cast::<f32>(),
                 };
-                Number { re: value.mul_add(scales[index].bitcast::<f32>(), offsets[index]), im: None }
+                Number::real(value.mul_add(scales[index].bitcast::<f32>(), offsets[index]))
             };
             let (values, at) = (Vec::from_iter((0..8).map(weight)), out.at(row, col));
             let store = |dtype: DType| {

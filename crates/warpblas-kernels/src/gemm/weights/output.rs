@@ -5,7 +5,7 @@ use warpblas_ptx::build::*;
 
 use super::warp::Warp;
 use super::{Args, CONSUMERS, Place, SLICES, Widening};
-use crate::parts::{Matrix, Number};
+use crate::parts::{Matrix, Number, Variables};
 use crate::tile::epilogue::{Epilogue, output_types};
 use crate::tile::fusion::{Fusion, Patch, Run};
 use crate::tile::stream_k::{StreamArg, WarpSums};
@@ -82,11 +82,11 @@ impl Output {
         for_range(top, c.rows.min(top + sums.len() as i64), i64::from(PATCH), |row| {
             let element = |(below, sum): (u32, &Var<f32>)| {
                 let stored = c.contains(row + i64::from(below), col);
-                Run::new(below, [stored, val(false)], vec![Number { re: sum.get(), im: None }])
+                Run::new(below, [stored, val(false)], vec![Number::real(sum.get())])
             };
             let runs = (0..).zip(patch).map(element).collect();
             self.fusion.write(&Patch { corner: [row, col], axis: 0, is_wide: false, runs });
-            sums.iter().zip(rest).for_each(|(sum, next)| sum.set(next.get()));
+            sums.assign(rest.iter().map(|next| next.get()));
         });
     }
 }

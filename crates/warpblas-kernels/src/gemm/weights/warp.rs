@@ -6,7 +6,7 @@ use warpblas_ptx::build::*;
 
 use super::widen::{pair, widen};
 use super::{Args, PackedArg, Widening, kept};
-use crate::parts::uniform_warp_index;
+use crate::parts::{uniform_warp_index, variables};
 use crate::tile::fragment::{row_and_word, sum_offset};
 use crate::tile::layout::{CHUNK, LINE_BYTES, Major, descriptors, swizzled};
 use crate::tile::split::tensor_input;
@@ -66,7 +66,7 @@ impl Warp {
         let in_slab = col / 8 * Packed::word_in_slab(8, 0) + word * Packed::word_in_slab(0, 1) + col % 8 * 4;
         let words = first / kernel.format.slab_depth() * Packed::SLAB_BYTES + in_slab;
         let own = [words, PackedArg::scale(args.part(|args| &args.weights), first, col)];
-        let totals = [(); 2].map(|()| (0..kernel.tokens / 2).map(|_| Var::new(0.0)).collect());
+        let totals = [(); 2].map(|()| variables(kernel.tokens / 2, 0.0));
         let unit = if kernel.is_for_hopper() {
             let sums = [(); 2].map(|()| Accumulator::new(kernel.tokens));
             sums.iter().for_each(Accumulator::clear);

@@ -77,7 +77,7 @@ impl<F: Form> Multiplier for F {
         });
         let minus_b_im: Vec<_> = b_im.iter().map(|&im| -im).collect();
         let [mut re, mut im] =
-            [0, 1].map(|part| Vec::from_iter(sums.iter().map(|sum| Number::from_parts(&[sum.parts()[part]]))));
+            [0, 1].map(|part| Vec::from_iter(sums.iter().map(|sum| Number::real(sum.parts()[part]))));
         add_products([&a_re, &b_re], &mut re, F::mma);
         add_products([&a_re, &b_im], &mut im, F::mma);
         add_products([&a_im, &minus_b_im], &mut re, F::mma);

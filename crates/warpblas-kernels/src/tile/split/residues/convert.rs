@@ -13,8 +13,8 @@ use warpblas_ptx::build::*;
 use super::guard::{Verdict, magnitude_unit};
 use super::moduli::root_of_minus_one;
 use super::survey::Record;
-use super::{CELL, Moduli, ROUNDER, ResiduePass, Round, low_bytes, power_of_two};
-use crate::parts::{Matrix, MatrixArg, Number, NumberVar, spaced};
+use super::{CELL, Moduli, ResiduePass, Round, power_of_two};
+use crate::parts::{Matrix, MatrixArg, Number, NumberVar, ROUNDER, Variables, join_bytes, spaced};
 
 const LINES: u32 = 16;
 const SHARERS: u32 = 8;
@@ -105,7 +105,7 @@ fn for_each_share(dtype: DType, args: Param<Args>, convert: impl FnOnce(Vec<Numb
         let first = Global::at(args.get(|args| &args.planes)).offset(offset);
         convert(values.iter().map(|value| value.get().map(|part| part * scale)).collect(), &|plane, bytes| {
             let at = first.offset(plane.cast::<i64>() * args.get(|args| &args.plane_bytes));
-            let words = Vec::from_iter(bytes.chunks(4).map(low_bytes));
+            let words = join_bytes(&Vec::from_iter(bytes.into_iter().map(Val::bitcast)), 0);
             when((top + line).lt(bottom), || at.store_vector(&words));
         });
     });
@@ -113,7 +113,7 @@ fn for_each_share(dtype: DType, args: Param<Args>, convert: impl FnOnce(Vec<Numb
 
 /// Every eighth element of a row, from `first` on.
 fn fetch(input: &Matrix, row: Val<i64>, first: Val<i64>, len: u32) -> Vec<NumberVar<f64>> {
-    let (values, step) = (Vec::from_iter((0..len).map(|_| NumberVar::zero(input.dtype))), i64::from(SHARERS));
+    let (values, step) = (NumberVar::zeros(input.dtype, len), i64::from(SHARERS));
     let last = first + step * i64::from(len - 1);
     let is_stored = (row - first).lt(input.below) & (last - row).lt(input.above);
     let is_mirrored = (first - row).gt(input.above) | (row - last).gt(input.below);
@@ -121,10 +121,7 @@ fn fetch(input: &Matrix, row: Val<i64>, first: Val<i64>, len: u32) -> Vec<Number
         let start = input.at(is_mirrored.select(first, row), is_mirrored.select(row, first));
         let addresses = spaced(start, is_mirrored.select(input.row_stride, input.col_stride) * step, len);
         let conjugate = input.conjugate ^ (input.hermitian & is_mirrored);
-        values
-            .iter()
-            .zip(addresses)
-            .for_each(|(value, at)| value.set(Number::load(input.dtype, at).conj_if(conjugate)));
+        values.assign(addresses.into_iter().map(|at| Number::load(input.dtype, at).conj_if(conjugate)));
     };
     // In a loop, which keeps the code short. The values move up a place each time.
     let one_by_one = |k: Val<i64>| {

@@ -125,17 +125,7 @@ impl Family for ResiduePass {
     }
 }
 
-/// Adding it rounds a number under 2^51 to an integer, which then stands in the low word.
-const ROUNDER: f64 = (3u64 << 51) as f64;
-
 /// For an exponent from -1022 to 1023.
 fn power_of_two(exponent: Val<i32>) -> Val<f64> {
     Val::join(val(0), (exponent + 1023) << 20)
-}
-
-/// The low bytes of four numbers.
-fn low_bytes<T: Bits>(values: &[Val<T>]) -> Val<u32> {
-    let [low, high] =
-        [0, 2].map(|first| permute_bytes(values[first].bitcast(), values[first + 1].bitcast::<u32>(), 0x40));
-    permute_bytes(low, high, 0x5410)
 }

@@ -9,8 +9,8 @@ use warpblas_ptx::ir::Target;
 use super::guard::Verdict;
 use super::moduli::{limbs, root_of_minus_one};
 use super::reduction::{Cell, PanelArg};
-use super::{CELL, Moduli, ROUNDER, power_of_two};
-use crate::parts::{Number, Pack};
+use super::{CELL, Moduli, power_of_two};
+use crate::parts::{Number, Pack, ROUNDER};
 use crate::tile::epilogue::{Access, Epilogue, Site};
 
 pub(super) const THREADS: u32 = 128;
@@ -73,7 +73,7 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
 fn element(moduli: Moduli, words: &[Val<u32>], byte: u32, offset: Val<u32>) -> Number<f64> {
     let digit = |word: Val<u32>, around: Val<u32>| permute_bytes(word, around, 0x7604 + (byte << 4));
     if moduli.parts == 1 {
-        return Number { re: integer(moduli, OFFSET, &|index, _| (digit(words[index], offset), 1)), im: None };
+        return Number::real(integer(moduli, OFFSET, &|index, _| (digit(words[index], offset), 1)));
     }
     // The planes of a modulus hold `re + im s` and `re - im s`.
     let [plus, minus] = [(0, offset + (256 << 8)), (1, val(0))]

@@ -13,8 +13,8 @@ use warpblas_ptx::build::*;
 use super::guard::{Verdict, level};
 use super::rebuild::{OFFSET, STRIP};
 use super::survey::Record;
-use super::{CELL, Moduli, ResiduePass, Round, low_bytes};
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, spaced};
+use super::{CELL, Moduli, ResiduePass, Round};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, join_bytes, spaced};
 
 /// A quotient is a number under 2^30 times a multiplier, over 2 to this power. That is exact, and the multiplier fits 32 bits,
 /// for divisors from 65 to 256.
@@ -160,8 +160,8 @@ impl Reduction {
         let level = |sum| quotient(sum, self.arg.get(|arg| &arg.detail)).min(255);
         branch(
             self.arg.get(|arg| &arg.round).eq(Round::Residues as u32),
-            || store(&|sums| low_bytes(&sums.map(residue))),
-            || store(&|sums| low_bytes(&sums.map(level))),
+            || store(&|sums| join_bytes(&sums.map(residue), 0)[0]),
+            || store(&|sums| join_bytes(&sums.map(level), 0)[0]),
         );
     }
 }
