@@ -13,8 +13,8 @@ use warpblas_ptx::build::*;
 
 use super::THREADS;
 use super::pivot::swapped;
-use super::team::load_row;
-use crate::parts::{Matrix, MatrixArg, Precision, clamped, load_or_zero, spaced};
+use super::team::{load_row, store_row};
+use crate::parts::{Matrix, MatrixArg, Precision, clamped, load_or_zero};
 
 pub(super) const RUN: u32 = THREADS / 2;
 const LONG_RUN: u32 = 2048;
@@ -119,10 +119,7 @@ pub(super) fn short_runs<F: Precision>(args: Param<Args>, dtype: DType) {
             run.movement([own, run.follow(args, [&a, &pivots], own, is_arrival)], is_arrival, undoes);
         let values = load_row::<F>(&a, moves, [from, val(0)], COLUMNS);
         sync_block();
-        let places = spaced(a.at(to.cast(), val(0)), a.col_stride, COLUMNS);
-        for (col, (value, at)) in (0u32..).zip(values.into_iter().zip(places)) {
-            when(moves & cols.gt(col), || value.get().store(dtype, at));
-        }
+        store_row(&a, [to.cast(), val(0)], &values, &|col| moves & cols.gt(col));
     });
 }
 

@@ -45,18 +45,18 @@ pub(super) fn body<F: Precision>(args: Param<Args>, dtype: DType) {
     let eliminate = || {
         let (col, claim) = (col - 1, best_of_block(none.with(claim_at(0, thread_index() % blocks).load_vector(4))));
         let (swap, pivot_row) = ([col, !claim.ties()[0]], claim.ties()[1].cast::<i64>());
-        let denominator = claim.denominator(Number::<F>::load(dtype, a.at(pivot_row, col.cast())));
+        let denominator = claim.denominator(a.load::<F>(pivot_row, col));
         own_rows(&|row| {
             let position = swapped(position_at(row).load(), swap);
             position_at(row).store(position);
             when(position.gt(col), || {
-                let factor = denominator.divide(Number::load(dtype, a.at(row.cast(), col.cast())));
-                factor.store(dtype, a.at(row.cast(), col.cast()));
+                let factor = denominator.divide(a.load(row, col));
+                a.store(row, col, factor);
                 in_runs(col.cast::<i32>() + 1, a.cols.cast(), 4, |first, len| {
                     let cols = || (0..len as i32).map(|col| (first + col).cast::<i64>());
-                    let load = |col| [pivot_row, row.cast()].map(|row| Number::<F>::load(dtype, a.at(row, col)));
+                    let load = |col| [pivot_row, row.cast()].map(|row| a.load::<F>(row, col));
                     for (col, [above, own]) in cols().zip(cols().map(load).collect::<Vec<_>>()) {
-                        (-factor).mul_add(above, own).store(dtype, a.at(row.cast(), col));
+                        a.store(row, col, (-factor).mul_add(above, own));
                     }
                 });
             });
@@ -76,8 +76,7 @@ pub(super) fn body<F: Precision>(args: Param<Args>, dtype: DType) {
         let best: Vec<_> = none.words.iter().map(|&word| Var::new(word)).collect();
         let so_far = || none.with(best.values());
         own_rows(&|row| {
-            let (position, value) =
-                (position_at(row).load::<u32>(), Number::<F>::load(dtype, a.at(row.cast(), col.cast())));
+            let (position, value) = (position_at(row).load::<u32>(), a.load::<F>(row, col));
             let is_live = position.ge(col);
             let claim = Claim::new(value, is_live, &[is_live.select(!position, 0), row]).or(so_far());
             best.assign(claim.words);

@@ -8,8 +8,8 @@ use warpblas_ptx::build::*;
 
 use super::PanelArgs;
 use super::pivot::{Claim, swapped};
-use super::team::{Post, Team, load_row, put, take};
-use crate::parts::{Matrix, Number, NumberVar, Precision, Variables, load_or_zero};
+use super::team::{Post, Team, load_row};
+use crate::parts::{Matrix, Number, NumberVar, Precision, Staged, Variables, load_or_zero};
 
 /// A claim's last word has a row's position, subtracted from this, above the row's own number.
 const LAST_ROW: u32 = 0xffff;
@@ -71,14 +71,10 @@ impl Panel {
         Self { a, team, post: Post::open(team), rows, width, chosen: Shared::allocate(4 * width, 16) }
     }
 
-    fn row_bytes(&self) -> u32 {
-        self.width * self.a.dtype.bytes() as u32
-    }
-
     /// The claim that wins column `col`, and where the rest of its row is.
-    fn choose<F: Precision>(&self, strip: &[Vec<NumberVar<F>>], col: Val<u32>) -> (Claim, Shared) {
+    fn choose<F: Precision>(&self, strip: &[Vec<NumberVar<F>>], col: Val<u32>) -> (Claim, Staged<F>) {
         let Team { blocks, threads, .. } = self.team;
-        let offer_bytes = CLAIM_BYTES + self.row_bytes();
+        let offer_bytes = CLAIM_BYTES + self.width * self.a.dtype.bytes() as u32;
         let board = |offers: u32| {
             let all = Shared::allocate(2 * offers * offer_bytes, 16).offset(col % 2 * (offers * offer_bytes));
             move |index: Val<u32>| all.offset(index % offers * offer_bytes)
@@ -89,6 +85,7 @@ impl Panel {
             Claim::new(values[0].get(), is_live, &[(precedence << 16) | row.place])
         };
         let own = self.rows.iter().zip(strip).map(claim).reduce(Claim::or).expect("a thread has rows");
+        let row_of = |offer: Shared| Staged::at(offer.offset(CLAIM_BYTES), self.a.dtype);
         let place_of = |claim: &Claim| claim.ties()[0] & LAST_ROW;
         let best_of = |offer: Shared| own.with(offer.load_vector(4)).best_among(32);
 
@@ -97,13 +94,13 @@ impl Panel {
         for (row, values) in self.rows.iter().zip(strip) {
             when(row.place.eq(winner), || {
                 offer.store_vector(&best.padded());
-                put(offer.offset(CLAIM_BYTES), values.values());
+                row_of(offer).set_run(&values.values());
             });
         }
         sync_block();
         let best = best_of(of_warps(lane_index()));
         let offer = of_warps(place_of(&best) / 32);
-        let Some(post) = self.post else { return (best, offer.offset(CLAIM_BYTES)) };
+        let Some(post) = self.post else { return (best, row_of(offer)) };
 
         let (of_blocks, part) = (board(blocks), lane_index() * 16);
         when(part.lt(offer_bytes), || {
@@ -112,7 +109,7 @@ impl Panel {
         post.receive(col, blocks * offer_bytes);
         let best = best_of(of_blocks(lane_index()));
         let offer = of_blocks(place_of(&best) / threads);
-        (best, offer.offset(CLAIM_BYTES))
+        (best, row_of(offer))
     }
 
     /// Swaps the column's own position with its pivot's, writes the column out, and subtracts it from the rest of the
@@ -122,11 +119,11 @@ impl Panel {
         strip: &[Vec<NumberVar<F>>],
         is_live: &[Val<bool>],
         claim: &Claim,
-        pivot_row: Shared,
+        pivot_row: Staged<F>,
         swap @ [col, _]: [Val<u32>; 2],
     ) {
         let (dtype, mut finished) = (self.a.dtype, Vec::new());
-        let pivot_row = take::<F>(pivot_row, dtype, self.width);
+        let pivot_row = pivot_row.run(0, self.width);
         let denominator = claim.denominator(pivot_row[0]);
         for (row, values) in self.rows.iter().zip(strip) {
             row.position.set(swapped(row.position.get(), swap.map(Val::cast)));
@@ -139,40 +136,37 @@ impl Panel {
             finished.push(Number::select(is_below, quotient, first));
         }
         for ((row, value), &is_live) in self.rows.iter().zip(finished).zip(is_live) {
-            when(is_live, || value.store(dtype, self.a.at(row.place.cast(), col.cast())));
+            when(is_live, || self.a.store(row.place, col, value));
         }
     }
 
     /// The strip's rows of `u`, a column for each to its right, in shared memory. Every block works them all out.
-    fn solve_top<F: Precision>(&self, left: Val<u32>, rest: Val<u32>) -> impl Fn(Val<u32>) -> Shared {
+    fn solve_top<F: Precision>(&self, left: Val<u32>, rest: Val<u32>) -> impl Fn(Val<u32>) -> Staged<F> {
         let (&Self { a, width, .. }, dtype, thread) = (self, self.a.dtype, thread_index());
-        let pivot_row =
-            |index: Val<u32>, col: Val<u32>| a.at(self.chosen.offset(index * 4).load::<u32>().cast(), col.cast());
+        let in_pivot_row = |index: Val<u32>, col: Val<u32>| a.load(self.chosen.offset(index * 4).load::<u32>(), col);
         // The padding spreads the columns over the banks.
-        let (pitch, lower) = (self.row_bytes() + 16, Shared::allocate(width * self.row_bytes(), 16));
-        let upper = Shared::allocate((Lu::WIDEST as u32 - width) * pitch, 16);
+        let (pitch, lower) = (width + 16 / dtype.bytes() as u32, Staged::<F>::allocate(dtype, width * width));
+        let upper = Staged::allocate(dtype, (Lu::WIDEST as u32 - width) * pitch);
 
         self.team.sync();
         let top = NumberVar::<F>::zeros(dtype, width);
-        when(thread.lt(rest), || {
-            (0..).zip(&top).for_each(|(row, x)| x.set(Number::load(dtype, pivot_row(val(row), left + width + thread))));
-        });
+        when(thread.lt(rest), || top.assign((0..).map(|row| in_pivot_row(val(row), left + width + thread))));
         for_range(thread, val(width * width), self.team.threads, |index| {
-            let value = Number::<F>::load(dtype, pivot_row(index % width, left + index / width));
-            put(lower.offset(index * dtype.bytes() as u32), [value]);
+            let value = in_pivot_row(index % width, left + index / width);
+            lower.skip(index).set(0, value);
         });
         // Their owners are about to overwrite the pivot rows.
         self.team.sync();
         when(thread.lt(rest), || {
             let mut x = top.values();
             for col in 0..width as usize - 1 {
-                let (solved, column) = (x[col], take::<F>(lower.offset(col as u32 * self.row_bytes()), dtype, width));
+                let (solved, column) = (x[col], lower.run(col as u32 * width, width));
                 x.iter_mut().zip(column).skip(col + 1).for_each(|(x, factor)| *x = (-factor).mul_add(solved, *x));
             }
-            put(upper.offset(thread * pitch), x);
+            upper.line(thread, pitch).set_run(&x);
         });
         sync_block();
-        move |col| upper.offset(col * pitch)
+        move |col| upper.line(col, pitch)
     }
 
     /// Subtracts the strip at `left` from the rest of the panel. That also makes its pivot rows those of `u`.
@@ -181,8 +175,7 @@ impl Panel {
         let rest = a.cols.cast::<u32>() - left - width;
         let upper = self.solve_top::<F>(left, rest);
         let factors = |row: &Row| {
-            let factor =
-                |col: Val<u32>| load_or_zero::<F>(row.is_from(col + 1), dtype, a.at(row.place.cast(), col.cast()));
+            let factor = |col: Val<u32>| a.load_if::<F>(row.is_from(col + 1), row.place, col);
             (0..width).map(|col| factor(left + col)).collect::<Vec<_>>()
         };
         let factors: Vec<_> = self.rows.iter().map(factors).collect();
@@ -201,7 +194,7 @@ impl Panel {
             let mut values = fetched.values();
             fetched.assign(fetch(first + together));
             for (col, values) in (0u32..).zip(values.chunks_mut(self.rows.len())) {
-                let column = take::<F>(upper((first + col).min(rest - 1)), dtype, width);
+                let column = upper((first + col).min(rest - 1)).run(0, width);
                 for (value, factors) in values.iter_mut().zip(&factors) {
                     *value = factors.iter().zip(&column).fold(*value, |sum, (&l, &u)| (-l).mul_add(u, sum));
                 }

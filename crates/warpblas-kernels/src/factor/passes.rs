@@ -6,7 +6,7 @@ use warpblas_ptx::build::*;
 
 use super::THREADS;
 use super::quotient::{larger_part, normaliser, squared};
-use crate::parts::{Matrix, MatrixArg, Number, Precision, across_warp, load_or_zero};
+use crate::parts::{Matrix, MatrixArg, Number, Precision, across_warp};
 
 /// The loads that a thread has in flight.
 pub(super) const TOGETHER: usize = 4;
@@ -33,7 +33,7 @@ pub(super) fn densify<F: Precision>(args: Param<Args>, dtype: DType) {
             [args.part(|args| &args.a), args.part(|args| &args.out)].map(|arg| Matrix::in_batch(arg, dtype, member));
         let cols = (0..TOGETHER as i64).map(|col| left + col);
         for (col, value) in cols.map(|col| (col, a.element::<F>(row, col))).collect::<Vec<_>>() {
-            when(col.lt(out.cols), || value.store(dtype, out.at(row, col)));
+            when(col.lt(out.cols), || out.store(row, col, value));
         }
     });
 }
@@ -53,7 +53,7 @@ pub(super) fn column_norms<F: Precision>(args: Param<Args>, dtype: DType) {
         };
         for_range(lane_index().cast::<i64>(), a.rows, 32 * TOGETHER as i64, |first| {
             let rows = (0..TOGETHER as i64).map(|turn| first + 32 * turn);
-            let values: Vec<_> = rows.map(|row| load_or_zero::<F>(row.lt(a.rows), dtype, a.at(row, col))).collect();
+            let values: Vec<_> = rows.map(|row| a.load_if::<F>(row.lt(a.rows), row, col)).collect();
             sum.set(values.into_iter().fold(sum.get(), |sum, value| sum + size(value)));
         });
         let (total, out) = (across_warp(sum.get(), |a, b| a + b), args.part(|args| &args.out));
@@ -67,8 +67,7 @@ pub(super) fn zero_pivot<F: Precision>(args: Param<Args>, dtype: DType) {
     when(member.lt(args.get(|args| &args.count)), || {
         let (a, first) = (Matrix::in_batch(args.part(|args| &args.a), dtype, member), Var::new(u32::MAX));
         for_range(lane_index().cast::<i64>(), a.rows, 32, |k| {
-            let is_zero = Number::<F>::load(dtype, a.at(k, k)).is_zero();
-            when(is_zero, || first.set(first.get().min(k.cast::<u32>())));
+            when(a.load::<F>(k, k).is_zero(), || first.set(first.get().min(k.cast::<u32>())));
         });
         // With no zero, this wraps round.
         let (status, out) = (across_warp(first.get(), |a, b| a.min(b)) + 1, args.part(|args| &args.out));

@@ -9,8 +9,8 @@ use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::quotient::{Denominator, larger_part, normaliser, squared};
-use super::team::{Post, Team, load_row, put, take};
-use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, clamped, two_to};
+use super::team::{Post, Team, load_row};
+use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, Staged, Variables, clamped, two_to};
 
 /// Each team has a chunk of rows of one matrix. Outputs with no rows are not written.
 #[repr(C)]
@@ -48,20 +48,20 @@ pub(super) fn body<F: Precision>(args: Param<Args>, dtype: DType, team: Team) {
     let (width, top) = (panel.width, panel.places[0]);
 
     let unscale = panel.scale();
-    let overlaps = (!team.is_tiny()).then(|| Shared::allocate(width * panel.row_bytes(), 16));
+    let overlaps = (!team.is_tiny()).then(|| Staged::allocate(dtype, width * width));
     let own_tau = NumberVar::<F>::zero(dtype);
     for_range(0, cols, 1, |col| {
         let (tau, overlap) = panel.reflect(col);
         own_tau.set(Number::select(top.eq(col), tau, own_tau.get()));
         if let Some(overlaps) = overlaps {
-            let at = overlaps.offset((col * width + (top + col) % width) * dtype.bytes() as u32);
-            when(top.lt(width), || put(at, [overlap]));
+            let at = overlaps.skip(col * width + (top + col) % width);
+            when(top.lt(width), || at.set(0, overlap));
         }
     });
 
     let square = |arg| chunk_of(matrix(arg), chunk, a.cols);
     let (tau, r) = (matrix(args.part(|args| &args.tau)), square(args.part(|args| &args.r)));
-    when(top.lt(rows.min(clamped(tau.rows, width))), || own_tau.get().store(dtype, tau.at(top.cast(), val(0))));
+    when(top.lt(rows.min(clamped(tau.rows, width))), || tau.store(top, val(0i64), own_tau.get()));
     let unscales = panel.broadcast(unscale.map(|part| part.shuffle(panel.first_lane + (panel.index + cols) % width)));
     for (register, unscale) in (0u32..).zip(unscales) {
         let col = (cols + register) % width;
@@ -72,10 +72,10 @@ pub(super) fn body<F: Precision>(args: Param<Args>, dtype: DType, team: Team) {
                 value = Number::select(row.le(col), in_r, value);
                 if team == Team::CHUNK {
                     let copy = Number::select(row.le(col), in_r, Number::constant(dtype, 0.0));
-                    when(r.contains(row.cast(), col.cast()), || copy.store(dtype, r.at(row.cast(), col.cast())));
+                    when(r.contains(row.cast(), col.cast()), || r.store(row, col, copy));
                 }
             }
-            when(row.lt(rows) & col.lt(cols), || value.store(dtype, a.at(row.cast(), col.cast())));
+            when(row.lt(rows) & col.lt(cols), || a.store(row, col, value));
         }
     }
     if let Some(overlaps) = overlaps {
@@ -99,9 +99,9 @@ struct Panel<F> {
     /// The lanes of a warp that share a matrix.
     lanes: u32,
     /// Room for a row for each such group, and for two rounds of [`Self::total`].
-    broadcasts: Shared,
-    of_warps: Shared,
-    of_blocks: Shared,
+    broadcasts: Staged<F>,
+    of_warps: Staged<F>,
+    of_blocks: Staged<F>,
 }
 
 impl<F: Precision> Panel<F> {
@@ -109,21 +109,12 @@ impl<F: Precision> Panel<F> {
         let (dtype, width, places, lanes) = (a.dtype, team.qr_width(a.dtype), team.places(), team.threads.min(32));
         let (post, index) = (Post::open(team), lane_index() % width);
         let values = places.iter().map(|&row| load_row(a, row.lt(rows), [row, val(0)], width)).collect();
-        let room = |rows: u32| Shared::allocate(rows * width * dtype.bytes() as u32, 16);
+        let room = |rows: u32| Staged::allocate(dtype, rows * width);
         let groups = team.block_threads() / lanes;
         let (broadcasts, of_warps) = (room(groups), room(2 * (groups + 1)));
         let of_blocks = room(post.map_or(0, |_| 2 * (team.blocks + 1)));
         let first_lane = lane_index() - index;
         Self { dtype, team, post, width, places, values, index, first_lane, lanes, broadcasts, of_warps, of_blocks }
-    }
-
-    fn row_bytes(&self) -> u32 {
-        self.width * self.dtype.bytes() as u32
-    }
-
-    /// Where this lane's own register is in a row.
-    fn own(&self, row: Shared) -> Shared {
-        row.offset(self.index * self.dtype.bytes() as u32)
     }
 
     /// Whether it is the first of its group to get its register's total.
@@ -133,11 +124,11 @@ impl<F: Precision> Panel<F> {
 
     /// Each register's number, as the lane that gets that register has it.
     fn broadcast(&self, own: Number<F>) -> Vec<Number<F>> {
-        let row = self.broadcasts.offset(thread_index() / self.lanes * self.row_bytes());
+        let row = self.broadcasts.line(thread_index() / self.lanes, self.width);
         sync_warp();
-        when(self.speaks(), || put(self.own(row), [own]));
+        when(self.speaks(), || row.skip(self.index).set(0, own));
         sync_warp();
-        take(row, self.dtype, self.width)
+        row.run(0, self.width)
     }
 
     /// Combines a term for each register over a group of lanes. Each step halves the registers that a lane looks after.
@@ -164,13 +155,12 @@ impl<F: Precision> Panel<F> {
         [round, shown]: [Val<u32>; 2],
         term: &dyn Fn(usize) -> Number<F>,
         combine: fn(Val<F>, Val<F>) -> Val<F>,
-    ) -> (Number<F>, Shared) {
-        let (Team { blocks, .. }, dtype, bytes) = (self.team, self.dtype, self.row_bytes());
+    ) -> (Number<F>, Staged<F>) {
+        let (blocks, width, bytes) = (self.team.blocks, self.width, self.width * self.dtype.bytes() as u32);
         let (groups, group) = (self.team.block_threads() / self.lanes, thread_index() / self.lanes);
-        let board = |all: Shared, rows: u32| move |row: Val<u32>| all.offset((round % 2 * (rows + 1) + row) * bytes);
-        let read = |row: Shared| take::<F>(self.own(row), dtype, 1)[0];
-        let gather = |board: &dyn Fn(Val<u32>) -> Shared, rows: u32| {
-            let mut terms: Vec<_> = (0..rows).map(|row| read(board(val(row)))).collect();
+        let board = |all: Staged<F>, rows: u32| move |row: Val<u32>| all.line(round % 2 * (rows + 1) + row, width);
+        let gather = |board: &dyn Fn(Val<u32>) -> Staged<F>, rows: u32| {
+            let mut terms: Vec<_> = (0..rows).map(|row| board(val(row)).skip(self.index).get(0)).collect();
             while terms.len() > 1 {
                 terms = terms.chunks(2).map(|pair| pair[0].zip(pair[1], combine)).collect();
             }
@@ -178,21 +168,21 @@ impl<F: Precision> Panel<F> {
         };
         let of_warps = board(self.of_warps, groups);
         let copy = of_warps(if self.team.is_tiny() { group } else { val(groups) });
-        when(self.places[0].eq(shown), || put(copy, self.values[0].iter().map(|value| value.get())));
+        when(self.places[0].eq(shown), || copy.set_run(&self.values[0].values()));
         let total = self.fold_lanes(term, combine);
         if self.team.is_tiny() {
             sync_warp();
             return (total, copy);
         }
-        when(self.speaks(), || put(self.own(of_warps(group)), [total]));
+        when(self.speaks(), || of_warps(group).skip(self.index).set(0, total));
         sync_block();
         let total = gather(&of_warps, groups);
         let Some(post) = self.post else { return (total, copy) };
 
         let of_blocks = board(self.of_blocks, blocks);
-        when(self.speaks(), || post.send(round, self.own(of_blocks(cluster_rank())), &total.parts()));
+        when(self.speaks(), || post.send(round, of_blocks(cluster_rank()).skip(self.index).start, &total.parts()));
         when(cluster_rank().eq(0) & (lane_index() * 16).lt(bytes), || {
-            let [from, to] = [copy, of_blocks(val(blocks))].map(|row| row.offset(lane_index() * 16));
+            let [from, to] = [copy, of_blocks(val(blocks))].map(|row| row.start.offset(lane_index() * 16));
             post.send(round, to, &from.load_vector::<u32>(4));
         });
         post.receive(round, (blocks + 1) * bytes);
@@ -218,7 +208,7 @@ impl<F: Precision> Panel<F> {
     /// Makes the reflector of column `col`, which is in the first register, and applies it. It gives tau, and this
     /// lane's entry for [`Self::store_t`].
     fn reflect(&self, col: Val<u32>) -> (Number<F>, Number<F>) {
-        let (dtype, [zero, one]) = (self.dtype, [0.0, 1.0].map(|value| Number::<F>::constant(self.dtype, value)));
+        let [zero, one] = [0.0, 1.0].map(|value| Number::<F>::constant(self.dtype, value));
         let below = |(values, row): (&Vec<NumberVar<F>>, &Val<u32>)| Number::select(row.gt(col), values[0].get(), zero);
         let x: Vec<_> = self.values.iter().zip(&self.places).map(below).collect();
         let product = |register: usize| {
@@ -227,7 +217,7 @@ impl<F: Precision> Panel<F> {
             terms.fold(first, |sum, (x, value)| x.mul_add(value, sum))
         };
         let (total, diagonal_row) = self.total([col + 1, col], &product, |a, b| a + b);
-        let [alpha, own] = [diagonal_row, self.own(diagonal_row)].map(|at| take::<F>(at, dtype, 1)[0]);
+        let [alpha, own] = [diagonal_row, diagonal_row.skip(self.index)].map(|at| at.get(0));
 
         let rest = total.re.shuffle(self.first_lane);
         let all = rest + squared(alpha);
@@ -257,16 +247,15 @@ impl<F: Precision> Panel<F> {
 
     /// larft, for this thread's row of `t`. Row `j` of `overlaps` has `-tau vᴴ v` for each earlier reflector and number
     /// `j`, and then that one's tau.
-    fn store_t(&self, overlaps: Shared, t: &Matrix) {
+    fn store_t(&self, overlaps: Staged<F>, t: &Matrix) {
         let (dtype, row, cols) = (self.dtype, self.places[0], t.cols.cast::<u32>());
         let mut own = Vec::<Number<F>>::new();
         for col in 0..self.width {
-            let at = overlaps.offset((cols - 1).min(col) * self.row_bytes());
-            let terms = take::<F>(at, dtype, (col + 1).next_multiple_of(4));
+            let terms = overlaps.line((cols - 1).min(col), self.width).run(0, (col + 1).next_multiple_of(4));
             let sum =
                 own.iter().zip(&terms).fold(Number::constant(dtype, 0.0), |sum, (&t, &term)| t.mul_add(term, sum));
             let value = Number::select(row.eq(col), terms[col as usize], sum);
-            when(cols.gt(col), || value.store(dtype, t.at(row.cast(), val(i64::from(col)))));
+            when(cols.gt(col), || t.store(row, val(i64::from(col)), value));
             own.push(value);
         }
     }

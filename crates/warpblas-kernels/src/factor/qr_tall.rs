@@ -10,8 +10,8 @@ use warpblas_ptx::build::*;
 use super::THREADS;
 use super::qr_panel::chunk_of;
 use super::quotient::Denominator;
-use super::team::{Team, load_row, put, take};
-use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, Variables, load_or_zero};
+use super::team::{Team, load_row};
+use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, Staged, Variables};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,40 +29,37 @@ pub(super) fn expand<F: Precision>(args: Param<ExpandArgs>, dtype: DType) {
     let (matrix, chunk) = (|arg| Matrix::in_batch(arg, dtype, unit / chunks), unit % chunks);
     let a = chunk_of(matrix(args.part(|args| &args.a)), chunk, val(Team::CHUNK.height() as i64));
     let [t, c] = [args.part(|args| &args.t), args.part(|args| &args.c)].map(|arg| chunk_of(matrix(arg), chunk, a.cols));
-    let (cols, bytes) = (a.cols.cast::<u32>(), dtype.bytes() as u32);
+    let cols = a.cols.cast::<u32>();
     let [zero, one] = [0.0, 1.0].map(|value| Number::<F>::constant(dtype, value));
     let as_reflector = |row: Val<u32>, col: Val<u32>, stored| {
         Number::select(row.gt(col), stored, Number::select(row.eq(col), one, zero))
     };
 
     // Squares in shared memory, by columns, with zeros beyond the panel's width.
-    let at = |square: Shared, row: Val<u32>, col: Val<u32>| square.offset((col * width + row) * bytes);
-    let read = |square, row, col| take::<F>(at(square, row, col), dtype, 1)[0];
+    let at = |square: Staged<F>, row: Val<u32>, col: Val<u32>| square.skip(col * width + row);
     let places = (0..width * width / THREADS).map(|turn| thread_index() + turn * THREADS);
     let places: Vec<_> = places.map(|index| (index % width, index / width)).collect();
     let keep = |values: Vec<Number<F>>| {
-        let square = Shared::allocate(width * width * bytes, 16);
-        places.iter().zip(values).for_each(|(&(row, col), value)| put(at(square, row, col), [value]));
+        let square = Staged::allocate(dtype, width * width);
+        places.iter().zip(values).for_each(|(&(row, col), value)| at(square, row, col).set(0, value));
         square
     };
     let square = |value: &dyn Fn(Val<u32>, Val<u32>) -> Number<F>| places.iter().map(|&(i, j)| value(i, j)).collect();
-    let stored = |a: &Matrix, row: Val<u32>, col: Val<u32>| {
-        load_or_zero::<F>(a.contains(row.cast(), col.cast()), dtype, a.at(row.cast(), col.cast()))
-    };
+    let stored = |a: &Matrix, row: Val<u32>, col: Val<u32>| a.load_if(a.contains(row.cast(), col.cast()), row, col);
     let [adjoint, t, c] = [
         square(&|row, col| as_reflector(col, row, stored(&a, col, row)).conj()),
         square(&|row, col| stored(&t, row, col)),
         square(&|row, col| c.element(row.cast(), col.cast())),
     ]
     .map(keep);
-    let product = |left: Shared, right: Shared| {
+    let product = |left: Staged<F>, right: Staged<F>| {
         let sums = NumberVar::<F>::zeros(dtype, places.len() as u32);
         sync_block();
         for_range(0, cols, 1, |k| {
-            let factor = read(left, places[0].0, k);
-            sums.iter()
-                .zip(&places)
-                .for_each(|(sum, &(_, col))| sum.set(factor.mul_add(read(right, k, col), sum.get())));
+            let factor = at(left, places[0].0, k).get(0);
+            for (sum, &(_, col)) in sums.iter().zip(&places) {
+                sum.set(factor.mul_add(at(right, k, col).get(0), sum.get()));
+            }
         });
         keep(sums.values())
     };
@@ -73,11 +70,11 @@ pub(super) fn expand<F: Precision>(args: Param<ExpandArgs>, dtype: DType) {
         let stored = (0..).zip(load_row::<F>(&a, val(true), [row, val(0)], width));
         let v: Vec<_> = stored.map(|(col, stored)| as_reflector(row, val(col), stored.get())).collect();
         for_range(0, cols, 1, |col| {
-            let mut sums = [Number::select(row.lt(width), read(c, row % width, col), zero), zero, zero, zero];
-            for (k, (&v, loss)) in v.iter().zip(take::<F>(at(losses, val(0), col), dtype, width)).enumerate() {
+            let mut sums = [Number::select(row.lt(width), at(c, row % width, col).get(0), zero), zero, zero, zero];
+            for (k, (&v, loss)) in v.iter().zip(at(losses, val(0), col).run(0, width)).enumerate() {
                 sums[k % 4] = (-v).mul_add(loss, sums[k % 4]);
             }
-            ((sums[0] + sums[1]) + (sums[2] + sums[3])).store(dtype, a.at(row.cast(), col.cast()));
+            a.store(row, col, (sums[0] + sums[1]) + (sums[2] + sums[3]));
         });
     });
 }
@@ -96,23 +93,21 @@ pub(super) struct ReconstructArgs {
 
 /// A block has one matrix, and a thread one element. Each sign is chosen to make its pivot at least one in size.
 pub(super) fn reconstruct<F: Precision>(args: Param<ReconstructArgs>, dtype: DType) {
-    let (width, bytes) = (Qr::widest(dtype) as u32, dtype.bytes() as u32);
+    let width = Qr::widest(dtype) as u32;
     let parts =
         [args.part(|args| &args.a), args.part(|args| &args.r), args.part(|args| &args.tau), args.part(|args| &args.t)];
     let [a, r, tau, t] = parts.map(|arg| Matrix::in_batch(arg, dtype, block_index().cast()));
     let (row, col) = (thread_index() % width, thread_index() / width);
-    let (at, exists) = (|a: &Matrix| a.at(row.cast(), col.cast()), |a: &Matrix| a.contains(row.cast(), col.cast()));
-    let (value, of_r) =
-        (NumberVar::new(load_or_zero::<F>(exists(&a), dtype, at(&a))), load_or_zero::<F>(exists(&r), dtype, at(&r)));
-    let (lines, signs) = (Shared::allocate(4 * width * bytes, 16), [(); 2].map(|()| Var::new(F::from(0.0))));
+    let exists = |a: &Matrix| a.contains(row.cast(), col.cast());
+    let (value, of_r) = (NumberVar::<F>::new(a.load_if(exists(&a), row, col)), r.load_if::<F>(exists(&r), row, col));
+    let (lines, signs) = (Staged::allocate(dtype, 4 * width), [(); 2].map(|()| Var::new(F::from(0.0))));
 
     for_range(0, a.cols.cast::<u32>(), 1, |step| {
-        let [in_row, in_col] =
-            [0, 1].map(|line| move |k: Val<u32>| lines.offset(((step % 2 * 2 + line) * width + k) * bytes));
-        when(row.eq(step), || put(in_row(col), [value.get()]));
-        when(col.eq(step), || put(in_col(row), [value.get()]));
+        let [in_row, in_col] = [0, 1].map(|line| move |k: Val<u32>| lines.skip((step % 2 * 2 + line) * width + k));
+        when(row.eq(step), || in_row(col).set(0, value.get()));
+        when(col.eq(step), || in_col(row).set(0, value.get()));
         sync_block();
-        let [corner, above, beside] = [in_row(step), in_row(col), in_col(row)].map(|at| take::<F>(at, dtype, 1)[0]);
+        let [corner, above, beside] = [in_row(step), in_row(col), in_col(row)].map(|at| at.get(0));
         let sign = corner.re.lt(F::from(0.0)).select(val(F::from(1.0)), F::from(-1.0));
         let pivot = Number { re: corner.re - sign, ..corner };
         let (factor, old) = (Denominator::new(pivot).divide(beside), value.get());
@@ -124,10 +119,10 @@ pub(super) fn reconstruct<F: Precision>(args: Param<ReconstructArgs>, dtype: DTy
 
     when(exists(&a), || {
         let (value, [of_row, of_col], is_upper) = (value.get(), signs.map(Var::get), row.le(col));
-        Number::select(is_upper, of_r.map(|part| part * of_row), value).store(dtype, at(&a));
-        value.store(dtype, at(&r));
+        a.store(row, col, Number::select(is_upper, of_r.map(|part| part * of_row), value));
+        r.store(row, col, value);
         let of_t = Number::select(is_upper, value.map(|part| -(part * of_col)), Number::constant(dtype, 0.0));
-        when(exists(&t), || of_t.store(dtype, at(&t)));
-        when(row.eq(col), || of_t.store(dtype, tau.at(row.cast(), val(0))));
+        when(exists(&t), || t.store(row, col, of_t));
+        when(row.eq(col), || tau.store(row, val(0i64), of_t));
     });
 }

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use warpblas_core::DType;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Target};
 
-use crate::parts::{Matrix, Number, NumberVar, Precision};
+use crate::parts::{Matrix, Number, NumberVar, Precision, spaced};
 
 /// Some lanes of a warp, a block, or a cluster. Row `r` belongs to thread `r % (blocks threads)` of the team.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -123,25 +122,6 @@ impl Post {
     }
 }
 
-/// Writes numbers side by side in wide stores. They fill a multiple of 16 bytes, or there is one.
-#[track_caller]
-pub(super) fn put<F: Precision>(at: Shared, numbers: impl IntoIterator<Item = Number<F>>) {
-    let parts: Vec<_> = numbers.into_iter().flat_map(Number::parts).collect();
-    for (index, chunk) in (0..).zip(parts.chunks(16 / size_of::<F>())) {
-        at.offset(index * 16u32).store_vector(chunk);
-    }
-}
-
-/// Reads what [`put`] wrote.
-#[track_caller]
-pub(super) fn take<F: Precision>(at: Shared, dtype: DType, len: u32) -> Vec<Number<F>> {
-    let (bytes, mut parts) = (len * dtype.bytes() as u32, Vec::new());
-    for offset in (0..bytes).step_by(16) {
-        parts.extend(at.offset(offset).load_vector::<F>(bytes.min(16) as usize / size_of::<F>()));
-    }
-    parts.chunks(dtype.bytes() / size_of::<F>()).map(Number::from_parts).collect()
-}
-
 /// `len` elements of a row from column `left` on, or zeros unless `wanted`. The matrix's last column stands in for
 /// those beyond it.
 #[track_caller]
@@ -160,4 +140,16 @@ pub(super) fn load_row<F: Precision>(
         }
     });
     values
+}
+
+/// Writes `values` along a row from column `left` on, each where its number is `wanted`.
+pub(super) fn store_row<F: Precision>(
+    a: &Matrix,
+    [row, left]: [Val<i64>; 2],
+    values: &[NumberVar<F>],
+    wanted: &dyn Fn(u32) -> Val<bool>,
+) {
+    for ((col, value), at) in (0..).zip(values).zip(spaced(a.at(row, left), a.col_stride, values.len() as u32)) {
+        when(wanted(col), || value.get().store(a.dtype, at));
+    }
 }

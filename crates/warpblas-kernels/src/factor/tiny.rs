@@ -8,7 +8,7 @@ use super::PanelArgs;
 use super::interchange::named_row;
 use super::pivot::{Claim, swapped};
 use super::quotient::Denominator;
-use super::team::{Team, load_row};
+use super::team::{Team, load_row, store_row};
 use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, load_or_zero, spaced};
 
 /// A lane's place in the launch.
@@ -62,10 +62,7 @@ pub(super) fn lu<F: Precision>(args: Param<PanelArgs>, dtype: DType, team: Team)
     }
     sync_warp();
     when(has_row, || {
-        let places = spaced(a.at(position.get().cast(), val(0)), a.col_stride, order);
-        for (col, (value, at)) in (0u32..).zip(values.iter().zip(places)) {
-            when(cols.gt(col), || value.get().store(dtype, at));
-        }
+        store_row(&a, [position.get().cast(), val(0)], &values, &|col| cols.gt(col));
         when(seat.row.lt(cols), || PanelArgs::pivot(args, seat.member)(seat.row, pivot.get()));
         when(seat.row.eq(0), || PanelArgs::report(args, seat.member, failure.get()));
     });
@@ -75,12 +72,9 @@ pub(super) fn cholesky<F: Precision>(args: Param<PanelArgs>, dtype: DType, team:
     let (seat, order) = (Seat::new(team, args.get(|args| &args.count)), team.threads);
     let a = Matrix::in_batch(args.part(|args| &args.a), dtype, seat.member);
     let (has_row, failure) = (seat.has_row_of(&a), Var::new(0u32));
-    let places = || {
-        let addresses = spaced(a.at(seat.row.cast(), val(0)), a.col_stride, order);
-        (0u32..).zip(addresses).map(|(col, at)| (has_row & seat.row.ge(col), at))
-    };
-    let values: Vec<_> =
-        places().map(|(is_stored, at)| NumberVar::new(load_or_zero::<F>(is_stored, dtype, at))).collect();
+    let is_stored = |col: u32| has_row & seat.row.ge(col);
+    let places = (0..).zip(spaced(a.at(seat.row.cast(), val(0)), a.col_stride, order));
+    let values = Vec::from_iter(places.map(|(col, at)| NumberVar::new(load_or_zero::<F>(is_stored(col), dtype, at))));
     for col in 0..order {
         when(a.cols.cast::<u32>().gt(col), || {
             let (own, is_diagonal) = (values[col as usize], seat.row.eq(col));
@@ -96,7 +90,7 @@ pub(super) fn cholesky<F: Precision>(args: Param<PanelArgs>, dtype: DType, team:
             }
         });
     }
-    places().zip(values).for_each(|((is_stored, at), value)| when(is_stored, || value.get().store(dtype, at)));
+    store_row(&a, [seat.row.cast(), val(0)], &values, &is_stored);
     when(has_row & seat.row.eq(0), || PanelArgs::report(args, seat.member, failure.get()));
 }
 
@@ -129,10 +123,8 @@ pub(super) fn substitute<F: Precision>(args: Param<SubstituteArgs>, dtype: DType
         value.conj_if(is_lower.select(triangles[0].conjugate, triangles[1].conjugate))
     };
     let elements: Vec<_> = (0..).zip(lower.into_iter().zip(upper)).map(element).collect();
-    let diagonals = triangles.map(|a| {
-        let value = load_or_zero::<F>(has_row & !a.unit_diagonal, dtype, a.at(row.cast(), row.cast()));
-        Denominator::new(value.conj_if(a.conjugate))
-    });
+    let diagonals =
+        triangles.map(|a| Denominator::new(a.load_if::<F>(has_row & !a.unit_diagonal, row, row).conj_if(a.conjugate)));
 
     // The row that the swaps bring to this one.
     let pivots = Matrix::in_batch(args.part(|args| &args.pivots), DType::I32, seat.member);
@@ -164,9 +156,6 @@ pub(super) fn substitute<F: Precision>(args: Param<SubstituteArgs>, dtype: DType
             }
         }
         sync_warp();
-        let places = spaced(b.at(to.cast(), left.cast()), b.col_stride, TOGETHER);
-        for (col, (x, at)) in (0u32..).zip(x.iter().zip(places)) {
-            when(has_row & cols.gt(left + col), || x.get().store(dtype, at));
-        }
+        store_row(&b, [to, left].map(Val::cast), &x, &|col| has_row & cols.gt(left + col));
     });
 }

@@ -12,7 +12,7 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use crate::parts::{
-    CoefficientArg, Matrix, MatrixArg, Number, Pack, PackVar, WIDE_BYTES, load_or_zero, spaced, uniform_warp_index,
+    Access, CoefficientArg, Matrix, MatrixArg, Number, Pack, WIDE_BYTES, load_or_zero, spaced, uniform_warp_index,
 };
 use crate::tile::fragment;
 use crate::tile::schedule::StreamingOrder;
@@ -235,8 +235,7 @@ fn store(
         when(exists[column], || run.store(starts[column], WIDE_BYTES));
     };
     let accumulate = || {
-        let old =
-            [0, 1, 2, 3].map(|column| PackVar::fetch(exists[column], dtype, RUN as usize, starts[column], WIDE_BYTES));
+        let old = [0, 1, 2, 3].map(|column| Access::widest(dtype).fetch(exists[column], starts[column]));
         for (column, old) in old.iter().enumerate() {
             let add = |(&term, old): (&Number<f32>, _)| term + beta.scale(old);
             write(column, &Vec::from_iter(terms[column].iter().zip(old.get().numbers()).map(add)));

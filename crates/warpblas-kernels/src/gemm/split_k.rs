@@ -6,8 +6,8 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Precision, Variables, load_or_zero, variables};
-use crate::tile::epilogue::{Access, Epilogue, Site, for_type};
+use crate::parts::{Access, CoefficientArg, Matrix, MatrixArg, Number, Precision, Variables, load_or_zero, variables};
+use crate::tile::epilogue::{Epilogue, Site, for_type};
 use crate::variant::Family;
 
 const THREADS: u32 = 256;

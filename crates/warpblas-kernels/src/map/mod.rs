@@ -13,7 +13,7 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Pack, Radix, batch_in_bytes};
+use crate::parts::{Access, CoefficientArg, Matrix, MatrixArg, Radix, batch_in_bytes};
 use crate::variant::Family;
 
 /// Threads in a block.
@@ -265,7 +265,7 @@ impl Elementwise {
 
     /// Elements in a slot.
     pub fn width(self) -> usize {
-        if self.is_wide() { Pack::wide_len(self.dtype) } else { 1 }
+        if self.is_wide() { Access::widest(self.dtype).len } else { 1 }
     }
 
     /// Slots in a thread: enough to cover the memory's latency, and few enough to stay in registers.

@@ -4,10 +4,10 @@ use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::{Args, Elementwise, Flag, Layout, OUT, THREADS};
-use crate::parts::{Matrix, Number, Pack, PackVar, Precision, WIDE_BYTES, load_or_zero, spaced};
+use crate::parts::{Access, Matrix, Number, PackVar, Precision, load_spaced, saturated};
 
 /// Further than any thread's slots reach, and small enough for 32-bit arithmetic.
-const FAR: i64 = 1 << 30;
+const FAR: u32 = 1 << 30;
 
 /// Evenly spaced places down a column or along a row.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ impl Trail {
     /// A trail through `shape` whose places are `width` rows tall.
     pub fn within(shape: &Matrix, first: [Val<i64>; 2], width: u32, down: Val<bool>, step: Val<u32>) -> Self {
         let [row, col] = first;
-        let near = |distance: Val<i64>| distance.max(-FAR).min(FAR).cast::<i32>();
+        let near = |distance| saturated(distance, FAR);
         let last_row = row + i64::from(width - 1);
         // How far the first place can move towards each limit, which is negative once it is beyond it.
         let [top, bottom, right] = [row, shape.rows - 1 - last_row, shape.cols - 1 - col].map(near);
@@ -111,29 +111,26 @@ pub(super) struct Cursor {
 impl Cursor {
     /// Starts the loads. An input is ready for use after [`Slots::settle`].
     pub fn load(&self, packs: &[PackVar]) {
-        self.each(&|slot, at, alignment| packs[slot].set(&Pack::load(self.dtype, self.width, at, alignment)));
+        self.each(&|slot, at, access| packs[slot].set(&access.load(at)));
     }
 
     pub fn store(&self, packs: &[PackVar]) {
-        self.each(&|slot, at, alignment| packs[slot].get().store(at, alignment));
+        self.each(&|slot, at, access| packs[slot].get().store(at, access.alignment));
     }
 
-    /// Runs `access` on the number, the address and the alignment of each stored slot.
-    fn each(&self, access: &dyn Fn(usize, Global, usize)) {
-        let all = |alignment: usize| {
+    /// Runs `visit` on the number, the address and the access of each stored slot.
+    fn each(&self, visit: &dyn Fn(usize, Global, Access)) {
+        let all = |access: Access| {
             let (mut at, mut gap) = (self.at, self.gap);
             for slot in 0..self.count {
-                when(self.trail.stores(slot), || access(slot, at, alignment));
+                when(self.trail.stores(slot), || visit(slot, at, access));
                 (at, gap) = (at.offset(gap), gap + self.bend);
             }
         };
-        if self.wide {
-            return all(WIDE_BYTES);
-        }
         // A complex element is usually aligned to its whole size, but need not be.
-        let size = self.dtype.bytes();
-        let whole = if self.dtype.is_complex() { (self.at.address() & (size as u64 - 1)).eq(0) } else { val(true) };
-        branch(whole, || all(size), || all(Pack::least_alignment(self.dtype)));
+        let is_known = self.wide || !self.dtype.is_complex();
+        let whole = if is_known { val(true) } else { (self.at.address() & (self.dtype.bytes() as u64 - 1)).eq(0) };
+        branch(whole, || all(Access::wide(self.dtype, self.width)), || all(Access::single(self.dtype)));
     }
 }
 
@@ -173,7 +170,7 @@ impl Slots {
 
     /// Zeros of `dtype` for each slot.
     pub fn registers(&self, dtype: DType) -> Vec<PackVar> {
-        (0..self.count).map(|_| PackVar::new(&Pack::zeros(dtype, self.width))).collect()
+        (0..self.count).map(|_| PackVar::zeros(dtype, self.width)).collect()
     }
 
     /// Where the slots are in an operand of type `dtype`.
@@ -223,7 +220,7 @@ impl Slots {
         }
         when(Flag::Hermitian.is_set(self.args), || {
             let Trail { first: [row, col], down, step, .. } = self.trail;
-            let (lead, drift) = ((col - row).max(-FAR).min(FAR).cast::<u32>(), down.select(-step, step));
+            let (lead, drift) = (saturated(col - row, FAR).cast::<u32>(), down.select(-step, step));
             for (slot, pack) in (0..).zip(packs) {
                 pack.set(&pack.get().real_if(|index| (lead + drift * slot).eq(index as u32)));
             }
@@ -236,9 +233,8 @@ impl Slots {
         let read = |operand: usize, first: Val<i64>, step: Val<i64>, wanted: Vec<Val<bool>>| {
             let vector = self.kernel.operand(self.args, operand, self.matrix);
             let start = vector.origin.offset(first * vector.row_stride);
-            let addresses = spaced(start, step * vector.row_stride, wanted.len() as u32);
-            let elements = wanted.into_iter().zip(addresses).map(|(wanted, at)| load_or_zero(wanted, dtype, at));
-            (elements.collect::<Vec<_>>(), vector.conjugate)
+            let elements = (start, step * vector.row_stride, wanted.len() as u32);
+            (load_spaced(dtype, elements, &|index| wanted[index as usize]), vector.conjugate)
         };
         let for_rows = read(left, row, val(1), vec![val(true); self.width]);
         let for_cols = read(right, col, step.cast(), (0..self.count).map(|slot| self.trail.stores(slot)).collect());

@@ -9,7 +9,7 @@ use warpblas_ptx::build::*;
 use super::Form;
 use super::problem::{Problem, ProblemArg};
 use super::team::THREADS;
-use crate::parts::{Number, NumberVar, Precision, Staged, clamped, in_runs, load_or_zero, spaced};
+use crate::parts::{Number, NumberVar, Precision, Staged, clamped, in_runs, load_spaced, saturated};
 
 /// Shared memory for a block's columns and its window on `x`.
 const STAGED_BYTES: u32 = 36 << 10;
@@ -183,8 +183,7 @@ impl<F: Precision> Strip<F> {
             for_range(own_col, end, abreast * loads, |first| {
                 let col = left + first.cast::<i64>();
                 let wanted = |n: u32| (first - start + abreast * n).lt(len);
-                let addresses = spaced(a.at(col - lead, col), step, loads);
-                let elements: Vec<_> = (0..).zip(addresses).map(|(n, at)| load_or_zero(wanted(n), dtype, at)).collect();
+                let elements = load_spaced(dtype, (a.at(col - lead, col), step, loads), &wanted);
                 let own = self.columns.skip(first * self.pitch + diagonal);
                 for (n, element) in (0..).zip(elements) {
                     let place = own.skip(abreast * self.pitch * n);
@@ -202,8 +201,7 @@ impl<F: Precision> Strip<F> {
         let diagonal = self.columns.skip((own + self.extra_columns[0]) * self.pitch + self.above);
         let x = self.window.skip(own + self.terms[0]);
         // Terms are counted from the diagonal, and end where `x` does.
-        let near = |distance: Val<i64>| distance.max(-i64::from(THREADS)).min(i64::from(THREADS)).cast::<i32>();
-        let (start, end) = (near(-row), near(problem.x.rows - row));
+        let (start, end) = (saturated(-row, THREADS), saturated(problem.x.rows - row, THREADS));
         let [before, after] = self.terms.map(Val::cast::<i32>);
         let ranges = [[start.max(-before), end.min(0)], [val(1), end.min(after + 1)]];
         for ([start, end], in_column) in ranges.into_iter().zip(self.in_column) {

@@ -8,7 +8,7 @@ use warpblas_ptx::build::*;
 use super::mirrored::Tiling;
 use super::problem::{Partials, Problem, ProblemArg};
 use super::team::{THREADS, Team};
-use crate::parts::{NumberVar, Precision, load_or_zero, spaced};
+use crate::parts::{NumberVar, Precision, load_spaced};
 
 /// Partial sums that a thread loads at once.
 const LOADS: u32 = 8;
@@ -67,9 +67,8 @@ pub(super) fn body<F: Precision>(dtype: DType, args: Param<Args>) {
         let filled = (tile + reach + 1).min(tiling.get(|t| &t.tiles)) - (tile - tile.min(reach)) + 1;
         let step = problem.outputs * (team.width * dtype.scalar().bytes() as u32).cast::<i64>();
         for_range(team.across, filled, team.width * LOADS, |slot| {
-            let addresses = spaced(problem.partial_at(args.part(|args| &args.partials), slot, row), step, LOADS);
-            let load = |(n, at): (u32, _)| load_or_zero((slot + team.width * n).lt(filled), dtype.scalar(), at);
-            let parts: Vec<_> = (0..).zip(addresses).map(load).collect();
+            let first = problem.partial_at(args.part(|args| &args.partials), slot, row);
+            let parts = load_spaced(dtype.scalar(), (first, step, LOADS), &|n| (slot + team.width * n).lt(filled));
             sum.set(parts.into_iter().fold(sum.get(), |sum, part| sum + part));
         });
     });

@@ -4,11 +4,11 @@ use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::problem::Problem;
-use crate::parts::{Matrix, Number, NumberVar, Pack, Precision, WIDE_BYTES, Walk, clamped, load_or_zero, spaced};
+use crate::parts::{Access, Matrix, Number, NumberVar, Precision, Walk, clamped, load_spaced, saturated, spaced};
 
 /// Rows in a patch.
 pub(crate) fn patch_rows(dtype: DType) -> u32 {
-    Pack::wide_len(dtype) as u32
+    Access::widest(dtype).len as u32
 }
 
 /// Columns in a patch: as many as leave room in the registers for their sums.
@@ -82,15 +82,12 @@ impl<F: Precision> Patches<F> {
         let Problem { a, dtype, .. } = self.problem;
         let stored = if fit == Fit::Partial { self.stored_columns(row, col) } else { Vec::new() };
         let mut patch = Patch { patches: self, fit, row, col, elements: Vec::new(), stored };
-        let step = self.own_rows[1].cast::<i64>() * a.row_stride;
+        let (step, rows) = (self.own_rows[1].cast::<i64>() * a.row_stride, patch_rows(dtype));
         for (j, top) in walk.take(patch_cols(dtype)).into_iter().enumerate() {
-            let addresses = || spaced(top, step, patch_rows(dtype)).into_iter();
             patch.elements.push(match fit {
-                Fit::Aligned => load_aligned(dtype, top),
-                Fit::Whole => addresses().map(|at| Number::load(dtype, at)).collect(),
-                Fit::Partial => {
-                    addresses().enumerate().map(|(i, at)| load_or_zero(patch.stores(i, j, LOAD), dtype, at)).collect()
-                }
+                Fit::Aligned => Access::widest(dtype).load(top).numbers(),
+                Fit::Whole => spaced(top, step, rows).into_iter().map(|at| Number::load(dtype, at)).collect(),
+                Fit::Partial => load_spaced(dtype, (top, step, rows), &|i| patch.stores(i as usize, j, LOAD)),
             });
         }
         patch
@@ -99,7 +96,7 @@ impl<F: Precision> Patches<F> {
     fn stored_columns(&self, row: Val<i64>, col: Val<i64>) -> Vec<Val<u32>> {
         let Problem { a, dtype, diagonal_apart, .. } = self.problem;
         // A patch spans far less than this, so clamping changes no comparison.
-        let near = |distance: Val<i64>| distance.max(-1 << 20).min(1 << 20).cast::<i32>();
+        let near = |distance: Val<i64>| saturated(distance, 1 << 20);
         let (lag, cols) = (row - col, clamped(a.cols - col, patch_cols(dtype)).cast::<i32>());
         let (start, end, rows) = (near(lag - a.below), near(lag + a.above + 1), near(a.rows - row));
         let diagonal = diagonal_apart.select(near(lag), 32);
@@ -133,8 +130,8 @@ impl<F: Precision> Patch<'_, F> {
         if self.fit != Fit::Aligned {
             return self.patches.x_by_row(self.row, self.fit == Fit::Whole);
         }
-        let stored = load_aligned(problem.dtype, problem.x.origin.offset(self.row * problem.dtype.bytes() as i64));
-        stored.into_iter().map(|x| x.conj_if(problem.x.conjugate)).collect()
+        let at = problem.x.origin.offset(self.row * problem.dtype.bytes() as i64);
+        Access::widest(problem.dtype).load(at).numbers().into_iter().map(|x| x.conj_if(problem.x.conjugate)).collect()
     }
 
     /// The elements of `x` beside the columns.
@@ -164,9 +161,4 @@ impl<F: Precision> Patch<'_, F> {
     fn stores(&self, i: usize, j: usize, copy: usize) -> Val<bool> {
         self.stored.get(i).map_or(val(true), |&bits| (bits & (1 << (8 * copy + j))).ne(0))
     }
-}
-
-/// The elements in 16 aligned bytes.
-fn load_aligned<F: Precision>(dtype: DType, at: Global) -> Vec<Number<F>> {
-    Pack::load(dtype, Pack::wide_len(dtype), at, WIDE_BYTES).numbers()
 }

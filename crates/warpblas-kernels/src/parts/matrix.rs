@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Batch, DType, Mirror, Operand};
 use warpblas_ptx::build::*;
 
-use super::{Number, NumberVar, Precision};
+use super::{Number, NumberVar, Precision, load_or_zero};
 
 /// An [`Operand`] as a kernel parameter. Strides and curves are in bytes.
 #[repr(C)]
@@ -150,6 +150,28 @@ impl Matrix {
         self.at(row, col).offset(curved(row, self.row_curve) + curved(col, self.col_curve))
     }
 
+    /// What is stored at a place in a matrix that is not packed.
+    #[track_caller]
+    pub fn load<F: Precision>(&self, row: Val<impl Integer>, col: Val<impl Integer>) -> Number<F> {
+        Number::load(self.dtype, self.at(row.cast(), col.cast()))
+    }
+
+    /// The same where it is `wanted`, and otherwise zero.
+    #[track_caller]
+    pub fn load_if<F: Precision>(
+        &self,
+        wanted: Val<bool>,
+        row: Val<impl Integer>,
+        col: Val<impl Integer>,
+    ) -> Number<F> {
+        load_or_zero(wanted, self.dtype, self.at(row.cast(), col.cast()))
+    }
+
+    #[track_caller]
+    pub fn store<F: Precision>(&self, row: Val<impl Integer>, col: Val<impl Integer>, value: Number<F>) {
+        value.store(self.dtype, self.at(row.cast(), col.cast()));
+    }
+
     /// Whether indices that are not negative lie in the matrix.
     pub fn contains(&self, row: Val<i64>, col: Val<i64>) -> Val<bool> {
         row.lt(self.rows) & col.lt(self.cols)
@@ -174,7 +196,7 @@ impl Matrix {
         let one = inside & diagonal & self.unit_diagonal;
         let [zero_value, one_value] = [0.0, 1.0].map(|value| Number::constant(self.dtype, value));
         let value = NumberVar::new(Number::select(one, one_value, zero_value));
-        when(inside & self.in_band(i, j) & !one, || value.set(Number::load(self.dtype, self.at(i, j))));
+        when(inside & self.in_band(i, j) & !one, || value.set(self.load(i, j)));
         value.get().conj_if(self.conjugate ^ (self.hermitian & reflected)).real_if(self.hermitian & diagonal)
     }
 }

@@ -6,10 +6,60 @@ use warpblas_ptx::build::*;
 
 use super::convert::join_bytes;
 use super::number::round_to_bf16;
-use super::{Number, Precision};
+use super::{Number, Precision, Variables};
 
 /// The widest access.
 pub(crate) const WIDE_BYTES: usize = 16;
+
+/// How a thread reads and writes neighbouring elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Access {
+    pub dtype: DType,
+    pub len: usize,
+    /// What their address is a multiple of, and so the most bytes that move at once.
+    pub alignment: usize,
+}
+
+impl Access {
+    /// One element, wherever it lies. A complex one is aligned to one part only.
+    pub fn single(dtype: DType) -> Self {
+        Self { dtype, len: 1, alignment: dtype.bytes() >> usize::from(dtype.is_complex()) }
+    }
+
+    /// `len` elements that are aligned to their whole size, or to the widest access.
+    pub fn wide(dtype: DType, len: usize) -> Self {
+        Self { dtype, len, alignment: WIDE_BYTES.min(len * dtype.bytes()) }
+    }
+
+    /// The aligned elements that fill the widest access.
+    pub fn widest(dtype: DType) -> Self {
+        Self::wide(dtype, WIDE_BYTES / dtype.bytes())
+    }
+
+    #[track_caller]
+    pub fn load(self, at: Global) -> Pack {
+        let (Self { dtype, len, alignment }, mut words) = (self, Vec::new());
+        match len * dtype.bytes() {
+            1 => words.push(at.load_byte()),
+            2 => words.push(at.load::<u16>().cast()),
+            bytes => {
+                for start in (0..bytes).step_by(alignment) {
+                    words.extend(at.offset(start as i64).load_vector::<u32>(alignment.min(bytes) / 4));
+                }
+            }
+        }
+        Pack { dtype, len, words }
+    }
+
+    /// Starts to load elements, which are zeros unless `wanted`. Converting them under that condition would make each
+    /// load wait for the one before.
+    #[track_caller]
+    pub fn fetch(self, wanted: Val<bool>, at: Global) -> PackVar {
+        let bits = PackVar::zeros(self.dtype, self.len);
+        when(wanted, || bits.set(&self.load(at)));
+        bits
+    }
+}
 
 /// `len` elements in 32-bit words. A lone narrower element is the low part of its word.
 #[derive(Clone, Debug)]
@@ -20,37 +70,16 @@ pub(crate) struct Pack {
 }
 
 impl Pack {
-    /// The elements that fill the widest access.
-    pub fn wide_len(dtype: DType) -> usize {
-        WIDE_BYTES / dtype.bytes()
-    }
-
-    /// The alignment that every element of `dtype` has.
-    pub fn least_alignment(dtype: DType) -> usize {
-        if dtype.is_complex() { dtype.bytes() / 2 } else { dtype.bytes() }
-    }
-
     pub fn zeros(dtype: DType, len: usize) -> Self {
         Self { dtype, len, words: vec![val(0); (len * dtype.bytes()).div_ceil(4)] }
     }
 
-    /// Reads in accesses of `alignment` bytes, or in one if the pack is smaller.
-    #[track_caller]
-    pub fn load(dtype: DType, len: usize, at: Global, alignment: usize) -> Self {
-        let (bytes, mut words) = (len * dtype.bytes(), Vec::new());
-        if bytes == 1 {
-            return Self { dtype, len, words: vec![at.load_byte()] };
-        }
-        if bytes == 2 {
-            return Self { dtype, len, words: vec![at.load::<u16>().cast()] };
-        }
-        for start in (0..bytes).step_by(alignment) {
-            words.extend(at.offset(start as i64).load_vector::<u32>(alignment.min(bytes) / 4));
-        }
-        Self { dtype, len, words }
+    /// The one element in the low bits of `word`.
+    pub fn one(dtype: DType, word: Val<u32>) -> Self {
+        Self { dtype, len: 1, words: vec![word] }
     }
 
-    /// Writes as [`Self::load`] reads.
+    /// Writes in accesses of `alignment` bytes, or in one if the pack is smaller.
     #[track_caller]
     pub fn store(&self, at: Global, alignment: usize) {
         match self.len * self.dtype.bytes() {
@@ -78,7 +107,7 @@ impl Pack {
     /// One of its elements, of 32 bits or fewer, for storing.
     pub fn element(&self, index: usize) -> Self {
         let start = index * self.dtype.bytes();
-        Self { dtype: self.dtype, len: 1, words: vec![self.words[start / 4] >> (start % 4 * 8) as u32] }
+        Self::one(self.dtype, self.words[start / 4] >> (start % 4 * 8) as u32)
     }
 
     /// The values of the elements. `F` is at least as precise as they are, and carries the bits of integers.
@@ -203,21 +232,16 @@ impl PackVar {
         Self { dtype: initial.dtype, len: initial.len, words: initial.words.iter().copied().map(Var::new).collect() }
     }
 
-    /// Starts to [load](Pack::load) elements, which are zeros unless `wanted`. Converting them under that condition would
-    /// make each load wait for the one before.
-    #[track_caller]
-    pub fn fetch(wanted: Val<bool>, dtype: DType, len: usize, at: Global, alignment: usize) -> Self {
-        let bits = Self::new(&Pack::zeros(dtype, len));
-        when(wanted, || bits.set(&Pack::load(dtype, len, at, alignment)));
-        bits
+    pub fn zeros(dtype: DType, len: usize) -> Self {
+        Self::new(&Pack::zeros(dtype, len))
     }
 
     pub fn get(&self) -> Pack {
-        Pack { dtype: self.dtype, len: self.len, words: self.words.iter().map(|word| word.get()).collect() }
+        Pack { dtype: self.dtype, len: self.len, words: self.words.values() }
     }
 
     pub fn set(&self, value: &Pack) {
         assert_eq!((self.dtype, self.len), (value.dtype, value.len), "a pack keeps its type and length");
-        self.words.iter().zip(&value.words).for_each(|(word, &value)| word.set(value));
+        self.words.assign(value.words.iter().copied());
     }
 }

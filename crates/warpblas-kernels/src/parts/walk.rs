@@ -3,7 +3,7 @@
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use super::{Matrix, Number, NumberVar, PackVar, Precision};
+use super::{Access, Matrix, Number, NumberVar, Precision};
 
 /// The addresses of successive elements, by additions alone. In packed storage the gap itself changes.
 #[derive(Clone, Copy, Debug)]
@@ -48,11 +48,20 @@ pub(crate) fn spaced(first: Global, step: Val<i64>, count: u32) -> Vec<Global> {
 #[track_caller]
 pub(crate) fn load_or_zero<F: Precision>(wanted: Val<bool>, dtype: DType, at: Global) -> Number<F> {
     if dtype.is_half() {
-        return PackVar::fetch(wanted, dtype, 1, at, dtype.bytes()).get().numbers()[0];
+        return Access::single(dtype).fetch(wanted, at).get().numbers()[0];
     }
     let value = NumberVar::zero(dtype);
     when(wanted, || value.set(Number::load(dtype, at)));
     value.get()
+}
+
+/// `count` elements from `first` on, `step` bytes apart, with zeros for the numbers that are not `wanted`.
+pub(crate) fn load_spaced<F: Precision>(
+    dtype: DType,
+    (first, step, count): (Global, Val<i64>, u32),
+    wanted: &dyn Fn(u32) -> Val<bool>,
+) -> Vec<Number<F>> {
+    (0..).zip(spaced(first, step, count)).map(|(number, at)| load_or_zero(wanted(number), dtype, at)).collect()
 }
 
 /// Covers `start..end` with `body(first, len)`: runs of `unroll` while they fit, and then runs of one.
@@ -74,4 +83,9 @@ pub(crate) fn in_runs(start: Val<i32>, end: Val<i32>, unroll: u32, body: impl Fn
 /// The nearest value in `0..=limit`, which 32 bits hold.
 pub(crate) fn clamped(value: Val<i64>, limit: u32) -> Val<u32> {
     value.max(0).min(i64::from(limit)).cast()
+}
+
+/// The nearest value in `-limit..=limit`, for a distance of which only the first few steps either way matter.
+pub(crate) fn saturated(distance: Val<i64>, limit: u32) -> Val<i32> {
+    distance.max(-i64::from(limit)).min(i64::from(limit)).cast()
 }

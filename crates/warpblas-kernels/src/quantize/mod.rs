@@ -166,7 +166,7 @@ fn magnitudes(values: &Pack) -> Vec<Val<u32>> {
 /// That of a block with this largest of [`magnitudes`].
 fn scale_for(largest: Val<u32>, dtype: DType, args: Param<Args>) -> Val<f32> {
     let word = if dtype.is_half() { largest >> 16 } else { largest };
-    let largest = Pack { dtype, len: 1, words: vec![word] }.numbers::<f32>()[0].re;
+    let largest = Pack::one(dtype, word).numbers::<f32>()[0].re;
     let scale = (largest / args.get(|args| &args.largest_code)).max(f32::MIN_POSITIVE);
     largest.lt(f32::INFINITY).select(scale, f32::NAN)
 }

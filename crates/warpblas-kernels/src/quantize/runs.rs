@@ -3,7 +3,7 @@
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
-use crate::parts::{Matrix, Pack, PackVar, WIDE_BYTES, clamped, spaced};
+use crate::parts::{Access, Matrix, Pack, PackVar, WIDE_BYTES, clamped, spaced};
 
 /// The elements in a run.
 pub(super) const RUN: u32 = 8;
@@ -32,7 +32,7 @@ impl Runs {
 
     /// Zeros for each run.
     pub fn registers(&self, dtype: DType) -> Vec<PackVar> {
-        self.steps.iter().map(|_| PackVar::new(&Pack::zeros(dtype, RUN as usize))).collect()
+        self.steps.iter().map(|_| PackVar::zeros(dtype, RUN as usize)).collect()
     }
 
     /// Gives `access` the number of each run that starts inside the matrix, its address and the elements that it has.
@@ -48,9 +48,9 @@ impl Runs {
     /// What lies outside the matrix is zero.
     pub fn load(&self) -> Vec<PackVar> {
         let (dtype, packs) = (self.matrix.dtype, self.registers(self.matrix.dtype));
-        let wide = |number: usize, at, _| packs[number].set(&Pack::load(dtype, RUN as usize, at, WIDE_BYTES));
+        let wide = |number: usize, at, _| packs[number].set(&Access::wide(dtype, RUN as usize).load(at));
         let narrow = |number: usize, at, len: Val<u32>| {
-            let fetch = |(index, at): (u32, Global)| PackVar::fetch(len.gt(index), dtype, 1, at, dtype.bytes());
+            let fetch = |(index, at): (u32, Global)| Access::single(dtype).fetch(len.gt(index), at);
             let elements = Vec::from_iter((0..).zip(spaced(at, self.matrix.col_stride, RUN)).map(fetch));
             packs[number].set(&Pack::gather(&Vec::from_iter(elements.iter().map(PackVar::get))));
         };

@@ -126,12 +126,8 @@ impl Tile {
             }
             sync_block();
             for (codes, &[down, across]) in codes.iter().zip(&self.steps) {
-                let byte = |at: u32| vec![read.offset((across + at) * PITCH + down).load_byte()];
-                codes.set(&Pack::gather(&Vec::from_iter((0..RUN).map(|at| Pack {
-                    dtype: DType::I8,
-                    len: 1,
-                    words: byte(at),
-                }))));
+                let byte = |at: u32| Pack::one(DType::I8, read.offset((across + at) * PITCH + down).load_byte());
+                codes.set(&Pack::gather(&Vec::from_iter((0..RUN).map(byte))));
             }
         });
     }

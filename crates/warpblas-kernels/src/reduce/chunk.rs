@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Operand};
 use warpblas_ptx::build::*;
 
-use crate::parts::{Pack, PackVar, WIDE_BYTES};
+use crate::parts::{Access, Pack, PackVar, WIDE_BYTES, clamped};
 
 /// An [`Operand`] of one column as a kernel parameter.
 #[repr(C)]
@@ -36,7 +36,7 @@ pub(super) struct Chunk {
 
 impl Chunk {
     fn width(&self) -> usize {
-        Pack::wide_len(self.dtype)
+        Access::widest(self.dtype).len
     }
 
     /// The index of this thread's first element.
@@ -60,7 +60,7 @@ impl Chunk {
 
     fn fetch(&self, vector: Param<VectorArg>, padding: &Pack) -> Vec<PackVar> {
         let (dtype, width) = (self.dtype, self.width());
-        let packs: Vec<_> = (0..self.packs).map(|_| PackVar::new(&Pack::zeros(dtype, width))).collect();
+        let packs: Vec<_> = (0..self.packs).map(|_| PackVar::zeros(dtype, width)).collect();
         let (address, stride) = (vector.get(|vector| &vector.address), vector.get(|vector| &vector.stride));
         let (size, excess) = (dtype.bytes() as i64, address & (WIDE_BYTES as u64 - 1));
         let beyond = self.len - self.start - i64::from(self.distance(self.packs, 0));
@@ -69,7 +69,7 @@ impl Chunk {
         let wide = stride.eq(size) & aligned.select(beyond.ge(0), beyond.ge(width as i64) & self.start.gt(0));
         let load_wide = |pack: usize, extra: i64| {
             let at = Global::at(address - excess).offset(self.first() * size);
-            Pack::load(dtype, width, at.offset(i64::from(self.distance(pack, 0)) * size + extra), WIDE_BYTES)
+            Access::widest(dtype).load(at.offset(i64::from(self.distance(pack, 0)) * size + extra))
         };
         let straight = || packs.iter().enumerate().for_each(|(index, pack)| pack.set(&load_wide(index, 0)));
         let shifted = || {
@@ -85,14 +85,13 @@ impl Chunk {
     /// Reads an element at a time.
     fn gather(&self, address: Val<u64>, stride: Val<i64>, padding: &Pack, packs: &[PackVar]) {
         let (dtype, first) = (self.dtype, self.first());
-        let left = (self.len - first).max(0).min(i64::from(u32::MAX)).cast::<u32>();
+        let left = clamped(self.len - first, u32::MAX);
         let mut at = Global::at(address).offset(first * stride);
         let mut elements = Vec::new();
         for pack in 0..self.packs {
             for index in 0..self.width() {
                 let element = PackVar::new(padding);
-                let load = || element.set(&Pack::load(dtype, 1, at, Pack::least_alignment(dtype)));
-                when(left.gt(self.distance(pack, index)), load);
+                when(left.gt(self.distance(pack, index)), || element.set(&Access::single(dtype).load(at)));
                 elements.push(element.get());
                 at = at.offset(stride);
             }
@@ -105,7 +104,7 @@ impl Chunk {
 /// The 16 bytes that start `skip` bytes into two packs.
 fn window([low, high]: &[Pack; 2], skip: Val<u32>) -> Pack {
     let mut words = [low.words.as_slice(), &high.words].concat();
-    for bytes in [8, 4, 2].into_iter().filter(|&bytes| bytes >= Pack::least_alignment(low.dtype)) {
+    for bytes in [8, 4, 2].into_iter().filter(|&bytes| bytes >= Access::single(low.dtype).alignment) {
         let moves = (skip & bytes as u32).ne(0);
         let next = |span: &[Val<u32>]| match *span {
             [first, second] if bytes == 2 => Val::join(first.split::<u16>()[1], second.split::<u16>()[0]),

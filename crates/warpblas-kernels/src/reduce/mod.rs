@@ -17,7 +17,7 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::chunk::{Chunk, VectorArg};
 use self::fold::{Extreme, Fold, Squares, State, Total};
-use crate::parts::{Pack, Precision, Variables};
+use crate::parts::{Access, Precision, Variables};
 use crate::variant::Family;
 
 const WARPS: u32 = 8;
@@ -101,7 +101,7 @@ impl Reducer {
 
     /// The elements that a warp takes at a time.
     fn chunk_len(self) -> usize {
-        32 * LOADS / self.inputs() * Pack::wide_len(self.dtype)
+        32 * LOADS / self.inputs() * Access::widest(self.dtype).len
     }
 
     /// The elements that a block takes at a time.

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Batch, DType, Mirror, Operand};
 use warpblas_ptx::build::*;
 
-use crate::parts::{Flags, Number, Pack, PackVar, Precision};
+use crate::parts::{Access, Flags, Number, Pack, Precision};
 
 /// More than any size or offset, and small enough that two of them add up in an `i32`.
 const FAR: usize = (1 << 30) - 1;
@@ -134,7 +134,7 @@ impl Near {
     /// What is stored at `at`, or zero where it is not `wanted`.
     #[track_caller]
     pub fn fetch(&self, wanted: Val<bool>, at: Global) -> Fetched {
-        let bits = PackVar::fetch(wanted, self.dtype, 1, at, self.dtype.bytes());
+        let bits = Access::wide(self.dtype, 1).fetch(wanted, at);
         Fetched { bits: bits.get(), conjugate: self.conjugate, one: val(false), real: val(false) }
     }
 

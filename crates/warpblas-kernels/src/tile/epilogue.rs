@@ -7,32 +7,7 @@ use warpblas_core::DType;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Capability, Target};
 
-use crate::parts::{CoefficientArg, Number, Pack, PackVar, Precision};
-
-/// How a thread reads and writes neighbouring elements of c.
-#[derive(Clone, Copy)]
-pub(crate) struct Access {
-    pub dtype: DType,
-    pub len: usize,
-    /// What their addresses are multiples of.
-    pub alignment: usize,
-}
-
-impl Access {
-    /// One element, wherever it lies.
-    pub fn single(dtype: DType) -> Self {
-        Self { dtype, len: 1, alignment: Pack::least_alignment(dtype) }
-    }
-
-    /// `len` elements that are aligned to their whole size.
-    pub fn wide(dtype: DType, len: usize) -> Self {
-        Self { dtype, len, alignment: len * dtype.bytes() }
-    }
-
-    pub fn fetch(self, wanted: Val<bool>, at: Global) -> PackVar {
-        PackVar::fetch(wanted, self.dtype, self.len, at, self.alignment)
-    }
-}
+use crate::parts::{Access, CoefficientArg, Number, Pack, Precision};
 
 /// The elements of c in one [`Access`].
 #[derive(Clone, Copy)]

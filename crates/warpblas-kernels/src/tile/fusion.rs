@@ -4,9 +4,11 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Broadcast, DType, Matmul, Product};
 use warpblas_ptx::build::*;
 
-use super::epilogue::{Access, Epilogue, Site, for_type};
+use super::epilogue::{Epilogue, Site, for_type};
 use crate::parts::activation::{ACTIVATIONS, activate};
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, PackVar, Precision, spaced, variables};
+use crate::parts::{
+    Access, CoefficientArg, Matrix, MatrixArg, Number, NumberVar, PackVar, Precision, spaced, variables,
+};
 
 /// A [`Broadcast`], or its absence, as a kernel parameter. Strides are in bytes.
 #[repr(C)]

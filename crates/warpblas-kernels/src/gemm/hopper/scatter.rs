@@ -6,7 +6,7 @@ use warpblas_ptx::build::*;
 
 use super::output::{Output, SUMS};
 use super::schedule::Place;
-use crate::parts::{Matrix, Number};
+use crate::parts::{Matrix, Staged, clamped};
 use crate::tile::epilogue::output_types;
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::fusion::{Fusion, Patch, Run};
@@ -51,29 +51,23 @@ impl Output<'_> {
             }
             sync_warp();
             let col = |own: Val<u32>| ((place.c_col + chunk * CHUNK + own) / parts).cast::<i64>();
-            let read = |row: Val<u32>, own: Val<u32>, count: u32| {
-                slot(row, own)
-                    .load_vector::<f32>(count as usize)
-                    .chunks(parts as usize)
-                    .map(Number::from_parts)
-                    .collect()
-            };
+            let read = |row: Val<u32>, own: Val<u32>, len: u32| Staged::at(slot(row, own), c.dtype).run(0, len);
             let wide = || {
                 let (own, first, step) = (lane % (CHUNK / WIDE) * WIDE, lane / (CHUNK / WIDE), 32 * WIDE / CHUNK);
                 let end = col(own).lt(c.cols).select(height, 0);
-                let run =
-                    |down: u32| Run::new(down, [(first + down).lt(end), val(false)], read(first + down, own, WIDE));
+                let run = |down: u32| {
+                    Run::new(down, [(first + down).lt(end), val(false)], read(first + down, own, WIDE / parts))
+                };
                 let runs = (0..WARP_ROWS).step_by(step as usize).map(run).collect();
                 fusion.write(&Patch { corner: [top + first.cast::<i64>(), col(own)], axis: 0, is_wide: true, runs });
             };
             let narrow = |own: Val<u32>| {
-                let (col, within) =
-                    (col(own), |row: Val<i64>| (row - top).max(0).min(i64::from(WARP_ROWS)).cast::<u32>());
+                let (col, within) = (col(own), |row: Val<i64>| clamped(row - top, WARP_ROWS));
                 let (first, end) =
                     (within(col - c.above), col.lt(c.cols).select(within(col + c.below + 1).min(height), 0));
                 let run = |row: u32| {
                     let real = c.hermitian & (top + i64::from(row)).eq(col);
-                    Run::new(row, [first.le(row) & end.gt(row), real], read(val(row), own, parts))
+                    Run::new(row, [first.le(row) & end.gt(row), real], read(val(row), own, 1))
                 };
                 let runs = (0..WARP_ROWS).map(run).collect();
                 fusion.write(&Patch { corner: [top, col], axis: 0, is_wide: false, runs });

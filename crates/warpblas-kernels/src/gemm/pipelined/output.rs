@@ -8,8 +8,8 @@ use warpblas_ptx::build::*;
 
 use super::groups::Window;
 use super::{Args, Pipelined};
-use crate::parts::{Matrix, Number, Precision, spaced};
-use crate::tile::epilogue::{Access, Epilogue, Site, for_type, output_types};
+use crate::parts::{Access, Matrix, Number, Precision, Staged, spaced};
+use crate::tile::epilogue::{Epilogue, Site, for_type, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::split::residues::{Reduction, ReductionArg, Verdict, rows_of_word};
 
@@ -137,8 +137,7 @@ impl<F: Precision> Output<F> {
         let run = (0..16 / self.sum_bytes()).take_while(|&row| rows.get(row as usize) == Some(&row)).count();
         for (col, sums) in share.cols.1.iter().zip(share.sums.chunks(rows.len())) {
             for (rows, sums) in rows.chunks(run).zip(sums.chunks(run)) {
-                let parts: Vec<_> = sums.iter().flat_map(|sum| sum.parts()).collect();
-                first.offset(col * pitch + rows[0] * self.sum_bytes()).store_vector(&parts);
+                Staged::at(first.offset(col * pitch + rows[0] * self.sum_bytes()), self.c.dtype).set_run(sums);
             }
         }
     }
@@ -212,7 +211,8 @@ impl<F: Precision> Output<F> {
                 spaced(line.offset(first.cast::<i64>() * c.col_stride), c.col_stride * i64::from(gap), burst);
             let staged = self.memory.offset(first.cast::<u32>() * pitch + own_row * self.sum_bytes());
             let site = |(turn, at): (u32, Global)| {
-                let layer = |layer: u32| self.read(staged.offset((layer * cols + turn * gap) * pitch), len);
+                let layer =
+                    |layer: u32| Staged::at(staged.offset((layer * cols + turn * gap) * pitch), c.dtype).run(0, len);
                 let add = |sums: Vec<Number<F>>, more| sums.into_iter().zip(more).map(|(a, b)| a + b).collect();
                 let (col, sums) = (first + (turn * gap) as i32, (1..layers).map(layer).fold(layer(0), add));
                 (Site { at, stored: col.ge(start) & col.lt(end), real: c.hermitian & row.eq(left + col) }, sums)
@@ -227,10 +227,5 @@ impl<F: Precision> Output<F> {
         let runs = (0..).zip(sites).map(|(turn, (site, sums))| Run::new(turn * gap, [site.stored, site.real], sums));
         let patch = Patch { corner: corner.map(Val::cast), axis: 1, is_wide: false, runs: runs.collect() };
         Fusion { epilogue, arg, c, index, c_types: vec![dtype], has_options: true }.write(&patch);
-    }
-
-    fn read(&self, at: Shared, len: u32) -> Vec<Number<F>> {
-        let parts = self.sum_bytes() as usize / size_of::<F>();
-        at.load_vector(len as usize * parts).chunks(parts).map(Number::from_parts).collect()
     }
 }

@@ -3,7 +3,7 @@
 use warpblas_ptx::build::*;
 
 use super::Portable;
-use crate::parts::{Matrix, Number, Pack, PackVar, Precision};
+use crate::parts::{Access, Matrix, Number, Pack, PackVar, Precision, Staged};
 
 /// A tile's rows of one input, on their way from global memory through registers to shared memory.
 pub(super) struct Panel {
@@ -31,7 +31,7 @@ impl Panel {
             shared: Shared::allocate(2 * depth * kernel.pitch(), 16),
             first: [runs_down.select(thread % tile, thread / depth), runs_down.select(thread / tile, thread % depth)],
             stride: [runs_down.select(val(0), threads / depth), runs_down.select(val(threads / tile), 0)],
-            fetched: (0..tile * depth / threads).map(|_| PackVar::new(&Pack::zeros(matrix.dtype, 1))).collect(),
+            fetched: (0..tile * depth / threads).map(|_| PackVar::zeros(matrix.dtype, 1)).collect(),
             conjugates: Var::new(false),
         }
     }
@@ -75,7 +75,7 @@ impl Panel {
         let mut at = self.matrix.origin.offset(self.corner * down + bytes(self.first)).offset(k * across);
         let step = bytes(self.stride);
         for slot in &self.fetched {
-            slot.set(&self.load(at));
+            slot.set(&Access::single(self.matrix.dtype).load(at));
             at = at.offset(step);
         }
         self.conjugates.set(conjugate ^ (hermitian & reflected));
@@ -89,21 +89,15 @@ impl Panel {
         for slot in &self.fetched {
             if self.kernel.structured {
                 // A row out of range reads as zero, and so keeps out what lies beyond the other input's end.
-                slot.set(&Pack::rounded(
-                    matrix.dtype,
-                    &[matrix.element::<F>(col.lt(end).select(row, matrix.rows), col)],
-                ));
+                let element = matrix.element::<F>(col.lt(end).select(row, matrix.rows), col);
+                slot.set(&Pack::rounded(matrix.dtype, &[element]));
             } else {
                 slot.set(&Pack::zeros(matrix.dtype, 1));
-                when(matrix.contains(row, col), || slot.set(&self.load(at)));
+                when(matrix.contains(row, col), || slot.set(&Access::single(matrix.dtype).load(at)));
             }
             (row, col, at) = (row + row_step, col + col_step, at.offset(step));
         }
         self.conjugates.set(if self.kernel.structured { val(false) } else { matrix.conjugate });
-    }
-
-    fn load(&self, at: Global) -> Pack {
-        Pack::load(self.matrix.dtype, 1, at, Pack::least_alignment(self.matrix.dtype))
     }
 
     /// Puts what was fetched into one half of the shared panel.
@@ -120,8 +114,7 @@ impl Panel {
     pub fn read<F: Precision>(&self, half: Val<u32>, k: u32, place: Val<u32>) -> Vec<Number<F>> {
         let kernel = self.kernel;
         let first = self.half(half).offset(place * 16).offset(k * kernel.pitch());
-        let run = |run: u32| first.offset(run * 16 * kernel.side()).load_vector::<F>(16 / size_of::<F>());
-        let parts = Vec::from_iter((0..kernel.share() / kernel.run()).flat_map(run));
-        parts.chunks(kernel.number_bytes() as usize / size_of::<F>()).map(Number::from_parts).collect()
+        let run = |run: u32| Staged::at(first.offset(run * 16 * kernel.side()), kernel.sum_type()).run(0, kernel.run());
+        (0..kernel.share() / kernel.run()).flat_map(run).collect()
     }
 }

@@ -8,8 +8,8 @@ use super::input::{self, ChunkedInput, InputArg};
 use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Walk, Walks};
 use super::{BURST, Skinny, TARGET, THREADS, Tiling};
-use crate::parts::{CoefficientArg, Number, NumberVar, Precision, Radix, Variables};
-use crate::tile::epilogue::{Access, Epilogue, Site};
+use crate::parts::{Access, CoefficientArg, Number, NumberVar, Precision, Radix, Staged, Variables};
+use crate::tile::epilogue::{Epilogue, Site};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -223,8 +223,8 @@ impl Skinny {
             let line = first.offset(layout.get(|layout| &layout.line_pitch) * col);
             for (&group, sums) in share.groups[0].iter().zip(sums.chunks(GROUP as usize)) {
                 for (index, run) in (0..).zip(sums.chunks(self.run() as usize)) {
-                    let parts: Vec<_> = run.iter().flat_map(|sum| sum.get().parts()).collect();
-                    line.offset(group * (GROUP * bytes)).offset(16 * index).store_vector(&parts);
+                    let run = run.values();
+                    Staged::at(line.offset(group * (GROUP * bytes)).offset(16 * index), self.dtype).set_run(&run);
                 }
             }
         }
@@ -232,15 +232,14 @@ impl Skinny {
 
     /// Updates c along one walk.
     fn update<F: Precision>(self, args: Param<Args>, walk: Walk, epilogue: &Epilogue<F>) {
-        let access = Access { dtype: self.dtype, len: walk.len, alignment: walk.alignment };
+        let access @ Access { len, .. } = walk.access;
         let in_bursts = |reads: bool, burst: u32| {
             walk.in_bursts(burst, |places| {
                 let sites = Vec::from_iter(places.iter().map(|place| Site::new(place.global, place.exists)));
-                epilogue
-                    .update_lazily(reads, access, &sites, |own| self.add_slices(args, places[own].shared, walk.len));
+                epilogue.update_lazily(reads, access, &sites, |own| self.add_slices(args, places[own].shared, len));
             });
         };
-        let burst = if walk.len < self.run() as usize { 2 * BURST } else { BURST };
+        let burst = if len < self.run() as usize { 2 * BURST } else { BURST };
         branch(epilogue.reads_addend, || in_bursts(true, burst), || in_bursts(false, 1));
     }
 

@@ -7,7 +7,7 @@ use warpblas_ptx::build::*;
 use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Place, Walk, Walks};
 use super::{BURST, Skinny, Tiling};
-use crate::parts::{Number, Pack, Precision, variables};
+use crate::parts::{Access, Number, Pack, Precision, variables};
 
 /// An input that every block reads whole lies in few lines of the L2 cache up to this size.
 const HOT_BYTES: u32 = 10 << 10;
@@ -97,11 +97,12 @@ impl ChunkedInput {
     }
 
     fn copy(&self, walk: Walk) {
-        if walk.alignment >= 4 {
+        let Access { dtype, len, alignment } = walk.access;
+        if alignment >= 4 {
             let copy = |place: &Place| {
-                for at in (0..walk.len * self.kernel.dtype.bytes()).step_by(walk.alignment) {
+                for at in (0..len * dtype.bytes()).step_by(alignment) {
                     let (dst, src) = (place.shared.offset(at as u32), place.global.offset(at as i64));
-                    copy_async(dst, src, walk.alignment as u32, None);
+                    copy_async(dst, src, alignment as u32, None);
                 }
             };
             return walk.in_bursts(BURST, |places| places.iter().for_each(|place| when(place.exists, || copy(place))));

@@ -9,7 +9,7 @@ use warpblas_ptx::build::*;
 
 use super::layout::{GROUP, Pitches};
 use super::{Skinny, THREADS};
-use crate::parts::{Pack, Radix, batch_in_bytes};
+use crate::parts::{Access, Radix, batch_in_bytes};
 
 /// About how many steps cost as much as starting a walk.
 const STEPS_TO_START: u32 = 6;
@@ -61,10 +61,8 @@ pub(super) struct Walk {
     shared_end: Val<u32>,
     global_step: Val<i64>,
     shared_step: Val<u32>,
-    /// The elements at each place.
-    pub len: usize,
-    /// What the global addresses are multiples of.
-    pub alignment: usize,
+    /// That of each place.
+    pub access: Access,
 }
 
 /// A place on a walk, which may lie beyond its end.
@@ -174,17 +172,16 @@ impl Walks {
                     shared_end: shared.address() + within + left * walks.get(|walks| &walks.shared_pitch),
                     global_step: walks.get(|walks| &walks.global_step),
                     shared_step: walks.get(|walks| &walks.shared_step),
-                    len: run as usize,
-                    alignment: run as usize * dtype.bytes(),
+                    access: Access::wide(dtype, run as usize),
                 };
                 // Only here is it known how a listed member is aligned.
                 let len = piece_len.min(extent[0] - element);
-                let is_aligned = (start.get().cast::<u32>() % wide.alignment as u32).eq(0);
+                let is_aligned = (start.get().cast::<u32>() % wide.access.alignment as u32).eq(0);
                 let one_by_one = |index: Val<u32>| {
                     let (global, skipped) =
                         (wide.global.offset((index * dtype.bytes() as u32).cast()), index * held_bytes);
                     let (shared, shared_end) = (wide.shared + skipped, wide.shared_end + skipped);
-                    visit(Walk { global, shared, shared_end, len: 1, alignment: Pack::least_alignment(dtype), ..wide });
+                    visit(Walk { global, shared, shared_end, access: Access::single(dtype), ..wide });
                 };
                 let is_wide = len.eq(walks.get(|walks| &walks.wide_len)) & is_aligned;
                 branch(is_wide, || visit(wide), || for_range(0, len, 1, one_by_one));

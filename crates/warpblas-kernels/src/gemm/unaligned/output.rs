@@ -5,8 +5,8 @@ use warpblas_core::{DType, Product};
 use warpblas_ptx::build::*;
 
 use super::{SIDE, TARGET, THREADS};
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, clamped, spaced};
-use crate::tile::epilogue::{Access, Epilogue, Site};
+use crate::parts::{Access, CoefficientArg, Matrix, MatrixArg, Number, clamped, spaced};
+use crate::tile::epilogue::{Epilogue, Site};
 use crate::tile::fragment;
 
 /// The padding puts the sums that a warp writes at once into different banks.

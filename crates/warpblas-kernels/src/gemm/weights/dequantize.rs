@@ -7,7 +7,7 @@ use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use super::PackedArg;
-use crate::parts::{Matrix, MatrixArg, Number, Pack, Radix, WIDE_BYTES, spaced};
+use crate::parts::{Access, Matrix, MatrixArg, Number, Pack, Radix, WIDE_BYTES, spaced};
 use crate::tile::epilogue::for_type;
 use crate::tile::tma::has_aligned_rows;
 use crate::variant::Family;
@@ -65,7 +65,7 @@ impl Dequantizer {
         let (block, tile) = Radix::divide(args.part(|args| &args.tiles), block_index());
         let (eight, word, slab) = (thread_index() % 16, thread_index() / 16 % 4, thread_index() / 64);
         let (start, k) = (PackedArg::block(weights, tile, block), slab * format.slab_depth() + word * 2);
-        let load_eight = |at: Val<u32>| Pack::load(DType::F32, 8, start.offset(at.cast()), WIDE_BYTES).words;
+        let load_eight = |at: Val<u32>| Access::wide(DType::F32, 8).load(start.offset(at.cast())).words;
         let words = load_eight(
             slab * Packed::SLAB_BYTES + eight * Packed::word_in_slab(8, 0) + word * Packed::word_in_slab(0, 1),
         );
@@ -84,9 +84,7 @@ impl Dequantizer {
                 let integer =
                     (words[index] << (val(32) - (field + 1) * format.bits())).cast::<i32>() >> (32 - format.bits());
                 let value = match format {
-                    WeightFormat::E4m3 => {
-                        Pack { dtype: DType::E4M3, len: 1, words: vec![integer.cast()] }.numbers()[0].re
-                    }
+                    WeightFormat::E4m3 => Pack::one(DType::E4M3, integer.cast()).numbers()[0].re,
                     _ => integer.cast::<f32>(),
                 };
                 Number::real(value.mul_add(scales[index].bitcast::<f32>(), offsets[index]))

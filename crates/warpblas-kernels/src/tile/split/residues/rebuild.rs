@@ -10,8 +10,8 @@ use super::guard::Verdict;
 use super::moduli::{limbs, root_of_minus_one};
 use super::reduction::{Cell, PanelArg};
 use super::{CELL, Moduli, power_of_two};
-use crate::parts::{Number, Pack, ROUNDER};
-use crate::tile::epilogue::{Access, Epilogue, Site};
+use crate::parts::{Access, Number, ROUNDER};
+use crate::tile::epilogue::{Epilogue, Site};
 
 pub(super) const THREADS: u32 = 128;
 /// The columns of a cell that a block takes. With all of them, a small panel would wait long for its few blocks.
@@ -60,11 +60,7 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
                     &Vec::from_iter(cell.rows.chunks(access.len).zip(sums.chunks(access.len)).map(site)),
                 );
             };
-            branch(
-                is_wide,
-                || update(Access::wide(dtype, Pack::wide_len(dtype)), true),
-                || update(Access::single(dtype), false),
-            );
+            branch(is_wide, || update(Access::widest(dtype), true), || update(Access::single(dtype), false));
         });
     });
 }
