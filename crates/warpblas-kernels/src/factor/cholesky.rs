@@ -7,7 +7,7 @@ use warpblas_core::{Cholesky, DType};
 use warpblas_ptx::build::*;
 
 use super::{PanelArgs, THREADS};
-use crate::parts::{Matrix, Number, NumberVar, Precision, Staged, clamped, load_or_zero};
+use crate::parts::{Matrix, Number, NumberVar, Precision, Staged, across_warp, clamped, load_or_zero};
 
 /// The threads form a square of this side, and each has one element of every such square of the matrix.
 const SIDE: u32 = THREADS.isqrt();
@@ -116,7 +116,7 @@ impl<F: Precision> Block<F> {
             let is_sound = pivot.gt(F::from(0.0)) & pivot.lt(F::from(f32::INFINITY));
             first.set(is_sound.select(first.get(), first.get().min(col)));
         });
-        [16, 8, 4, 2, 1].into_iter().fold(first.get(), |first, mask| first.min(first.shuffle_xor(mask)))
+        across_warp(first.get(), Val::min)
     }
 
     fn store(&self) {

@@ -9,7 +9,7 @@ use warpblas_ptx::build::*;
 
 use super::pivot::{Claim, swapped};
 use super::{PanelArgs, THREADS};
-use crate::parts::{Matrix, Number, Precision, Variables, in_runs};
+use crate::parts::{Matrix, Number, Precision, Variables, in_runs, of_each_warp};
 
 pub(super) const CLAIM_BYTES: usize = 16;
 
@@ -93,9 +93,5 @@ fn report_late(panel: Param<PanelArgs>, member: Val<i64>, col: Val<u32>) {
 }
 
 fn best_of_block(own: Claim) -> Claim {
-    let (all, warps) = (Shared::allocate(THREADS / 32 * CLAIM_BYTES as u32, 16), THREADS / 32);
-    let (best, of_warp) = (own.best_among(32), |warp: Val<u32>| all.offset(warp * CLAIM_BYTES as u32));
-    when(lane_index().eq(0), || of_warp(thread_index() / 32).store_vector(&best.padded()));
-    sync_block();
-    own.with(of_warp(lane_index() % warps).load_vector(4)).best_among(32)
+    own.with(of_each_warp(&own.best_among(32).padded(), THREADS / 32)).best_among(32)
 }

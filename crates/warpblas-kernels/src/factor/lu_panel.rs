@@ -9,7 +9,7 @@ use warpblas_ptx::build::*;
 use super::PanelArgs;
 use super::pivot::{Claim, swapped};
 use super::team::{Post, Team, load_row};
-use crate::parts::{Matrix, Number, NumberVar, Precision, Staged, Variables, load_or_zero};
+use crate::parts::{Matrix, Number, NumberVar, Precision, Staged, Variables, load_or_zero, warp_index};
 
 /// A claim's last word has a row's position, subtracted from this, above the row's own number.
 const LAST_ROW: u32 = 0xffff;
@@ -90,7 +90,7 @@ impl Panel {
         let best_of = |offer: Shared| own.with(offer.load_vector(4)).best_among(32);
 
         let (of_warps, best) = (board(threads / 32), own.best_among(32));
-        let (offer, winner) = (of_warps(thread_index() / 32), place_of(&best));
+        let (offer, winner) = (of_warps(warp_index()), place_of(&best));
         for (row, values) in self.rows.iter().zip(strip) {
             when(row.place.eq(winner), || {
                 offer.store_vector(&best.padded());

@@ -70,7 +70,7 @@ pub(super) fn zero_pivot<F: Precision>(args: Param<Args>, dtype: DType) {
             when(a.load::<F>(k, k).is_zero(), || first.set(first.get().min(k.cast::<u32>())));
         });
         // With no zero, this wraps round.
-        let (status, out) = (across_warp(first.get(), |a, b| a.min(b)) + 1, args.part(|args| &args.out));
+        let (status, out) = (across_warp(first.get(), Val::min) + 1, args.part(|args| &args.out));
         when(lane_index().eq(0), || Matrix::in_batch(out, DType::I32, member).origin.store(status));
     });
 }

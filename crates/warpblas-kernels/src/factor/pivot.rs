@@ -6,7 +6,7 @@
 use warpblas_ptx::build::*;
 
 use super::quotient::Denominator;
-use crate::parts::{Number, Precision};
+use crate::parts::{Number, Precision, across_lanes};
 
 /// A row's claim to be the pivot: words that are compared in order, as unsigned integers.
 ///
@@ -58,7 +58,7 @@ impl Claim {
             let own = leads.select(word, 0);
             let best = match lanes {
                 32 => own.warp_max(),
-                _ => (0..lanes.ilog2()).fold(own, |best, bit| best.max(best.shuffle_xor(1u32 << bit))),
+                _ => across_lanes(own, (0..lanes.ilog2()).map(|bit| 1 << bit), Val::max),
             };
             leads = leads & word.eq(best);
             words.push(best);

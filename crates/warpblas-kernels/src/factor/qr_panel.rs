@@ -10,7 +10,9 @@ use warpblas_ptx::build::*;
 
 use super::quotient::{Denominator, larger_part, normaliser, squared};
 use super::team::{Post, Team, load_row};
-use crate::parts::{Matrix, MatrixArg, Number, NumberVar, Precision, Staged, Variables, clamped, two_to};
+use crate::parts::{
+    Matrix, MatrixArg, Number, NumberVar, Precision, Staged, Variables, clamped, scatter_across_lanes, two_to,
+};
 
 /// Each team has a chunk of rows of one matrix. Outputs with no rows are not written.
 #[repr(C)]
@@ -131,23 +133,6 @@ impl<F: Precision> Panel<F> {
         row.run(0, self.width)
     }
 
-    /// Combines a term for each register over a group of lanes. Each step halves the registers that a lane looks after.
-    fn fold_lanes(&self, term: &dyn Fn(usize) -> Number<F>, combine: fn(Val<F>, Val<F>) -> Val<F>) -> Number<F> {
-        let halve = |half: u32, low: Number<F>, high: Number<F>| {
-            let is_high = (lane_index() & half).ne(0);
-            let given = Number::select(is_high, low, high).map(|part| part.shuffle_xor(half));
-            Number::select(is_high, high, low).zip(given, combine)
-        };
-        let half = self.width / 2;
-        let mut terms: Vec<_> = (0..half as usize).map(|k| halve(half, term(k), term(k + half as usize))).collect();
-        while terms.len() > 1 {
-            let (low, high) = terms.split_at(terms.len() / 2);
-            terms = low.iter().zip(high).map(|(&a, &b)| halve(low.len() as u32, a, b)).collect();
-        }
-        let bits = self.width.ilog2()..self.lanes.ilog2();
-        bits.fold(terms[0], |all, bit| all.map(|part| combine(part, part.shuffle_xor(1u32 << bit))))
-    }
-
     /// Combines a term for each register over the whole team. It gives the total of this lane's register, the same in
     /// every warp, and a copy of the matrix's row `shown`.
     fn total(
@@ -169,7 +154,8 @@ impl<F: Precision> Panel<F> {
         let of_warps = board(self.of_warps, groups);
         let copy = of_warps(if self.team.is_tiny() { group } else { val(groups) });
         when(self.places[0].eq(shown), || copy.set_run(&self.values[0].values()));
-        let total = self.fold_lanes(term, combine);
+        let masks = (0..width.ilog2()).rev().chain(width.ilog2()..self.lanes.ilog2()).map(|bit| 1 << bit);
+        let total = scatter_across_lanes((width as usize, term), &Vec::from_iter(masks), combine);
         if self.team.is_tiny() {
             sync_warp();
             return (total, copy);

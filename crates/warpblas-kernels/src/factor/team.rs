@@ -5,7 +5,7 @@ use std::fmt;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Target};
 
-use crate::parts::{Matrix, Number, NumberVar, Precision, spaced};
+use crate::parts::{Matrix, Number, NumberVar, Precision, spaced, warp_index};
 
 /// Some lanes of a warp, a block, or a cluster. Row `r` belongs to thread `r % (blocks threads)` of the team.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -110,7 +110,7 @@ impl Post {
     #[track_caller]
     pub fn send<T: Bits>(self, round: Val<u32>, at: Shared, values: &[Val<T>]) {
         for first in (0..self.team.blocks).step_by(self.team.threads as usize / 32) {
-            self.barrier(round).send(thread_index() / 32 + first, at, values);
+            self.barrier(round).send(warp_index() + first, at, values);
         }
     }
 

@@ -11,7 +11,7 @@ use warpblas_ptx::build::*;
 use super::patch::{Patches, patch_cols, patch_rows};
 use super::problem::{Partials, Problem, ProblemArg};
 use super::team::{THREADS, Team};
-use crate::parts::{Number, NumberVar, Precision, Staged, Variables, clamped};
+use crate::parts::{Number, NumberVar, Precision, Staged, Variables, clamped, scatter_across_lanes};
 
 /// Shared memory for the sums of a tile's columns.
 const COLUMN_SUM_BYTES: u32 = 16 << 10;
@@ -120,22 +120,10 @@ pub(super) fn body<F: Precision>(dtype: DType, args: Param<Args>) {
     });
 }
 
-/// Adds each of `sums`, over the warp, to its total. Lanes trade halves of what they hold, so that
-/// eight sums take nine shuffles and not forty.
-fn add_over_warp<F: Precision>(mut sums: Vec<Number<F>>, totals: Staged<F>) {
+/// Adds each of `sums`, over the warp, to its total.
+fn add_over_warp<F: Precision>(sums: Vec<Number<F>>, totals: Staged<F>) {
+    let sum = scatter_across_lanes((sums.len(), &|index| sums[index]), &[16, 8, 4, 2, 1], |a, b| a + b);
     let lanes_each = 32 / sums.len() as u32;
-    for mask in [16, 8, 4, 2, 1] {
-        let swapped = |sum: Number<F>| sum.map(|part| part.shuffle_xor(mask));
-        let (low, high) = sums.split_at(sums.len() / 2);
-        sums = if low.is_empty() {
-            vec![high[0] + swapped(high[0])]
-        } else {
-            let keeps_high = (lane_index() & mask).ne(0);
-            let trade =
-                |(&low, &high)| Number::select(keeps_high, high, low) + swapped(Number::select(keeps_high, low, high));
-            low.iter().zip(high).map(trade).collect()
-        };
-    }
     let total = totals.skip(lane_index() / lanes_each);
-    when((lane_index() % lanes_each).eq(0), || total.set(0, total.get(0) + sums[0]));
+    when((lane_index() % lanes_each).eq(0), || total.set(0, total.get(0) + sum));
 }

@@ -5,7 +5,7 @@ use warpblas_ptx::build::*;
 
 use super::runs::{RUN, Runs};
 use super::{Args, THREADS, for_code_type, magnitudes, scale_for, times};
-use crate::parts::{Matrix, Pack};
+use crate::parts::{Matrix, Pack, of_each_warp, warp_index};
 
 /// The runs that a thread has in flight.
 const BURST: u32 = 4;
@@ -13,7 +13,7 @@ const BURST: u32 = 4;
 pub(super) fn quantize(dtype: DType, args: Param<Args>) {
     let matrices =
         [Matrix::new(args.part(|args| &args.values), dtype), Matrix::new(args.part(|args| &args.codes), DType::I8)];
-    let (team, warp) = (args.get(|args| &args.team), thread_index() / 32);
+    let (team, warp) = (args.get(|args| &args.team), warp_index());
     let (is_block, own, block) = (team.eq(THREADS), thread_index() & (team - 1), block_index().cast::<i64>());
     let row = is_block.select(block, block * i64::from(THREADS / 32) + warp.cast::<i64>());
     let span = (team * (BURST * RUN)).cast::<i64>();
@@ -33,14 +33,12 @@ pub(super) fn quantize(dtype: DType, args: Param<Args>) {
         });
     };
 
-    let (largest, of_warps) = (Var::<u32>::new(0), Shared::allocate(THREADS / 32 * 4, 4));
+    let largest = Var::<u32>::new(0);
     for_bursts(&|[values, _]| {
         largest.set(values.load().iter().flat_map(|pack| magnitudes(&pack.get())).fold(largest.get(), Val::max));
     });
     let largest = largest.get().warp_max();
-    when(lane_index().eq(0), || of_warps.offset(warp * 4).store(largest));
-    sync_block();
-    let largest = is_block.select(of_warps.offset(lane_index() % (THREADS / 32) * 4).load::<u32>().warp_max(), largest);
+    let largest = is_block.select(of_each_warp(&[largest], THREADS / 32)[0].warp_max(), largest);
     let (scale, scales) = (scale_for(largest, dtype, args), Matrix::new(args.part(|args| &args.scales), DType::F32));
     when(own.eq(0) & row.lt(scales.rows), || scales.at(row, val(0)).store(scale));
 

@@ -7,7 +7,7 @@ use warpblas_ptx::build::*;
 
 use super::runs::{RUN, Runs};
 use super::{Args, SIDE, THREADS, for_code_type, magnitudes, scale_for, times};
-use crate::parts::{Matrix, Number, Pack, PackVar, Radix};
+use crate::parts::{Matrix, Number, Pack, PackVar, Radix, across_lanes, warp_index};
 
 /// The threads that share a row, and the rows and the columns from one of a thread's runs to the next.
 const ABREAST: u32 = 8;
@@ -136,14 +136,16 @@ impl Tile {
     fn measure(&self, values: &[PackVar]) -> Val<u32> {
         let sizes = Vec::from_iter(values.iter().map(|values| magnitudes(&values.get())));
         let (line, runs_in_row) = (thread_index() % SIDE, (SIDE / GAPS[1]) as usize);
-        let among = |own: Val<u32>, masks: &[u32]| masks.iter().fold(own, |all, &mask| all.max(all.shuffle_xor(mask)));
+
         if self.by_column {
             let of_warps = Shared::allocate(THREADS / 32 * SIDE * 4, 16);
             for (run, &[_, across]) in self.steps[..runs_in_row].iter().enumerate() {
                 let of_column =
                     |at: usize| sizes[run..].iter().step_by(runs_in_row).map(|sizes| sizes[at]).fold(val(0), Val::max);
-                let largest = Vec::from_iter((0..RUN as usize).map(|at| among(of_column(at), &[ABREAST, 2 * ABREAST])));
-                let at = of_warps.offset((thread_index() / 32 * SIDE + self.own[1] + across) * 4);
+                let largest = Vec::from_iter(
+                    (0..RUN as usize).map(|at| across_lanes(of_column(at), [ABREAST, 2 * ABREAST], Val::max)),
+                );
+                let at = of_warps.offset((warp_index() * SIDE + self.own[1] + across) * 4);
                 when(lane_index().lt(ABREAST), || {
                     (0..).zip(largest.chunks(4)).for_each(|(half, four)| at.offset(16 * half).store_vector(four))
                 });
@@ -155,7 +157,7 @@ impl Tile {
         }
         let of_rows = Shared::allocate(SIDE * 4, 16);
         for (row, sizes) in (0..).zip(sizes.chunks(runs_in_row)) {
-            let largest = among(sizes.iter().flatten().copied().fold(val(0), Val::max), &[1, 2, 4]);
+            let largest = across_lanes(sizes.iter().flatten().copied().fold(val(0), Val::max), [1, 2, 4], Val::max);
             when(self.own[1].eq(0), || of_rows.offset((self.own[0] + row * GAPS[0]) * 4).store(largest));
         }
         sync_block();

@@ -8,7 +8,7 @@ use warpblas_ptx::build::*;
 
 use super::groups::Window;
 use super::{Args, Pipelined};
-use crate::parts::{Access, Matrix, Number, Precision, Staged, spaced};
+use crate::parts::{Access, Matrix, Number, Precision, Staged, spaced, warp_index};
 use crate::tile::epilogue::{Epilogue, Site, for_type, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::split::residues::{Reduction, ReductionArg, Verdict, rows_of_word};
@@ -149,7 +149,7 @@ impl<F: Precision> Output<F> {
             (c.at((top + (lane_index() * 4).cast::<i32>()).cast(), left.cast()), c.cols.cast::<i32>() - left);
         let end = end.max(0).cast::<u32>().min(self.staging.cols);
         Reduction::new(self.reduction).with_plane(self.index.cast(), |reduce| {
-            for_range(thread_index() / 32, end, self.kernel.threads() / 32, |col| {
+            for_range(warp_index(), end, self.kernel.threads() / 32, |col| {
                 let pair = |row: Val<u32>| self.memory.offset(col * self.staging.pitch + row * 4).load_vector::<u32>(2);
                 let [low, high] = [rows[0], rows[2]].map(pair);
                 first.offset(col.cast::<i64>() * c.col_stride).store(reduce([low[0], low[1], high[0], high[1]]));

@@ -6,7 +6,7 @@ use super::output::Share;
 use super::producer::Producer;
 use super::units::{Multiplier, Strip};
 use super::{Pipelined, Shape};
-use crate::parts::{NumberVar, Variables, variables};
+use crate::parts::{NumberVar, Variables, variables, warp_index};
 use crate::tile::layout::Anchor;
 
 pub(super) struct Warp<'a, M: Multiplier> {
@@ -38,7 +38,7 @@ impl<'a, M: Multiplier> Warp<'a, M> {
     pub fn new(kernel: Pipelined, unit: &'a M) -> Self {
         let tile @ Shape { size, warps: [down, across, layers], bands, .. } = kernel.tile;
         let [row, col, layer] = [(1, down), (down, across), (down * across, layers)]
-            .map(|(every, count)| if count == 1 { val(0) } else { thread_index() / 32 / every % count });
+            .map(|(every, count)| if count == 1 { val(0) } else { warp_index() / every % count });
         let rows = [size[0] / down / bands, size[1] / across];
 
         Self {

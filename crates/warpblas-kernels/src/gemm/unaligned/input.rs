@@ -10,7 +10,7 @@ use warpblas_core::Operand;
 use warpblas_ptx::build::*;
 
 use super::{SIDE, SQUARE, THREADS};
-use crate::parts::{Variables, batch_in_bytes, spaced};
+use crate::parts::{Variables, batch_in_bytes, kept, spaced};
 use crate::tile::fragment;
 use crate::tile::layout::Major;
 
@@ -150,8 +150,7 @@ impl UnalignedInput {
         let at = self
             .tile
             .offset(upright.select(down[1] * PITCH + (row + down[0]) * 2, (row + along[0]) * PITCH + along[1] * 2));
-        // The shuffle keeps the compiler from working this out again in every step.
-        let first = at.address().shuffle(lane_index());
+        let first = kept(at.address());
         Squares { upright, first, step: upright.select(val(SQUARE * PITCH), SQUARE * 2) }
     }
 }

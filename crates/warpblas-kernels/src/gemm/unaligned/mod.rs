@@ -16,7 +16,7 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::input::{InputArg, TILE_BYTES, UnalignedInput};
 use self::output::{Output, OutputArg};
-use crate::parts::{CoefficientArg, Radix, clamped};
+use crate::parts::{CoefficientArg, Radix, clamped, warp_index};
 use crate::tile::schedule::StreamingOrder;
 use crate::variant::Family;
 
@@ -101,7 +101,7 @@ impl Unaligned {
             });
             let is_void = CoefficientArg::is_zero(args.part(|args| &args.output.coefficients[0]), self.dtype);
             let depth = is_void.select(val(0), (args.get(|args| &args.k) - first_k).min(part_depth));
-            let warp = thread_index() / 32;
+            let warp = warp_index();
             let own = [warp % 4 * SQUARE, warp / 4 * 2 * SQUARE];
             let sums = sum::<H>(&inputs, own, depth);
             output.write(shared, own, &sums);

@@ -5,8 +5,8 @@ use warpblas_ptx::build::*;
 
 use super::output::Output;
 use super::warp::Warp;
-use super::{Args, CONSUMERS, PackedArg, Place, Widening, kept};
-use crate::parts::{Matrix, clamped, spaced};
+use super::{Args, CONSUMERS, PackedArg, Place, Widening};
+use crate::parts::{Matrix, clamped, kept, spaced};
 use crate::tile::layout::LINE_BYTES;
 
 /// The bytes of values that a warp copies. They are neighbours, so that its instructions share an address.

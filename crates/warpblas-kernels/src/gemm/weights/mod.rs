@@ -105,11 +105,6 @@ struct Place {
     steps: Val<u32>,
 }
 
-/// The same value, which the compiler must now keep in a register. It would otherwise work it out again in every step.
-fn kept<T: Bits>(value: Val<T>) -> Val<T> {
-    value.shuffle(lane_index())
-}
-
 impl Family for Widening {
     fn all() -> Vec<Self> {
         let types = WeightFormat::ALL.map(|format| [DType::F16, DType::BF16].map(|dtype| (format, dtype))).concat();

@@ -5,8 +5,8 @@ use warpblas_core::{DType, Packed, WeightLayout};
 use warpblas_ptx::build::*;
 
 use super::widen::{pair, widen};
-use super::{Args, PackedArg, Widening, kept};
-use crate::parts::{uniform_warp_index, variables};
+use super::{Args, PackedArg, Widening};
+use crate::parts::{kept, uniform_warp_index, variables};
 use crate::tile::fragment::{row_and_word, sum_offset};
 use crate::tile::layout::{CHUNK, LINE_BYTES, Major, descriptors, swizzled};
 use crate::tile::split::tensor_input;

@@ -10,7 +10,7 @@ use super::guard::Verdict;
 use super::moduli::{limbs, root_of_minus_one};
 use super::reduction::{Cell, PanelArg};
 use super::{CELL, Moduli, power_of_two};
-use crate::parts::{Access, Number, ROUNDER};
+use crate::parts::{Access, Number, ROUNDER, warp_index};
 use crate::tile::epilogue::{Epilogue, Site};
 
 pub(super) const THREADS: u32 = 128;
@@ -35,7 +35,7 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
             & (top + i64::from(CELL)).le(c.rows)
             & (top.ne(left & -i64::from(CELL)) | (c.below.ne(0) & c.above.ne(0)));
         let row_shifts = cell.rows.map(|row| cell.record(0, row).shift);
-        for_range(cell.corner[1] + thread_index() / 32, cell.end[1], THREADS / 32, |col| {
+        for_range(cell.corner[1] + warp_index(), cell.end[1], THREADS / 32, |col| {
             let (words, shift) = (cell.words(col, moduli.planes()), cell.record(1, col).shift);
             let shifts = row_shifts.map(|own| own + shift);
             let sums = Vec::from_iter((0..).zip(shifts).map(|(byte, shift)| {
