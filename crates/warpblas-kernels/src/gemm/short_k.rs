@@ -5,14 +5,14 @@
 //! Where tiles are few, each step's trip to memory is the cost, and a block's warps share the k of one tile.
 
 use bytemuck::{Pod, Zeroable};
-use half::{bf16, f16};
 use warpblas_core::{DType, Operand, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use crate::parts::{
-    Access, CoefficientArg, Matrix, MatrixArg, Number, Pack, WIDE_BYTES, load_or_zero, spaced, uniform_warp_index,
+    Access, CoefficientArg, Matrix, MatrixArg, Number, Pack, Variables, WIDE_BYTES, load_or_zero, spaced,
+    uniform_warp_index,
 };
 use crate::tile::fragment;
 use crate::tile::schedule::StreamingOrder;
@@ -104,7 +104,7 @@ impl Family for ShortK {
     fn build(self) -> Kernel {
         let header =
             Header { resident_blocks: RESIDENT_WARPS / WARPS, ..Header::new(self.name(), Target::Sm80, 32 * WARPS) };
-        kernel(header, |args| if self.dtype == DType::F16 { self.body::<f16>(args) } else { self.body::<bf16>(args) })
+        kernel(header, |args| self.body(args))
     }
 }
 
@@ -143,7 +143,7 @@ impl ShortK {
         Launch::new(warps.div_ceil(WARPS), &args)
     }
 
-    fn body<H: Half>(self, args: Param<Args>) {
+    fn body(self, args: Param<Args>) {
         let warp = block_index() * WARPS + uniform_warp_index();
         when(if self.team == 1 { warp.lt(args.get(|args| &args.warps)) } else { val(true) }, || {
             let (index, [down, across]) = StreamingOrder::place(args.part(|args| &args.order), warp / self.team);
@@ -158,7 +158,7 @@ impl ShortK {
 
             let sums: Sums = [(); 4].map(|()| [(); RUN as usize].map(|()| Var::new(0.0)));
             when(!alpha.is_zero(), || {
-                sum::<H>([0, 1].map(|side| matrix(args.part(|args| &args.inputs[side]))), tile, &sums);
+                sum([0, 1].map(|side| matrix(args.part(|args| &args.inputs[side]))), tile, &sums)
             });
             store(&c, tile, &sums, alpha, beta);
         });
@@ -166,7 +166,7 @@ impl ShortK {
 }
 
 /// Sums the transpose of the tile, so that the pairs which mma leaves to a lane run down a column of c.
-fn sum<H: Half>(inputs: [Matrix; 2], Tile { corner, period_log, team }: Tile, sums: &Sums) {
+fn sum(inputs: [Matrix; 2], Tile { corner, period_log, team }: Tile, sums: &Sums) {
     let ([group, own_k], depth) = (fragment::row_and_word(), inputs[0].cols.cast::<u32>());
     let share = depth.div_ceil(4 * team) * 4;
     let start = if team == 1 { val(0) } else { uniform_warp_index() * share };
@@ -205,8 +205,7 @@ fn sum<H: Half>(inputs: [Matrix; 2], Tile { corner, period_log, team }: Tile, su
             for (pair, a) in a.into_iter().enumerate() {
                 let own = |[down, across]: [u32; 2]| sums[col + down as usize / 8][2 * pair + across as usize];
                 let sums = [0, 1, 2, 3].map(fragment::sum_offset).map(own);
-                let new = mma_half::<H>([near[0], far[0], near[1], far[1]], a, sums.map(Var::get));
-                sums.iter().zip(new).for_each(|(sum, new)| sum.set(new));
+                sums.assign(fragment::mma(inputs[0].dtype, [near[0], far[0], near[1], far[1]], a, sums.map(Var::get)));
             }
         }
     });

@@ -6,6 +6,8 @@ use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
+use super::widen_half;
+
 /// `f32` or `f64`: the type of each part of a [`Number`].
 pub(crate) trait Precision: Float + From<f32> {}
 impl Precision for f32 {}
@@ -65,8 +67,7 @@ impl<F: Precision> Number<F> {
     #[track_caller]
     pub fn load(dtype: DType, at: Global) -> Self {
         let re = match dtype {
-            DType::F16 => at.load::<f16>().cast::<f32>().cast(),
-            DType::BF16 => at.load::<bf16>().cast::<f32>().cast(),
+            DType::F16 | DType::BF16 => widen_half(dtype, at.load()).cast(),
             DType::F32 | DType::C32 => at.load::<f32>().cast(),
             DType::F64 | DType::C64 => at.load::<f64>().cast(),
             other => unreachable!("{other} is not an element type"),

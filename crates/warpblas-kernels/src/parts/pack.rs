@@ -118,8 +118,7 @@ impl Pack {
             DType::E4M3 | DType::E5M2 => (0..self.len).map(|index| widen_fp8(self.dtype, byte(index)).cast()).collect(),
             DType::I8 => (0..self.len).map(|index| ((byte(index).cast::<i32>() << 24) >> 24).bitcast()).collect(),
             DType::I32 => from_words(&self.words),
-            DType::F16 => halves().map(|bits| bits.bitcast::<f16>().cast::<f32>().cast()).collect(),
-            DType::BF16 => halves().map(|bits| bits.bitcast::<bf16>().cast::<f32>().cast()).collect(),
+            DType::F16 | DType::BF16 => halves().map(|bits| widen_half(self.dtype, bits).cast()).collect(),
             DType::F32 | DType::C32 => from_words::<f32>(&self.words).into_iter().map(Val::cast).collect(),
             DType::F64 | DType::C64 => from_words::<f64>(&self.words).into_iter().map(Val::cast).collect(),
         };
@@ -145,12 +144,10 @@ impl Pack {
 
     /// As [`Self::rounded`], with the instruction that rounds two 16-bit elements at once. That needs sm_80.
     pub fn rounded_in_pairs<F: Precision>(dtype: DType, numbers: &[Number<F>]) -> Self {
-        let round_pair = match dtype {
-            DType::F16 => Val::round_pair::<f16>,
-            DType::BF16 => Val::round_pair::<bf16>,
-            _ => return Self::rounded(dtype, numbers),
-        };
-        let word = |pair: &[Number<F>]| round_pair(pair[0].re.bitcast(), pair[pair.len() - 1].re.bitcast());
+        if !dtype.is_half() {
+            return Self::rounded(dtype, numbers);
+        }
+        let word = |pair: &[Number<F>]| round_pair(dtype, [pair[0], pair[pair.len() - 1]].map(|it| it.re.bitcast()));
         Self { dtype, len: numbers.len(), words: numbers.chunks(2).map(word).collect() }
     }
 
@@ -176,9 +173,19 @@ impl Pack {
     }
 }
 
+/// Two values rounded to `f16` or `bf16`, side by side. That needs sm_80.
+pub(crate) fn round_pair(dtype: DType, [low, high]: [Val<f32>; 2]) -> Val<u32> {
+    if dtype == DType::F16 { Val::round_pair::<f16>(low, high) } else { Val::round_pair::<bf16>(low, high) }
+}
+
+/// The value of an `f16` or a `bf16`.
+pub(crate) fn widen_half(dtype: DType, bits: Val<u16>) -> Val<f32> {
+    if dtype == DType::F16 { bits.bitcast::<f16>().cast() } else { bits.bitcast::<bf16>().cast() }
+}
+
 /// By way of `f16`, whose upper half `e5m2` is. Only recent GPUs have an instruction for it.
 fn widen_fp8(dtype: DType, byte: Val<u32>) -> Val<f32> {
-    let as_f16 = |bits: Val<u32>| bits.cast::<u16>().bitcast::<f16>().cast::<f32>();
+    let as_f16 = |bits: Val<u32>| widen_half(DType::F16, bits.cast());
     if dtype == DType::E5M2 {
         return as_f16(byte << 8);
     }

@@ -1,6 +1,5 @@
 //! What the producer and the consumers do.
 
-use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
@@ -75,7 +74,7 @@ impl Hopper {
         let output = Output::new(self, args, details, &c_maps);
         let (arg, c) = (args.part(|args| &args.schedule), details.map(|details| details.part(|details| &details.c)));
         let stream = details.filter(|_| self.streams()).map(|details| details.part(|details| &details.stream));
-        let width = if self.narrows() { arg.get(|arg| &arg.width) } else { val(tile.cols) };
+        let width = output.width();
         let schedule = Schedule { kernel: self, arg, c, stream, width, reads_inputs: output.epilogue.has_product };
         // The scales follow the last stage.
         let scales = scaled.map(|arg| StagedScales::new(arg, tile, pipeline.stage(arg.get(|arg| &arg.details.stages))));
@@ -97,8 +96,8 @@ impl Hopper {
             match self.encoding {
                 Encoding::Split(_) => block.consume_pieces(warp),
                 Encoding::Whole(types) if self.encoding.is_fp8() => block.consume_fp8(warp, types),
-                Encoding::Whole(types @ [DType::F16, _]) => block.consume::<f16>(warp, types),
-                Encoding::Whole(types) => block.consume::<bf16>(warp, types),
+
+                Encoding::Whole(types) => block.consume(warp, types),
             }
         };
         branch(index.lt(warps), consume, produce);
@@ -183,10 +182,10 @@ impl Block<'_> {
         self.pipeline.release(stage, Reader::Wgmma);
     }
 
-    /// All of k is summed inside the tensor cores. `H` is the type of a c that TMA writes.
-    fn consume<H: Half>(&self, warp: Warp, types: [DType; 2]) {
+    /// All of k is summed inside the tensor cores.
+    fn consume(&self, warp: Warp, types: [DType; 2]) {
         let (sums, widths) = (Accumulator::new(self.kernel.tile.cols), Vec::from_iter(self.kernel.widths()));
-        let (cursor, writer) = (self.pipeline.cursor(), self.output.writer::<H>(warp));
+        let (cursor, writer) = (self.pipeline.cursor(), self.output.writer(warp));
         // A zero alpha makes no steps. Clearing anywhere later would make older drivers serialise the products.
         sums.clear();
         self.schedule.for_each_tile(|place| {
@@ -238,7 +237,7 @@ impl Block<'_> {
     /// outside them. While one warpgroup adds, the other has the tensor cores.
     fn consume_fp8(&self, warp: Warp, types: [DType; 2]) {
         let (cols, cursor) = (self.kernel.tile.cols, self.pipeline.cursor());
-        let (width, writer) = (cols.min(FP8_WIDTH), self.output.writer::<bf16>(warp));
+        let (width, writer) = (cols.min(FP8_WIDTH), self.output.writer(warp));
         self.schedule.for_each_tile(|place| {
             let (totals, step_sums) = (new_totals(cols), Accumulator::new(width));
             step_sums.clear();

@@ -1,12 +1,11 @@
 //! The epilogue for sums that leave no registers to hold a finished tile: TMA stores it at once, a box at a time.
 
-use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::output::Output;
 use super::schedule::Place;
-use crate::parts::{Matrix, Number};
+use crate::parts::{Number, round_pair};
 use crate::tile::epilogue::{for_type, output_types};
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::fusion::Broadcasted;
@@ -46,8 +45,11 @@ impl Output<'_> {
             for number in 0..boxes {
                 let (at, first) = (buffer.offset(number % 2 * WARP_ROWS * LINE_BYTES), number * width / 4);
                 let fill = || match dtype {
-                    DType::F16 => fill_with_halves::<f16>(at, &|index| pair(first + index)),
-                    DType::BF16 => fill_with_halves::<bf16>(at, &|index| pair(first + index)),
+                    DType::F16 | DType::BF16 => (0..4).for_each(|square| {
+                        let words =
+                            [0, 1, 2, 3].map(|index| pair(first + 4 * square + index)).map(|it| round_pair(dtype, it));
+                        store_matrices(at.offset(swizzled(fragment::line_to_store(square))), words, false);
+                    }),
                     _ => (0..width / 4).for_each(|index| {
                         let [row, col] = fragment::sum_place(2 * index);
                         at.offset(swizzled([row, col / 4]) + col % 4 * 4).store_vector(&pair(first + index));
@@ -62,20 +64,12 @@ impl Output<'_> {
 
     /// TMA would write all rows of the box in `buffer`, and so those of the next group too.
     fn store_end_of_group(&self, dtype: DType, buffer: Shared, place: Place) {
-        let (c, lane) = (Matrix::new(self.details().part(|details| &details.c), dtype), lane_index());
+        let (c, lane) = (self.c(), lane_index());
         let col = (place.c_col + lane % 8 * (16 / dtype.bytes() as u32)).cast::<i64>();
         let rows = col.lt(c.cols).select(place.bottom.max(place.c_row) - place.c_row, 0);
         for_range(lane / 8, rows, 4, |row| {
             let piece = buffer.offset(swizzled([row, lane % 8])).load_vector::<u32>(4);
             c.at((place.c_row + row).cast(), col).store_vector(&piece);
         });
-    }
-}
-
-fn fill_with_halves<H: Half>(at: Shared, pair: &dyn Fn(u32) -> [Val<f32>; 2]) {
-    for square in 0..4 {
-        let words =
-            [0, 1, 2, 3].map(|index| pair(4 * square + index)).map(|[low, high]| Val::round_pair::<H>(low, high));
-        store_matrices(at.offset(swizzled(fragment::line_to_store(square))), words, false);
     }
 }

@@ -1,12 +1,12 @@
 //! A bias and an activation, applied to sums that stay in their registers; and the stores of a tile of any width.
 
-use warpblas_core::{Activation, DType};
+use warpblas_core::Activation;
 use warpblas_ptx::build::*;
 
 use super::output::Output;
 use super::schedule::Place;
 use crate::parts::activation::{ACTIVATIONS, activate};
-use crate::parts::{Matrix, spaced};
+use crate::parts::{Matrix, spaced, widen_half};
 use crate::tile::fragment;
 use crate::tile::fusion::Broadcasted;
 use crate::tile::layout::swizzled;
@@ -39,9 +39,10 @@ impl Output<'_> {
     }
 
     /// Gives `hold` each pair of the thread's results, from the pairs that are `scaled` by alpha.
-    pub fn fuse<H: Half>(&self, bias: &Bias, scaled: &dyn Fn(u32) -> [Val<f32>; 2], hold: &dyn Fn(u32, [Val<f32>; 2])) {
-        let has_rows = self.bias().row_stride.ne(0);
-        let by_row = bias.pairs[0].map(|bits| has_rows.select(bits.get(), MINUS_ZERO).bitcast::<H>().cast::<f32>());
+    pub fn fuse(&self, bias: &Bias, scaled: &dyn Fn(u32) -> [Val<f32>; 2], hold: &dyn Fn(u32, [Val<f32>; 2])) {
+        let (has_rows, widen) =
+            (self.bias().row_stride.ne(0), |bits| widen_half(self.kernel.encoding.input_type(), bits));
+        let by_row = bias.pairs[0].map(|bits| widen(has_rows.select(bits.get(), MINUS_ZERO)));
         let word = |pair: &[Var<u16>; 2]| Val::<u32>::join(pair[0].get(), pair[1].get());
         let nothing = u32::from(MINUS_ZERO) * 0x1_0001;
         let by_column: Vec<_> = bias.pairs.iter().map(|pair| has_rows.select(val(nothing), word(pair))).collect();
@@ -49,7 +50,7 @@ impl Output<'_> {
         let finish = |activation: Activation, [rows, columns]: [bool; 2]| {
             let group = |group: u32| {
                 let word = columns.then(|| by_column[group as usize / 8].shuffle(fragment::lane_with_pair(4 * group)));
-                let by_column = word.map(|word| word.split::<H>().map(Val::cast::<f32>));
+                let by_column = word.map(|word| word.split().map(widen));
                 for (pair, by_row) in (2 * group..).zip(by_row) {
                     let sums = scaled(pair);
                     let biased = |half: usize| {
@@ -79,10 +80,7 @@ impl Output<'_> {
         fill: impl Fn([Val<u32>; 4], bool),
     ) {
         let (details, lane) = (self.details(), lane_index());
-        let (c, schedule) = (
-            Matrix::new(details.part(|details| &details.c), DType::BF16),
-            details.part(|details| &details.args.schedule),
-        );
+        let (c, schedule) = (self.c(), details.part(|details| &details.args.schedule));
         let right = (col + self.width()).min(schedule.get(|schedule| &schedule.right));
         let (col, bottom) = (col + left, schedule.get(|schedule| &schedule.bottom));
         let origin = Matrix::strided_origin(details.part(|details| &details.c), batch.cast());
@@ -92,15 +90,13 @@ impl Output<'_> {
             let slot = |piece: Val<u32>| (piece ^ ((piece / 8) & mask)) * 16;
             // Spelled as steps from the first, since the compiler would work out each from the lane again.
             let written = match runs_down {
-                true => slot((lane / 16 * 8 + lane % 8) * 2 + lane / 8 % 2),
+                true => slot(fragment::piece_to_store_transposed(lane)),
                 false => swizzled(fragment::line_to_store(0)),
             };
             let read = slot(lane);
             sync_warp();
-            fill(
-                [0, 1, 2, 3].map(|square| if runs_down { written + 512 * square } else { written ^ (32 * square) }),
-                runs_down,
-            );
+            let offset = |square: u32| if runs_down { written + 512 * square } else { written ^ (32 * square) };
+            fill([0, 1, 2, 3].map(offset), runs_down);
             sync_warp();
             let piece =
                 |turn: u32| buffer.offset(read ^ (((4 * turn) & mask) * 16)).offset(512 * turn).load_vector::<u32>(4);

@@ -1,8 +1,6 @@
 //! From sums in registers to c. Each warp writes its own 16 rows through a buffer of its own, so no
 //! warp ever waits for another.
 
-use std::marker::PhantomData;
-
 use warpblas_core::{Activation, Batch, Broadcast, Coefficient, Matmul, Operand, Product};
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::Target;
@@ -11,7 +9,7 @@ use super::body::Warp;
 use super::fused::Bias;
 use super::schedule::Place;
 use super::{Args, Details, Hopper, Tile};
-use crate::parts::{Matrix, Variables, variables};
+use crate::parts::{Matrix, Variables, round_pair, variables, widen_half};
 use crate::tile::epilogue::Epilogue;
 use crate::tile::fragment::{self, WARP_ROWS};
 use crate::tile::layout::{CHUNK, LINE_BYTES, swizzled};
@@ -131,9 +129,14 @@ impl<'a> Output<'a> {
         self.details.expect("only epilogues that are given details ask for them")
     }
 
-    /// The rows and columns of c.
+    /// The first matrix of c.
+    pub fn c(&self) -> Matrix {
+        Matrix::new(self.details().part(|details| &details.c), self.kernel.encoding.scalar())
+    }
+
+    /// Its rows and columns.
     pub fn shape(&self) -> [Val<u32>; 2] {
-        let c = Matrix::new(self.details().part(|details| &details.c), self.kernel.encoding.scalar());
+        let c = self.c();
         [c.rows, c.cols].map(Val::cast)
     }
 
@@ -174,7 +177,7 @@ impl<'a> Output<'a> {
     }
 
     /// A consumer warp's part.
-    pub fn writer<H: Half>(self, Warp { index, buffer }: Warp) -> Writer<'a, H> {
+    pub fn writer(self, Warp { index, buffer }: Warp) -> Writer<'a> {
         let held = if self.kernel.writeback.holds_tile() { self.kernel.tile.cols / 4 } else { 0 };
         let factor = (self.kernel.writeback == Writeback::Direct).then(|| self.direct_factor());
         let reduction = (self.kernel.writeback == Writeback::Residues)
@@ -188,13 +191,12 @@ impl<'a> Output<'a> {
             pairs: variables(held, 0),
             corner: [(); 3].map(|()| Var::new(0)),
             next_round: Var::new(self.rounds()),
-            element: PhantomData,
         }
     }
 }
 
 /// Holds a finished tile in registers, rounded, and stores it while the tensor cores start on the next.
-pub(super) struct Writer<'a, H> {
+pub(super) struct Writer<'a> {
     output: Output<'a>,
     first_row: Val<u32>,
     buffer: Shared,
@@ -206,13 +208,12 @@ pub(super) struct Writer<'a, H> {
     corner: [Var<u32>; 3],
     /// The number of rounds when nothing is held.
     next_round: Var<u32>,
-    element: PhantomData<H>,
 }
 
-impl<H: Half> Writer<'_, H> {
+impl Writer<'_> {
     /// Takes over the sums of the warp's rows at `place`, which are then free. The tile before must have been flushed.
     pub fn take(&self, sum: &dyn Fn(u32) -> Val<f32>, cursor: Cursor, place: Place, bias: Option<Bias>) {
-        let output = &self.output;
+        let (output, dtype) = (&self.output, self.output.kernel.encoding.input_type());
         if let Some(factor) = self.factor {
             return output.store_directly(sum, factor, self.buffer, place);
         } else if let Some(reduction) = self.reduction {
@@ -221,8 +222,7 @@ impl<H: Half> Writer<'_, H> {
             return output.scatter(sum, self.buffer, place);
         }
         let scaled = |pair: u32| [0, 1].map(|half| sum(2 * pair + half) * output.epilogue.alpha.re);
-        let hold =
-            |pair: u32, [low, high]: [Val<f32>; 2]| self.pairs[pair as usize].set(Val::round_pair::<H>(low, high));
+        let hold = |pair: u32, values| self.pairs[pair as usize].set(round_pair(dtype, values));
         let add_old = || {
             let ([row, word], per_round) = (fragment::row_and_word(), output.chunks_per_round() * SUMS / 2);
             for round in 0..output.rounds() {
@@ -233,18 +233,15 @@ impl<H: Half> Writer<'_, H> {
                     let [down, across] = fragment::sum_offset(2 * pair);
                     let line = across / CHUNK * output.kernel.tile.rows + down;
                     let at = stage.data.offset(pieces[(across % CHUNK / 8) as usize]).offset(line * LINE_BYTES);
-                    let old = at.load::<u32>().split::<H>();
-                    let new = scaled(round * per_round + pair);
-                    hold(
-                        round * per_round + pair,
-                        [0, 1].map(|half| new[half] + old[half].cast::<f32>() * output.epilogue.beta.re),
-                    );
+                    let (old, pair) = (at.load::<u32>().split(), round * per_round + pair);
+                    let new = scaled(pair);
+                    hold(pair, [0, 1].map(|half| new[half] + widen_half(dtype, old[half]) * output.epilogue.beta.re));
                 }
                 cursor.pipeline.release(stage.index, Reader::Loads);
             }
         };
         branch(output.reads_through_ring(), add_old, || match bias {
-            Some(bias) => output.fuse::<H>(&bias, &scaled, &hold),
+            Some(bias) => output.fuse(&bias, &scaled, &hold),
             None => (0..self.pairs.len() as u32).for_each(|pair| hold(pair, scaled(pair))),
         });
         self.corner.assign([place.c_col, place.c_row, place.batch]);
@@ -312,16 +309,10 @@ impl<H: Half> Writer<'_, H> {
             self.output.store_chunk(self.buffer, [row, col, batch], round * CHUNK, fill);
         } else {
             let offsets = [0, 1, 2, 3].map(|square| swizzled(fragment::line_to_store(square)));
-            tma::store_from_warp(
-                0,
-                || fill(offsets, false),
-                || {
-                    for chunk in 0..chunks {
-                        self.output.maps[0]
-                            .store([col + (round * chunks + chunk) * CHUNK, row, batch], chunk_at(chunk));
-                    }
-                },
-            );
+            let store = |chunk: u32| {
+                self.output.maps[0].store([col + (round * chunks + chunk) * CHUNK, row, batch], chunk_at(chunk));
+            };
+            tma::store_from_warp(0, || fill(offsets, false), || (0..chunks).for_each(store));
         }
     }
 }

@@ -48,7 +48,7 @@ impl Output<'_> {
     /// Stores the 16 rows at `place`, of which this thread has sum number `i` as `sum(i)`.
     pub fn store_residues(&self, sum: &dyn Fn(u32) -> Val<f32>, reduction: Reduction, place: Place) {
         let arg = self.details().part(|details| &details.c);
-        let c = Matrix { origin: Matrix::strided_origin(arg, place.c_batch.cast()), ..Matrix::new(arg, DType::I8) };
+        let c = Matrix { origin: Matrix::strided_origin(arg, place.c_batch.cast()), ..self.c() };
         let ([row, word], [rows, cols]) = (fragment::row_and_word(), self.shape());
         reduction.with_plane(place.c_batch, |reduce| {
             for half in 0..2 {

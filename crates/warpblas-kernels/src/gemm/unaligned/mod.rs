@@ -8,7 +8,6 @@ mod input;
 mod output;
 
 use bytemuck::{Pod, Zeroable};
-use half::{bf16, f16};
 use warpblas_core::{DType, Operand, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
@@ -16,7 +15,8 @@ use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use self::input::{InputArg, TILE_BYTES, UnalignedInput};
 use self::output::{Output, OutputArg};
-use crate::parts::{CoefficientArg, Radix, clamped, warp_index};
+use crate::parts::{CoefficientArg, Radix, Variables, clamped, warp_index};
+use crate::tile::fragment;
 use crate::tile::schedule::StreamingOrder;
 use crate::variant::Family;
 
@@ -57,7 +57,7 @@ impl Family for Unaligned {
 
     fn build(self) -> Kernel {
         let header = Header { resident_blocks: RESIDENT_BLOCKS, ..Header::new(self.name(), TARGET, THREADS) };
-        kernel(header, |args| if self.dtype == DType::F16 { self.body::<f16>(args) } else { self.body::<bf16>(args) })
+        kernel(header, |args| self.body(args))
     }
 }
 
@@ -87,7 +87,7 @@ impl Unaligned {
         Launch::new((down * across * parts * product.count) as u32, &args)
     }
 
-    fn body<H: Half>(self, args: Param<Args>) {
+    fn body(self, args: Param<Args>) {
         let (matrix, corner) = StreamingOrder::place(args.part(|args| &args.order), block_index());
         let (member, part) = Radix::divide(args.part(|args| &args.parts), matrix);
         let corner = corner.map(|tile| tile.cast::<i64>() * i64::from(SIDE));
@@ -103,14 +103,14 @@ impl Unaligned {
             let depth = is_void.select(val(0), (args.get(|args| &args.k) - first_k).min(part_depth));
             let warp = warp_index();
             let own = [warp % 4 * SQUARE, warp / 4 * 2 * SQUARE];
-            let sums = sum::<H>(&inputs, own, depth);
+            let sums = sum(self.dtype, &inputs, own, depth);
             output.write(shared, own, &sums);
         });
     }
 }
 
 /// The sums over `depth` of the 16 x 32 elements at `own`, as four results of an mma.
-fn sum<H: Half>(inputs: &[UnalignedInput; 2], own: [Val<u32>; 2], depth: Val<i64>) -> [[Var<f32>; 4]; 4] {
+fn sum(dtype: DType, inputs: &[UnalignedInput; 2], own: [Val<u32>; 2], depth: Val<i64>) -> [[Var<f32>; 4]; 4] {
     let sums = [(); 4].map(|()| [(); 4].map(|()| Var::new(0.0)));
     let cols = [own[1], own[1] + SQUARE];
     let (a, b) = (inputs[0].squares(0, own[0]), cols.map(|col| inputs[1].squares(1, col)));
@@ -126,8 +126,7 @@ fn sum<H: Half>(inputs: &[UnalignedInput; 2], own: [Val<u32>; 2], depth: Val<i64
             let a = a.read(index);
             let multiply = |half: usize| {
                 for (b, sums) in b[half].read(index).chunks(2).zip(&sums[2 * half..]) {
-                    let new = mma_half::<H>(a, [b[0], b[1]], sums.map(Var::get));
-                    sums.iter().zip(new).for_each(|(sum, new)| sum.set(new));
+                    sums.assign(fragment::mma(dtype, a, [b[0], b[1]], sums.map(Var::get)));
                 }
             };
             multiply(0);

@@ -1,13 +1,12 @@
 //! A warp's sums: 32 columns of weights by all the tile's tokens, over its slice of each stage.
 
-use half::{bf16, f16};
-use warpblas_core::{DType, Packed, WeightLayout};
+use warpblas_core::{Packed, WeightLayout};
 use warpblas_ptx::build::*;
 
 use super::widen::{pair, widen};
 use super::{Args, PackedArg, Widening};
 use crate::parts::{kept, uniform_warp_index, variables};
-use crate::tile::fragment::{row_and_word, sum_offset};
+use crate::tile::fragment::{line_of_eight, mma, row_and_word, sum_offset};
 use crate::tile::layout::{CHUNK, LINE_BYTES, Major, descriptors, swizzled};
 use crate::tile::split::tensor_input;
 
@@ -72,7 +71,8 @@ impl Warp {
             sums.iter().for_each(Accumulator::clear);
             Unit::Wgmma(sums)
         } else {
-            Unit::Mma(kept(kernel.place_of_piece(lane_index() % 8, first / 8 + lane_index() / 8)))
+            let [token, piece] = line_of_eight();
+            Unit::Mma(kept(kernel.place_of_piece(token, first / 8 + piece)))
         };
         Self { kernel, args, index, col, own: own.map(|own| kept(own + kernel.token_bytes())), totals, unit }
     }
@@ -104,11 +104,7 @@ impl Warp {
             let column =
                 |col: usize| Vec::from_iter(slabs.iter().flat_map(|words| widen(format, dtype, magic, words[col])));
             let [upper, lower] = [2 * product, 2 * product + 1].map(column);
-            upper
-                .chunks(2)
-                .zip(lower.chunks(2))
-                .map(|(upper, lower)| [upper[0], lower[0], upper[1], lower[1]])
-                .collect()
+            (0..upper.len()).step_by(2).map(|k| [upper[k], lower[k], upper[k + 1], lower[k + 1]]).collect()
         };
 
         let scales = stage.offset(scales + (first >> weights.get(|it| &it.group_shift)) * Packed::GROUP_BYTES);
@@ -118,7 +114,7 @@ impl Warp {
             let factors = offsets.as_ref().filter(|_| product == ONES).unwrap_or(&scales);
             for strip in (0..2).filter(|&strip| product == strip || product == ONES) {
                 let total = self.totals[strip][index];
-                total.set(sum.mul_add(factors[2 * strip + index / 2 % 2], total.get()));
+                total.set(sum.mul_add(factors[2 * strip + sum_offset(index as u32)[0] as usize / 8], total.get()));
             }
         };
         let group = Group { stage, first, products: 2 + usize::from(has_offsets), fragments: &fragments, add: &add };
@@ -130,7 +126,7 @@ impl Warp {
 
     fn by_mma(&self, group: &Group<'_>, line: Val<u32>) {
         let Widening { dtype, tokens, .. } = self.kernel;
-        let mma = if dtype == DType::F16 { mma_half::<f16> } else { mma_half::<bf16> };
+
         let fragments = Vec::from_iter((0..group.products).map(group.fragments));
         for token in (0..tokens).step_by(8) {
             let mut sums = vec![[val(0.0); 4]; group.products];
@@ -139,7 +135,7 @@ impl Warp {
                 let lines =
                     group.stage.offset(line ^ (k % CHUNK * 2)).offset((k / CHUNK * tokens + token) * LINE_BYTES);
                 for (b, step) in load_matrices(lines, false).as_chunks().0.iter().zip(step..) {
-                    sums.iter_mut().zip(&fragments).for_each(|(sums, a)| *sums = mma(a[step], *b, *sums));
+                    sums.iter_mut().zip(&fragments).for_each(|(sums, a)| *sums = mma(dtype, a[step], *b, *sums));
                 }
             }
             for (product, sums) in sums.into_iter().enumerate() {

@@ -3,7 +3,6 @@
 //! Each takes 32 bytes of k at a time, and has the same bytes in the same lanes. Only 16-bit inputs can lie along
 //! their rows. Integer sums are carried in the bits of an `f32`.
 
-use half::{bf16, f16};
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
@@ -44,13 +43,7 @@ impl Multiplier for Narrow {
         for (row, col) in serpentine(a.len() / 4, b.len() / 2) {
             let places = fragment::sums_of_mma([row, col], a.len() / 2);
             let (a, b) = ([0, 1, 2, 3].map(|i| a[4 * row + i]), [0, 1].map(|i| b[2 * col + i]));
-            let old = places.map(|place| sums[place].re);
-            let new = match self.dtype {
-                DType::F16 => mma_half::<f16>(a, b, old),
-                DType::BF16 => mma_half::<bf16>(a, b, old),
-                DType::I8 => mma_i8(a, b, old.map(Val::bitcast)).map(Val::bitcast),
-                _ => mma_tf32(a, b, old),
-            };
+            let new = fragment::mma(self.dtype, a, b, places.map(|place| sums[place].re));
             places.into_iter().zip(new).for_each(|(place, re)| sums[place].re = re);
         }
     }
