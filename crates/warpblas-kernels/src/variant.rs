@@ -1,6 +1,6 @@
 //! Every kernel that the planner can choose.
 
-use warpblas_ptx::ir::Kernel;
+use warpblas_ptx::ir::{Header, Kernel, Target};
 
 use crate::factor::Factoriser;
 use crate::gemm::hopper::Hopper;
@@ -78,6 +78,10 @@ pub(crate) trait Family: Copy {
     /// A PTX identifier that no other kernel has.
     fn name(self) -> String;
     fn build(self) -> Kernel;
+    /// For blocks of so many `threads`, with few enough registers that a multiprocessor holds `resident_blocks`.
+    fn header(self, target: Target, threads: u32, resident_blocks: u32) -> Header {
+        Header { resident_blocks, ..Header::new(self.name(), target, threads) }
+    }
     /// Whether speed depends on its keeping everything in registers.
     fn is_tuned(self) -> bool {
         true

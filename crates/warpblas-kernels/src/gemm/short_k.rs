@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Operand, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use crate::parts::{
     Access, CoefficientArg, Matrix, MatrixArg, Number, Pack, Variables, WIDE_BYTES, load_or_zero, spaced,
@@ -44,8 +44,7 @@ struct Args {
     /// a, and the transpose of b.
     inputs: [MatrixArg; 2],
     c: MatrixArg,
-    alpha: CoefficientArg,
-    beta: CoefficientArg,
+    coefficients: [CoefficientArg; 2],
     order: StreamingOrder,
     warps: u32,
     /// The logarithm of the [`Comb`]'s period, and its alignment less one.
@@ -102,9 +101,7 @@ impl Family for ShortK {
     }
 
     fn build(self) -> Kernel {
-        let header =
-            Header { resident_blocks: RESIDENT_WARPS / WARPS, ..Header::new(self.name(), Target::Sm80, 32 * WARPS) };
-        kernel(header, |args| self.body(args))
+        kernel(self.header(Target::Sm80, 32 * WARPS, RESIDENT_WARPS / WARPS), |args| self.body(args))
     }
 }
 
@@ -133,8 +130,7 @@ impl ShortK {
         let args = Args {
             inputs: [product.a.into(), product.b.t().into()],
             c: product.c.into(),
-            alpha: product.alpha.into(),
-            beta: product.beta.into(),
+            coefficients: [product.alpha.into(), product.beta.into()],
             order: StreamingOrder::new(comb.tiles(&product.c), &product.a),
             warps,
             period_log: comb.period.ilog2(),
@@ -149,8 +145,7 @@ impl ShortK {
             let (index, [down, across]) = StreamingOrder::place(args.part(|args| &args.order), warp / self.team);
             let period_log = args.get(|args| &args.period_log);
             let member = index >> period_log;
-            let [alpha, beta] = [args.part(|args| &args.alpha), args.part(|args| &args.beta)]
-                .map(|coefficient| CoefficientArg::read::<f32>(coefficient, self.dtype));
+            let [alpha, beta] = CoefficientArg::read_both::<f32>(args.part(|args| &args.coefficients), self.dtype);
             let matrix = |arg| Matrix::in_batch(arg, self.dtype, member.cast());
             let (c, left) = (matrix(args.part(|args| &args.c)), ((across * SIDE - member) << period_log) + index);
             let lag = (c.at(val(0), left.cast()).address().cast::<u32>() / 2) & args.get(|args| &args.lag_mask);
@@ -160,7 +155,7 @@ impl ShortK {
             when(!alpha.is_zero(), || {
                 sum([0, 1].map(|side| matrix(args.part(|args| &args.inputs[side]))), tile, &sums)
             });
-            store(&c, tile, &sums, alpha, beta);
+            store(&c, tile, &sums, [alpha, beta]);
         });
     }
 }
@@ -216,8 +211,7 @@ fn store(
     c: &Matrix,
     Tile { corner: [top, left], period_log, team }: Tile,
     sums: &Sums,
-    alpha: Number<f32>,
-    beta: Number<f32>,
+    [alpha, beta]: [Number<f32>; 2],
 ) {
     // From here on, c starts at the tile and has only the columns that are like its first. Its rows still count from 0.
     let cols = (c.cols.cast::<u32>() + (val(1u32) << period_log) - 1 - left) >> period_log;
@@ -241,10 +235,10 @@ fn store(
         }
     };
     let in_runs = || branch(reads, accumulate, || (0..4).for_each(|column| write(column, &terms[column])));
-    let is_aligned = ((c.origin.address() | c.col_stride.cast::<u64>()).cast::<u32>() % WIDE_BYTES as u32).eq(0);
+    let is_aligned = c.has_aligned_columns(dtype, WIDE_BYTES as u32);
     let has_whole_runs = ((rows | top) % RUN).eq(0) | (top.lt(rows) & (top + SIDE).le(rows));
     branch(
-        if team == 1 { is_aligned & c.row_stride.eq(2) & has_whole_runs } else { val(false) },
+        if team == 1 { is_aligned & has_whole_runs } else { val(false) },
         || when((top + row).lt(rows), in_runs),
         || store_singly(c, top, team, sums, [alpha, beta]),
     );
@@ -261,11 +255,7 @@ fn store_singly(c: &Matrix, top: Val<u32>, team: u32, sums: &Sums, [alpha, beta]
             own.offset(column * 8 * PITCH + half * 16).store_vector(sums);
         }
     }
-    if team == 1 {
-        sync_warp()
-    } else {
-        sync_block()
-    }
+    branch(val(team == 1), sync_warp, sync_block);
 
     let [rows, cols] = [c.rows, c.cols].map(Val::cast::<u32>);
     let [height, width] = [rows - top, cols].map(|size| size.min(SIDE));
@@ -273,28 +263,24 @@ fn store_singly(c: &Matrix, top: Val<u32>, team: u32, sums: &Sums, [alpha, beta]
     let shift = [4, 8, 16].into_iter().fold(val(2), |shift, rows| shift + height.gt(rows).select(val(1), 0));
     let (row, at_once) = (lane_index() & ((val(1u32) << shift) - 1), val(team * SIDE) >> shift);
     let (reads, dtype) = (!beta.is_zero(), c.dtype);
-    for_range(
-        (thread_index() % (32 * team)) >> shift,
-        (top + row).lt(rows).select(width, 0),
-        at_once * BURST,
-        |first| {
-            let start = c.at(row.cast(), first.cast());
-            let cols = (0..BURST).map(|turn| first + at_once * turn);
-            let places = Vec::from_iter(cols.zip(spaced(start, c.col_stride * at_once.cast::<i64>(), BURST)));
-            let write = |update: &dyn Fn(usize, Number<f32>) -> Number<f32>| {
-                for (turn, &(col, at)) in places.iter().enumerate() {
-                    let staged = buffer.offset(col.min(SIDE - 1) * PITCH + row * 4);
-                    let part = |warp: u32| staged.offset(warp * SIDE * PITCH).load::<f32>();
-                    let sum = (1..team).fold(part(0), |sum, warp| sum + part(warp));
-                    let value = update(turn, alpha.scale(Number::real(sum)));
-                    when(col.lt(width), || value.store(dtype, at));
-                }
-            };
-            let accumulate = || {
-                let old = Vec::from_iter(places.iter().map(|&(col, at)| load_or_zero(col.lt(width), dtype, at)));
-                write(&|turn, term| term + beta.scale(old[turn]));
-            };
-            branch(reads, accumulate, || write(&|_, term| term));
-        },
-    );
+    let (start, end) = ((thread_index() % (32 * team)) >> shift, (top + row).lt(rows).select(width, 0));
+    for_range(start, end, at_once * BURST, |first| {
+        let at = c.at(row.cast(), first.cast());
+        let cols = (0..BURST).map(|turn| first + at_once * turn);
+        let places = Vec::from_iter(cols.zip(spaced(at, c.col_stride * at_once.cast::<i64>(), BURST)));
+        let write = |update: &dyn Fn(usize, Number<f32>) -> Number<f32>| {
+            for (turn, &(col, at)) in places.iter().enumerate() {
+                let staged = buffer.offset(col.min(SIDE - 1) * PITCH + row * 4);
+                let part = |warp: u32| staged.offset(warp * SIDE * PITCH).load::<f32>();
+                let sum = (1..team).fold(part(0), |sum, warp| sum + part(warp));
+                let value = update(turn, alpha.scale(Number::real(sum)));
+                when(col.lt(width), || value.store(dtype, at));
+            }
+        };
+        let accumulate = || {
+            let old = Vec::from_iter(places.iter().map(|&(col, at)| load_or_zero(col.lt(width), dtype, at)));
+            write(&|turn, term| term + beta.scale(old[turn]));
+        };
+        branch(reads, accumulate, || write(&|_, term| term));
+    });
 }

@@ -6,7 +6,9 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{Access, CoefficientArg, Matrix, MatrixArg, Number, Precision, Variables, load_or_zero, variables};
+use crate::parts::{
+    Access, CoefficientArg, Matrix, MatrixArg, Number, Precision, Variables, load_or_zero, upright, variables,
+};
 use crate::tile::epilogue::{Epilogue, Site, for_type};
 use crate::variant::Family;
 
@@ -81,7 +83,7 @@ impl PartialSums {
     /// The batch at `address` that holds part `p` of product `i` as its matrix `i * parts + p`. Its matrices have
     /// c's shape and stored elements, run the way c does, and have lines that start on multiples of 16 bytes.
     pub fn layout(c: &Operand, address: u64) -> Operand {
-        let upright = if c.runs_down_columns() { *c } else { c.t() };
+        let upright = upright(c);
         let pitch = upright.rows.next_multiple_of(4) as isize;
         let sums = Operand {
             // A Hermitian diagonal becomes real only after alpha.
@@ -94,13 +96,13 @@ impl PartialSums {
 
     /// The elements of one matrix of the [layout](Self::layout), padding included.
     pub fn part_elements(c: &Operand) -> usize {
-        let [length, lines] = if c.runs_down_columns() { [c.rows, c.cols] } else { [c.cols, c.rows] };
-        length.next_multiple_of(4) * lines
+        let Operand { rows, cols, .. } = upright(c);
+        rows.next_multiple_of(4) * cols
     }
 
     /// Only small outputs are worth cutting, so 32 bits count their elements.
     pub fn launch(self, product: &Product, parts: usize, address: u64) -> Launch {
-        let c = if product.c.runs_down_columns() { product.c } else { product.c.t() };
+        let c = upright(&product.c);
         let [sharers, _] = Self::sharers_and_trips(parts);
         let (width, part_elements) = (THREADS / sharers as u32, Self::part_elements(&product.c) as u32);
         let args = Args {
@@ -139,8 +141,7 @@ impl PartialSums {
         let rows: Vec<_> = rows.map(|row| (row, c.contains(row, col) & c.in_band(row, col))).collect();
         let any_stored = rows.iter().fold(val(false), |any, &(_, stored)| any | stored);
         let all_stored = rows[0].1 & rows[rows.len() - 1].1;
-        let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
-        let epilogue = Epilogue::<F>::new(self.target(), dtype, coefficients);
+        let epilogue = Epilogue::<F>::new(self.target(), dtype, args.part(|args| &args.coefficients));
 
         let (parts, sharers) = (args.get(|args| &args.parts), val(THREADS) >> shift);
         let part_bytes = args.get(|args| &args.part_elements).cast::<i64>() * dtype.bytes() as i64;

@@ -11,9 +11,9 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Coefficient, DType, Mirror, Operand};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
-use crate::parts::{Access, CoefficientArg, Matrix, MatrixArg, Radix, batch_in_bytes};
+use crate::parts::{Access, CoefficientArg, Matrix, MatrixArg, Radix, batch_in_bytes, strides_in_bytes};
 use crate::variant::Family;
 
 /// Threads in a block.
@@ -146,10 +146,7 @@ struct Places {
 
 impl Places {
     fn new(operands: &[Operand; 3]) -> Self {
-        let strides = operands.map(|operand| {
-            [operand.row_stride, operand.col_stride]
-                .map(|stride| stride.wrapping_mul(operand.dtype.bytes() as isize) as i32)
-        });
+        let strides = operands.map(|operand| strides_in_bytes(&operand).map(|bytes| bytes as i32));
         Self { rows: Radix::new(operands[OUT].rows as u32), cols: operands[OUT].cols as u32, strides }
     }
 }
@@ -238,7 +235,7 @@ impl Family for Elementwise {
             Layout::Vector if !self.dtype.is_integer() => 4,
             _ => 3,
         };
-        let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS as u32) };
+        let header = self.header(Target::Sm75, THREADS as u32, resident_blocks);
         let run = if self.dtype.real() == DType::F64 { tasks::run::<f64> } else { tasks::run::<f32> };
         kernel(header, |args| walk::for_each_tile(self, args, &run))
     }

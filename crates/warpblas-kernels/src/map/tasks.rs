@@ -21,7 +21,7 @@ fn is(slots: &Slots, mode: Mode) -> Val<bool> {
 }
 
 fn coefficients<F: Precision>(slots: &Slots) -> [Number<F>; 2] {
-    [0, 1].map(|index| CoefficientArg::read(slots.args.part(|args| &args.coefficients[index]), slots.kernel.dtype))
+    CoefficientArg::read_both(slots.args.part(|args| &args.coefficients), slots.kernel.dtype)
 }
 
 /// `alpha x + rest`, fused where the numbers are real.

@@ -14,7 +14,7 @@ mod team;
 
 use warpblas_core::{DType, Mirror, Operand};
 use warpblas_ptx::build::kernel;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 pub(crate) use band::Band;
 pub(crate) use direct::Direct;
@@ -110,8 +110,7 @@ impl Matvec {
     fn build_in<F: Precision>(self) -> Kernel {
         let Self { dtype, method } = self;
         let threads = if method == Method::Direct { Direct::THREADS } else { THREADS };
-        let header =
-            Header { resident_blocks: self.resident_blocks(), ..Header::new(self.name(), Target::Sm75, threads) };
+        let header = self.header(Target::Sm75, threads, self.resident_blocks());
         match method {
             Method::Direct => kernel(header, |args| direct::body::<F>(dtype, args)),
             Method::Band => kernel(header, |args| band::body::<F>(dtype, args)),

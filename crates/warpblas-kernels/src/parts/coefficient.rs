@@ -50,6 +50,11 @@ impl CoefficientArg {
         value.get()
     }
 
+    /// The same for an alpha and a beta.
+    pub fn read_both<F: Precision>(both: Param<[Self; 2]>, dtype: DType) -> [Number<F>; 2] {
+        [0, 1].map(|which| Self::read(both.part(|both| &both[which]), dtype))
+    }
+
     /// Whether it is zero, in such a kernel.
     pub fn is_zero(arg: Param<Self>, dtype: DType) -> Val<bool> {
         match dtype.real() {

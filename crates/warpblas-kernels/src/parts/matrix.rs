@@ -53,6 +53,24 @@ impl Flags {
     }
 }
 
+/// The matrix or its transpose, whichever runs down its columns.
+pub(crate) fn upright(matrix: &Operand) -> Operand {
+    if matrix.runs_down_columns() { *matrix } else { matrix.t() }
+}
+
+/// The bytes to the next row and to the next column. The stride of a dimension of one may be anything, and is only ever
+/// multiplied by zero.
+pub(crate) fn strides_in_bytes(operand: &Operand) -> [i64; 2] {
+    [operand.row_stride, operand.col_stride].map(|stride| (stride as i64).wrapping_mul(operand.dtype.bytes() as i64))
+}
+
+/// The bytes to matrix number `index` of a batch, from what [`batch_in_bytes`] gave.
+pub(crate) fn member_offset(index: Val<i64>, batch_stride: Val<i64>, table: Val<u64>) -> Val<i64> {
+    let offset = Var::new(index * batch_stride);
+    when(table.ne(0), || offset.set(Global::at(table).offset(index * 8).load::<i64>()));
+    offset.get()
+}
+
 /// The bytes from one matrix of a batch to the next, and the address of its list. One of them is zero.
 pub(crate) fn batch_in_bytes(operand: &Operand) -> (i64, u64) {
     match operand.batch {
@@ -64,15 +82,13 @@ pub(crate) fn batch_in_bytes(operand: &Operand) -> (i64, u64) {
 impl From<Operand> for MatrixArg {
     fn from(operand: Operand) -> Self {
         let (size, structure) = (operand.dtype.bytes(), operand.structure);
-        // The stride of a dimension of one may be anything, and is only ever multiplied by zero.
-        let bytes = |stride: isize| (stride as i64).wrapping_mul(size as i64);
-        let (batch_stride, table) = batch_in_bytes(&operand);
+        let ([row_stride, col_stride], (batch_stride, table)) = (strides_in_bytes(&operand), batch_in_bytes(&operand));
         Self {
             address: operand.address,
             rows: operand.rows as i64,
             cols: operand.cols as i64,
-            row_stride: bytes(operand.row_stride),
-            col_stride: bytes(operand.col_stride),
+            row_stride,
+            col_stride,
             batch_stride,
             table,
             below: structure.below as i64,
@@ -133,10 +149,9 @@ impl Matrix {
 
     /// Matrix number `index` of a batch.
     pub fn in_batch(arg: Param<MatrixArg>, dtype: DType, index: Val<i64>) -> Self {
-        let (first, table) = (Self::new(arg, dtype), arg.get(|arg| &arg.table));
-        let offset = Var::new(index * arg.get(|arg| &arg.batch_stride));
-        when(table.ne(0), || offset.set(Global::at(table).offset(index * 8).load::<i64>()));
-        Self { origin: first.origin.offset(offset.get()), ..first }
+        let first = Self::new(arg, dtype);
+        let offset = member_offset(index, arg.get(|arg| &arg.batch_stride), arg.get(|arg| &arg.table));
+        Self { origin: first.origin.offset(offset), ..first }
     }
 
     /// The address of an element of a matrix that is not packed.
@@ -175,6 +190,12 @@ impl Matrix {
     /// Whether indices that are not negative lie in the matrix.
     pub fn contains(&self, row: Val<i64>, col: Val<i64>) -> Val<bool> {
         row.lt(self.rows) & col.lt(self.cols)
+    }
+
+    /// Whether its columns have no gaps between elements of `dtype`, and start on multiples of so many `bytes`.
+    pub fn has_aligned_columns(&self, dtype: DType, bytes: u32) -> Val<bool> {
+        ((self.origin.address() | self.col_stride.cast::<u64>()).cast::<u32>() % bytes).eq(0)
+            & self.row_stride.eq(dtype.bytes() as i64)
     }
 
     /// Whether the element lies on a stored diagonal, counting a unit one.

@@ -14,7 +14,7 @@ mod warp;
 
 pub(crate) use coefficient::CoefficientArg;
 pub(crate) use convert::join_bytes;
-pub(crate) use matrix::{Flags, Matrix, MatrixArg, batch_in_bytes};
+pub(crate) use matrix::{Flags, Matrix, MatrixArg, batch_in_bytes, member_offset, strides_in_bytes, upright};
 pub(crate) use number::{Number, NumberVar, Precision, ROUNDER, two_to};
 pub(crate) use pack::{Access, Pack, PackVar, WIDE_BYTES, from_words, round_pair, to_words, widen_half};
 pub(crate) use radix::Radix;

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use warpblas_core::{Batch, Error, ErrorKind, Operand, Product, Result, Triangular};
 
+pub(super) use crate::parts::upright;
+
 /// Whether accesses of 16 bytes can run down the columns. A list counts as aligned: a kernel must look at each of its matrices.
 pub(super) fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
     let is_aligned = |stride: isize| stride % (16 / matrix.dtype.bytes() as isize) == 0;
@@ -19,11 +21,6 @@ pub(super) fn has_aligned_columns(matrix: &Operand, count: usize) -> bool {
 /// Whether such accesses can run neither down the columns nor along the rows.
 pub(super) fn is_unaligned(matrix: &Operand, count: usize) -> bool {
     !has_aligned_columns(matrix, count) && !has_aligned_columns(&matrix.t(), count)
-}
-
-/// The matrix or its transpose, whichever runs down its columns.
-pub(super) fn upright(matrix: &Operand) -> Operand {
-    if matrix.runs_down_columns() { *matrix } else { matrix.t() }
 }
 
 /// How many problems of `blocks` blocks each fit in one grid.

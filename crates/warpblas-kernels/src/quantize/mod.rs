@@ -8,9 +8,10 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Operand, SCALE_BLOCK, Scaling};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use self::runs::RUN;
+use self::tiles::Tile;
 use crate::parts::{MatrixArg, Pack, Radix};
 use crate::tile::epilogue::for_type;
 use crate::variant::Family;
@@ -91,14 +92,10 @@ impl Family for Quantizer {
         // A factor for each column takes more registers, as do values of 32 bits.
         let by_column = matches!(self.scheme, Scheme::Tiles { by_column: true, .. });
         let resident_blocks = if self.dtype.is_half() && !by_column { 3 } else { 2 };
-        kernel(Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS) }, |args| {
-            match self.scheme {
-                Scheme::Tiles { dequantizes: true, by_column } => {
-                    tiles::Tile::new(self.dtype, by_column, args).dequantize()
-                }
-                Scheme::Tiles { by_column, .. } => tiles::Tile::new(self.dtype, by_column, args).quantize(),
-                Scheme::Rows => rows::quantize(self.dtype, args),
-            }
+        kernel(self.header(Target::Sm75, THREADS, resident_blocks), |args| match self.scheme {
+            Scheme::Tiles { dequantizes: true, .. } => Tile::new(self.dtype, by_column, args).dequantize(),
+            Scheme::Tiles { .. } => Tile::new(self.dtype, by_column, args).quantize(),
+            Scheme::Rows => rows::quantize(self.dtype, args),
         })
     }
 }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Operand};
 use warpblas_ptx::build::*;
 
-use crate::parts::{Access, Pack, PackVar, WIDE_BYTES, clamped};
+use crate::parts::{Access, Pack, PackVar, WIDE_BYTES, clamped, strides_in_bytes};
 
 /// An [`Operand`] of one column as a kernel parameter.
 #[repr(C)]
@@ -18,8 +18,7 @@ pub(super) struct VectorArg {
 
 impl From<Operand> for VectorArg {
     fn from(vector: Operand) -> Self {
-        let stride = (vector.row_stride as i64).wrapping_mul(vector.dtype.bytes() as i64);
-        Self { address: vector.address, stride, conjugate: vector.conjugate.into() }
+        Self { address: vector.address, stride: strides_in_bytes(&vector)[0], conjugate: vector.conjugate.into() }
     }
 }
 

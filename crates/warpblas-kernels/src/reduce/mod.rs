@@ -13,7 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Reduce, Reduction};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use self::chunk::{Chunk, VectorArg};
 use self::fold::{Extreme, Fold, Squares, State, Total};
@@ -76,7 +76,7 @@ impl Family for Reducer {
     }
 
     fn build(self) -> Kernel {
-        let header = Header { resident_blocks: RESIDENT_BLOCKS, ..Header::new(self.name(), Target::Sm75, THREADS) };
+        let header = self.header(Target::Sm75, THREADS, RESIDENT_BLOCKS);
         let double = self.dtype.real() == DType::F64 || self.kind == Kind::WideDot;
         kernel(header, |args| self.body(args, &*if double { self.fold::<f64>(args) } else { self.fold::<f32>(args) }))
     }

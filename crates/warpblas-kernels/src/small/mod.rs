@@ -11,7 +11,7 @@ mod tile;
 
 use warpblas_core::DType;
 use warpblas_ptx::build::kernel;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 pub(crate) use dots::Dots;
 pub(crate) use near::is_near;
@@ -79,8 +79,7 @@ impl Small {
     }
 
     fn build_in<F: Precision>(self) -> Kernel {
-        let (Self { scheme, dtype }, resident_blocks) = (self, self.resident_blocks());
-        let header = Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS) };
+        let (Self { scheme, dtype }, header) = (self, self.header(Target::Sm75, THREADS, self.resident_blocks()));
         match scheme {
             Scheme::Dots => kernel(header, |args| dots::body::<F>(dtype, args)),
             Scheme::Tile(share) => kernel(header, |args| tile::body::<F>(share, dtype, args)),

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{BlockScales, Matmul};
 use warpblas_ptx::build::*;
 
-use crate::parts::{Number, NumberVar, Precision, batch_in_bytes};
+use crate::parts::{Number, NumberVar, Precision, batch_in_bytes, member_offset};
 
 /// [`BlockScales`], or their absence, as a kernel parameter. Strides are in bytes.
 #[repr(C)]
@@ -49,9 +49,8 @@ pub(crate) struct ScaleGrid {
 impl ScaleGrid {
     /// For matrix number `index`, which has so many `lines`.
     pub fn new(arg: Param<BlockScalesArg>, index: Val<i64>, lines: Val<i64>) -> Self {
-        let (offset, table) = (Var::new(index * arg.get(|arg| &arg.batch_stride)), arg.get(|arg| &arg.table));
-        when(table.ne(0), || offset.set(Global::at(table).offset(index * 8).load::<i64>()));
-        Self { arg, origin: Global::at(arg.get(|arg| &arg.address)).offset(offset.get()), last: lines - 1 }
+        let offset = member_offset(index, arg.get(|arg| &arg.batch_stride), arg.get(|arg| &arg.table));
+        Self { arg, origin: Global::at(arg.get(|arg| &arg.address)).offset(offset), last: lines - 1 }
     }
 
     /// The address of the scale for a `line`, in this `block` of k.

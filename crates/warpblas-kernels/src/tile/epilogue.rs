@@ -40,9 +40,9 @@ pub(crate) struct Epilogue<F> {
 
 impl<F: Precision> Epilogue<F> {
     /// In a kernel for `target` whose inputs or sums have the type `dtype`.
-    pub fn new(target: Target, dtype: DType, coefficients: [Param<CoefficientArg>; 2]) -> Self {
+    pub fn new(target: Target, dtype: DType, coefficients: Param<[CoefficientArg; 2]>) -> Self {
         let sum_type = dtype.scalar();
-        let [alpha, beta] = coefficients.map(|arg| CoefficientArg::read::<F>(arg, sum_type));
+        let [alpha, beta] = CoefficientArg::read_both(coefficients, sum_type);
         let [has_product, reads_addend] = [alpha, beta].map(|value| !value.is_zero_as(sum_type));
         Self { target, sum_type, alpha, beta, has_product, reads_addend }
     }

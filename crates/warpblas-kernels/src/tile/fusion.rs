@@ -3,8 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Broadcast, DType, Matmul, Product};
 use warpblas_ptx::build::*;
+use warpblas_ptx::ir::Target;
 
-use super::epilogue::{Epilogue, Site, for_type};
+use super::epilogue::{Epilogue, Site, for_type, output_types};
 use crate::parts::activation::{ACTIVATIONS, activate};
 use crate::parts::{
     Access, CoefficientArg, Matrix, MatrixArg, Number, NumberVar, PackVar, Precision, spaced, variables,
@@ -192,6 +193,13 @@ pub(crate) struct Fusion<F> {
 }
 
 impl<F: Precision> Fusion<F> {
+    /// For `c`, which is matrix number `index` of an `output`, in a kernel for `target` whose inputs have the type `dtype`.
+    pub fn new(target: Target, dtype: DType, output: Param<OutputArg>, c: Matrix, index: Val<i64>) -> Self {
+        let epilogue = Epilogue::new(target, dtype, output.part(|output| &output.coefficients));
+        let arg = output.part(|output| &output.fusion);
+        Self { epilogue, arg, c, index, c_types: output_types(dtype), has_options: true }
+    }
+
     /// Finishes the sums of a patch, and stores them. Each option is one branch around the whole patch, so the larger
     /// that is, the more loads are in flight.
     pub fn write(&self, patch: &Patch<F>) {

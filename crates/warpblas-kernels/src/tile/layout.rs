@@ -23,6 +23,9 @@ pub(crate) enum Major {
 }
 
 impl Major {
+    /// Each way in which a and b can run.
+    pub const PAIRS: [[Self; 2]; 4] = [[Self::K; 2], [Self::K, Self::MN], [Self::MN, Self::K], [Self::MN; 2]];
+
     /// The way that `input` runs, whose columns are k.
     pub fn of(input: Operand) -> Self {
         if input.runs_down_columns() { Self::MN } else { Self::K }

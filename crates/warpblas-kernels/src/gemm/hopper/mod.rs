@@ -22,6 +22,7 @@ mod tile;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashSet;
 use warpblas_core::{Coefficient, Matmul, Product};
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
@@ -39,8 +40,7 @@ use crate::tile::layout::{CHUNK, LINE_BYTES, Major};
 use crate::tile::split::Encoding;
 use crate::tile::split::residues::ReductionArg;
 use crate::tile::stream_k::{Deal, StreamArg};
-use crate::tile::tma::Feed;
-use crate::tile::tma::tensor_map;
+use crate::tile::tma::{Feed, tensor_map};
 use crate::variant::Family;
 
 const WARPGROUP: u32 = 128;
@@ -153,19 +153,14 @@ impl Family for Hopper {
     fn all() -> Vec<Self> {
         let mut all = vec![Self::RESIDUES];
         for encoding in Encoding::all() {
-            let ways = &[Major::K, Major::MN][..if encoding.element_bytes() == 2 { 2 } else { 1 }];
-            for majors in ways.iter().flat_map(|&a| ways.iter().map(move |&b| [a, b])) {
+            for majors in
+                Major::PAIRS.into_iter().filter(|&majors| majors == [Major::K; 2] || encoding.element_bytes() == 2)
+            {
                 // The a of groups always runs along k.
                 let for_groups =
                     Self::tiles(encoding, true).iter().filter(|&&tile| tile == Tile::ABREAST && majors[0] == Major::K);
                 for &tile in Self::tiles(encoding, false).iter().chain(for_groups) {
-                    let kernels =
-                        Writeback::FIXED.map(|writeback| Self { encoding, tile, majors, writeback, is_scaled: false });
-                    all.extend(
-                        kernels
-                            .into_iter()
-                            .filter(|kernel| *kernel == Self::new(encoding, tile, majors, kernel.writeback)),
-                    );
+                    all.extend(Writeback::FIXED.map(|fastest| Self::new(encoding, tile, majors, fastest)));
                 }
                 for tile in Tile::SCALED.into_iter().filter(|_| encoding.is_fp8()) {
                     let kernels =
@@ -176,7 +171,8 @@ impl Family for Hopper {
                 all.extend(fused.map(|&tile| Self::new(encoding, tile, majors, Writeback::Fused)));
             }
         }
-        all.dedup();
+        let mut seen = FxHashSet::default();
+        all.retain(|&kernel| seen.insert(kernel));
         all
     }
 
@@ -195,8 +191,8 @@ impl Family for Hopper {
 
     fn build(self) -> Kernel {
         let producer = if self.trades_registers() { WARPGROUP } else { 32 * self.producer_warps() };
-        let header = Header::new(self.name(), Target::Sm90a, self.tile.consumers() * WARPGROUP + producer);
-        let header = Header { cluster: self.tile.cluster(), ..header };
+        let threads = self.tile.consumers() * WARPGROUP + producer;
+        let header = Header { cluster: self.tile.cluster(), ..self.header(Target::Sm90a, threads, 1) };
         let detailed =
             |details: Param<Details>, scaled| self.body(details.part(|details| &details.args), Some(details), scaled);
         match self.writeback.has_details() {

@@ -117,7 +117,7 @@ pub(super) struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub fn new(kernel: Hopper, args: Param<Args>, details: Option<Param<Details>>, maps: &'a [Tensor]) -> Self {
-        let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
+        let coefficients = args.part(|args| &args.coefficients);
         let mut epilogue = Epilogue::new(Target::Sm90a, kernel.encoding.scalar(), coefficients);
         if let Some(details) = details.filter(|_| kernel.writeback == Writeback::Residues) {
             epilogue.has_product = Reduction::is_wanted(details.part(|details| &details.reduction));

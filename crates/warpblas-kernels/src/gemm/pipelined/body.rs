@@ -36,13 +36,9 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
         let warp = Warp::new(kernel, unit);
         when(has_work, || match kernel.feeders() {
             0 if kernel.is_scaled => {
-                let c = Matrix::new(args.part(|args| &args.output.c), dtype);
-                let totals = Totals::new(
-                    &warp,
-                    args.part(|args| &args.scales),
-                    index,
-                    [corner.map(Val::cast), [c.rows, c.cols]],
-                );
+                let (c, scales) =
+                    (Matrix::new(args.part(|args| &args.output.c), dtype), args.part(|args| &args.scales));
+                let totals = Totals::new(&warp, scales, index, [corner.map(Val::cast), [c.rows, c.cols]]);
                 copy_and_sum(kernel, &producer, &warp, |k| totals.reach(k, producer.start));
                 totals.finish();
             }

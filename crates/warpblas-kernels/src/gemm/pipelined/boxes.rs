@@ -1,15 +1,9 @@
 //! Hopper's way to bring the squares of an `f64` input: TMA, which unlike copies of 8 bytes leaves the bandwidth of
 //! shared memory to the sums. Half of the feeders' warps fetch a, and the other half b.
 
-use warpblas_core::Operand;
 use warpblas_ptx::build::*;
 
 use crate::tile::layout::{LINE_BYTES, Layout};
-
-/// The input or its transpose, whichever runs along its rows.
-pub(super) fn lines(input: &Operand) -> Operand {
-    if input.runs_down_columns() { input.t() } else { *input }
-}
 
 /// One warp's squares of an input.
 #[derive(Clone, Copy)]

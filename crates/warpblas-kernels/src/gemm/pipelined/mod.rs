@@ -19,7 +19,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Coefficient, DType, Matmul, Operand, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Capability, Header, Kernel, Target};
+use warpblas_ptx::ir::{Capability, Kernel, Target};
 
 use self::body::body;
 pub(crate) use self::groups::Groups;
@@ -28,11 +28,10 @@ use self::loader::InputArg;
 use self::output::Staging;
 pub(crate) use self::tiles::Shape;
 use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
-use crate::parts::{CoefficientArg, Radix};
+use crate::parts::{CoefficientArg, Radix, upright};
 use crate::tile::block_scales::BlockScalesArg;
 use crate::tile::fusion::OutputArg;
-use crate::tile::layout::Major;
-use crate::tile::layout::{Arrangement, Layout};
+use crate::tile::layout::{Arrangement, Layout, Major};
 use crate::tile::pipeline::{Pipeline, Roles};
 use crate::tile::schedule::{Grid, TileOrder};
 use crate::tile::split::residues::ReductionArg;
@@ -97,22 +96,17 @@ struct Args {
 
 impl Family for Pipelined {
     fn all() -> Vec<Self> {
-        let ways = [Major::MN, Major::K].map(|a| [Major::MN, Major::K].map(|b| [a, b]));
         let mut all = vec![Self::for_residues()];
         for &(unit, dtype, tiles) in tiles::ALL {
-            all.extend(
-                tiles.iter().flat_map(|&tile| {
-                    ways.as_flattened().iter().map(move |&majors| Self::new(unit, dtype, tile, majors))
-                }),
-            );
-            all.extend(ways.as_flattened().iter().filter_map(|&majors| Self::for_groups(unit, dtype, majors)));
+            for &tile in tiles {
+                all.extend(Major::PAIRS.map(|majors| Self::new(unit, dtype, tile, majors)));
+            }
+            all.extend(Major::PAIRS.into_iter().filter_map(|majors| Self::for_groups(unit, dtype, majors)));
         }
         all.dedup();
-        all.extend(
-            [DType::F16, DType::BF16]
-                .map(|dtype| [false, true].map(|is_grouped| Self::scaled(dtype, is_grouped)))
-                .as_flattened(),
-        );
+        for dtype in [DType::F16, DType::BF16] {
+            all.extend([false, true].map(|is_grouped| Self::scaled(dtype, is_grouped)));
+        }
         all
     }
 
@@ -133,10 +127,7 @@ impl Family for Pipelined {
 
     fn build(self) -> Kernel {
         let has_large_mma = self.target().has(Capability::LargeF64Mma);
-        let header = Header {
-            resident_blocks: self.tile.resident,
-            ..Header::new(self.name(), self.target(), self.threads() + self.feeders())
-        };
+        let header = self.header(self.target(), self.threads() + self.feeders(), self.tile.resident);
         kernel(header, |args| match self.dtype {
             DType::F64 => body(self, &Double { has_large_mma }, args),
             DType::C64 => body(self, &ComplexDouble { has_large_mma }, args),
@@ -202,7 +193,7 @@ impl Pipelined {
 
     /// Whether TMA can read both inputs.
     pub fn suits_tma(product: &Product) -> bool {
-        [product.a, product.b.t()].iter().all(|input| tma::has_aligned_rows(&boxes::lines(input), product.count))
+        [product.a, product.b.t()].iter().all(|input| tma::has_aligned_rows(&upright(input).t(), product.count))
     }
 
     /// The tiles that exist for a unit and a type.
@@ -285,7 +276,7 @@ impl Pipelined {
     fn launch_with(self, args: Args, product: &Product, blocks: usize) -> Launch {
         let mut launch = Launch::new(blocks as u32, &args);
         if self.uses_tma {
-            let map = |input| tma::tensor_map(&boxes::lines(&input), product.count, self.layout(0).side());
+            let map = |input| tma::tensor_map(&upright(&input).t(), product.count, self.layout(0).side());
             launch.tensor_maps.extend([product.a, product.b.t()].map(map));
         }
         launch

@@ -101,8 +101,7 @@ impl<F: Precision> Output<F> {
     ) -> Self {
         let (dtype, index) = (kernel.dtype.scalar(), index.cast());
         let (arg, reduction) = (args.part(|args| &args.output), args.part(|args| &args.reduction));
-        let epilogue =
-            Epilogue::new(kernel.target(), dtype, [0, 1].map(|which| arg.part(|arg| &arg.coefficients[which])));
+        let epilogue = Epilogue::new(kernel.target(), dtype, arg.part(|arg| &arg.coefficients));
         let c = Matrix::in_batch(arg.part(|arg| &arg.c), dtype, index);
         let c = window.map_or(c, |Window { end, .. }| Matrix { rows: end[0].cast(), cols: end[1].cast(), ..c });
         let group_start = window.map(|window| window.start.map(Val::cast));
@@ -161,19 +160,12 @@ impl<F: Precision> Output<F> {
     fn update(&self, dtype: DType, left: Val<i32>) {
         let (c, [rows, cols]) = (&self.c, self.kernel.tile.size.map(|size| size as i32));
         let (len, [top, tile_left]) = (16 / self.sum_bytes(), self.corner);
-        let bytes = len * dtype.bytes() as u32;
-        let is_aligned = ((c.origin.address() | c.col_stride.cast::<u64>()).cast::<u32>() % bytes).eq(0)
-            & c.row_stride.eq(dtype.bytes() as i64)
-            & (c.rows.cast::<u32>() % len).eq(0);
+        let is_aligned = c.has_aligned_columns(dtype, len * dtype.bytes() as u32) & (c.rows.cast::<u32>() % len).eq(0);
         let is_aligned = self.group_start.map_or(is_aligned, |[row, _]| is_aligned & (row.cast::<u32>() % len).eq(0));
         let is_stored = (c.below.ne(0) | (top + rows).le(tile_left)) & (c.above.ne(0) | (tile_left + cols).le(top));
         let fuses = Pipelined::fuses(self.kernel.dtype);
-        let is_plain = match dtype.is_integer() {
-            true => val(false),
-            false => {
-                is_aligned & is_stored & if fuses { self.arg.get(|arg| &arg.fusion.is_fused).eq(0) } else { val(true) }
-            }
-        };
+        let is_bare = || if fuses { self.arg.get(|arg| &arg.fusion.is_fused).eq(0) } else { val(true) };
+        let is_plain = if dtype.is_integer() { val(false) } else { is_aligned & is_stored & is_bare() };
         let in_bursts = |access: Access| {
             self.epilogue.knowing_beta(|epilogue| {
                 self.for_each_burst(left, access.len as u32, BURST, &|burst| epilogue.update(access, &burst.sites));

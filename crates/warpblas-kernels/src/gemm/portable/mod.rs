@@ -11,12 +11,11 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Matmul, Product, SCALE_BLOCK};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use self::panel::Panel;
 use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision, Variables, variables};
 use crate::tile::block_scales::{BlockScalesArg, ScaleGrid, add_scaled};
-use crate::tile::epilogue::{Epilogue, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::groups::GroupWalk;
 use crate::tile::schedule::{Grid, TileOrder};
@@ -87,7 +86,7 @@ impl Family for Portable {
 
     fn build(self) -> Kernel {
         let resident_blocks = if self.large && self.number_bytes() == 4 && !self.structured { 2 } else { 1 };
-        let header = Header { resident_blocks, ..Header::new(self.name(), TARGET, self.threads()) };
+        let header = self.header(TARGET, self.threads(), resident_blocks);
         let is_double = self.sum_type().real() == DType::F64;
         kernel(header, |args| if is_double { self.body::<f64>(args) } else { self.body::<f32>(args) })
     }
@@ -185,8 +184,8 @@ impl Portable {
             let runs_down = |operand: usize| args.get(|args| &args.runs_down[operand]).ne(0);
             let (fast, slow) = (thread_index() % self.side(), thread_index() / self.side());
             let own = [runs_down(2).select(fast, slow), runs_down(2).select(slow, fast)];
-            let coefficients = [0, 1].map(|which| output.part(|output| &output.coefficients[which]));
-            when(!CoefficientArg::is_zero(coefficients[0], sum_type), || {
+
+            when(!CoefficientArg::is_zero(output.part(|output| &output.coefficients[0]), sum_type), || {
                 let [a, b] = [0, 1]
                     .map(|side| Matrix::in_batch(args.part(|args| &args.inputs[side]), self.inputs[side], place.index));
                 let inputs = [Matrix { rows: c.rows, ..a }, b];
@@ -201,15 +200,8 @@ impl Portable {
                 let scales = (args.part(|args| &args.scales), place.index, inputs.map(|input| input.rows));
                 self.in_blocks(&sums, scales, first, end, &|sums, k, end| self.accumulate(sums, &panels, own, k, end));
             });
-            let fusion = Fusion {
-                epilogue: Epilogue::new(TARGET, sum_type, coefficients),
-                arg: output.part(|output| &output.fusion),
-                c,
-                index: place.index,
-                c_types: output_types(self.inputs[0]),
-                has_options: !self.structured,
-            };
-            self.store(&fusion, &sums, place.corner, own, wanted);
+            let fusion = Fusion::new(TARGET, self.inputs[0], output, c, place.index);
+            self.store(&Fusion { has_options: !self.structured, ..fusion }, &sums, place.corner, own, wanted);
         });
     }
 

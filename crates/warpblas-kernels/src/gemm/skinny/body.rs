@@ -108,21 +108,15 @@ impl Skinny {
         let [depth, parts] =
             [args.get(|args| &args.depth), args.get(|args| &args.block_digits[0].value)].map(Val::cast::<i64>);
         let first_k = block.part.cast::<i64>() * depth;
-        let inputs = [0, 1].map(|side| {
-            ChunkedInput::new(
-                self,
-                args.part(|args| &args.inputs[side]),
-                [block.corner[side], first_k, block.corner[2]],
-            )
-        });
+        let start = |side: usize| [block.corner[side], first_k, block.corner[2]];
+        let inputs = [0, 1].map(|side| ChunkedInput::new(self, args.part(|args| &args.inputs[side]), start(side)));
         let share = Share::new(self, args, &block);
-        let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
+
         let sums = NumberVar::<F>::zeros(self.dtype, self.rows * GROUP);
 
         // Each turn starts to fetch one chunk, and then sums the one before it, whose depth is `fetched`.
-        let left = Var::new(
-            CoefficientArg::is_zero(coefficients[0], self.dtype).select(val(0), args.get(|args| &args.k) - first_k),
-        );
+        let is_void = CoefficientArg::is_zero(args.part(|args| &args.coefficients[0]), self.dtype);
+        let left = Var::new(is_void.select(val(0), args.get(|args| &args.k) - first_k));
         let (stage, fetched) = (Var::<u32>::new(0), Var::<u32>::new(0));
         while_loop(
             || left.get().gt(0) | fetched.get().ne(0),
@@ -145,7 +139,8 @@ impl Skinny {
 
         when(share.is_active, || self.publish(args, &share, shared, &sums));
         sync_block();
-        let is_partial = args.get(|args| &args.is_partial).ne(0);
+        let (is_partial, coefficients) =
+            (args.get(|args| &args.is_partial).ne(0), args.part(|args| &args.coefficients));
         let epilogue = Epilogue::<F>::new(TARGET, self.dtype, coefficients).without_alpha_if(is_partial);
         // A block that shares k with others has one member.
         let ([row, col, member], c) = (block.corner, args.part(|args| &args.c));

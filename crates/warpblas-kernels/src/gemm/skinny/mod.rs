@@ -13,7 +13,7 @@ mod walk;
 use warpblas_core::{DType, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::kernel;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use self::body::Args;
 use self::layout::{GROUP, run_length};
@@ -57,11 +57,8 @@ impl Family for Skinny {
     }
 
     fn build(self) -> Kernel {
-        let header = Header { resident_blocks: self.resident_blocks(), ..Header::new(self.name(), TARGET, THREADS) };
-        kernel(
-            header,
-            |args| if self.dtype.real() == DType::F64 { self.body::<f64>(args) } else { self.body::<f32>(args) },
-        )
+        let body = if self.dtype.real() == DType::F64 { Self::body::<f64> } else { Self::body::<f32> };
+        kernel(self.header(TARGET, THREADS, self.resident_blocks()), |args| body(self, args))
     }
 }
 
@@ -104,10 +101,8 @@ impl Skinny {
 
     /// If it `is_partial`, `product.c` is the batch of partial sums, which get neither alpha nor beta.
     pub fn launch(self, product: &Product, tiling: &Tiling, is_partial: bool) -> Launch {
-        Launch::new(
-            (tiling.blocks(product) * tiling.parts as usize) as u32,
-            &Args::new(self, product, tiling, is_partial),
-        )
+        let blocks = tiling.blocks(product) * tiling.parts as usize;
+        Launch::new(blocks as u32, &Args::new(self, product, tiling, is_partial))
     }
 }
 

@@ -9,7 +9,7 @@ use warpblas_ptx::build::*;
 
 use super::layout::{GROUP, Pitches};
 use super::{Skinny, THREADS};
-use crate::parts::{Access, Radix, batch_in_bytes};
+use crate::parts::{Access, Radix, batch_in_bytes, strides_in_bytes};
 
 /// About how many steps cost as much as starting a walk.
 const STEPS_TO_START: u32 = 6;
@@ -86,9 +86,7 @@ impl Walks {
     ) -> Self {
         let ([length, lines, members], bytes) = (extent, operand.dtype.bytes() as i64);
         let (batch_stride, table) = batch_in_bytes(operand);
-        // The stride of an axis of one may be anything, and no access depends on it.
-        let [along, across] =
-            [operand.row_stride, operand.col_stride].map(|stride| (stride as i64).wrapping_mul(bytes));
+        let [along, across] = strides_in_bytes(operand);
         let strides = [along, across, batch_stride];
         let run = kernel.run();
         let is_aligned = |offset: i64| offset % (i64::from(run) * bytes) == 0;

@@ -10,7 +10,7 @@ use warpblas_core::Operand;
 use warpblas_ptx::build::*;
 
 use super::{SIDE, SQUARE, THREADS};
-use crate::parts::{Variables, batch_in_bytes, kept, spaced};
+use crate::parts::{Variables, batch_in_bytes, kept, spaced, strides_in_bytes};
 use crate::tile::fragment;
 use crate::tile::layout::Major;
 
@@ -49,7 +49,7 @@ impl InputArg {
     pub fn new(input: &Operand) -> Self {
         let upright = runs_across_k(input).expect("the planner has seen that it can be read");
         let lines = if upright { *input } else { input.t() };
-        let ((batch_stride, table), line_stride) = (batch_in_bytes(input), (lines.col_stride as i64).wrapping_mul(2));
+        let ((batch_stride, table), line_stride) = (batch_in_bytes(input), strides_in_bytes(&lines)[1]);
         let sharer_shift = lines.rows.clamp(SQUARE as usize, SIDE as usize).next_power_of_two().ilog2() - 1;
         Self { address: input.address, table, batch_stride, line_stride, upright: upright.into(), sharer_shift }
     }

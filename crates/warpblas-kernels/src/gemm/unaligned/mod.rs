@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Operand, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use self::input::{InputArg, TILE_BYTES, UnalignedInput};
 use self::output::{Output, OutputArg};
@@ -56,8 +56,7 @@ impl Family for Unaligned {
     }
 
     fn build(self) -> Kernel {
-        let header = Header { resident_blocks: RESIDENT_BLOCKS, ..Header::new(self.name(), TARGET, THREADS) };
-        kernel(header, |args| self.body(args))
+        kernel(self.header(TARGET, THREADS, RESIDENT_BLOCKS), |args| self.body(args))
     }
 }
 

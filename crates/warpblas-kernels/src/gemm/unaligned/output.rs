@@ -66,8 +66,7 @@ impl Output {
         let col = start + ((col + step * SIDE - start) & (step - 1));
         let (turns, sums) = ((end.max(col) - col + step - 1) >> (val(THREADS.ilog2()) - shift), row * 4 + col * PITCH);
         let (top, gap) = (c.at(c_row, self.corner[1] + col.cast::<i64>()), c.col_stride * step.cast::<i64>());
-        let epilogue =
-            Epilogue::<f32>::new(TARGET, c.dtype, [0, 1].map(|which| arg.part(|arg| &arg.coefficients[which])));
+        let epilogue = Epilogue::<f32>::new(TARGET, c.dtype, arg.part(|arg| &arg.coefficients));
         let in_bursts = |epilogue: Epilogue<f32>, dtype: DType, reads: bool, burst: u32| {
             let next = Var::new(top.address());
             for_range(0, turns, burst, |first| {

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Operand, Packed, WeightFormat, WeightLayout};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use super::PackedArg;
 use crate::parts::{Access, Matrix, MatrixArg, Number, Pack, Radix, WIDE_BYTES, spaced};
@@ -42,7 +42,7 @@ impl Family for Dequantizer {
     }
 
     fn build(self) -> Kernel {
-        kernel(Header { resident_blocks: 2, ..Header::new(self.name(), Target::Sm75, THREADS) }, |args| self.body(args))
+        kernel(self.header(Target::Sm75, THREADS, 2), |args| self.body(args))
     }
 }
 

@@ -6,7 +6,6 @@ use warpblas_ptx::build::*;
 use super::warp::Warp;
 use super::{Args, CONSUMERS, Place, SLICES, Widening};
 use crate::parts::{Matrix, Number, Variables};
-use crate::tile::epilogue::{Epilogue, output_types};
 use crate::tile::fusion::{Fusion, Patch, Run};
 use crate::tile::stream_k::{StreamArg, WarpSums};
 
@@ -30,16 +29,8 @@ impl Output {
     /// `memory` has room for [`Self::bytes`].
     pub fn new(kernel: Widening, args: Param<Args>, memory: Shared) -> Self {
         let arg = args.part(|args| &args.output);
-        let coefficients = [0, 1].map(|which| arg.part(|arg| &arg.coefficients[which]));
-        let fusion = Fusion {
-            epilogue: Epilogue::new(kernel.target, kernel.dtype, coefficients),
-            arg: arg.part(|arg| &arg.fusion),
-            c: Matrix::new(arg.part(|arg| &arg.c), DType::F32),
-            index: val(0),
-            c_types: output_types(kernel.dtype),
-            has_options: true,
-        };
-        Self { kernel, args, memory, fusion }
+        let c = Matrix::new(arg.part(|arg| &arg.c), DType::F32);
+        Self { kernel, args, memory, fusion: Fusion::new(kernel.target, kernel.dtype, arg, c, val(0)) }
     }
 
     pub fn has_terms(&self) -> Val<bool> {
@@ -61,16 +52,8 @@ impl Output {
         let sums = Vec::from_iter((0..share).map(total).chain((share..PATCH).map(|_| val(0.0))).map(Var::new));
 
         let (get, set) = (|index: u32| sums[index as usize].get(), |index: u32, sum| sums[index as usize].set(sum));
-        let (warps, cols) = (CONSUMERS / 32, 2 * share);
-        let all = WarpSums {
-            warp: warp.index,
-            warps,
-            cols: val(cols),
-            least_cols: cols,
-            most_cols: cols,
-            get: &get,
-            set: &set,
-        };
+        let (warp, warps, cols) = (warp.index, CONSUMERS / 32, 2 * share);
+        let all = WarpSums { warp, warps, cols: val(cols), least_cols: cols, most_cols: cols, get: &get, set: &set };
         let col = place.across.cast::<i64>() * i64::from(Packed::TILE) + col.cast::<i64>();
         let store = || self.store(&sums[..share as usize], (place.top + first).cast(), col);
         StreamArg::combine(self.args.part(|args| &args.stream), [block_index(), place.tile], &all, || (), store);

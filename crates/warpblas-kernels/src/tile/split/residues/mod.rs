@@ -44,7 +44,7 @@ mod survey;
 
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 pub(crate) use self::convert::Lines;
 pub(crate) use self::guard::Verdict;
@@ -111,8 +111,7 @@ impl Family for ResiduePass {
     }
 
     fn build(self) -> Kernel {
-        let header =
-            |threads, resident_blocks| Header { resident_blocks, ..Header::new(self.name(), Target::Sm80, threads) };
+        let header = |threads, resident_blocks| self.header(Target::Sm80, threads, resident_blocks);
         match self {
             Self::Survey(dtype) => kernel(header(survey::THREADS, 2), |args| survey::body(dtype, args)),
             Self::Magnitudes(dtype) => kernel(header(convert::THREADS, 6), |args| convert::magnitudes(dtype, args)),

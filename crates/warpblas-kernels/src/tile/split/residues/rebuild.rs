@@ -27,8 +27,7 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
     // A cell outside a triangle has no mark.
     when(is_due.get(), || is_due.set(!Verdict::leaves(verdict, c.rows, cell.corner)));
     when(is_due.get(), || {
-        let epilogue =
-            Epilogue::new(Target::Sm80, dtype, [0, 1].map(|which| args.part(|args| &args.coefficients[which])));
+        let epilogue = Epilogue::new(Target::Sm80, dtype, args.part(|args| &args.coefficients));
         let [top, left] = cell.corner.map(Val::cast::<i64>);
         let is_wide = ((c.origin.address() | c.col_stride.cast::<u64>()) % 16).eq(0)
             & c.row_stride.eq(dtype.bytes() as i64)
@@ -48,17 +47,11 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
                 let site = |(rows, sums): (&[Val<u32>], &[Number<f64>])| {
                     let (row, col) = (rows[0].cast::<i64>(), col.cast::<i64>());
                     let (at, stored) = (c.at(row, col), row.lt(c.rows) & c.in_band(row, col));
-                    let site = if is_whole {
-                        Site::new(at, val(true))
-                    } else {
-                        Site { at, stored, real: c.hermitian & row.eq(col) }
-                    };
-                    (site, sums.to_vec())
+                    let site = Site { at, stored, real: c.hermitian & row.eq(col) };
+                    (if is_whole { Site::new(at, val(true)) } else { site }, sums.to_vec())
                 };
-                epilogue.update(
-                    access,
-                    &Vec::from_iter(cell.rows.chunks(access.len).zip(sums.chunks(access.len)).map(site)),
-                );
+                let runs = cell.rows.chunks(access.len).zip(sums.chunks(access.len));
+                epilogue.update(access, &Vec::from_iter(runs.map(site)));
             };
             branch(is_wide, || update(Access::widest(dtype), true), || update(Access::single(dtype), false));
         });
