@@ -5,7 +5,7 @@
 
 mod slots;
 mod tasks;
-mod walk;
+mod tiles;
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Coefficient, DType, Mirror, Operand};
@@ -237,7 +237,7 @@ impl Family for Elementwise {
         };
         let header = self.header(Target::Sm75, THREADS as u32, resident_blocks);
         let run = if self.dtype.real() == DType::F64 { tasks::run::<f64> } else { tasks::run::<f32> };
-        kernel(header, |args| walk::for_each_tile(self, args, &run))
+        kernel(header, |args| tiles::for_each_tile(self, args, &run))
     }
 }
 

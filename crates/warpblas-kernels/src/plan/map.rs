@@ -77,8 +77,7 @@ impl Planner<'_> {
             Layout::Transposing => turns,
         };
         let pays = |kernel: &Elementwise| match kernel.layout {
-            Layout::Vector | Layout::Strided => true,
-            Layout::Single => true,
+            Layout::Vector | Layout::Single | Layout::Strided => true,
             Layout::Columns if task == Task::Combine && can_run(&&Layout::Single) => false,
             Layout::Columns => height(out) * out.dtype.bytes() >= SHORT_COLUMN_BYTES || !has_edges(&job),
             Layout::Transposing => 4 * height(out).min(out.cols) >= kernel.side(),

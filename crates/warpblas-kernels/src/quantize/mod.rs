@@ -12,7 +12,7 @@ use warpblas_ptx::ir::{Kernel, Target};
 
 use self::runs::RUN;
 use self::tiles::Tile;
-use crate::parts::{MatrixArg, Pack, Radix};
+use crate::parts::{MatrixArg, Pack, PackVar, Radix};
 use crate::tile::epilogue::for_type;
 use crate::variant::Family;
 
@@ -51,9 +51,8 @@ pub(crate) enum Largest {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
-    values: MatrixArg,
-    /// Their transpose, if they are `turned`.
-    codes: MatrixArg,
+    /// The values; and the codes, or their transpose if they are `turned`.
+    matrices: [MatrixArg; 2],
     scales: MatrixArg,
     /// Zero, or the address that [`Largest`] has.
     largest: u64,
@@ -134,8 +133,7 @@ impl Quantizer {
                 && (matrix.rows == 1 || matrix.row_stride % (bytes / matrix.dtype.bytes()) as isize == 0)
         };
         let args = Args {
-            values: op.values.into(),
-            codes: codes.into(),
+            matrices: [op.values.into(), codes.into()],
             scales: op.scales.into(),
             largest: if let Largest::Leave(address) | Largest::Fetch(address) = largest { address } else { 0 },
             only_measures: matches!(largest, Largest::Leave(_)).into(),
@@ -168,8 +166,28 @@ fn scale_for(largest: Val<u32>, dtype: DType, args: Param<Args>) -> Val<f32> {
     largest.lt(f32::INFINITY).select(scale, f32::NAN)
 }
 
-fn for_code_type(args: Param<Args>, body: impl Fn(DType)) {
-    for_type(&CODE_TYPES, args.get(|args| &args.code_type), body);
+/// The codes of each run of `values`, as bytes of any type. `factors` is given the number of a run.
+fn encode(args: Param<Args>, values: &[PackVar], factors: &dyn Fn(usize) -> Vec<Val<f32>>) -> Vec<PackVar> {
+    recode(args, values, DType::I8, &|code_type, number, values| Pack {
+        dtype: DType::I8,
+        ..Pack::codes(code_type, &times(&values, &factors(number)))
+    })
+}
+
+/// Runs of `dtype`, which `convert` makes from the type of the codes, and the number and the elements of each of `runs`.
+fn recode(
+    args: Param<Args>,
+    runs: &[PackVar],
+    dtype: DType,
+    convert: &dyn Fn(DType, usize, Pack) -> Pack,
+) -> Vec<PackVar> {
+    let results = Vec::from_iter(runs.iter().map(|_| PackVar::zeros(dtype, RUN as usize)));
+    for_type(&CODE_TYPES, args.get(|args| &args.code_type), |code_type| {
+        for (number, (result, run)) in results.iter().zip(runs).enumerate() {
+            result.set(&convert(code_type, number, run.get()));
+        }
+    });
+    results
 }
 
 /// Each element times its factor.

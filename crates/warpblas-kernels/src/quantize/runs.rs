@@ -3,6 +3,7 @@
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
+use super::Args;
 use crate::parts::{Access, Matrix, Pack, PackVar, WIDE_BYTES, clamped, spaced};
 
 /// The elements in a run.
@@ -18,21 +19,17 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    /// The runs of all threads that work together end by column `right`.
+    /// In the values (0) or the codes (1). The runs of all threads that work together end by column `right`.
     pub fn new(
-        matrix: Matrix,
-        is_aligned: Val<bool>,
+        (args, which, dtype): (Param<Args>, usize, DType),
         right: Val<i64>,
         first: [Val<i64>; 2],
         steps: Vec<[Val<u32>; 2]>,
     ) -> Self {
+        let matrix = Matrix::new(args.part(|args| &args.matrices[which]), [dtype, DType::I8][which]);
+        let is_aligned = args.get(|args| &args.aligned[which]).ne(0);
         let are_wide = is_aligned & (right.le(matrix.cols) | (matrix.cols & i64::from(RUN - 1)).eq(0));
         Self { matrix, first, steps, are_wide }
-    }
-
-    /// Zeros for each run.
-    pub fn registers(&self, dtype: DType) -> Vec<PackVar> {
-        self.steps.iter().map(|_| PackVar::zeros(dtype, RUN as usize)).collect()
     }
 
     /// Gives `access` the number of each run that starts inside the matrix, its address and the elements that it has.
@@ -47,7 +44,8 @@ impl Runs {
 
     /// What lies outside the matrix is zero.
     pub fn load(&self) -> Vec<PackVar> {
-        let (dtype, packs) = (self.matrix.dtype, self.registers(self.matrix.dtype));
+        let dtype = self.matrix.dtype;
+        let packs = Vec::from_iter(self.steps.iter().map(|_| PackVar::zeros(dtype, RUN as usize)));
         let wide = |number: usize, at, _| packs[number].set(&Access::wide(dtype, RUN as usize).load(at));
         let narrow = |number: usize, at, len: Val<u32>| {
             let fetch = |(index, at): (u32, Global)| Access::single(dtype).fetch(len.gt(index), at);
@@ -65,10 +63,7 @@ impl Runs {
                 when(len.gt(index), || pack.element(index as usize).store(at, pack.dtype.bytes()));
             }
         };
-        branch(
-            self.are_wide,
-            || self.each(|number, at, _| packs[number].get().store(at, WIDE_BYTES)),
-            || self.each(narrow),
-        );
+        let wide = |number: usize, at, _| packs[number].get().store(at, WIDE_BYTES);
+        branch(self.are_wide, || self.each(wide), || self.each(narrow));
     }
 }

@@ -6,7 +6,7 @@ use warpblas_core::DType;
 use warpblas_ptx::build::*;
 
 use super::runs::{RUN, Runs};
-use super::{Args, SIDE, THREADS, for_code_type, magnitudes, scale_for, times};
+use super::{Args, SIDE, THREADS, encode, magnitudes, recode, scale_for, times};
 use crate::parts::{Matrix, Number, Pack, PackVar, Radix, across_lanes, warp_index};
 
 /// The threads that share a row, and the rows and the columns from one of a thread's runs to the next.
@@ -52,7 +52,7 @@ impl Tile {
     }
 
     pub fn quantize(&self) {
-        let (args, values) = (self.args, self.values().load());
+        let (args, values) = (self.args, self.runs(0, self.corner).load());
         let (largest, shared) = (Var::new(self.measure(&values)), args.get(|args| &args.largest));
         let only_measures = args.get(|args| &args.only_measures).ne(0);
         self.set_factors(|Scale { at, number, is_first }, factor| {
@@ -66,42 +66,27 @@ impl Tile {
             branch(only_measures, || when(is_first[0], || shared_at.atomic_max(largest.get())), use_scale);
         });
         when(!only_measures, || {
-            let codes = self.codes();
-            let results = codes.registers(DType::I8);
-            for_code_type(args, |dtype| {
-                for ((result, values), &step) in results.iter().zip(&values).zip(&self.steps) {
-                    let bytes = Pack::codes(dtype, &times(&values.get(), &self.factors_of(step)));
-                    result.set(&Pack { dtype: DType::I8, ..bytes });
-                }
-            });
+            let (codes, results) = (self.codes(), encode(args, &values, &|run| self.factors_of(run)));
             self.turn(&results);
             codes.store(&results);
         });
     }
 
     pub fn dequantize(&self) {
-        let (codes, values) = (self.codes().load(), self.values());
+        let (codes, values) = (self.codes().load(), self.runs(0, self.corner));
         self.set_factors(|scale, factor| factor.set(scale.at.load::<f32>()));
         self.turn(&codes);
-        let results = values.registers(self.dtype);
-        for_code_type(self.args, |dtype| {
-            for ((result, codes), &step) in results.iter().zip(&codes).zip(&self.steps) {
-                let products = times(&Pack { dtype, ..codes.get() }, &self.factors_of(step));
-                let numbers = products.into_iter().map(Number::real);
-                result.set(&Pack::rounded(self.dtype, &Vec::from_iter(numbers)));
-            }
-        });
-        values.store(&results);
+        values.store(&recode(self.args, &codes, self.dtype, &|dtype, run, codes| {
+            let products = times(&Pack { dtype, ..codes }, &self.factors_of(run));
+            Pack::rounded(self.dtype, &Vec::from_iter(products.into_iter().map(Number::real)))
+        }));
     }
 
-    fn runs(&self, matrix: Matrix, which: usize, corner: [Val<i64>; 2]) -> Runs {
-        let (is_aligned, right) = (self.args.get(|args| &args.aligned[which]).ne(0), corner[1] + i64::from(SIDE));
-        let first = [0, 1].map(|axis| corner[axis] + self.own[axis].cast::<i64>());
-        Runs::new(matrix, is_aligned, right, first, self.steps.iter().map(|step| step.map(val)).collect())
-    }
-
-    fn values(&self) -> Runs {
-        self.runs(Matrix::new(self.args.part(|args| &args.values), self.dtype), 0, self.corner)
+    /// In the values (0) or the codes (1).
+    fn runs(&self, which: usize, corner: [Val<i64>; 2]) -> Runs {
+        let (right, first) =
+            (corner[1] + i64::from(SIDE), [0, 1].map(|axis| corner[axis] + self.own[axis].cast::<i64>()));
+        Runs::new((self.args, which, self.dtype), right, first, self.steps.iter().map(|step| step.map(val)).collect())
     }
 
     fn is_turned(&self) -> Val<bool> {
@@ -110,8 +95,7 @@ impl Tile {
 
     /// They are bytes of any type. If they are turned, the runs are those of the transposed tile.
     fn codes(&self) -> Runs {
-        let corner = [0, 1].map(|axis| self.is_turned().select(self.corner[1 - axis], self.corner[axis]));
-        self.runs(Matrix::new(self.args.part(|args| &args.codes), DType::I8), 1, corner)
+        self.runs(1, [0, 1].map(|axis| self.is_turned().select(self.corner[1 - axis], self.corner[axis])))
     }
 
     /// Transposes the tile of `codes`, if they are turned.
@@ -120,9 +104,9 @@ impl Tile {
         let [written, read] = [row * PITCH + col, col * PITCH + row].map(|own| tile.offset(own));
         when(self.is_turned(), || {
             for (codes, &[down, across]) in codes.iter().zip(&self.steps) {
-                (0..)
-                    .zip(codes.get().words)
-                    .for_each(|(at, word)| written.offset(down * PITCH + across + 4 * at).store(word));
+                for (at, word) in (0..).zip(codes.get().words) {
+                    written.offset(down * PITCH + across + 4 * at).store(word);
+                }
             }
             sync_block();
             for (codes, &[down, across]) in codes.iter().zip(&self.steps) {
@@ -151,9 +135,8 @@ impl Tile {
                 });
             }
             sync_block();
-            return (0..THREADS / 32)
-                .map(|warp| of_warps.offset((line + warp * SIDE) * 4).load::<u32>())
-                .fold(val(0), Val::max);
+            let of_warp = |warp: u32| of_warps.offset((line + warp * SIDE) * 4).load::<u32>();
+            return (0..THREADS / 32).map(of_warp).fold(val(0), Val::max);
         }
         let of_rows = Shared::allocate(SIDE * 4, 16);
         for (row, sizes) in (0..).zip(sizes.chunks(runs_in_row)) {
@@ -163,9 +146,8 @@ impl Tile {
         sync_block();
         let largest = Var::new(of_rows.offset(line * 4).load::<u32>());
         when(self.args.get(|args| &args.shifts[0]).ne(0), || {
-            largest.set(
-                of_rows.offset(lane_index() * 16).load_vector::<u32>(4).into_iter().fold(val(0), Val::max).warp_max(),
-            );
+            let four = of_rows.offset(lane_index() * 16).load_vector::<u32>(4);
+            largest.set(four.into_iter().fold(val(0), Val::max).warp_max());
         });
         largest.get()
     }
@@ -174,10 +156,8 @@ impl Tile {
     fn set_factors(&self, find: impl FnOnce(Scale, Var<f32>)) {
         let (args, axis, line) = (self.args, usize::from(self.by_column), thread_index());
         when(line.lt(SIDE), || {
-            let (values, scales) = (
-                Matrix::new(args.part(|args| &args.values), self.dtype),
-                Matrix::new(args.part(|args| &args.scales), DType::F32),
-            );
+            let values = Matrix::new(args.part(|args| &args.matrices[0]), self.dtype);
+            let scales = Matrix::new(args.part(|args| &args.scales), DType::F32);
             let at =
                 [0, 1].map(|own| if own == axis { self.corner[own] + line.cast::<i64>() } else { self.corner[own] });
             let shifts = [0, 1].map(|own| args.get(|args| &args.shifts[own]));
@@ -193,14 +173,13 @@ impl Tile {
         sync_block();
     }
 
-    /// Those of the run that is this `step` from the thread's first: one for all, or one for each element.
-    fn factors_of(&self, [down, across]: [u32; 2]) -> Vec<Val<f32>> {
-        if !self.by_column {
-            return vec![self.factors.offset((self.own[0] + down) * 4).load()];
+    /// Those of the run with this number: one for all, or one for each element.
+    fn factors_of(&self, run: usize) -> Vec<Val<f32>> {
+        let [down, across] = self.steps[run];
+        let four = |at: u32| self.factors.offset((self.own[1] + (across + at)) * 4).load_vector(4);
+        match self.by_column {
+            true => (0..RUN).step_by(4).flat_map(four).collect(),
+            false => vec![self.factors.offset((self.own[0] + down) * 4).load()],
         }
-        (0..RUN)
-            .step_by(4)
-            .flat_map(|at| self.factors.offset((self.own[1] + (across + at)) * 4).load_vector(4))
-            .collect()
     }
 }

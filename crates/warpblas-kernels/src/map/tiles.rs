@@ -11,34 +11,35 @@ use crate::parts::{Matrix, Radix, WIDE_BYTES};
 
 /// Runs `body` on this thread's slots in each of the block's tiles.
 pub(super) fn for_each_tile(kernel: Elementwise, args: Param<Args>, body: &dyn Fn(&Slots)) {
-    let walk = Walk { kernel, args, body };
+    let dealer = Dealer { kernel, args, body };
     let [tiles, edge_tiles] = [args.get(|args| &args.tiling.tiles), args.get(|args| &args.tiling.edge_tiles)];
     let block = block_index().cast::<u64>();
-    let wide_tile = |tile: Val<u64>, inner: &dyn Fn(Val<u64>)| {
+    let wide_tile = |tile: Val<u64>| {
         let is_inner = if kernel.width() == 1 { val(true) } else { tile.ge(edge_tiles) };
-        branch(is_inner, || inner(tile - edge_tiles), || walk.edge(tile));
+        branch(is_inner, || dealer.tile(tile - edge_tiles), || dealer.edge(tile));
     };
     let each_tile = |visit: &dyn Fn(Val<u64>)| for_range(block, tiles, block_count().cast::<u64>(), visit);
     match kernel.layout {
         // Its grid has a block for every tile: a loop would add a tenth to the time of a short vector.
         Layout::Vector => {
             let edge_tiles = args.get(|args| &args.vector[0]);
-            branch(block_index().ge(edge_tiles), || walk.run(block_index() - edge_tiles), || walk.edge(block));
+            branch(block_index().ge(edge_tiles), || dealer.run(block_index() - edge_tiles), || dealer.edge(block));
         }
-        Layout::Single => walk.single(),
-        Layout::Columns => each_tile(&|tile| wide_tile(tile, &|tile| walk.tile(tile))),
-        Layout::Strided => each_tile(&|tile| walk.tile(tile)),
-        Layout::Transposing => each_tile(&|tile| walk.square(tile)),
+        Layout::Single => dealer.single(),
+        Layout::Columns => each_tile(&wide_tile),
+        Layout::Strided => each_tile(&|tile| dealer.tile(tile)),
+        Layout::Transposing => each_tile(&|tile| dealer.square(tile)),
     }
 }
 
-struct Walk<'a> {
+/// Deals a tile's elements out to the threads.
+struct Dealer<'a> {
     kernel: Elementwise,
     args: Param<Args>,
     body: &'a dyn Fn(&Slots),
 }
 
-impl Walk<'_> {
+impl Dealer<'_> {
     /// A tile of a vector.
     fn run(&self, tile: Val<u32>) {
         let Self { kernel, args, .. } = *self;
