@@ -65,7 +65,7 @@ pub(crate) fn strides_in_bytes(operand: &Operand) -> [i64; 2] {
 }
 
 /// The bytes to matrix number `index` of a batch, from what [`batch_in_bytes`] gave.
-pub(crate) fn member_offset(index: Val<i64>, batch_stride: Val<i64>, table: Val<u64>) -> Val<i64> {
+pub(crate) fn member_offset(index: Val<i64>, table: Val<u64>, batch_stride: Val<i64>) -> Val<i64> {
     let offset = Var::new(index * batch_stride);
     when(table.ne(0), || offset.set(Global::at(table).offset(index * 8).load::<i64>()));
     offset.get()
@@ -150,7 +150,7 @@ impl Matrix {
     /// Matrix number `index` of a batch.
     pub fn in_batch(arg: Param<MatrixArg>, dtype: DType, index: Val<i64>) -> Self {
         let first = Self::new(arg, dtype);
-        let offset = member_offset(index, arg.get(|arg| &arg.batch_stride), arg.get(|arg| &arg.table));
+        let offset = member_offset(index, arg.get(|arg| &arg.table), arg.get(|arg| &arg.batch_stride));
         Self { origin: first.origin.offset(offset), ..first }
     }
 

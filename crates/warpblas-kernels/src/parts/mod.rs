@@ -22,6 +22,5 @@ pub(crate) use staged::Staged;
 pub(crate) use variables::{Variables, variables};
 pub(crate) use walk::{Walk, clamped, in_runs, load_or_zero, load_spaced, saturated, spaced};
 pub(crate) use warp::{
-    across_lanes, across_warp, draw_ticket, kept, of_each_warp, scatter_across_lanes, sum_lanes, uniform_warp_index,
-    warp_index,
+    across_lanes, across_warp, kept, of_each_warp, scatter_across_lanes, sum_lanes, uniform_warp_index, warp_index,
 };

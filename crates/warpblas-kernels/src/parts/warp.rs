@@ -1,4 +1,4 @@
-//! What the lanes of a warp do together, and how warps and blocks meet.
+//! What the lanes of a warp do together, and how the warps of a block meet.
 
 use warpblas_ptx::build::*;
 
@@ -69,16 +69,8 @@ pub(crate) fn sum_lanes<F: Precision>(sums: &[NumberVar<F>], low: Val<u32>, high
 #[track_caller]
 pub(crate) fn of_each_warp(words: &[Val<u32>], warps: u32) -> Vec<Val<u32>> {
     let bytes = 4 * words.len() as u32;
-    let all = Shared::allocate(warps * bytes, bytes);
-    when(lane_index().eq(0), || all.offset(warp_index() * bytes).store_vector(words));
+    let (all, warp) = (Shared::allocate(warps * bytes, bytes), warp_index());
+    when(lane_index().eq(0), || all.offset(warp * bytes).store_vector(words));
     sync_block();
     all.offset(lane_index() % warps * bytes).load_vector(words.len())
-}
-
-/// One thread adds to a `counter` at which `count` meet, and leaves in `drawn` how many have now come. The last sees what the
-/// others published, and takes the counter back to zero.
-#[track_caller]
-pub(crate) fn draw_ticket(counter: Global, count: Val<u32>, drawn: Var<u32>) {
-    drawn.set(counter.atomic_add(1) + 1);
-    when(drawn.get().eq(count), || counter.store(val(0u32)));
 }

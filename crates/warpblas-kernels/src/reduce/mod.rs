@@ -17,7 +17,7 @@ use warpblas_ptx::ir::{Kernel, Target};
 
 use self::chunk::{Chunk, VectorArg};
 use self::fold::{Extreme, Fold, Squares, State, Total};
-use crate::parts::{Access, Precision, Variables, draw_ticket, warp_index};
+use crate::parts::{Access, Precision, Variables, warp_index};
 use crate::variant::Family;
 
 const WARPS: u32 = 8;
@@ -167,8 +167,9 @@ impl Reducer {
             let last = Var::<u32>::new(0);
             when(thread_index().eq(0), || {
                 (0..).zip(total).for_each(|(index, &word)| share(block_index()).offset(4 * index).store(word));
-                draw_ticket(Global::at(args.get(|args| &args.ticket)), block_count(), last);
-                last.set(last.get().eq(block_count()).select(val(1), 0));
+                let ticket = Global::at(args.get(|args| &args.ticket));
+                last.set((ticket.atomic_add(1) + 1).eq(block_count()).select(val(1), 0));
+                when(last.get().ne(0), || ticket.store(val(0u32)));
                 is_last.store(last.get());
             });
             sync_warp();

@@ -49,7 +49,7 @@ pub(crate) struct ScaleGrid {
 impl ScaleGrid {
     /// For matrix number `index`, which has so many `lines`.
     pub fn new(arg: Param<BlockScalesArg>, index: Val<i64>, lines: Val<i64>) -> Self {
-        let offset = member_offset(index, arg.get(|arg| &arg.batch_stride), arg.get(|arg| &arg.table));
+        let offset = member_offset(index, arg.get(|arg| &arg.table), arg.get(|arg| &arg.batch_stride));
         Self { arg, origin: Global::at(arg.get(|arg| &arg.address)).offset(offset), last: lines - 1 }
     }
 

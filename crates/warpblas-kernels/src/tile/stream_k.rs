@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 use warpblas_ptx::build::*;
 
-use crate::parts::{Radix, Variables, draw_ticket};
+use crate::parts::{Radix, Variables};
 
 /// What a warp has of eight columns of sums: four to a lane.
 const GROUP_BYTES: u32 = 32 * 16;
@@ -162,9 +162,11 @@ impl StreamArg {
             let parts = Parts { origin, part_bytes, count: last + 1 - first, own: worker - first };
             parts.leave(sums);
             sync_warp();
-            let (tickets, drawn) = (Global::at(arg.get(|arg| &arg.tickets)), Var::new(0));
+            let (ticket, drawn) = (Global::at(arg.get(|arg| &arg.tickets)), Var::<u32>::new(0));
             when(lane_index().eq(0), || {
-                draw_ticket(tickets.offset(((shared * sums.warps + sums.warp) * 4).cast()), parts.count, drawn);
+                let ticket = ticket.offset(((shared * sums.warps + sums.warp) * 4).cast());
+                drawn.set(ticket.atomic_add(1) + 1);
+                when(drawn.get().eq(parts.count), || ticket.store(val(0u32)));
             });
             sync_warp();
             has_all.set(drawn.get().shuffle(0).eq(parts.count));
