@@ -1,7 +1,7 @@
 //! Every size that the factorisations are tuned by.
 
 use warpblas_core::{DType, Lu, Operand, Qr};
-use warpblas_ptx::ir::Target;
+use warpblas_ptx::ir::{Capability, Target};
 
 use super::team::Team;
 use crate::Gpu;
@@ -53,7 +53,7 @@ impl Team {
     }
 
     pub(super) fn runs_on(self, gpu: Gpu) -> bool {
-        self.blocks == 1 || Target::Sm90a.runs_on(gpu.capability.0, gpu.capability.1)
+        self.blocks == 1 || gpu.runs(Target::Sm90a)
     }
 
     /// A cluster lies in one of a GPU's eight groups of multiprocessors, which come in pairs. So with more than 112 one
@@ -88,6 +88,12 @@ impl Blocking {
         // Products in 32 bits keep every multiprocessor until they end, so nothing could run beside them.
         let looks_ahead = a.dtype.real() == DType::F64 && orders.contains(&order);
         Self { panel: None, block: if order >= 6144 { 512 } else { 256 }, looks_ahead, swapped_at_once: 2048 }
+    }
+
+    /// Whether the updates of a factorisation that looks ahead may run on the INT8 tensor cores. Hopper's kernel for those keeps
+    /// every multiprocessor until it ends, so no panel could be factored beside it.
+    pub fn updates_with_residues(gpu: Option<Gpu>) -> bool {
+        !gpu.is_some_and(|gpu| gpu.has(Capability::Wgmma))
     }
 
     /// The columns of a panel of LU with this many rows. A wider one makes fewer launches, and more work for its team.

@@ -40,11 +40,11 @@ impl Gpu {
         Self { capability, multiprocessors, costs: CostTable::built_in() }
     }
 
-    fn has(&self, capability: Capability) -> bool {
+    pub(crate) fn has(&self, capability: Capability) -> bool {
         capability.is_on(self.capability.0, self.capability.1)
     }
 
-    fn runs(&self, target: Target) -> bool {
+    pub(crate) fn runs(&self, target: Target) -> bool {
         target.runs_on(self.capability.0, self.capability.1)
     }
 }

@@ -172,9 +172,8 @@ impl<'a> Steps<'a> {
     fn look_ahead(&self, a: &Operand, factor: Part<'_>, update: Update<'_>) -> Result<()> {
         let (order, width) = (a.rows.min(a.cols), self.blocking(a).block);
         let block = |first: usize| first..order.min(first + width);
-        // Hopper's INT8 kernel keeps every multiprocessor until it ends, so no panel could be factored beside it.
         let mut handle = self.call.handle.clone();
-        handle.resources.without_residues |= self.gpu().is_some_and(|gpu| gpu.capability == (9, 0));
+        handle.resources.without_residues |= !Blocking::updates_with_residues(self.gpu());
         let own = &Steps { call: self.call.on(&handle), held: self.held.clone(), ..*self };
         let aside = handle.aside().map_err(|error| error.during(self.call.routine))?;
         factor(own, block(0))?;
