@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 
 use num_complex::Complex64;
+use warpblas::internal::limiting_scratch;
 use warpblas::{
     Activation, BatchMut, Element, ErrorKind, Factor, Groups, Handle, Layout, MathMode, Matrix, MatrixRef,
     QuantizedElement, QuantizedMatrix, Result, Storable, VectorRef, WeightFormat, bf16, e4m3, f16,
@@ -55,6 +56,9 @@ pub fn cases() -> Vec<Case> {
             };
             cases.extend([case("", 12, Kind::any), case("/dequantize", 6, Kind::dequantize)]);
             cases.push(case("/invariant", 1, Kind::invariant).without_twin());
+            if format == WeightFormat::Int8 {
+                cases.push(case("/strips", 1, Kind::strips).needs(Need::Gpu).without_twin());
+            }
             if kind.dtype.is_half() {
                 cases.push(case("/tiles", 1, Kind::tiles));
                 cases.push(case("/large", 1, Kind::large).needs(Need::RealGpu));
@@ -211,6 +215,26 @@ impl Kind {
         let sizes = dice.turn(&[[3, 18_000, 1300], [30, 9000, 1300], [150, 7000, 1100], [700, 1100, 1024]]);
         let (dice, grouping) = (&mut for_large(context, dice)?, dice.pick(&GROUPINGS));
         self.run(context, dice, sizes, grouping, MathMode::Default, true)
+    }
+
+    /// With no workspace to spare, weights for many tokens are dequantised a strip at a time, and no kernel's bits change.
+    fn strips(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+        let is_emulated = context.emulator.is_some();
+        let sizes @ [_, n, k] = if is_emulated { [264, 256 + dice.pick(&[1, 8]), 24] } else { [600, 1033, 1100] };
+        let options = Options { bias_by_rows: dice.pick(&[None, Some(false)]), ..Options::default() };
+        let weights = Weights::draw(self.format, [k, n], (32, true), false, dice).build(&context.handle)?;
+        let mut trial = Trial::new("matmul_quantized", self.operands(self.dtype, sizes, options, dice).into());
+        trial.operands[1].fill(Values::ORDINARY, dice);
+        let invoke = |blas: &Handle, placed: &mut [Placed<'_>]| self.multiply[0](blas, &weights, options, all(placed));
+        let mut was_cut = false;
+        for blas in trial.handles(context, &invoke)? {
+            let limited = limiting_scratch(blas.clone(), 0);
+            if trial.kernels(&limited, &invoke)?.iter().filter(|name| name.starts_with("unpack")).count() > 1 {
+                was_cut = true;
+                check_bits(&trial.execute(&limited, &invoke)?[3], &trial.execute(&blas, &invoke)?[3])?;
+            }
+        }
+        if was_cut { Ok(()) } else { Err("no kernel has run in strips".into()) }
     }
 
     /// The operands of a call, of which a, c and the addend have no values yet.

@@ -11,7 +11,8 @@ use crate::tile::tma::has_aligned_rows;
 
 /// With more tokens, a pass that dequantises and a product in 16 bits are quicker. Hopper's fastest loop gains for twice as many.
 const MOST_TOKENS: usize = 256;
-/// The most weights that are dequantised at once, in bytes. It is fixed, so that free memory has no say in the bits.
+/// The most weights that are dequantised for one product, in bytes. It is fixed, so that free memory has no say in which kernel
+/// that gets.
 const PANEL_BYTES: usize = 256 << 20;
 /// The fewest steps that are worth a part of stream-K.
 const LEAST_SPAN: u32 = 2;
@@ -75,13 +76,44 @@ impl Planner<'_> {
         let tile_bytes = weights.rows * tile * a.dtype.bytes();
         let panels = weights.tiles().div_ceil((PANEL_BYTES / tile_bytes).max(1));
         let tiles = weights.tiles().div_ceil(panels);
-        self.with_scratch(tiles * tile_bytes, |planner, address| {
-            ranges(weights.cols, tiles * tile).try_for_each(|cols| {
-                let b = Operand::strided(address, a.dtype, [weights.rows, cols.len()], [(tiles * tile) as isize, 1]);
-                planner.dequantize(&weights.columns(cols.clone()), b)?;
-                let part = matmul.part(0..a.rows, cols, 0..1);
-                planner.op(Op::Matmul(Matmul { product: Product { b, ..part.product }, ..part }))
-            })
+        ranges(weights.cols, tiles * tile).try_for_each(|cols| {
+            let (panel, part) = (weights.columns(cols.clone()), matmul.part(0..a.rows, cols, 0..1));
+            self.with_made_b(&part, tiles * tile, &|planner, cols, b| planner.dequantize(&panel.columns(cols), b))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warpblas_core::DType;
+
+    use super::*;
+    use crate::plan::fixtures::{h100, product};
+    use crate::{Gpu, Plan, Resources, plan};
+
+    fn planned(gpu: Gpu, [tokens, cols, rows]: [usize; 3], resources: Resources<'_>) -> Plan {
+        let weights = Packed { address: 0, format: WeightFormat::Int8, rows, cols, group: 128, has_offsets: false };
+        let task = WeightTask::Multiply(product(DType::BF16, [tokens, cols, rows, 1]).into());
+        plan(&Op::Weighted(Weighted { weights, task }), gpu, resources).unwrap()
+    }
+
+    #[test]
+    fn dequantised_weights_keep_to_the_limit_with_the_same_kernel() {
+        for gpu in [h100(), Gpu::new((8, 0), 108), Gpu::new((7, 5), 40)] {
+            let [whole, limited] = [1 << 30, 20 << 20].map(|scratch_limit| {
+                planned(gpu, [4096, 14336, 4096], Resources { scratch_limit, ..Resources::default() })
+            });
+            assert!(whole.scratch_bytes == 112 << 20 && limited.scratch_bytes <= 20 << 20, "{gpu:?}");
+            let kernels = |plan: &Plan| Vec::from_iter(plan.steps.iter().map(|step| step.variant));
+            assert!(kernels(&limited).chunks(2).all(|strip| strip == kernels(&whole)), "{gpu:?}");
+        }
+    }
+
+    #[test]
+    fn stream_k_keeps_its_weights_whole() {
+        let resources = Resources { forced: Some("stream_aligned"), ..Resources::default() };
+        let [whole, limited] = [1 << 30, 0]
+            .map(|scratch_limit| planned(h100(), [600, 4096, 4096], Resources { scratch_limit, ..resources }));
+        assert!(whole.uses_counters && limited == whole);
     }
 }

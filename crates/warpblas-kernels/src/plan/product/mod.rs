@@ -14,7 +14,10 @@ mod short_k;
 mod skinny;
 mod small;
 mod split_k;
+mod strips;
 mod unaligned;
+
+use std::rc::Rc;
 
 use warpblas_core::{Error, ErrorKind, MathMode, Matmul, Op, Product, Result};
 
@@ -103,6 +106,10 @@ impl Planner<'_> {
         if let Some(halves) = problem.matmul.invariant.then(|| halves_if_too_large(&problem.matmul)).flatten() {
             return halves.into_iter().try_for_each(|half| self.product(&half.into()));
         }
+        self.choice(problem)?.launch(self, problem)
+    }
+
+    fn choice(&self, problem: &Problem) -> Result<Rc<Candidate>> {
         let (gpu, forced, outline) = (self.gpu, self.resources.forced, problem.outline());
         let choose = || memo::quickest(admitted(&outline, &gpu, forced), &gpu);
         let chosen = if forced.is_some() { choose() } else { memo::recall(&outline, &gpu, choose) };
@@ -116,7 +123,7 @@ impl Planner<'_> {
         };
         let refusal =
             || Error::new(ErrorKind::Unsupported, "no kernel takes packed storage in a product of two matrices");
-        chosen.ok_or_else(refusal)?.launch(self, problem)
+        chosen.ok_or_else(refusal)
     }
 }
 
