@@ -6,6 +6,7 @@ mod block_scaled;
 mod cholesky;
 mod elementwise;
 mod factor;
+mod gemm_rig;
 mod grouped;
 mod matmul;
 mod narrow;

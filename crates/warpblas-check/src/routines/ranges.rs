@@ -5,17 +5,16 @@
 use std::cell::LazyCell;
 
 use num_complex::{Complex32, Complex64};
-use warpblas::{Engine, Field, Handle, Layout, MathMode, Matrix, Result, Vector};
+use warpblas::{Engine, Field, Layout, MathMode, Matrix, Result, Vector};
 use warpblas_core::DType;
 
-use super::all;
+use super::gemm_rig::{Gemm, Pattern, products};
 use crate::dice::{Dice, sweep};
-use crate::operand::{At, Format, Habit, Operand, Placed, Role, Shape, Values, power_of_two};
-use crate::oracle::{Bound, Lines, Sum, check_exact};
+use crate::operand::{Format, Habit, Operand, Values, power_of_two};
+
 use crate::trial::Trial;
 use crate::{Case, Context, Failure, Need};
 
-/// What the lines of the two inputs are like: the rows of a and the columns of b, or the other way round.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Data {
     Ordinary,
@@ -80,12 +79,6 @@ const FAST_KINDS: [Data; 8] =
 /// How many kinds of data an emulator replays. Other devices replay all.
 const EMULATED_REPLAYS: usize = 5;
 
-#[derive(Clone, Copy)]
-struct Gemm {
-    dtype: DType,
-    call: fn(&Handle, &mut [Placed<'_>]) -> Result<()>,
-}
-
 pub fn cases() -> Vec<Case> {
     typed::<f32>().into_iter().chain(typed::<Complex32>()).collect()
 }
@@ -102,121 +95,81 @@ fn typed<T: Field>() -> [Case; 5] {
         let first = dice.one_in(2);
         [first, !first].into_iter().take(sides).try_for_each(|swapped| {
             let orders = [(); 3].map(|()| dice.one_in(2));
-            gemm.run(context, dice, MathMode::Default, data, swapped, orders)
+            run(gemm, context, dice, MathMode::Default, data, swapped, orders)
         })
     };
     let fast = move |context: &Context, dice: &mut Dice| {
         let orders = [(); 3].map(|()| dice.turn(&[false, true]));
         let (data, swapped) = (FAST_KINDS[(dice.index + dice.below(2) * 4) % FAST_KINDS.len()], dice.one_in(2));
-        gemm.run(context, dice, MathMode::Fast, data, swapped, orders)
+        run(gemm, context, dice, MathMode::Fast, data, swapped, orders)
     };
     [
         sweep(name("ranges"), 1, ranges),
-        sweep(name("ranges/replayed"), 1, move |context, dice| gemm.replay(context, dice))
+        sweep(name("ranges/replayed"), 1, move |context, dice| replay(gemm, context, dice))
             .needs(Need::Gpu)
             .without_twin(),
         sweep(name("fast"), 1, fast).needs(Need::Gpu),
-        Case::new(name("fast/effect"), move |context| gemm.fast_has_an_effect(context)).needs(Need::Gpu),
+        Case::new(name("fast/effect"), move |context| fast_has_an_effect(gemm, context)).needs(Need::Gpu),
         Case::new(name("positive/large"), long_positive_sums::<T>).needs(Need::RealGpu).needs(Need::Hopper),
     ]
 }
 
-impl Gemm {
-    fn of<T: Field>() -> Self {
-        let call = |blas: &Handle, placed: &mut [Placed<'_>]| {
-            let [a, b, c] = all(placed);
-            let [one, zero] = [1.0, 0.0].map(|value: f64| T::from_c64(value.into()));
-            blas.gemm::<T>(one, a.matrix()?, b.matrix()?, zero, c.matrix_mut()?)
-        };
-        Self { dtype: T::DTYPE, call }
-    }
+/// Aligned operands with no values, for the lines of the first input, those of the second, and the depth.
+fn trial(gemm: Gemm, context: &Context, sizes: [usize; 3], swapped: bool, orders: [bool; 3], dice: &mut Dice) -> Trial {
+    let operand =
+        |((name, role, shape), by_rows)| Operand::with_habit(name, role, shape, Habit::aligned(by_rows), dice);
+    let every_plan_with = Need::Hopper.unmet(context.handle.device(), context.handle.engine()).is_none();
+    let trial = Trial::new("gemm", gemm.matrices(sizes, swapped).into_iter().zip(orders).map(operand).collect());
+    Trial { every_plan_with: every_plan_with.then_some("hopper"), ..trial }
+}
 
-    /// Aligned operands with no values, for the lines of the first input, those of the second, and the depth.
-    fn trial(
-        self,
-        context: &Context,
-        [first, second, k]: [usize; 3],
-        swapped: bool,
-        orders: [bool; 3],
-        dice: &mut Dice,
-    ) -> Trial {
-        let [m, n] = if swapped { [second, first] } else { [first, second] };
-        let matrices = [("a", Role::Input, m, k), ("b", Role::Input, k, n), ("c", Role::Output, m, n)];
-        let operand = |((name, role, rows, cols), by_rows)| {
-            Operand::with_habit(name, role, Shape::new(self.dtype, rows, cols), Habit::aligned(by_rows), dice)
-        };
-        let every_plan_with = Need::Hopper.unmet(context.handle.device(), context.handle.engine()).is_none();
-        let trial = Trial::new("gemm", matrices.into_iter().zip(orders).map(operand).collect());
-        Trial { every_plan_with: every_plan_with.then_some("hopper"), ..trial }
+fn run(
+    gemm: Gemm,
+    context: &Context,
+    dice: &mut Dice,
+    math: MathMode,
+    data: Data,
+    swapped: bool,
+    orders: [bool; 3],
+) -> Result<(), Failure> {
+    let mut trial = trial(gemm, context, sizes(context, matches!(data, Identity(_))), swapped, orders, dice);
+    (trial.title, trial.math) = (format!("gemm on {data:?}, swapped: {swapped}"), math);
+    if math == MathMode::Fast {
+        trial.every_plan_with = trial.every_plan_with.and(Some("tf32"));
     }
+    data.fill(&mut trial.operands, swapped, dice);
+    let sums = LazyCell::new(|| products(&trial.operands));
+    trial.run(context, dice, &gemm.call, &|after| data.judge(after, &sums, math))
+}
 
-    fn run(
-        self,
-        context: &Context,
-        dice: &mut Dice,
-        math: MathMode,
-        data: Data,
-        swapped: bool,
-        orders: [bool; 3],
-    ) -> Result<(), Failure> {
-        let mut trial = self.trial(context, sizes(context, matches!(data, Identity(_))), swapped, orders, dice);
-        (trial.title, trial.math) = (format!("gemm on {data:?}, swapped: {swapped}"), math);
-        if math == MathMode::Fast {
-            trial.every_plan_with = trial.every_plan_with.and(Some("tf32"));
-        }
-        data.fill(&mut trial.operands, swapped, dice);
-        let sums = LazyCell::new(|| products(&trial.operands));
-        trial.run(context, dice, &self.call, &|after| data.judge(after, &sums, math))
-    }
+/// One graph for each way to run the call, replayed on one kind of data after another.
+fn replay(gemm: Gemm, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+    let (swapped, orders) = (dice.one_in(2), [(); 3].map(|()| dice.one_in(2)));
+    let trial = trial(gemm, context, sizes(context, context.emulator.is_none()), swapped, orders, dice);
+    let kinds = if context.emulator.is_some() || context.quick { &KINDS[..EMULATED_REPLAYS] } else { &KINDS };
+    gemm.replay(&trial.handles(context, &gemm.call)?, (&trial.operands, swapped), kinds, dice)
+}
 
-    /// One graph for each way to run the call, replayed on one kind of data after another.
-    fn replay(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
-        let (swapped, orders) = (dice.one_in(2), [(); 3].map(|()| dice.one_in(2)));
-        let trial = self.trial(context, sizes(context, context.emulator.is_none()), swapped, orders, dice);
-        let kinds = if context.emulator.is_some() || context.quick { &KINDS[..EMULATED_REPLAYS] } else { &KINDS };
-        let mut graphs = Vec::new();
-        for blas in trial.handles(context, &self.call)? {
-            let placed = trial.operands.iter().map(|operand| Placed::upload(&context.handle, operand));
-            let mut placed = placed.collect::<Result<Vec<_>>>()?;
-            graphs.push((blas.capture(|blas| (self.call)(blas, &mut placed))?, placed));
-        }
-        for &data in kinds {
-            let mut operands = trial.operands.clone();
-            data.fill(&mut operands, swapped, dice);
-            let (sums, blas) = (products(&operands), &context.handle);
-            for (index, (graph, placed)) in graphs.iter_mut().enumerate() {
-                placed.iter_mut().zip(&operands).try_for_each(|(placed, operand)| placed.refill(blas, operand))?;
-                blas.replay(graph)?;
-                let after = placed.iter().map(|placed| placed.download(blas)).collect::<Result<Vec<_>>>()?;
-                let outcome = data.judge(&after, &sums, MathMode::Default);
-                outcome
-                    .map_err(|text| format!("{text}\nin graph {index}, replayed on {data:?}, swapped: {swapped}"))?;
-            }
-        }
-        Ok(())
+/// Some way to run the call must be less accurate than `f32` may be. On a real GPU, the planner's own choice must.
+fn fast_has_an_effect(gemm: Gemm, context: &Context) -> Result<(), Failure> {
+    let (blas, dice) = (&context.handle, &mut Dice::new(context.seed, 0));
+    if blas.engine() == Engine::Native && blas.device().compute_capability() != Some((9, 0)) {
+        return Err(Failure::skip("needs cuBLAS or a Hopper GPU"));
     }
-
-    /// Some way to run the call must be less accurate than `f32` may be. On a real GPU, the planner's own choice must.
-    fn fast_has_an_effect(self, context: &Context) -> Result<(), Failure> {
-        let (blas, dice) = (&context.handle, &mut Dice::new(context.seed, 0));
-        if blas.engine() == Engine::Native && blas.device().compute_capability() != Some((9, 0)) {
-            return Err(Failure::skip("needs cuBLAS or a Hopper GPU"));
+    let sizes = if context.emulator.is_some() { [136, 136, 256] } else { [1024, 1024, 512] };
+    let mut trial = trial(gemm, context, sizes, false, [true, false, false], dice);
+    (trial.math, trial.every_plan_with) = (MathMode::Fast, None);
+    Ordinary.fill(&mut trial.operands, false, dice);
+    let (sums, mut handles) = (products(&trial.operands), trial.handles(context, &gemm.call)?);
+    handles.truncate(if context.emulator.is_some() { usize::MAX } else { 1 });
+    for blas in handles {
+        let after = trial.execute(&blas, &gemm.call)?;
+        Ordinary.judge(&after, &sums, MathMode::Fast)?;
+        if Ordinary.judge(&after, &sums, MathMode::Default).is_err() {
+            return Ok(());
         }
-        let sizes = if context.emulator.is_some() { [136, 136, 256] } else { [1024, 1024, 512] };
-        let mut trial = self.trial(context, sizes, false, [true, false, false], dice);
-        (trial.math, trial.every_plan_with) = (MathMode::Fast, None);
-        Ordinary.fill(&mut trial.operands, false, dice);
-        let (sums, mut handles) = (products(&trial.operands), trial.handles(context, &self.call)?);
-        handles.truncate(if context.emulator.is_some() { usize::MAX } else { 1 });
-        for blas in handles {
-            let after = trial.execute(&blas, &self.call)?;
-            Ordinary.judge(&after, &sums, MathMode::Fast)?;
-            if Ordinary.judge(&after, &sums, MathMode::Default).is_err() {
-                return Ok(());
-            }
-        }
-        Err("Fast is as accurate as Default, so it has not used TF32".into())
     }
+    Err("Fast is as accurate as Default, so it has not used TF32".into())
 }
 
 /// The lines of the two inputs, and the depth.
@@ -226,19 +179,8 @@ fn sizes(context: &Context, has_identity: bool) -> [usize; 3] {
     [first, if has_identity { depth } else { second }, depth]
 }
 
-/// The sums of a times b, column after column.
-fn products(operands: &[Operand]) -> Vec<Sum> {
-    let (rows, columns, mut sums) = (Lines::rows(&operands[0]), Lines::columns(&operands[1]), Vec::new());
-    operands[2].shape.for_each(&mut |at| sums.push(rows.product(&columns, at)));
-    sums
-}
-
-impl Data {
-    /// Fills a and b. The first input is b if they are `swapped`.
-    fn fill(self, operands: &mut [Operand], swapped: bool, dice: &mut Dice) {
-        let [a, b, _] = operands else { unreachable!("a product has three matrices") };
-        let (dtype, depth) = (a.shape.dtype, a.shape.cols);
-        let lines = if swapped { [b.shape.cols, a.shape.rows] } else { [a.shape.rows, b.shape.cols] };
+impl Pattern for Data {
+    fn lines(self, dtype: DType, lines: [usize; 2], depth: usize, dice: &mut Dice) -> [Vec<Complex64>; 2] {
         // The place of whatever is special is often the last, which a search for it is likeliest to miss.
         let special = [lines[0], lines[1], depth].map(|len| if dice.one_in(2) { len - 1 } else { dice.below(len) });
         let mut inputs = [0, 1].map(|side| {
@@ -255,10 +197,19 @@ impl Data {
                 }
             }
         }
-        a.fill_with(&mut |at| inputs[usize::from(swapped)][at.row * depth + at.col]);
-        b.fill_with(&mut |at| inputs[usize::from(!swapped)][at.col * depth + at.row]);
+        inputs
     }
 
+    fn is_exact(self, _: DType) -> bool {
+        matches!(self, SmallIntegers | WideIntegers | Identity(_))
+    }
+
+    fn has_zero_mean(self) -> bool {
+        matches!(self, Ordinary | ScaledDepth | LargeMeetsZero(_) | OneSmallElement(_) | ZeroLines | SubnormalInputs)
+    }
+}
+
+impl Data {
     /// An element of the first input (side 0) or of the second.
     fn draw(self, dtype: DType, side: usize, [line, k]: [usize; 2], special: [bool; 2], dice: &mut Dice) -> Complex64 {
         let (any, positive) = (Values::ORDINARY.draw(dtype, dice), Values::Positive.draw(dtype, dice));
@@ -286,23 +237,6 @@ impl Data {
             (Identity(_), ..) => f64::from(line == k).into(),
             _ => any,
         }
-    }
-
-    fn judge(self, after: &[Operand], sums: &[Sum], math: MathMode) -> Result<(), String> {
-        let (c, depth) = (&after[2], after[0].shape.cols);
-        let sum = |at: At| sums[at.col * c.shape.rows + at.row];
-        if matches!(self, SmallIntegers | WideIntegers | Identity(_)) {
-            // The sign of a zero is not promised, and adding zero drops it.
-            let mut unsigned = c.clone();
-            unsigned.fill_with(&mut |at| c.get(at) + Complex64::ZERO);
-            return check_exact(&unsigned, &|at| sum(at).rounded() + Complex64::ZERO);
-        }
-        // In these the terms of each sum are alike and have no mean, so the norm of the error is bounded too.
-        let zero_mean = matches!(
-            self,
-            Ordinary | ScaledDepth | LargeMeetsZero(_) | OneSmallElement(_) | ZeroLines | SubnormalInputs
-        );
-        Bound::for_product(c.shape.dtype, depth, math, true, zero_mean).check_all(c, &|at| Some(sum(at)))
     }
 }
 

@@ -2,17 +2,16 @@
 
 use num_complex::Complex64;
 use warpblas::internal::{forcing, limiting_scratch};
-use warpblas::{Field, Handle, MathMode, Matrix, Result};
+use warpblas::{Field, MathMode, Matrix, Result};
 use warpblas_core::DType;
 
-use super::all;
+use super::gemm_rig::{Gemm, Pattern, products};
 use crate::dice::{Dice, sweep};
-use crate::operand::{At, Operand, Placed, Role, Shape, Values, power_of_two};
-use crate::oracle::{Bound, Lines, Sum, check_bits, check_exact};
+use crate::operand::{At, Operand, Values, power_of_two};
+use crate::oracle::{Sum, check_bits};
 use crate::trial::Trial;
 use crate::{Case, Context, Failure, Need};
 
-/// What the lines of the two inputs are like: the rows of a and the columns of b, or the other way round.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Data {
     Ordinary,
@@ -88,134 +87,108 @@ const STEP: f64 = 1e-20;
 /// The side of the squares that the guard judges.
 const CELL: usize = 128;
 
-#[derive(Clone, Copy)]
-struct Gemm {
-    dtype: DType,
-    call: fn(&Handle, &mut [Placed<'_>]) -> Result<()>,
-}
-
 pub fn cases() -> Vec<Case> {
     typed::<f64>().into_iter().chain(typed::<Complex64>()).map(|case| case.needs(Need::Ampere)).collect()
 }
 
 fn typed<T: Field>() -> [Case; 5] {
-    let call = |blas: &Handle, placed: &mut [Placed<'_>]| {
-        let ([a, b, c], [one, zero]) = (all(placed), [1.0, 0.0].map(|value: f64| T::from_c64(value.into())));
-        blas.gemm::<T>(one, a.matrix()?, b.matrix()?, zero, c.matrix_mut()?)
-    };
-    let (gemm, name) = (Gemm { dtype: T::DTYPE, call }, |what: &str| format!("gemm/{}/residues{what}", T::NAME));
+    let (gemm, name) = (Gemm::of::<T>(), |what: &str| format!("gemm/{}/residues{what}", T::NAME));
     let ranges = move |context: &Context, dice: &mut Dice| {
         let data = dice.turn(&KINDS);
         match context.emulator {
             Some(_) if gemm.dtype.is_complex() && !dice.index.is_multiple_of(2) => Ok(()),
-            Some(_) => gemm.run(context, dice, data, [40, 24, 136]),
+            Some(_) => run(gemm, context, dice, data, [40, 24, 136]),
             None => [[264, 136, 320], [24, 520, 1100]]
                 .into_iter()
-                .try_for_each(|sizes| gemm.run(context, dice, data, sizes)),
+                .try_for_each(|sizes| run(gemm, context, dice, data, sizes)),
         }
     };
     // Sums of bytes would overflow at 2^17. An emulator goes just beyond one layer of k.
     let deep = move |context: &Context, dice: &mut Dice| match context.emulator {
         Some(_) if context.quick || gemm.dtype.is_complex() => Err(Failure::skip("too large for this run")),
-        Some(_) => gemm.run(context, dice, Integers(17, 17), [16, 16, (1 << 14) + 3]),
+        Some(_) => run(gemm, context, dice, Integers(17, 17), [16, 16, (1 << 14) + 3]),
         None => [Positive, Integers(17, 17), Ordinary]
             .into_iter()
-            .try_for_each(|data| gemm.run(context, dice, data, [16, 19, (1 << 17) + 4099])),
+            .try_for_each(|data| run(gemm, context, dice, data, [16, 19, (1 << 17) + 4099])),
     };
     [
         sweep(name(""), 1, ranges),
         sweep(name("/deep"), 1, deep),
-        Case::new(name("/replayed"), move |context| gemm.replay(context)),
-        Case::new(name("/guard"), move |context| gemm.guard_picks_cells(context)),
+        Case::new(name("/replayed"), move |context| replay(gemm, context)),
+        Case::new(name("/guard"), move |context| guard_picks_cells(gemm, context)),
         Case::new(name("/handles"), is_kept_from_some_handles::<T>),
     ]
 }
 
-impl Gemm {
-    /// Operands with no values, for the lines of the first input, those of the second, and the depth.
-    fn trial(self, [first, second, k]: [usize; 3], swapped: bool, dice: &mut Dice) -> Trial {
-        let [m, n] = if swapped { [second, first] } else { [first, second] };
-        let matrices = [("a", Role::Input, m, k), ("b", Role::Input, k, n), ("c", Role::Output, m, n)];
-        let operands =
-            matrices.map(|(name, role, rows, cols)| Operand::new(name, role, Shape::new(self.dtype, rows, cols), dice));
-        // Inputs that repeat their elements could not hold the data.
-        let is_plain =
-            |operand: &Operand| operand.memory.len() >= operand.shape.rows * operand.shape.cols * self.dtype.bytes();
-        if !operands.iter().all(is_plain) {
-            return self.trial([first, second, k], swapped, dice);
-        }
-        Trial { every_plan_with: Some("residues"), ..Trial::new("gemm", operands.into()) }
+/// Operands with no values, for the lines of the first input, those of the second, and the depth.
+fn trial(gemm: Gemm, sizes: [usize; 3], swapped: bool, dice: &mut Dice) -> Trial {
+    let operands = gemm.matrices(sizes, swapped).map(|(name, role, shape)| Operand::new(name, role, shape, dice));
+    // Inputs that repeat their elements could not hold the data.
+    let is_plain =
+        |operand: &Operand| operand.memory.len() >= operand.shape.rows * operand.shape.cols * gemm.dtype.bytes();
+    if !operands.iter().all(is_plain) {
+        return trial(gemm, sizes, swapped, dice);
     }
+    Trial { every_plan_with: Some("residues"), ..Trial::new("gemm", operands.into()) }
+}
 
-    fn run(self, context: &Context, dice: &mut Dice, data: Data, sizes: [usize; 3]) -> Result<(), Failure> {
-        let swapped = dice.one_in(2);
-        let mut trial = self.trial(sizes, swapped, dice);
-        (trial.title, trial.math) =
-            (format!("gemm on {data:?}, swapped: {swapped}"), dice.pick(&[MathMode::Default, MathMode::Fast]));
-        data.fill(&mut trial.operands, swapped, dice);
-        let sums = std::cell::LazyCell::new(|| products(&trial.operands));
-        if context.emulator.is_some() && sizes[2] > 1000 {
-            return Ok(
-                data.judge(&trial.execute(&forcing(context.handle.clone(), "sm80 residues"), &self.call)?, &sums)?
-            );
-        }
-        trial.run(context, dice, &self.call, &|after| data.judge(after, &sums))
+fn run(gemm: Gemm, context: &Context, dice: &mut Dice, data: Data, sizes: [usize; 3]) -> Result<(), Failure> {
+    let swapped = dice.one_in(2);
+    let mut trial = trial(gemm, sizes, swapped, dice);
+    (trial.title, trial.math) =
+        (format!("gemm on {data:?}, swapped: {swapped}"), dice.pick(&[MathMode::Default, MathMode::Fast]));
+    data.fill(&mut trial.operands, swapped, dice);
+    let sums = std::cell::LazyCell::new(|| products(&trial.operands));
+    // `Fast` must be no less accurate.
+    let judge = |after: &[Operand]| data.judge(after, &sums, MathMode::Default);
+    if context.emulator.is_some() && sizes[2] > 1000 {
+        return Ok(judge(&trial.execute(&forcing(context.handle.clone(), "sm80 residues"), &gemm.call)?)?);
     }
+    trial.run(context, dice, &gemm.call, &judge)
+}
 
-    /// One graph, replayed on one kind of data after another.
-    fn replay(self, context: &Context) -> Result<(), Failure> {
-        let (blas, dice) = (forcing(context.handle.clone(), "residues"), &mut Dice::new(context.seed, 0));
-        let trial = self.trial(if context.emulator.is_some() { [24, 16, 128] } else { [520, 24, 300] }, false, dice);
-        let mut placed =
-            trial.operands.iter().map(|operand| Placed::upload(&blas, operand)).collect::<Result<Vec<_>>>()?;
-        let graph = blas.capture(|blas| (self.call)(blas, &mut placed))?;
-        for data in if context.emulator.is_some() || context.quick { &KINDS[1..=EMULATED_REPLAYS] } else { &KINDS } {
-            let mut operands = trial.operands.clone();
-            data.fill(&mut operands, false, dice);
-            placed.iter_mut().zip(&operands).try_for_each(|(placed, operand)| placed.refill(&blas, operand))?;
-            blas.replay(&graph)?;
-            let after = placed.iter().map(|placed| placed.download(&blas)).collect::<Result<Vec<_>>>()?;
-            data.judge(&after, &products(&operands)).map_err(|text| format!("{text}\nreplayed on {data:?}"))?;
-        }
-        Ok(())
-    }
+/// One graph, replayed on one kind of data after another.
+fn replay(gemm: Gemm, context: &Context) -> Result<(), Failure> {
+    let (blas, dice) = (forcing(context.handle.clone(), "residues"), &mut Dice::new(context.seed, 0));
+    let trial = trial(gemm, if context.emulator.is_some() { [24, 16, 128] } else { [520, 24, 300] }, false, dice);
+    let kinds = if context.emulator.is_some() || context.quick { &KINDS[1..=EMULATED_REPLAYS] } else { &KINDS };
+    gemm.replay(&[blas], (&trial.operands, false), kinds, dice)
+}
 
-    /// A cell that the guard turns away has the bits of the `f64` kernel, and one that it accepts has others.
-    fn guard_picks_cells(self, context: &Context) -> Result<(), Failure> {
-        let (dice, is_emulated) = (&mut Dice::new(context.seed, 0), context.emulator.is_some());
-        let mut trial = self.trial([3 * CELL + 20, 17, 264], false, dice);
-        let blas = context.handle.with_math_mode(MathMode::Default);
-        let handles = ["hopper residues", "sm80 residues"].map(|part| forcing(blas.clone(), part));
-        let handles = &handles[usize::from(blas.device().compute_capability() != Some((9, 0)))..];
-        // The cells in which a row has one huge element, and those that are then turned away.
-        let plots: [(&[usize], &[usize]); 3] = [(&[2], &[2]), (&[0, 3], &[0, 1, 2, 3]), (&[], &[])];
-        for (spoiled, expected) in &plots[..if is_emulated && self.dtype.is_complex() { 2 } else { 3 }] {
-            Ordinary.fill(&mut trial.operands, false, dice);
-            spoiled
-                .iter()
-                .for_each(|cell| trial.operands[0].set(At { member: 0, row: cell * CELL + 7, col: 3 }, 1e9.into()));
-            // A NaN in its first column leaves all of c to the `f64` kernel.
-            let (sums, mut poisoned) = (products(&trial.operands), Trial::new("gemm", trial.operands.clone()));
-            poisoned.operands[1].set(At { member: 0, row: 0, col: 0 }, f64::NAN.into());
-            for blas in handles {
-                let (after, plain) = (trial.execute(blas, &self.call)?, poisoned.execute(blas, &self.call)?);
-                Positive.judge(&after, &sums)?;
-                if spoiled.len() == 1 {
-                    check_bits(&trial.execute(&limiting_scratch(blas.clone(), 0), &self.call)?[2], &after[2])?;
-                }
-                let mut differences = [0; 4];
-                let differs = |at: At| at.col > 0 && after[2].get(at) != plain[2].get(at);
-                after[2].shape.for_each(&mut |at| differences[at.row / CELL] += usize::from(differs(at)));
-                if !(0..4).filter(|&cell| differences[cell] == 0).eq(expected.iter().copied()) {
-                    return Err(format!(
-                        "with {spoiled:?} spoiled, the cells differ from f64's in {differences:?} places"
-                    )
-                    .into());
-                }
+/// A cell that the guard turns away has the bits of the `f64` kernel, and one that it accepts has others.
+fn guard_picks_cells(gemm: Gemm, context: &Context) -> Result<(), Failure> {
+    let (dice, is_emulated) = (&mut Dice::new(context.seed, 0), context.emulator.is_some());
+    let mut trial = trial(gemm, [3 * CELL + 20, 17, 264], false, dice);
+    let blas = context.handle.with_math_mode(MathMode::Default);
+    let handles = ["hopper residues", "sm80 residues"].map(|part| forcing(blas.clone(), part));
+    let handles = &handles[usize::from(blas.device().compute_capability() != Some((9, 0)))..];
+    // The cells in which a row has one huge element, and those that are then turned away.
+    let plots: [(&[usize], &[usize]); 3] = [(&[2], &[2]), (&[0, 3], &[0, 1, 2, 3]), (&[], &[])];
+    for (spoiled, expected) in &plots[..if is_emulated && gemm.dtype.is_complex() { 2 } else { 3 }] {
+        Ordinary.fill(&mut trial.operands, false, dice);
+        spoiled
+            .iter()
+            .for_each(|cell| trial.operands[0].set(At { member: 0, row: cell * CELL + 7, col: 3 }, 1e9.into()));
+        // A NaN in its first column leaves all of c to the `f64` kernel.
+        let (sums, mut poisoned) = (products(&trial.operands), Trial::new("gemm", trial.operands.clone()));
+        poisoned.operands[1].set(At { member: 0, row: 0, col: 0 }, f64::NAN.into());
+        for blas in handles {
+            let (after, plain) = (trial.execute(blas, &gemm.call)?, poisoned.execute(blas, &gemm.call)?);
+            Positive.judge(&after, &sums, MathMode::Default)?;
+            if spoiled.len() == 1 {
+                check_bits(&trial.execute(&limiting_scratch(blas.clone(), 0), &gemm.call)?[2], &after[2])?;
+            }
+            let mut differences = [0; 4];
+            let differs = |at: At| at.col > 0 && after[2].get(at) != plain[2].get(at);
+            after[2].shape.for_each(&mut |at| differences[at.row / CELL] += usize::from(differs(at)));
+            if !(0..4).filter(|&cell| differences[cell] == 0).eq(expected.iter().copied()) {
+                return Err(
+                    format!("with {spoiled:?} spoiled, the cells differ from f64's in {differences:?} places").into()
+                );
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn is_kept_from_some_handles<T: Field>(context: &Context) -> Result<(), Failure> {
@@ -234,19 +207,10 @@ fn is_kept_from_some_handles<T: Field>(context: &Context) -> Result<(), Failure>
     Ok(())
 }
 
-/// The sums of a times b, column after column.
-fn products(operands: &[Operand]) -> Vec<Sum> {
-    let (rows, columns, mut sums) = (Lines::rows(&operands[0]), Lines::columns(&operands[1]), Vec::new());
-    operands[2].shape.for_each(&mut |at| sums.push(rows.product(&columns, at)));
-    sums
-}
-
-impl Data {
-    /// Fills a and b. The first input is b if they are `swapped`.
-    fn fill(self, operands: &mut [Operand], swapped: bool, dice: &mut Dice) {
-        let (dtype, depth) = (operands[0].shape.dtype, operands[0].shape.cols);
-        for (index, operand) in operands[..2].iter_mut().enumerate() {
-            let (side, lines) = (index ^ usize::from(swapped), [operand.shape.rows, operand.shape.cols][index]);
+impl Pattern for Data {
+    fn lines(self, dtype: DType, lines: [usize; 2], depth: usize, dice: &mut Dice) -> [Vec<Complex64>; 2] {
+        [0, 1].map(|side| {
+            let lines = lines[side];
             // The place of whatever is special is often the last, which a search for it is likeliest to miss.
             let special = if dice.one_in(2) { lines * depth - 1 } else { dice.below(lines * depth) };
             let draw = |at: usize| self.draw(dtype, side, [at / depth, at % depth], at == special, dice);
@@ -261,12 +225,42 @@ impl Data {
                     _ => {}
                 }
             }
-            operand.fill_with(&mut |at| {
-                values[if index == 0 { at.row * depth + at.col } else { at.col * depth + at.row }]
-            });
-        }
+            values
+        })
     }
 
+    fn is_exact(self, dtype: DType) -> bool {
+        // Some complex kernels add the terms in another order, in which differences are not exact.
+        matches!(self, Integers(..) | Permutation(_) | Spikes) || (self == Differences && !dtype.is_complex())
+    }
+
+    fn has_zero_mean(self) -> bool {
+        matches!(
+            self,
+            Ordinary
+                | Scaled(-900 | -1030, _)
+                | ScaledDepth(_)
+                | WideRanges
+                | LargeMeetsZero(_)
+                | ZeroLines
+                | Sparse
+                | Triangular
+        )
+    }
+
+    fn check_more(self, c: &Operand, depth: usize, sum: &dyn Fn(At) -> Sum) -> Result<(), String> {
+        let mut worst = 0f64;
+        if self == ComplexStep {
+            c.shape.for_each(&mut |at| worst = worst.max((c.get(at).im - sum(at).rounded().im).abs()));
+        }
+        if worst > STEP * (depth * depth) as f64 * f64::EPSILON {
+            return Err(format!("an imaginary part is off by {worst:.2e}"));
+        }
+        Ok(())
+    }
+}
+
+impl Data {
     /// An element of the first input (side 0) or of the second.
     fn draw(self, dtype: DType, side: usize, [line, k]: [usize; 2], is_special: bool, dice: &mut Dice) -> Complex64 {
         let (any, positive) = (Values::ORDINARY.draw(dtype, dice), Values::Positive.draw(dtype, dice));
@@ -302,39 +296,5 @@ impl Data {
             (ComplexStep, _) => Complex64::new(any.re, any.im * [STEP, 0.0][side]),
             _ => any,
         }
-    }
-
-    fn judge(self, after: &[Operand], sums: &[Sum]) -> Result<(), String> {
-        let (c, depth) = (&after[2], after[0].shape.cols);
-        let sum = |at: At| sums[at.col * c.shape.rows + at.row];
-        // Some complex kernels add the terms in another order, in which differences are not exact.
-        if matches!(self, Integers(..) | Permutation(_) | Spikes)
-            || (self == Differences && !c.shape.dtype.is_complex())
-        {
-            // The sign of a zero is not promised, and adding zero drops it.
-            let mut unsigned = c.clone();
-            unsigned.fill_with(&mut |at| c.get(at) + Complex64::ZERO);
-            return check_exact(&unsigned, &|at| sum(at).rounded() + Complex64::ZERO);
-        }
-        if self == ComplexStep {
-            let mut worst = 0f64;
-            c.shape.for_each(&mut |at| worst = worst.max((c.get(at).im - sum(at).rounded().im).abs()));
-            if worst > STEP * (depth * depth) as f64 * f64::EPSILON {
-                return Err(format!("an imaginary part is off by {worst:.2e}"));
-            }
-        }
-        // In these the terms of each sum have no mean, so the norm of the error is bounded too.
-        let zero_mean = matches!(
-            self,
-            Ordinary
-                | Scaled(-900 | -1030, _)
-                | ScaledDepth(_)
-                | WideRanges
-                | LargeMeetsZero(_)
-                | ZeroLines
-                | Sparse
-                | Triangular
-        );
-        Bound::for_product(c.shape.dtype, depth, MathMode::Default, true, zero_mean).check_all(c, &|at| Some(sum(at)))
     }
 }
