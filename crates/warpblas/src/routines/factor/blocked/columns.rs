@@ -35,17 +35,18 @@ impl Column<'_> {
         })
     }
 
-    /// The runtime has other tasks to run beside a panel, and its budget has no workspace for another stream.
-    fn without_look_ahead(&self, blas: &Handle) -> Handle {
+    /// The runtime has other tasks to run beside a panel. Its budget has no workspace for another stream, and so little for
+    /// a whole column's residues that one product would take hundreds of launches.
+    fn for_panel(&self, blas: &Handle) -> Handle {
         let blocking = Blocking { looks_ahead: false, ..Steps::bare(blas).blocking(&self.whole()) };
         let mut blas = blas.clone();
-        blas.blocking = Some(blocking);
+        (blas.blocking, blas.resources.without_residues) = (Some(blocking), true);
         blas
     }
 
     /// Factors it whole. If it has a zero pivot, the result is the error that names the first.
     pub fn lu(&self, blas: &Handle, pivots: Operand) -> Result<Option<Error>> {
-        let blas = &self.without_look_ahead(blas);
+        let blas = &self.for_panel(blas);
         let failed = blas.failed_column(ROUTINE, |status| {
             Steps::on(blas, ROUTINE, [("the status", status, WRITTEN)], |steps, [status]| {
                 self.copy(steps, true)?;
@@ -76,7 +77,7 @@ impl Column<'_> {
     /// Replaces it with its QR factors, unless it `is_factored`. Its reflectors' product is then `I - v t vᴴ`, where
     /// `v` is `top` over the rest of the tiles.
     pub fn reflectors(&self, blas: &Handle, is_factored: bool, [tau, top, t]: [Operand; 3]) -> Result<()> {
-        let blas = self.without_look_ahead(blas);
+        let blas = self.for_panel(blas);
         let (steps, v) = (&mut Steps::bare(&blas), self.whole().block(0..self.whole().rows, 0..tau.rows));
         self.copy(steps, true)?;
         if !is_factored {
