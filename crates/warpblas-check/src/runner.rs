@@ -208,7 +208,8 @@ impl<'a> Runner<'a> {
             // Work that nobody waited for may still fail.
             let finished = context.handle.synchronize();
             notes = context.notes.into_inner();
-            kernels = context.kernels.into_inner().into_keys().collect();
+            let without_way = |launch: &String| launch.split(' ').take(1).collect();
+            kernels = context.kernels.into_inner().keys().map(without_way).collect();
             if let Some(emulator) = context.emulator {
                 kernels = emulator.executed_kernels().into_iter().collect();
             }

@@ -26,6 +26,12 @@ pub fn limiting_scratch(mut handle: Handle, bytes: usize) -> Handle {
     handle
 }
 
+/// A handle whose calls find zeros in their workspace, and not what the last call left there.
+pub fn clearing_workspace(mut handle: Handle) -> Handle {
+    handle.clears_workspace = true;
+    handle
+}
+
 /// A handle that keeps `f64` off the INT8 tensor cores, and plans as usual otherwise.
 pub fn without_residues(mut handle: Handle) -> Handle {
     handle.resources.without_residues = true;

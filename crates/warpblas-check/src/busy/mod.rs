@@ -8,6 +8,7 @@ mod neighbours;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use warpblas::internal::clearing_workspace;
 use warpblas::internal::driver::{CopyRegion, Direction, StreamId};
 use warpblas::{Handle, Result, Vector};
 
@@ -80,7 +81,8 @@ impl<'a> Rehearsal<'a> {
         })?;
         let repeats = (BOUT.div_duration_f64(time) as u32).clamp(FEWEST_REPEATS, MOST_REPEATS);
 
-        let _noise = neighbours.make_noise();
+        // A block that read another's partial sums too early would otherwise find the right ones, from the repeat before.
+        let (blas, _noise) = (&clearing_workspace(blas.clone()), neighbours.make_noise());
         // For each neighbour, a bit for each operand that has differed.
         let flags = Vector::<i32>::zeros(blas, Neighbour::ALL.len())?;
         for (flag, neighbour) in (flags.address()..).step_by(4).zip(Neighbour::ALL) {

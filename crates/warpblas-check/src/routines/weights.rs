@@ -208,7 +208,8 @@ impl Kind {
 
     /// Layers that fill a real GPU, some of them several times.
     fn large(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
-        let sizes = dice.turn(&[[3, 18_000, 1300], [30, 9000, 1300], [150, 7000, 1100], [700, 1100, 1024]]);
+        let sizes =
+            dice.turn(&[[3, 18_000, 1300], [12, 18_000, 1300], [30, 9000, 1300], [150, 7000, 1100], [700, 1100, 1024]]);
         let (dice, grouping) = (&mut for_large(context, dice)?, dice.pick(&GROUPINGS));
         self.run(context, dice, sizes, grouping, MathMode::Default, true)
     }

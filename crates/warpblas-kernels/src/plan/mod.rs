@@ -80,6 +80,9 @@ impl Default for Resources<'_> {
 pub struct Step {
     pub variant: Variant,
     pub launch: Launch,
+    /// If the plan was [forced](Resources::forced), a space and the kind of stream-K that it uses, if any. By that tests
+    /// tell two launches of one kernel apart.
+    pub way: &'static str,
 }
 
 /// The launches that carry out an operation, in stream order.
@@ -141,7 +144,7 @@ impl<'a> Planner<'a> {
     pub fn push(&mut self, variant: impl Into<Variant>, launch: Launch) {
         // Most plans have one step, and a `Vec` would start with room for four.
         self.plan.steps.reserve_exact(usize::from(self.plan.steps.capacity() == 0));
-        self.plan.steps.push(Step { variant: variant.into(), launch });
+        self.plan.steps.push(Step { variant: variant.into(), launch, way: "" });
     }
 
     /// Whether a kernel for small maps or solves is chosen. They stand aside when any other is forced.

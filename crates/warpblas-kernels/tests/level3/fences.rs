@@ -2,7 +2,7 @@
 
 use warpblas_core::{Coefficient, DType, MathMode, Op, Operand, Product};
 use warpblas_driver::emulated::Architecture;
-use warpblas_kernels::Resources;
+use warpblas_kernels::{Resources, Variant};
 use warpblas_ptx::ir::{Instr, Stmt, StmtKind};
 
 use crate::rig::Rig;
@@ -42,4 +42,12 @@ fn a_stage_that_was_read_by_loads_needs_its_fence() {
         let fault = rig.run_altered(&op, resources, |kernel| unfence(&mut kernel.body)).unwrap_err().to_string();
         assert!(fault.contains("MissingFence: a tensor load") && fault.contains("since it read"), "{fault}");
     }
+}
+
+/// The emulator runs the IR, in which these instructions always order what is around them.
+#[test]
+fn counters_are_printed_with_their_order() {
+    let variant = Variant::all().into_iter().find(|variant| variant.name() == "solve_chain_1_f32").unwrap();
+    let ptx = warpblas_ptx::print(&variant.build());
+    assert!(ptx.contains("atom.acq_rel.gpu.global.add") && ptx.contains("ld.acquire.gpu.global"));
 }

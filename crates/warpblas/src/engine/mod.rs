@@ -107,7 +107,7 @@ impl Program for Plan {
     }
 
     fn names(&self) -> Vec<String> {
-        self.steps.iter().map(|step| step.variant.name()).collect()
+        self.steps.iter().map(|step| step.variant.name() + step.way).collect()
     }
 
     fn prepare(&self, gpu: &Gpu) -> Result<Functions> {

@@ -12,7 +12,11 @@ use crate::{MemoryKind, Result};
 impl Handle {
     /// A buffer with no defined contents, to be written first by this handle.
     pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Arc<Buffer>> {
-        Buffer::allocate(self.device(), self.request(kind, bytes))
+        self.hand_out(Buffer::allocate(self.device(), self.request(kind, bytes))?, bytes)
+    }
+
+    fn hand_out(&self, buffer: Arc<Buffer>, bytes: usize) -> Result<Arc<Buffer>> {
+        self.clear(&buffer, if self.clears_workspace { bytes } else { 0 }).map(|()| buffer)
     }
 
     fn request(&self, kind: MemoryKind, bytes: usize) -> Request<'_> {
@@ -28,7 +32,7 @@ impl Handle {
         let allocate = || Buffer::allocate(self.device(), request);
         match &self.mode {
             Mode::Record(recorder) => recorder.scratch(bytes, allocate),
-            _ => allocate(),
+            _ => self.hand_out(allocate()?, bytes),
         }
     }
 
@@ -83,5 +87,31 @@ impl Handle {
             // The CPU's pool gives zeros.
             (None, _) => Ok(()),
         }
+    }
+}
+
+#[cfg(all(test, feature = "emulator"))]
+mod tests {
+    use warpblas_driver::{CopyRegion, Direction};
+
+    use crate::internal::clearing_workspace;
+    use crate::{Device, Handle};
+
+    #[test]
+    fn cleared_workspace_has_nothing_of_its_last_use() {
+        let blas = Handle::new(&Device::open("emu:sm90").unwrap()).unwrap();
+        let (driver, stream) = (&blas.device().gpu().unwrap().driver, blas.stream.timeline().unwrap().stream);
+        let copy = |direction, from, to| {
+            let region = CopyRegion::contiguous(direction, from, to, 1024);
+            // SAFETY: both ends have that size, and outlive the wait.
+            unsafe { driver.copy(stream, &region).and_then(|()| driver.synchronize(stream)) }.unwrap();
+        };
+        let (used, mut bytes) = (blas.scratch(1024, true).unwrap(), [7u8; 1024]);
+        let address = used.address();
+        copy(Direction::HostToDevice, &raw const bytes as u64, address);
+        drop(used);
+        let scratch = clearing_workspace(blas.clone()).scratch(1024, true).unwrap();
+        copy(Direction::DeviceToHost, scratch.address(), &raw mut bytes as u64);
+        assert_eq!((scratch.address(), bytes), (address, [0; 1024]));
     }
 }

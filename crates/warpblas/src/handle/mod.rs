@@ -63,6 +63,8 @@ pub struct Handle {
     pub(crate) blocking: Option<Blocking>,
     /// Workspace is rounded up to this, so that the pool keeps one block for it and not one of each size.
     pub(crate) least_scratch: usize,
+    /// Whether new buffers are zeroed. Only tests set it.
+    pub(crate) clears_workspace: bool,
 }
 
 /// What becomes of a call.
@@ -96,6 +98,7 @@ impl Handle {
             resources: Resources { scratch_limit: usize::MAX, ..Resources::default() },
             blocking: None,
             least_scratch: 0,
+            clears_workspace: false,
         })
     }
 

@@ -38,11 +38,17 @@ pub(super) struct Manner {
     pub sharing: Sharing,
 }
 
+impl Sharing {
+    /// What follows a kernel's name.
+    pub(super) fn suffix(self) -> &'static str {
+        ["", " stream_aligned", " stream_even"][self as usize]
+    }
+}
+
 impl fmt::Display for Manner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.width.iter().try_for_each(|width| write!(f, " n{width}"))?;
-        let sharing = ["", " stream_aligned", " stream_even"][self.sharing as usize];
-        write!(f, "{}{sharing}", if self.is_swapped { " swapped" } else { "" })
+        write!(f, "{}{}", if self.is_swapped { " swapped" } else { "" }, self.sharing.suffix())
     }
 }
 

@@ -198,6 +198,16 @@ mod tests {
     }
 
     #[test]
+    fn only_a_forced_plan_names_its_stream_k() {
+        let op = Op::Product(product(DType::F32, [1536, 1536, 2048, 1]));
+        let ways = |forced| {
+            let steps = plan(&op, h100(), Resources { forced, ..Resources::default() }).unwrap().steps;
+            String::from_iter(steps.iter().map(|step| step.way))
+        };
+        assert_eq!([None, Some("stream_aligned")].map(ways), ["", " stream_aligned"]);
+    }
+
+    #[test]
     fn a_band_meets_many_columns_in_a_few_launches() {
         let structure = Structure { below: 5, above: 0, ..Structure::GENERAL };
         let (a, b) = (Operand::strided(0, DType::F32, [64, 64], [1, 5]), Operand::contiguous(0, DType::F32, 64, 1));
