@@ -11,8 +11,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use mpi::traits::Communicator;
 use warpblas::{Error, ErrorKind, Result};
 
-use crate::Grid;
 use crate::team::Team;
+use crate::{Grid, Progress};
 
 pub struct Call<'g> {
     pub grid: &'g Grid,
@@ -66,7 +66,7 @@ impl<'g> Call<'g> {
         if let Some(progress) = &self.grid.progress {
             self.local(|| {
                 without_panic(ErrorKind::InvalidArgument, "the progress function", || {
-                    progress(self.routine, fraction);
+                    progress(Progress { routine: self.routine, fraction });
                     Ok(())
                 })
             });

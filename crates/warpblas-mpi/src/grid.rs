@@ -11,7 +11,7 @@ use crate::Options;
 use crate::axis::{Axis, Dimension};
 use crate::call::{agree, require};
 use crate::compute::Worker;
-use crate::options::Progress;
+use crate::options::Reporter;
 use crate::team::Team;
 
 /// The ranks of a communicator in rows and columns, each with a device. The routines are its methods.
@@ -33,7 +33,7 @@ pub struct Grid {
     pub(crate) worker: Worker,
     /// One thread, which updates the local part while the caller's passes messages.
     pub(crate) updater: ThreadPool,
-    pub(crate) progress: Option<Progress>,
+    pub(crate) progress: Option<Reporter>,
 }
 
 impl Grid {

@@ -48,7 +48,7 @@ pub use mpi;
 pub use self::distribution::Distribution;
 pub use self::grid::Grid;
 pub use self::matrix::DistMatrix;
-pub use self::options::Options;
+pub use self::options::{Options, Progress};
 pub use self::view::{DistMut, DistRef, Triangular};
 
 #[cfg(doctest)]

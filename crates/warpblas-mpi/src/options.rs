@@ -4,7 +4,26 @@ use std::fmt;
 
 use warpblas::{Device, Engine, MathMode, Result};
 
-pub(crate) type Progress = Box<dyn Fn(&str, f64)>;
+pub(crate) type Reporter = Box<dyn Fn(Progress)>;
+
+/// How far a routine has got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Progress {
+    pub(crate) routine: &'static str,
+    pub(crate) fraction: f64,
+}
+
+impl Progress {
+    /// The routine's name, such as `gemm`.
+    pub fn routine(&self) -> &str {
+        self.routine
+    }
+
+    /// The finished share of its arithmetic, from 0 to 1.
+    pub fn fraction(&self) -> f64 {
+        self.fraction
+    }
+}
 
 /// The settings of a [`Grid`](crate::Grid). Its shape and order must be the same on every rank, and the others may differ.
 #[derive(Default)]
@@ -17,7 +36,7 @@ pub struct Options {
     pub(crate) memory: Option<usize>,
     pub(crate) engine: Engine,
     pub(crate) math: Option<MathMode>,
-    pub(crate) progress: Option<Progress>,
+    pub(crate) progress: Option<Reporter>,
 }
 
 impl Options {
@@ -66,9 +85,8 @@ impl Options {
         Self { math: Some(mode), ..self }
     }
 
-    /// Calls `report` after each step of a product, a factorisation or a solve, with the routine's name and the share of its
-    /// arithmetic that is done, from 0 to 1.
-    pub fn with_progress(self, report: impl Fn(&str, f64) + 'static) -> Self {
+    /// Calls `report` after each step of a product, a factorisation or a solve.
+    pub fn with_progress(self, report: impl Fn(Progress) + 'static) -> Self {
         Self { progress: Some(Box::new(report)), ..self }
     }
 

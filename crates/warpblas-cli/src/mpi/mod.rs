@@ -74,10 +74,10 @@ impl<'a> Job<'a> {
         if world.rank() == 0 {
             // Lines and not a bar, since a launcher hands standard error on through a pipe, and often to a log.
             let shown = Rc::clone(&shown);
-            settings = settings.with_progress(move |routine, done| {
-                let tenth = (done * 10.0) as u32;
+            settings = settings.with_progress(move |progress| {
+                let tenth = (progress.fraction() * 10.0) as u32;
                 if shown.get().is_some_and(|last| tenth > last) {
-                    tell(routine, format_args!("{}%", 10 * tenth));
+                    tell(progress.routine(), format_args!("{}%", 10 * tenth));
                     shown.set(Some(tenth));
                 }
             });
