@@ -21,20 +21,23 @@ pub struct Args {
     /// How long to measure. The GPU should be doing nothing else
     #[arg(long, default_value_t = 180, value_parser = crate::count::<u64>)]
     seconds: u64,
-    /// Decides the calls that are timed
+    /// The seed for the random calls that are timed
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// Time only calls that a kernel with this in its name can run. It may be given several times
-    #[arg(long, value_name = "PART")]
-    only: Vec<String>,
     /// Write the table here, and not where later processes look for it
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+
+    // The rest are for refitting the built-in table. They follow the kernels' names, and so promise nothing.
+    /// Time only calls that a kernel with this in its name can run. It may be given several times
+    #[arg(long, value_name = "PART", hide = true)]
+    only: Vec<String>,
     /// Keep the timings too, as gzipped CSV
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", hide = true)]
     timings: Option<PathBuf>,
     /// Measure nothing, and fit the timings in these files, which needs no GPU
-    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["device", "seconds", "seed", "only"])]
+    #[arg(long, value_name = "FILE", num_args = 1.., hide = true)]
+    #[arg(conflicts_with_all = ["device", "seconds", "seed", "only"])]
     from: Vec<PathBuf>,
 }
 
@@ -57,7 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let driver =
                 internal::driver_of(&device).ok_or("only a GPU has kernels to choose among, and this is the CPU")?;
             let destination = destination(&driver.properties().name)?;
-            say(format_args!("timing drawn products on {device} ({}) for {} s", device.model(), args.seconds))?;
+            say(format_args!("timing random products on {device} ({}) for {} s", device.model(), args.seconds))?;
             let (bar, duration) = (bar(args.seconds, "measuring")?, Duration::from_secs(args.seconds));
             let timings =
                 warpblas_tune::measure(&*driver, CostTable::built_in(), args.seed, duration, &args.only, |time| {
