@@ -9,7 +9,7 @@ use warpblas::{Engine, Handle};
 use warpblas_check::{Options, Outcome, Report, Verdict};
 
 use crate::Result;
-use crate::output::say;
+use crate::output::{list, say};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -21,7 +21,7 @@ pub struct Args {
     /// auto, native or cublas
     #[arg(long, default_value_t)]
     engine: Engine,
-    /// Decides all shapes, layouts and values
+    /// The seed for all shapes, layouts and values
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Make only a fraction of the calls, which still reach every kernel
@@ -33,7 +33,7 @@ pub struct Args {
     /// Cases at a time [default: one for each core]
     #[arg(long, value_name = "N", value_parser = crate::count::<usize>)]
     threads: Option<usize>,
-    /// For so long, only keep drawing calls and comparing their bits on a busy GPU with those on a quiet one
+    /// Stress test: repeat random calls on a busy GPU, and compare their bits with those on an idle one
     #[arg(long, value_name = "SECONDS", value_parser = crate::count::<u64>, conflicts_with = "list")]
     soak: Option<u64>,
     /// Print the names of the cases, and run none
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     cases.retain(|case| filter.is_empty() || filter.iter().any(|part| case.name().contains(part)));
     if args.list {
-        cases.iter().try_for_each(|case| say(case.name()))?;
+        list(cases.iter().map(|case| case.name()))?;
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -86,7 +86,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if !busy.is_empty() {
         let missed = Vec::from_iter(quiet.difference(&busy));
         let rest = if missed.is_empty() { String::new() } else { format!(", but not {missed:?}") };
-        say(format_args!("{} kernels ran beside hostile neighbours{rest}", busy.len()))?;
+        say(format_args!("{} kernels ran on a busy GPU{rest}", busy.len()))?;
     }
     for (reason, count) in skips(&report) {
         say(format_args!("{count} skipped: {reason}"))?;

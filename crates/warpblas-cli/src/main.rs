@@ -48,11 +48,11 @@ enum Command {
     Run(run::Args),
     /// Show the devices, the driver and the engines
     Info,
-    /// Test every routine on a device against a more precise oracle
+    /// Test every routine on a device against a more precise reference
     Check(check::Args),
-    /// Time warpblas beside cuBLAS and OpenBLAS
+    /// Time warpblas against cuBLAS and OpenBLAS
     Bench(bench::Args),
-    /// Measure a GPU, so that products get the kernels that are quickest on it
+    /// Tune the choice of kernels for your GPU
     Tune(tune::Args),
     /// Compile every kernel now, so that no program waits for one later
     Warm(warm::Args),

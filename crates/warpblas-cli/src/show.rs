@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use crate::Result;
 use crate::array::{self, Header, shape_text};
-use crate::output::{printable, say};
+use crate::output::{list, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +21,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         [name, shape, dtype].map(printable)
     }));
     let [names, shapes] = [0, 1].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    rows.iter().try_for_each(|[name, shape, dtype]| say(format_args!("{name:names$}  {shape:shapes$}  {dtype}")))?;
+    list(rows.iter().map(|[name, shape, dtype]| format!("{name:names$}  {shape:shapes$}  {dtype}")))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use warpblas_bench::{Case, Kind, Machine, Results, Selection, Settings, Sweep};
 
-use crate::output::{Destination, say};
+use crate::output::{Destination, list, say};
 use crate::{Result, info};
 
 /// The options that say what to time, and how.
@@ -32,7 +32,7 @@ pub struct Args {
     /// cuda or cuda:N; or cpu, to time a --case beside OpenBLAS [default: WARPBLAS_DEVICE, or the first GPU, or the CPU]
     #[arg(long)]
     device: Option<String>,
-    /// How many turns each side gets [default: 11, or 3 in a sweep]
+    /// How many times each side is timed [default: 11, or 3 in a sweep]
     #[arg(long, value_name = "N", value_parser = crate::count::<u16>)]
     rounds: Option<u16>,
     /// A program that calls gemm, for the row that measures its size
@@ -96,7 +96,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (json, chart) = (json?, chart?);
     json.iter().zip(&chart).try_for_each(|(json, chart)| json.require_apart_from(chart))?;
     if args.list {
-        return args.selection().names()?.iter().try_for_each(say).map(|()| ExitCode::SUCCESS);
+        return list(args.selection().names()?).map(|()| ExitCode::SUCCESS);
     } else if args.accuracy {
         let (table, is_kept) = warpblas_bench::accuracy(&crate::open_device(args.device.as_deref())?)?;
         say(table)?;

@@ -26,6 +26,16 @@ pub fn say(line: impl Display) -> Result<()> {
     outcome.map_err(|error| format!("cannot write to standard {stream}: {error}").into())
 }
 
+/// Prints lines that are a command's whole work, so a reader such as `head` may stop when it has enough.
+pub fn list(lines: impl IntoIterator<Item: Display>) -> Result<()> {
+    match lines.into_iter().try_for_each(|line| writeln!(io::stdout(), "{line}")) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write to standard output: {error}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Prints a message to standard error.
 pub fn tell(label: &str, message: impl Display) {
     writeln!(io::stderr(), "{label}: {}", printable(message)).ok();

@@ -56,7 +56,7 @@ pub fn solve<T: Field>(
     let condition = cpu.lu_condition(top.view(), VectorRef::from_slice(&pivots), norm)?.into();
     let method = match a.rows().cmp(&a.cols()) {
         Ordering::Equal => "LU with partial pivoting",
-        Ordering::Less => "least norm, by QR",
+        Ordering::Less => "minimum norm, by QR",
         Ordering::Greater => "least squares, by QR",
     };
     Ok(Solved { method, condition })

@@ -291,9 +291,21 @@ fn the_output_is_replaced_whole() {
 #[test]
 fn a_closed_pipe_is_an_error() {
     let folder = Folder::new();
-    for line in ["info", "check --list", "bench size", "matmul --random 4", "matmul a.npy b.npy -o c.npy --explain"] {
+    for line in ["info", "bench size", "matmul --random 4", "matmul a.npy b.npy -o c.npy --explain"] {
         let (_, writer) = std::io::pipe().unwrap();
         folder.refuses(folder.command(line).stdout(writer), "standard output");
+    }
+}
+
+#[test]
+fn a_listing_ends_quietly_when_its_reader_has_had_enough() {
+    let folder = Folder::new();
+    for line in ["show a.npy", "check --list", "bench --list"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let Output { status, stderr, .. } = folder.command(line).stdout(writer).output().unwrap();
+        assert_eq!((status.code(), &*String::from_utf8_lossy(&stderr)), (Some(0), ""), "{line}");
+        #[cfg(target_os = "linux")]
+        folder.refuses(folder.command(line).stdout(fs::File::create("/dev/full").unwrap()), "standard output");
     }
 }
 
@@ -482,7 +494,7 @@ fn solves_any_other_system_and_names_its_method() {
         ("(2, 2)", &[4.0, 1.0, 2.0, 4.0], &[6.0, 10.0], &[1.0, 2.0], "LU with partial pivoting"),
         ("(2, 2)", &[4.0, 2.0, 2.0, 17.0], &[6.0, 19.0], &[1.0, 1.0], "Cholesky"),
         ("(3, 2)", &[0.0, 0.0, 2.0, 0.0, 0.0, 4.0], &[7.0, 6.0, 4.0], &[3.0, 1.0], "least squares, by QR"),
-        ("(2, 3)", &[0.0, 2.0, 0.0, 0.0, 0.0, 4.0], &[6.0, 4.0], &[0.0, 3.0, 1.0], "least norm, by QR"),
+        ("(2, 3)", &[0.0, 2.0, 0.0, 0.0, 0.0, 4.0], &[6.0, 4.0], &[0.0, 3.0, 1.0], "minimum norm, by QR"),
     ] {
         folder.put("a.npy", npy("<f8", shape, a)).put("b.npy", npy("<f8", &format!("({},)", b.len()), b));
         for device in ["cpu", "emu:sm90,emu:sm90 --memory 1MiB"] {
