@@ -33,6 +33,7 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         built = Path(os.environ.get("WARPBLAS_BUILT") or self.compile()).resolve()
         ptxas = os.environ.get("PTXAS") or str(metadata.distribution(ASSEMBLER).locate_file("nvidia/cu13/bin/ptxas"))
         self.kernels = tempfile.TemporaryDirectory()
+        # For the tests, which have no time to assemble every kernel.
         only = os.environ.get("WARPBLAS_ASSEMBLE", "")
         subprocess.run(
             [built / "warpblas", "assemble", "--ptxas", ptxas, "--only", only, self.kernels.name], check=True

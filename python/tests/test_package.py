@@ -65,15 +65,16 @@ def test_only_large_calls_leave_and_only_for_a_gpu():
     a = rng.integers(-9, 9, (400, 400)).astype(float)
     assert (a[:8, :8] @ a[:8, 8:16] == np.einsum("ik,kj->ij", a[:8, :8], a[:8, 8:16])).all()
     assert (a @ (a + 1) == np.einsum("ik,kj->ij", a, a + 1)).all()
-    assert warpblas.summary() == {"scipy_cblas_dgemm64_": %s}, warpblas.summary()
+    expected = warpblas.Calls(served=%d, forwarded=%d, refused=0)
+    assert warpblas.summary() == {"scipy_cblas_dgemm64_": expected}, warpblas.summary()
     """
-    python(code % "(1, 1, 0)", device="emu:sm90", threads="1")
-    python(code % "(0, 2, 0)", device="emu:sm90", threads="1", offload="none")
-    told = python(code % "(0, 2, 0)", device="cpu", threads="1", log="summary")
+    python(code % (1, 1), device="emu:sm90", threads="1")
+    python(code % (0, 2), device="emu:sm90", threads="1", offload="none")
+    told = python(code % (0, 2), device="cpu", threads="1", log="summary")
     assert re.search(r"^warpblas: BLAS and LAPACK calls of .*: 0 served, 2 forwarded, 0 refused$", told, re.MULTILINE)
     assert "\nwarpblas:   scipy_cblas_dgemm64_: 0 served, 2 forwarded, 0 refused\n" in told
     assert "stayed with the program: WARPBLAS_DEVICE is cpu" in told
-    assert "keeps its BLAS calls: WARPBLAS_DEVICE: " in python(code % "(0, 2, 0)", device="cuda:99", threads="1")
+    assert "keeps its BLAS calls: WARPBLAS_DEVICE: " in python(code % (0, 2), device="cuda:99", threads="1")
 
 
 def test_a_bad_matrix_gets_its_own_librarys_answer():

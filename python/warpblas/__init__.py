@@ -12,9 +12,9 @@ print(warpblas.summary())
 import ctypes
 import sys
 import warnings
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
 
 import threadpoolctl
 
@@ -32,7 +32,8 @@ _CLIENTS = {
 _Visitor = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
 
 
-class Calls(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Calls:
     """What became of the calls of one routine."""
 
     served: int
@@ -66,7 +67,7 @@ def summary() -> dict[str, Calls]:
     rows: dict[str, Calls] = {}
 
     def note(name: int, length: int, served: int, forwarded: int, refused: int) -> None:
-        rows[ctypes.string_at(name, length).decode()] = Calls(served, forwarded, refused)
+        rows[ctypes.string_at(name, length).decode()] = Calls(served=served, forwarded=forwarded, refused=refused)
 
     for library in _LIBRARIES:
         if visit := getattr(ctypes.CDLL(None), f"warpblas_{library}_summary", None):
