@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks that what each release offered is still there: the crate's API, both libraries' symbols and the command's
+# Checks that what each release offered is still there: the crates' API, the libraries' symbols and the command's
 # flags, and that the command opens the files that the release wrote. Each folder of `releases` describes one.
 #
 #   scripts/compare_releases.sh BUILD                   # the folder with the command and the libraries
@@ -37,7 +37,7 @@ facts() {
 }
 
 listing() { if [[ $1 = flags ]]; then flags; else symbols "$1"; fi; }
-listings=(blas cublas flags)
+listings=(blas cublas offload flags)
 
 if [[ $# = 3 ]]; then
     for name in "${listings[@]}"; do listing "$name" >"$3/$name.txt"; done
@@ -51,9 +51,11 @@ install_packages jq
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# 0.1.0 had neither the offload library nor warpblas-mpi.
 for release in releases/*/; do
     version=$(basename "$release")
     for name in "${listings[@]}"; do
+        [[ $name != offload || $version != 0.1.0 ]] || continue
         missing=$(comm -23 "$release/$name.txt" <(listing "$name"))
         [[ -z $missing ]] || fail "$version had these, in $name.txt, and they are gone:"$'\n'"$missing"
     done
@@ -66,6 +68,8 @@ for release in releases/*/; do
 
     commit=$(<"$release/commit")
     git cat-file -e "$commit^{commit}" || fail "$version is commit $commit, which this clone lacks; fetch the whole history"
-    "$SEMVER_CHECKS" semver-checks --package warpblas --all-features --baseline-rev "$commit" --release-type minor
+    packages=(--package warpblas)
+    [[ $version = 0.1.0 ]] || packages+=(--package warpblas-mpi)
+    "$SEMVER_CHECKS" semver-checks "${packages[@]}" --all-features --baseline-rev "$commit" --release-type minor
     echo "all that $version offered is still there"
 done
