@@ -34,8 +34,9 @@
 //!
 //! # Stability
 //!
-//! What these pages show follows semantic versioning. Hidden items, the other `warpblas-*` crates, the texts of errors
-//! and the names of kernels do not. Traits are sealed, so that later versions can add types to them.
+//! What these pages show follows semantic versioning. So does `warpblas-mpi`. Hidden items, the other `warpblas-*`
+//! crates, the texts of errors and the names of kernels do not. Traits are sealed, so that later versions can add types
+//! to them.
 
 #[doc(hidden)]
 pub mod c_support;
