@@ -121,39 +121,96 @@ fn split_f32_shares_tiles_too() {
     }
 }
 
-#[test]
-fn each_member_of_a_surveyed_batch_has_its_own_scales_and_panels_change_no_bit() {
-    let (rig, mut dice, [m, n, k, count]) =
-        (Rig::new(Architecture::Sm90), SmallRng::seed_from_u64(2), [40, 24, 128, 3]);
-    for (is_wide, shares_b) in [(false, false), (false, true), (true, false)] {
-        let mut input = |lines: usize| {
-            let mut one = Batched::new(DType::F32, [lines, k, count], true, || 1.0 + dice.random::<f32>());
-            let pitch = one.operand.row_stride as usize;
-            for line in one.values.chunks_mut(pitch) {
-                let scale = 2f32.powi(dice.random_range(-30..30));
-                line.iter_mut().for_each(|value| *value *= scale);
-            }
-            one
-        };
-        let (mut a, mut b) = (input(m), input(n));
-        // The last member then takes all three to `bf16`.
-        let last = a.index([0, 0, count - 1]);
-        a.values[last] *= if is_wide { 1e-15 } else { 1.0 };
-        b.operand.batch = if shares_b { Batch::Strided(0) } else { b.operand.batch };
-        let c = Batched::new(DType::F32, [m, n, count], true, || GAP);
-        let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
-        let [whole, in_panels] = [usize::MAX, 1].map(|scratch_limit| {
-            let [a, b, out] = [&a, &b, &c].map(|matrices| matrices.placed(&rig));
-            let op = Op::Product(Product { alpha, a, b: b.t(), beta, c: out, symmetrized: false, count, math });
-            let resources = Resources { scratch_limit, forced: Some("survey"), ..Resources::default() };
-            rig.run(&op, resources, (out.address, &c.values))
-        });
-        assert!(whole.0.steps[0].variant.name() == "survey_f32" && in_panels.0.steps.len() > 3 * count);
-        assert_eq!(whole.1, in_panels.1);
-        for (i, j, member) in (0..m * n * count).map(|index| (index % m, index / m % n, index / m / n)) {
-            let term = |l| f64::from(a.values[a.index([i, l, member])]) * f64::from(b.values[b.index([j, l, member])]);
-            let ratio = f64::from(whole.1[c.index([i, j, member])]) / (0..k).map(term).sum::<f64>();
-            assert!((ratio - 1.0).abs() < 2e-6, "{ratio} at {i}, {j} of {member}");
+/// Lines of `k` positive numbers. Each has a scale of its own, and somewhere a peak that sets its shift.
+fn scaled_lines(dice: &mut SmallRng, [lines, k, count]: [usize; 3], by_rows: bool) -> Batched {
+    let mut all = Batched::new(DType::F32, [lines, k, count], by_rows, || 1.0 + dice.random::<f32>());
+    for (line, member) in (0..lines * count).map(|index| (index % lines, index / lines)) {
+        let (scale, peak) = (dice.random_range(-30..30), dice.random_range(0..k));
+        for l in 0..k {
+            let index = all.index([line, l, member]);
+            all.values[index] *= 2f32.powi(scale + if l == peak { 4 } else { 0 });
         }
+    }
+    all
+}
+
+/// The product of `a` and the transpose of `b` into `c`.
+fn product_of(rig: &Rig, [a, b, c]: [&Batched; 3], count: usize) -> (Op, u64) {
+    let (alpha, beta, math) = (Coefficient::ONE, Coefficient::ZERO, MathMode::Default);
+    let [a, b, c] = [a, b, c].map(|matrices| matrices.placed(rig));
+    (Op::Product(Product { alpha, a, b: b.t(), beta, c, symmetrized: false, count, math }), c.address)
+}
+
+/// The largest relative error in what was `found` for that product.
+fn worst_error([a, b, c]: [&Batched; 3], count: usize, found: &[f32]) -> f64 {
+    let (Operand { rows: m, cols: n, .. }, k) = (c.operand, a.operand.cols);
+    let error = |(i, j, member)| {
+        let term = |l| f64::from(a.values[a.index([i, l, member])]) * f64::from(b.values[b.index([j, l, member])]);
+        (f64::from(found[c.index([i, j, member])]) / (0..k).map(term).sum::<f64>() - 1.0).abs()
+    };
+    let errors = (0..m * n * count).map(|index| error((index % m, index / m % n, index / m / n)));
+    errors.max_by(f64::total_cmp).unwrap()
+}
+
+/// Checks a surveyed product, whole and in the smallest panels, and gives it.
+fn surveyed(a: &Batched, b: &Batched, count: usize) -> Vec<f32> {
+    let rig = Rig::new(Architecture::Sm90);
+    let c = Batched::new(DType::F32, [a.operand.rows, b.operand.rows, count], true, || GAP);
+    let [whole, in_panels] = [usize::MAX, 1].map(|scratch_limit| {
+        let (op, address) = product_of(&rig, [a, b, &c], count);
+        let resources = Resources { scratch_limit, forced: Some("survey"), ..Resources::default() };
+        rig.run(&op, resources, (address, &c.values))
+    });
+    assert!(whole.0.steps[0].variant.name() == "survey_f32" && in_panels.0.steps.len() > whole.0.steps.len());
+    assert_eq!(whole.1, in_panels.1);
+    let error = worst_error([a, b, &c], count, &whole.1);
+    assert!(error < 2e-6, "{error} with {:?} and {:?}", a.operand, b.operand);
+    whole.1
+}
+
+#[test]
+fn a_survey_scales_rows_of_any_depth_that_run_either_way() {
+    let mut dice = SmallRng::seed_from_u64(2);
+    for (k, by_rows) in
+        [(129, [false; 2]), (511, [true, false]), (777, [false, true]), (2049, [false; 2]), (8192, [true, false])]
+    {
+        let [a, b] = [(67, by_rows[0]), (19, by_rows[1])]
+            .map(|(lines, by_rows)| scaled_lines(&mut dice, [lines, k, 2], by_rows));
+        surveyed(&a, &b, 2);
+    }
+}
+
+#[test]
+fn a_wide_range_in_one_member_changes_the_pieces_of_its_class_or_of_all_that_share_an_input() {
+    let (mut dice, count) = (SmallRng::seed_from_u64(3), 19);
+    for shares_b in [false, true] {
+        let [mut a, mut b] = [12, 8].map(|lines| scaled_lines(&mut dice, [lines, 128, count], true));
+        b.operand.batch = if shares_b { Batch::Strided(0) } else { b.operand.batch };
+        let narrow = surveyed(&a, &b, count);
+        let tiny = a.index([0, 0, 17]);
+        a.values[tiny] *= 1e-15;
+        let (wide, size) = (surveyed(&a, &b, count), narrow.len() / count);
+        for (member, (narrow, wide)) in narrow.chunks(size).zip(wide.chunks(size)).enumerate() {
+            assert_eq!(narrow != wide, shares_b || member % 16 == 1, "member {member}");
+        }
+    }
+}
+
+#[test]
+fn slices_of_k_lose_as_much_to_f16_as_their_whole_may_and_no_more() {
+    let (rig, mut dice, [m, n, k]) = (Rig::new(Architecture::Sm90), SmallRng::seed_from_u64(4), [16, 8, 4096]);
+    for (range, is_f16) in [(34, true), (35, false)] {
+        // Each sum is one term, whose factor from a lies far below the largest of its row.
+        let mut a = Batched::new(DType::F32, [m, k, 1], true, || 1.0 + dice.random::<f32>());
+        let mut b = Batched::new(DType::F32, [n, k, 1], true, || 0.0);
+        a.values.iter_mut().step_by(a.operand.row_stride as usize).for_each(|first| *first = 2f32.powi(range));
+        b.values.iter_mut().skip(1).step_by(b.operand.row_stride as usize).for_each(|second| *second = 1.1);
+        let c = Batched::new(DType::F32, [m, n, 1], true, || GAP);
+        let (op, address) = product_of(&rig, [&a, &b, &c], 1);
+        let mut all = rig.candidates(&op);
+        all.retain(|candidate| candidate.answers_to("survey"));
+        let sliced = all.iter().find(|candidate| candidate.label().contains("sum_parts")).unwrap();
+        let error = worst_error([&a, &b, &c], 1, &rig.run_candidate(sliced, &op, (address, &c.values)));
+        assert!((error > 1e-6) == is_f16 && error < k as f64 * 2f64.powi(-24), "{error} at 2^{range}");
     }
 }

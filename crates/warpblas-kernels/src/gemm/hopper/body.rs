@@ -13,6 +13,7 @@ use crate::parts::uniform_warp_index;
 use crate::tile::fragment::WARP_ROWS;
 use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
 use crate::tile::pipeline::{Cursor, Pipeline, Reader, Roles};
+use crate::tile::split::survey::Survey;
 use crate::tile::split::tensor_input;
 use crate::tile::stream_k::{StreamArg, WarpSums};
 
@@ -84,8 +85,8 @@ impl Hopper {
         let produce = || {
             when(val(self.trades_registers()), || release_registers(40));
             when(index.eq(warps), || {
-                let pieces = (self.encoding.pieces() > 1).then(|| block.survey().pieces());
-                when(elect_one(), || block.produce(pieces));
+                let survey = self.encoding.is_split().then(|| block.survey());
+                when(elect_one(), || block.produce(survey));
             });
             if let Some(scales) = &scales {
                 when(index.eq(warps + 1), || block.fetch_scales(scales));
@@ -113,9 +114,10 @@ impl Hopper {
 
 impl Block<'_> {
     /// Each step takes a stage for each piece of the input that has more.
-    fn produce(&self, pieces: Option<[Val<u32>; 2]>) {
+    fn produce(&self, survey: Option<Survey>) {
         let (depth, cursor) = (self.kernel.encoding.step_depth(), self.pipeline.cursor());
         self.schedule.for_each_tile(|place| {
+            let pieces = survey.map(|survey| survey.pieces(place.batch));
             for_range(place.first_step * depth, (place.first_step + place.steps) * depth, depth, |k| {
                 let fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
                     let bytes = [0, 1].map(|side| wanted[side].select(self.inputs[side].bytes(), 0));

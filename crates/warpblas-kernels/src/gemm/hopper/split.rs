@@ -26,7 +26,7 @@ impl Block<'_> {
         self.schedule.for_each_tile(|place| {
             let (totals, place) = (new_totals(self.kernel.tile.cols), place.below(warp.index * WARP_ROWS));
             for route in Route::ALL {
-                when(survey.chose(route), || match route {
+                when(survey.chose(place.batch, route), || match route {
                     Route::F16 => self.sum_f16(&totals, warp, cursor, place, &survey),
                     _ => self.sum_bf16(&totals, warp, cursor, place.steps, route.pieces()),
                 });

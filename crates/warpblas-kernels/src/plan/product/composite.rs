@@ -66,7 +66,7 @@ fn in_panels(planner: &mut Planner<'_>, problem: &Problem, inner: &Candidate) ->
         })
     };
     match inner.is_surveyed && cols < b.cols {
-        true => planner.with_surveys(problem.transposed_if(inner.transposed).product(), panels),
+        true => planner.with_surveys(problem.transposed_if(inner.transposed).product(), b.rows, panels),
         false => panels(planner, [0; 2]),
     }
 }

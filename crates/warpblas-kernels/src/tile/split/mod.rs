@@ -6,6 +6,7 @@ mod planes;
 mod repack;
 pub(crate) mod residues;
 pub(crate) mod survey;
+mod surveyor;
 mod transpose;
 
 use warpblas_core::DType;
@@ -14,7 +15,7 @@ use warpblas_ptx::build::TensorInput;
 pub(crate) use self::marks::{MARK_LINES, Marks};
 pub(crate) use self::planes::Planes;
 pub(crate) use self::repack::Repack;
-pub(crate) use self::survey::Surveyor;
+pub(crate) use self::surveyor::{Surveyor, Task};
 pub(crate) use self::transpose::Transpose;
 use super::layout::LINE_BYTES;
 

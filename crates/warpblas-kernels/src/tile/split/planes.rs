@@ -8,7 +8,6 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Batch, Coefficient, DType, Operand};
-use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 
 use super::Encoding;
@@ -51,20 +50,30 @@ pub(super) struct PlanesArg {
     padding: u32,
 }
 
+impl PlanesArg {
+    pub fn without_planes(input: Operand) -> Self {
+        Self { input: input.into(), runs_down: input.runs_down_columns().into(), ..Self::zeroed() }
+    }
+}
+
 /// What the kernels that fill one or two sets of planes are told.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Args {
-    sets: [PlanesArg; 2],
+    pub sets: [PlanesArg; 2],
     pub alpha: CoefficientArg,
     pub survey: u64,
-    blocks_of_first: u32,
+    pub blocks_of_first: u32,
     pub has_integers: u32,
+    /// Those of both sets, which a launch with fewer takes in turns.
+    pub blocks: u32,
+    /// Whether the survey has written the `f16` pieces.
+    pub has_f16: u32,
 }
 
 impl Args {
     /// A block fills so many lines, and so much of each. That is 8 KiB of scratch or a whole plane, and the planner bounds both.
-    pub fn launch(sets: &[Planes], [lines, length]: [u32; 2], alpha: Coefficient, survey: u64) -> Launch {
+    pub fn new(sets: &[Planes], [lines, length]: [u32; 2], alpha: Coefficient, survey: u64) -> Self {
         let has_integers = sets[0].input.dtype.is_integer().into();
         let (mut args, mut blocks) = (Self { alpha: alpha.into(), survey, has_integers, ..Self::zeroed() }, [0; 2]);
         for (index, planes) in sets.iter().enumerate() {
@@ -72,7 +81,7 @@ impl Args {
             args.sets[index] = set;
             blocks[index] = set.lines.div_ceil(lines) * set.length.div_ceil(length) * planes.matrices() as u32;
         }
-        Launch::new(blocks[0] + blocks[1], &Self { blocks_of_first: blocks[0], ..args })
+        Self { blocks_of_first: blocks[0], blocks: blocks[0] + blocks[1], ..args }
     }
 
     /// Gives `fill` the set that has `block`, and the block's number there.
@@ -90,7 +99,7 @@ impl Planes {
     }
 
     /// A batch that repeats one matrix needs only that one.
-    fn matrices(&self) -> usize {
+    pub(super) fn matrices(&self) -> usize {
         if self.input.batch == Batch::Strided(0) { 1 } else { self.count }
     }
 
@@ -126,21 +135,19 @@ impl Planes {
         Feed { matrix: if major == Major::K { plane } else { plane.t() }, planes: self.count_planes(), major }
     }
 
-    fn arg(&self) -> PlanesArg {
+    pub(super) fn arg(&self) -> PlanesArg {
         let [lines, length, pitch] = self.shape();
         let line_bytes = pitch as i64 * i64::from(self.encoding.element_bytes());
         PlanesArg {
-            input: self.input.into(),
             address: self.address,
             plane_bytes: lines as i64 * line_bytes,
             line_bytes,
             corner: [self.rows.start as i64, self.depth.start as i64],
             lines: lines as u32,
             length: length as u32,
-            runs_down: self.input.runs_down_columns().into(),
             row_shift: self.after.map_or(0, |_| self.encoding.parts() - 1),
             surveyed_as: (self.after.unwrap_or(0) * self.count) as u32,
-            padding: 0,
+            ..PlanesArg::without_planes(self.input)
         }
     }
 }

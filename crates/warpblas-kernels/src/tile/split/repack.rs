@@ -13,6 +13,7 @@ use crate::parts::{CoefficientArg, Matrix, Number};
 use crate::variant::Family;
 
 const WARPS: u32 = 8;
+const RESIDENT_BLOCKS: u32 = 4;
 const LINES_PER_WARP: u32 = 8;
 /// The side of a block's square of a plane: a pair for each lane along a line, and a line for each turn of a warp.
 const SIDE: u32 = 64;
@@ -32,14 +33,22 @@ impl Family for Repack {
     }
 
     fn build(self) -> Kernel {
-        let header = Header { resident_blocks: 4, ..Header::new(self.name(), Target::Sm90a, 32 * WARPS) };
+        let header = Header { resident_blocks: RESIDENT_BLOCKS, ..Header::new(self.name(), Target::Sm90a, 32 * WARPS) };
         kernel(header, |args: Param<Args>| {
             await_previous_grid();
             release_next_grid();
             when(!CoefficientArg::is_zero(args.part(|args| &args.alpha), self.dtype), || {
                 let survey = Survey::read(args.get(|args| &args.survey));
-                // Backwards, since what a survey read last may still be in the cache.
-                Args::with_set(args, block_count() - 1 - block_index(), |set, block| self.fill(set, block, &survey));
+                if self.dtype != DType::F32 {
+                    // Backwards, so that what the product reads first is still in the cache.
+                    let block = block_count() - 1 - block_index();
+                    return Args::with_set(args, block, |set, block| self.fill(set, block, &survey, val(false)));
+                }
+                let has_f16 = args.get(|args| &args.has_f16).ne(0);
+                let blocks = (has_f16 & survey.chose_for_all(Route::F16)).select(val(0), args.get(|args| &args.blocks));
+                for_range(block_index(), blocks, block_count(), |block| {
+                    Args::with_set(args, blocks - 1 - block, |set, block| self.fill(set, block, &survey, has_f16));
+                });
             });
         })
     }
@@ -48,15 +57,23 @@ impl Family for Repack {
 impl Repack {
     /// One launch for one or two sets of planes.
     pub fn launch(self, sets: &[Planes], alpha: Coefficient, survey: u64) -> Launch {
-        Args::launch(sets, [SIDE; 2], alpha, survey)
+        let args = Args::new(sets, [SIDE; 2], alpha, survey);
+        Launch::new(args.blocks, &args)
     }
 
-    fn fill(self, set: Param<PlanesArg>, block: Val<u32>, survey: &Survey) {
+    /// The same for planes that the survey has filled, where it then chose other pieces. That is rare, so this is one wave.
+    pub fn launch_again(self, sets: &[Planes], alpha: Coefficient, survey: u64, multiprocessors: u32) -> Launch {
+        let args = Args { has_f16: 1, ..Args::new(sets, [SIDE; 2], alpha, survey) };
+        Launch::new(args.blocks.min(multiprocessors * RESIDENT_BLOCKS), &args)
+    }
+
+    fn fill(self, set: Param<PlanesArg>, block: Val<u32>, survey: &Survey, has_f16: Val<bool>) {
         let (lines, length) = (set.get(|set| &set.lines), set.get(|set| &set.length));
         let (across, down) = (length.div_ceil(SIDE), lines.div_ceil(SIDE));
         let strip = block / across;
         let (matrix, top, left) = ((strip / down).cast::<i64>(), strip % down * SIDE, (block - strip * across) * SIDE);
         let input = Matrix::in_batch(set.part(|set| &set.input), self.dtype, matrix);
+        let is_f16 = if self.dtype.is_half() { val(false) } else { survey.chose(strip / down, Route::F16) };
         let (first_line, place) = (top + thread_index() / 32, left + lane_index() * 2);
         // What stands beyond a plane's edges is never used, so it may be the edge again.
         let places = [place, place + 1].map(|place| place.min(length - 1));
@@ -101,7 +118,7 @@ impl Repack {
                 as_f16(&|_| scales);
             };
             branch(
-                if self.dtype.is_half() { val(false) } else { survey.chose(Route::F16) },
+                is_f16,
                 || branch(along_k, || as_f16(&|line| [scale(line.min(lines - 1)); 2]), by_places),
                 || fetched.iter().for_each(|&(line, values)| store(line, self.words(values))),
             );
@@ -127,7 +144,7 @@ impl Repack {
         let bounds = |axis: Axis, first: Val<u32>| [axis.index(first), axis.index(first + SIDE)];
         let (rows, ks) = (bounds(row_axis, along_k.select(top, left)), bounds(k_axis, along_k.select(left, top)));
         let is_plain = (rows[1] - ks[0]).le(input.below) & (ks[1] - rows[0]).le(input.above);
-        when(place.lt(length), || {
+        when(place.lt(length) & !(is_f16 & has_f16), || {
             branch(is_plain, all_at_once, || for_range(first_line, lines.min(top + SIDE), WARPS, one_by_one));
         });
     }

@@ -54,7 +54,8 @@ impl Transpose {
 
     /// One launch for one or two sets of planes.
     pub fn launch(self, sets: &[Planes], alpha: Coefficient) -> Launch {
-        Args::launch(sets, [ROWS, self.block_depth()], alpha, 0)
+        let args = Args::new(sets, [ROWS, self.block_depth()], alpha, 0);
+        Launch::new(args.blocks, &args)
     }
 
     /// The type of alpha, unless the inputs are integers.

@@ -46,6 +46,8 @@ struct Choice {
     parts: usize,
     /// Whether a survey chooses the pieces.
     surveyed: bool,
+    /// The k of the product that this is a slice of.
+    whole_depth: Option<usize>,
     /// The input that is copied to run along k, although it could run across.
     transposed_input: Option<usize>,
 }
@@ -66,6 +68,8 @@ struct Assignment<'a> {
     /// The inputs that are read where they lie.
     direct: [Option<Feed>; 2],
     surveyed: bool,
+    /// The k whose error bound it must keep.
+    whole_depth: usize,
 }
 
 pub(super) fn list(whole: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
@@ -164,7 +168,15 @@ fn may_win_with_block_scales(tile: Tile, problem: &Problem) -> bool {
 
 impl Choice {
     fn new(encoding: Encoding, tile: Tile) -> Self {
-        Self { encoding, tile, manner: Manner::default(), parts: 1, surveyed: false, transposed_input: None }
+        Self {
+            encoding,
+            tile,
+            manner: Manner::default(),
+            parts: 1,
+            surveyed: false,
+            whole_depth: None,
+            transposed_input: None,
+        }
     }
 
     /// The same with stream-K, in each way that shares any tile.
@@ -211,7 +223,8 @@ impl Choice {
         };
         let tile = Tile { cols: manner.width.unwrap_or(tile.cols), ..tile };
         let surveys = if let Scope::Panels { surveys } = problem.scope { surveys } else { [0; 2] };
-        Assignment { matmul, ends, surveys, kernel, tile, sharing: manner.sharing, parts, direct: [a, b], surveyed }
+        let (sharing, whole_depth) = (manner.sharing, self.whole_depth.unwrap_or(product.a.cols));
+        Assignment { matmul, ends, surveys, kernel, tile, sharing, parts, direct: [a, b], surveyed, whole_depth }
     }
 
     fn candidate(self, problem: &Problem, gpu: &Gpu) -> Candidate {
@@ -277,7 +290,7 @@ fn in_slices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Candidate>
                 .chain([split_k::adding(problem, parts, gpu)])
         };
         let inner = choices(&batch, encoding, gpu).into_iter().filter(|choice| choice.manner.sharing == Sharing::None);
-        let inner = inner.map(|choice| choice.candidate(&batch, gpu));
+        let inner = inner.map(|choice| Choice { whole_depth: Some(a.cols), ..choice }.candidate(&batch, gpu));
         all.extend(inner.map(|inner| Candidate { parts, ..inner.within(after(), launcher) }));
     }
     all

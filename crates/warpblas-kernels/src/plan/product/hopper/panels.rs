@@ -8,12 +8,12 @@ use super::{Assignment, Planner, are_twins};
 use crate::gemm::hopper::{Groups, Job};
 use crate::gemm::portable::Portable;
 use crate::plan::shapes::ranges;
-use crate::tile::split::{Marks, Planes, Repack, Surveyor, Transpose};
+use crate::tile::split::{Marks, Planes, Repack, Surveyor, Task, Transpose};
 use crate::tile::stream_k::Sharing;
 use crate::tile::tma::Feed;
 
 /// The most of k that is split at a time. It is fixed because, unlike the other sides of a panel, it changes the bits.
-pub(super) const SPLIT_DEPTH: usize = 8192;
+pub(super) const SPLIT_DEPTH: usize = Surveyor::MOST_DEPTH;
 
 /// That of equal layers of a split product, so that the last is not too shallow.
 fn layer_depth(depth: usize) -> usize {
@@ -108,13 +108,24 @@ impl Planner<'_> {
     pub(in crate::plan::product) fn with_surveys(
         &mut self,
         whole: &Product,
+        whole_depth: usize,
         body: impl FnOnce(&mut Self, [u64; 2]) -> Result<()>,
     ) -> Result<()> {
         let (surveyor, counters) = (Surveyor { dtype: whole.c.dtype }, self.counters());
         let (layers, each) = (Vec::from_iter(ranges(whole.a.cols, layer_depth(whole.a.cols))), Surveyor::ROUTE_BYTES);
         self.with_scratch(each * layers.len(), |planner, first| {
             for (result, depth) in (first..).step_by(each).zip(layers) {
-                planner.push(surveyor, surveyor.launch(whole, depth, [result, 0, counters], false));
+                let task = Task {
+                    product: whole,
+                    depth,
+                    whole_depth,
+                    result,
+                    keeps_shifts: false,
+                    earlier: 0,
+                    first_member: 0,
+                    planes: &[],
+                };
+                planner.push(surveyor, surveyor.launch(&task, counters));
             }
             body(planner, [first, each as u64])
         })
@@ -124,8 +135,9 @@ impl Planner<'_> {
         let room = if assignment.sharing == Sharing::None { self.scratch_left() } else { usize::MAX };
         let (whole, panels) = (assignment.matmul.product, assignment.panels(room));
         if assignment.surveyed && panels.count < whole.count && assignment.surveys == [0; 2] {
-            return self
-                .with_surveys(&whole, |planner, surveys| planner.in_panels(&Assignment { surveys, ..*assignment }));
+            return self.with_surveys(&whole, assignment.whole_depth, |planner, surveys| {
+                planner.in_panels(&Assignment { surveys, ..*assignment })
+            });
         }
         let Sections { planes: [a_bytes, b_bytes], marks, .. } = assignment.sizes(panels);
         self.with_scratch(assignment.bytes(panels), |planner, scratch| {
@@ -145,31 +157,59 @@ impl Planner<'_> {
                     let block_scales =
                         assignment.matmul.block_scales.map(|both| both.map(|one| one.skip(0, batch.start)));
                     let matmul = Matmul { product, addend, block_scales, ..*assignment.matmul };
-                    let groups = assignment.ends.map(|ends| Groups { ends, first: batch.start });
-                    planner.layer(&Assignment { matmul: &matmul, ..*assignment }, groups, depth, panels, sections)?;
+                    planner.layer(
+                        &Assignment { matmul: &matmul, ..*assignment },
+                        batch.start,
+                        depth,
+                        panels,
+                        sections,
+                    )?;
                 }
             }
             Ok(())
         })
     }
 
-    /// Adds `depth` of a product to all of its c.
+    /// Adds `depth` of a product to all of its c. Its batch starts with the whole's `first_member`.
     fn layer(
         &mut self,
         assignment: &Assignment<'_>,
-        groups: Option<Groups>,
+        first_member: usize,
         depth: Range<usize>,
         panels: Panels,
         Sections { planes, marks, survey }: Sections<u64>,
     ) -> Result<()> {
         let Assignment { matmul, kernel, tile, parts, direct, .. } = *assignment;
         let (product, twins) = (&matmul.product, assignment.has_twins(panels));
+        let groups = assignment.ends.map(|ends| Groups { ends, first: first_member });
+        let mut held = [0..0, 0..0];
         if assignment.surveyed {
             let (surveyor, counters) = (Surveyor { dtype: product.c.dtype }, self.counters());
             let earlier = assignment.surveys[0] + assignment.surveys[1] * (depth.start / panels.depth) as u64;
-            self.push(surveyor, surveyor.launch(product, depth.clone(), [survey, earlier, counters], true));
+            let mut filled = Vec::new();
+            if surveyor.fills() && (panels.rows, panels.cols) == (product.c.rows, product.c.cols) {
+                held = [0..panels.rows, 0..panels.cols];
+                let of =
+                    |side: usize| assignment.planes(product, side, [held[side].clone(), depth.clone()], planes[side]);
+                filled.extend((0..if twins { 1 } else { 2 }).map(of));
+            }
+            let (depth, whole_depth) = (depth.clone(), assignment.whole_depth);
+            let task = Task {
+                product,
+                depth,
+                whole_depth,
+                result: survey,
+                keeps_shifts: true,
+                earlier,
+                first_member,
+                planes: &filled,
+            };
+            self.push(surveyor, surveyor.launch(&task, counters));
+            if !filled.is_empty() {
+                let repack = Repack { dtype: product.c.dtype };
+                self.push(repack, repack.launch_again(&filled, product.alpha, survey, self.gpu.multiprocessors));
+            }
         }
-        let mut held = [0..0, 0..0];
         for cols in ranges(product.c.cols, panels.cols) {
             for rows in ranges(product.c.rows, panels.rows).filter(|rows| stores_any(&product.c, rows, &cols)) {
                 let mut missing = Vec::new();
