@@ -17,10 +17,10 @@ use super::survey::{CLASSES, MOST_LOSS, SHIFTS_OFFSET, judge, route};
 use crate::parts::{CoefficientArg, Matrix, Number, NumberVar, Radix, across_warp, spaced};
 use crate::variant::Family;
 
-const THREADS: u32 = 512;
+const THREADS: u32 = 256;
 const CLUSTER: u32 = 8;
 /// The pairs of neighbours that a thread holds. They follow one another along k.
-const TURNS: u32 = 16;
+const TURNS: u32 = 32;
 /// The threads side by side down a column, if the depth leaves a team room for so many.
 const WIDTH: u32 = 32;
 
