@@ -13,13 +13,15 @@ pub struct Launch {
     pub tensor_maps: SmallVec<[TensorMap; 4]>,
     /// A hint that it is slower if it starts before the launch ahead of it has ended.
     pub prefers_its_turn: bool,
+    /// A hint that its blocks seldom find any work, so that it cannot matter where an early start puts them.
+    pub is_mostly_idle: bool,
 }
 
 impl Launch {
     /// A launch of `blocks` blocks with no tensor maps.
     pub fn new<P: bytemuck::Pod>(blocks: u32, params: &P) -> Self {
         let params = SmallVec::from_slice(bytemuck::bytes_of(params));
-        Self { blocks, params, tensor_maps: SmallVec::new(), prefers_its_turn: false }
+        Self { blocks, params, tensor_maps: SmallVec::new(), prefers_its_turn: false, is_mostly_idle: false }
     }
 }
 

@@ -114,7 +114,8 @@ impl Cuda {
         arguments[launch.tensor_maps.len()] = launch.params.as_ptr().cast();
         let mut early = LaunchAttribute { id: api::LAUNCH_PROGRAMMATIC_SERIALIZATION, padding: 0, value: [0; 16] };
         early.value[0] = 1;
-        let gains = launch.blocks <= function.most_early_blocks && !launch.prefers_its_turn;
+        let crowding = if launch.is_mostly_idle { 1 } else { launch.blocks };
+        let gains = crowding <= function.most_early_blocks && !launch.prefers_its_turn;
         let config = LaunchConfig {
             grid: [launch.blocks, 1, 1],
             block: [function.threads, 1, 1],

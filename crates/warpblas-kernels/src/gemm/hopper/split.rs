@@ -67,6 +67,13 @@ impl Block<'_> {
 
     /// The products with a low piece are so small that truncation does them no harm, and stay in the tensor cores.
     fn sum_f16(&self, totals: &[Var<f32>], warp: Warp, cursor: Cursor, place: Place, survey: &Survey) {
+        // The steps hide these loads, which may have to go to memory.
+        let (parts, c) = (self.kernel.encoding.parts(), self.output.shape());
+        let shift = |side: usize, index: Val<u32>| survey.shift(c, side, [place.batch, index]);
+        let rows = [0, 2].map(|index| shift(0, place.c_row + fragment::sum_place(index)[0]));
+        let firsts = (0..self.kernel.tile.cols).step_by(32);
+        let cols = Vec::from_iter(firsts.map(|first| shift(1, (place.c_col + first + lane_index()) / parts)));
+
         let [step_sums, low_sums] = [(); 2].map(|()| Accumulator::new(self.kernel.tile.cols));
         step_sums.clear();
         low_sums.clear();
@@ -84,19 +91,7 @@ impl Block<'_> {
         (0..)
             .zip(totals)
             .for_each(|(index, total)| total.set(low_sums.get(index).mul_add(LOW_SCALE.recip(), total.get())));
-
-        let (parts, c) = (self.kernel.encoding.parts(), self.output.shape());
-        let shift = |side: usize, index: Val<u32>| survey.shift(c, side, [place.batch, index]);
-        let rows = [0, 2].map(|index| shift(0, place.c_row + fragment::sum_place(index)[0]));
-        for (group, totals) in (0..).zip(totals.chunks(4)) {
-            let cols = [0, 1].map(|next| shift(1, (place.c_col + fragment::sum_place(4 * group + next)[1]) / parts));
-            for (index, total) in totals.iter().enumerate() {
-                // Two halves of the way, since neither scale alone need keep the sum within the range of `f32`.
-                let shift = rows[index / 2] + cols[index % 2];
-                let half = shift >> 1;
-                total.set(total.get() * power_of_two(-half) * power_of_two(half - shift));
-            }
-        }
+        unscale(totals, rows, &cols);
     }
 
     /// Marks the warp's rows for the portable kernel unless all their sums are finite, and says which.
@@ -110,4 +105,29 @@ impl Block<'_> {
         when(lane_index().eq(0) & row.lt(rows), || marks.set(row, (place.c_col / tile).cast(), unfinished));
         unfinished
     }
+}
+
+/// Undoes the shifts of a thread's two `rows`, and of the tile's `cols`, of which each lane has every 32nd.
+fn unscale(totals: &[Var<f32>], rows: [Val<i32>; 2], cols: &[Val<i32>]) {
+    let update = |new: &dyn Fn(Val<f32>, Val<i32>, Val<i32>) -> Val<f32>| {
+        for (group, totals) in (0..).zip(totals.chunks(4)) {
+            let own =
+                [0, 1].map(|next| cols[group as usize / 4].shuffle(fragment::sum_place(4 * (group % 4) + next)[1]));
+            for (index, total) in totals.iter().enumerate() {
+                total.set(new(total.get(), rows[index / 2], own[index % 2]));
+            }
+        }
+    };
+    // Two halves of the way, since neither scale alone need keep the sum within the range of `f32`.
+    let by_halves = |total, row: Val<i32>, col: Val<i32>| {
+        let half = (row + col) >> 1;
+        total * power_of_two(-half) * power_of_two(half - (row + col))
+    };
+    // A sum is zero, or from 2^-59 to 2^44, so up to 2^63 the first scale is exact. That gives the same bits with less work.
+    let largest = rows.iter().chain(cols).fold(val(0), |most, &shift| most.max(shift).max(-shift));
+    branch(
+        largest.bitcast::<u32>().warp_max().lt(64),
+        || update(&|total, row, col| total * power_of_two(-row) * power_of_two(-col)),
+        || update(&by_halves),
+    );
 }

@@ -172,7 +172,8 @@ impl Portable {
             padding: 0,
             scales: BlockScalesArg::of(matmul),
         };
-        Launch::new((grid.tiles() * if ends.is_some() { 1 } else { *count }) as u32, &args)
+        let blocks = grid.tiles() * if ends.is_some() { 1 } else { *count };
+        Launch { is_mostly_idle: self.takes_marks() && marks != 0, ..Launch::new(blocks as u32, &args) }
     }
 
     fn body<F: Precision>(self, args: Param<Args>) {
