@@ -9,7 +9,7 @@ use warpblas_ptx::build::*;
 
 use super::pivot::{Claim, swapped};
 use super::{PanelArgs, THREADS};
-use crate::parts::{Matrix, Number, Precision, in_runs};
+use crate::parts::{Matrix, Number, Precision, Variables, in_runs, of_each_warp};
 
 pub(super) const CLAIM_BYTES: usize = 16;
 
@@ -45,18 +45,18 @@ pub(super) fn body<F: Precision>(args: Param<Args>, dtype: DType) {
     let eliminate = || {
         let (col, claim) = (col - 1, best_of_block(none.with(claim_at(0, thread_index() % blocks).load_vector(4))));
         let (swap, pivot_row) = ([col, !claim.ties()[0]], claim.ties()[1].cast::<i64>());
-        let denominator = claim.denominator(Number::<F>::load(dtype, a.at(pivot_row, col.cast())));
+        let denominator = claim.denominator(a.load::<F>(pivot_row, col));
         own_rows(&|row| {
             let position = swapped(position_at(row).load(), swap);
             position_at(row).store(position);
             when(position.gt(col), || {
-                let factor = denominator.divide(Number::load(dtype, a.at(row.cast(), col.cast())));
-                factor.store(dtype, a.at(row.cast(), col.cast()));
+                let factor = denominator.divide(a.load(row, col));
+                a.store(row, col, factor);
                 in_runs(col.cast::<i32>() + 1, a.cols.cast(), 4, |first, len| {
                     let cols = || (0..len as i32).map(|col| (first + col).cast::<i64>());
-                    let load = |col| [pivot_row, row.cast()].map(|row| Number::<F>::load(dtype, a.at(row, col)));
+                    let load = |col| [pivot_row, row.cast()].map(|row| a.load::<F>(row, col));
                     for (col, [above, own]) in cols().zip(cols().map(load).collect::<Vec<_>>()) {
-                        (-factor).mul_add(above, own).store(dtype, a.at(row.cast(), col));
+                        a.store(row, col, (-factor).mul_add(above, own));
                     }
                 });
             });
@@ -74,13 +74,12 @@ pub(super) fn body<F: Precision>(args: Param<Args>, dtype: DType) {
 
     when(col.lt(a.cols.cast::<u32>()), || {
         let best: Vec<_> = none.words.iter().map(|&word| Var::new(word)).collect();
-        let so_far = || none.with(best.iter().map(|word| word.get()));
+        let so_far = || none.with(best.values());
         own_rows(&|row| {
-            let (position, value) =
-                (position_at(row).load::<u32>(), Number::<F>::load(dtype, a.at(row.cast(), col.cast())));
+            let (position, value) = (position_at(row).load::<u32>(), a.load::<F>(row, col));
             let is_live = position.ge(col);
             let claim = Claim::new(value, is_live, &[is_live.select(!position, 0), row]).or(so_far());
-            best.iter().zip(claim.words).for_each(|(best, word)| best.set(word));
+            best.assign(claim.words);
         });
         let claim = best_of_block(so_far());
         when(thread_index().eq(0), || claim_at(1, block).store_vector(&claim.padded()));
@@ -94,9 +93,5 @@ fn report_late(panel: Param<PanelArgs>, member: Val<i64>, col: Val<u32>) {
 }
 
 fn best_of_block(own: Claim) -> Claim {
-    let (all, warps) = (Shared::allocate(THREADS / 32 * CLAIM_BYTES as u32, 16), THREADS / 32);
-    let (best, of_warp) = (own.best_among(32), |warp: Val<u32>| all.offset(warp * CLAIM_BYTES as u32));
-    when(lane_index().eq(0), || of_warp(thread_index() / 32).store_vector(&best.padded()));
-    sync_block();
-    own.with(of_warp(lane_index() % warps).load_vector(4)).best_among(32)
+    own.with(of_each_warp(&own.best_among(32).padded(), THREADS / 32)).best_among(32)
 }

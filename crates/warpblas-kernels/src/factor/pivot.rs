@@ -6,7 +6,7 @@
 use warpblas_ptx::build::*;
 
 use super::quotient::Denominator;
-use crate::parts::{Number, Precision};
+use crate::parts::{Number, Precision, across_lanes};
 
 /// A row's claim to be the pivot: words that are compared in order, as unsigned integers.
 ///
@@ -21,7 +21,7 @@ pub(super) struct Claim {
 impl Claim {
     /// A row that is not `live` claims a size of zero, and its `ties` must lose to those of any live row.
     pub fn new<F: Precision>(value: Number<F>, live: Val<bool>, ties: &[Val<u32>]) -> Self {
-        let size = live.select(value.im.map_or(value.re.abs(), |im| value.re.abs() + im.abs()), F::from(0.0));
+        let size = live.select(value.abs_sum(), F::from(0.0));
         let size = if size_of::<F>() == 4 { vec![size.bitcast()] } else { size.split().into_iter().rev().collect() };
         Self { size_words: size.len(), words: [&size, ties].concat() }
     }
@@ -58,7 +58,7 @@ impl Claim {
             let own = leads.select(word, 0);
             let best = match lanes {
                 32 => own.warp_max(),
-                _ => (0..lanes.ilog2()).fold(own, |best, bit| best.max(best.shuffle_xor(1u32 << bit))),
+                _ => across_lanes(own, (0..lanes.ilog2()).map(|bit| 1 << bit), Val::max),
             };
             leads = leads & word.eq(best);
             words.push(best);

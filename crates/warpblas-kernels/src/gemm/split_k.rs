@@ -6,8 +6,10 @@ use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Header, Kernel, Target};
 
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, Precision, load_or_zero};
-use crate::tile::epilogue::{Access, Epilogue, Site, for_type};
+use crate::parts::{
+    Access, CoefficientArg, Matrix, MatrixArg, Number, Precision, Variables, load_or_zero, upright, variables,
+};
+use crate::tile::epilogue::{Epilogue, Site, for_type};
 use crate::variant::Family;
 
 const THREADS: u32 = 256;
@@ -81,7 +83,7 @@ impl PartialSums {
     /// The batch at `address` that holds part `p` of product `i` as its matrix `i * parts + p`. Its matrices have
     /// c's shape and stored elements, run the way c does, and have lines that start on multiples of 16 bytes.
     pub fn layout(c: &Operand, address: u64) -> Operand {
-        let upright = if c.runs_down_columns() { *c } else { c.t() };
+        let upright = upright(c);
         let pitch = upright.rows.next_multiple_of(4) as isize;
         let sums = Operand {
             // A Hermitian diagonal becomes real only after alpha.
@@ -94,13 +96,13 @@ impl PartialSums {
 
     /// The elements of one matrix of the [layout](Self::layout), padding included.
     pub fn part_elements(c: &Operand) -> usize {
-        let [length, lines] = if c.runs_down_columns() { [c.rows, c.cols] } else { [c.cols, c.rows] };
-        length.next_multiple_of(4) * lines
+        let Operand { rows, cols, .. } = upright(c);
+        rows.next_multiple_of(4) * cols
     }
 
     /// Only small outputs are worth cutting, so 32 bits count their elements.
     pub fn launch(self, product: &Product, parts: usize, address: u64) -> Launch {
-        let c = if product.c.runs_down_columns() { product.c } else { product.c.t() };
+        let c = upright(&product.c);
         let [sharers, _] = Self::sharers_and_trips(parts);
         let (width, part_elements) = (THREADS / sharers as u32, Self::part_elements(&product.c) as u32);
         let args = Args {
@@ -139,28 +141,23 @@ impl PartialSums {
         let rows: Vec<_> = rows.map(|row| (row, c.contains(row, col) & c.in_band(row, col))).collect();
         let any_stored = rows.iter().fold(val(false), |any, &(_, stored)| any | stored);
         let all_stored = rows[0].1 & rows[rows.len() - 1].1;
-        let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
-        let epilogue = Epilogue::<F>::new(self.target(), dtype, coefficients);
+        let epilogue = Epilogue::<F>::new(self.target(), dtype, args.part(|args| &args.coefficients));
 
         let (parts, sharers) = (args.get(|args| &args.parts), val(THREADS) >> shift);
         let part_bytes = args.get(|args| &args.part_elements).cast::<i64>() * dtype.bytes() as i64;
         let first = Global::at(args.get(|args| &args.sums))
             .offset((matrix * parts).cast::<i64>() * part_bytes + run.cast::<i64>() * i64::from(RUN_BYTES));
-        let zeros = || (0..reals).map(|_| Var::new(F::from(0.0))).collect::<Vec<_>>();
-        let values = |vars: &[Var<F>]| vars.iter().map(|var| var.get()).collect::<Vec<_>>();
+        let zeros = || variables(reals as u32, F::from(0.0));
         let totals = zeros();
         let add = |sums: Vec<Val<F>>| totals.iter().zip(sums).for_each(|(total, sum)| total.set(total.get() + sum));
         let add_parts = |load: &dyn Fn(Global) -> Vec<Val<F>>| {
             for_range(sharer, parts, sharers * BURST, |start| {
                 let fetch = |turn: u32| {
                     let (part, sums) = (start + sharers * turn, zeros());
-                    when(part.lt(parts), || {
-                        let loaded = load(first.offset(part.cast::<i64>() * part_bytes));
-                        sums.iter().zip(loaded).for_each(|(sum, value)| sum.set(value));
-                    });
+                    when(part.lt(parts), || sums.assign(load(first.offset(part.cast::<i64>() * part_bytes))));
                     sums
                 };
-                (0..BURST).map(fetch).collect::<Vec<_>>().iter().for_each(|sums| add(values(sums)));
+                (0..BURST).map(fetch).collect::<Vec<_>>().iter().for_each(|sums| add(sums.values()));
             });
         };
         // Where c stores nothing, no sums were written.
@@ -176,7 +173,7 @@ impl PartialSums {
 
         let shared = Shared::allocate(THREADS * RUN_BYTES, 16);
         when(sharers.ne(1), || {
-            shared.offset(thread_index() * RUN_BYTES).store_vector(&values(&totals));
+            shared.offset(thread_index() * RUN_BYTES).store_vector(&totals.values());
             sync_block();
         });
         when(any_stored & sharer.eq(0), || {
@@ -186,7 +183,7 @@ impl PartialSums {
             let site = |(&(row, stored), sum): (&(_, _), &[Val<F>])| {
                 (Site { at: c.at(row, col), stored, real: c.hermitian & row.eq(col) }, vec![Number::from_parts(sum)])
             };
-            let sites = Vec::from_iter(rows.iter().zip(values(&totals).chunks(reals / rows.len())).map(site));
+            let sites = Vec::from_iter(rows.iter().zip(totals.values().chunks(reals / rows.len())).map(site));
             let c_types = Vec::from_iter(DType::ALL.into_iter().filter(|c_type| c_type.scalar() == dtype));
             for_type(&c_types, args.get(|args| &args.c_type), |c_type| {
                 let (wide, at) = (Access::wide(c_type, sites.len()), sites[0].0.at);

@@ -8,10 +8,11 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Operand, SCALE_BLOCK, Scaling};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use self::runs::RUN;
-use crate::parts::{MatrixArg, Pack, Radix};
+use self::tiles::Tile;
+use crate::parts::{MatrixArg, Pack, PackVar, Radix};
 use crate::tile::epilogue::for_type;
 use crate::variant::Family;
 
@@ -50,9 +51,8 @@ pub(crate) enum Largest {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
-    values: MatrixArg,
-    /// Their transpose, if they are `turned`.
-    codes: MatrixArg,
+    /// The values; and the codes, or their transpose if they are `turned`.
+    matrices: [MatrixArg; 2],
     scales: MatrixArg,
     /// Zero, or the address that [`Largest`] has.
     largest: u64,
@@ -91,14 +91,10 @@ impl Family for Quantizer {
         // A factor for each column takes more registers, as do values of 32 bits.
         let by_column = matches!(self.scheme, Scheme::Tiles { by_column: true, .. });
         let resident_blocks = if self.dtype.is_half() && !by_column { 3 } else { 2 };
-        kernel(Header { resident_blocks, ..Header::new(self.name(), Target::Sm75, THREADS) }, |args| {
-            match self.scheme {
-                Scheme::Tiles { dequantizes: true, by_column } => {
-                    tiles::Tile::new(self.dtype, by_column, args).dequantize()
-                }
-                Scheme::Tiles { by_column, .. } => tiles::Tile::new(self.dtype, by_column, args).quantize(),
-                Scheme::Rows => rows::quantize(self.dtype, args),
-            }
+        kernel(self.header(Target::Sm75, THREADS, resident_blocks), |args| match self.scheme {
+            Scheme::Tiles { dequantizes: true, .. } => Tile::new(self.dtype, by_column, args).dequantize(),
+            Scheme::Tiles { .. } => Tile::new(self.dtype, by_column, args).quantize(),
+            Scheme::Rows => rows::quantize(self.dtype, args),
         })
     }
 }
@@ -137,8 +133,7 @@ impl Quantizer {
                 && (matrix.rows == 1 || matrix.row_stride % (bytes / matrix.dtype.bytes()) as isize == 0)
         };
         let args = Args {
-            values: op.values.into(),
-            codes: codes.into(),
+            matrices: [op.values.into(), codes.into()],
             scales: op.scales.into(),
             largest: if let Largest::Leave(address) | Largest::Fetch(address) = largest { address } else { 0 },
             only_measures: matches!(largest, Largest::Leave(_)).into(),
@@ -166,13 +161,33 @@ fn magnitudes(values: &Pack) -> Vec<Val<u32>> {
 /// That of a block with this largest of [`magnitudes`].
 fn scale_for(largest: Val<u32>, dtype: DType, args: Param<Args>) -> Val<f32> {
     let word = if dtype.is_half() { largest >> 16 } else { largest };
-    let largest = Pack { dtype, len: 1, words: vec![word] }.numbers::<f32>()[0].re;
+    let largest = Pack::one(dtype, word).numbers::<f32>()[0].re;
     let scale = (largest / args.get(|args| &args.largest_code)).max(f32::MIN_POSITIVE);
     largest.lt(f32::INFINITY).select(scale, f32::NAN)
 }
 
-fn for_code_type(args: Param<Args>, body: impl Fn(DType)) {
-    for_type(&CODE_TYPES, args.get(|args| &args.code_type), body);
+/// The codes of each run of `values`, as bytes of any type. `factors` is given the number of a run.
+fn encode(args: Param<Args>, values: &[PackVar], factors: &dyn Fn(usize) -> Vec<Val<f32>>) -> Vec<PackVar> {
+    recode(args, values, DType::I8, &|code_type, number, values| Pack {
+        dtype: DType::I8,
+        ..Pack::codes(code_type, &times(&values, &factors(number)))
+    })
+}
+
+/// Runs of `dtype`, which `convert` makes from the type of the codes, and the number and the elements of each of `runs`.
+fn recode(
+    args: Param<Args>,
+    runs: &[PackVar],
+    dtype: DType,
+    convert: &dyn Fn(DType, usize, Pack) -> Pack,
+) -> Vec<PackVar> {
+    let results = Vec::from_iter(runs.iter().map(|_| PackVar::zeros(dtype, RUN as usize)));
+    for_type(&CODE_TYPES, args.get(|args| &args.code_type), |code_type| {
+        for (number, (result, run)) in results.iter().zip(runs).enumerate() {
+            result.set(&convert(code_type, number, run.get()));
+        }
+    });
+    results
 }
 
 /// Each element times its factor.

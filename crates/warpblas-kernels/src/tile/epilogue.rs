@@ -7,32 +7,7 @@ use warpblas_core::DType;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Capability, Target};
 
-use crate::parts::{CoefficientArg, Number, Pack, PackVar, Precision};
-
-/// How a thread reads and writes neighbouring elements of c.
-#[derive(Clone, Copy)]
-pub(crate) struct Access {
-    pub dtype: DType,
-    pub len: usize,
-    /// What their addresses are multiples of.
-    pub alignment: usize,
-}
-
-impl Access {
-    /// One element, wherever it lies.
-    pub fn single(dtype: DType) -> Self {
-        Self { dtype, len: 1, alignment: Pack::least_alignment(dtype) }
-    }
-
-    /// `len` elements that are aligned to their whole size.
-    pub fn wide(dtype: DType, len: usize) -> Self {
-        Self { dtype, len, alignment: len * dtype.bytes() }
-    }
-
-    pub fn fetch(self, wanted: Val<bool>, at: Global) -> PackVar {
-        PackVar::fetch(wanted, self.dtype, self.len, at, self.alignment)
-    }
-}
+use crate::parts::{Access, CoefficientArg, Number, Pack, Precision};
 
 /// The elements of c in one [`Access`].
 #[derive(Clone, Copy)]
@@ -65,9 +40,9 @@ pub(crate) struct Epilogue<F> {
 
 impl<F: Precision> Epilogue<F> {
     /// In a kernel for `target` whose inputs or sums have the type `dtype`.
-    pub fn new(target: Target, dtype: DType, coefficients: [Param<CoefficientArg>; 2]) -> Self {
+    pub fn new(target: Target, dtype: DType, coefficients: Param<[CoefficientArg; 2]>) -> Self {
         let sum_type = dtype.scalar();
-        let [alpha, beta] = coefficients.map(|arg| CoefficientArg::read::<F>(arg, sum_type));
+        let [alpha, beta] = CoefficientArg::read_both(coefficients, sum_type);
         let [has_product, reads_addend] = [alpha, beta].map(|value| !value.is_zero_as(sum_type));
         Self { target, sum_type, alpha, beta, has_product, reads_addend }
     }
@@ -136,17 +111,9 @@ impl<F: Precision> Epilogue<F> {
 }
 
 /// The types that c may have, in a product of inputs of `dtype`.
-pub(crate) fn output_types(dtype: DType) -> &'static [DType] {
-    match dtype {
-        DType::F16 => &[DType::F16, DType::F32],
-        DType::BF16 => &[DType::BF16, DType::F32],
-        DType::E4M3 | DType::E5M2 => &[DType::F16, DType::BF16, DType::F32],
-        DType::I8 => &[DType::I32],
-        DType::F64 => &[DType::F64],
-        DType::C32 => &[DType::C32],
-        DType::C64 => &[DType::C64],
-        _ => &[DType::F32],
-    }
+pub(crate) fn output_types(dtype: DType) -> Vec<DType> {
+    let others = DType::MIXTURES.iter().filter(|&&[a, b, _]| [a, b] == [dtype; 2]).map(|&[.., c]| c);
+    DType::ALL.into_iter().filter(|&own| own == dtype).chain(others).collect()
 }
 
 /// Runs `body` for the one of `types` whose discriminant is `code`.

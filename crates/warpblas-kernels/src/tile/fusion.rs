@@ -3,10 +3,13 @@
 use bytemuck::{Pod, Zeroable};
 use warpblas_core::{Broadcast, DType, Matmul, Product};
 use warpblas_ptx::build::*;
+use warpblas_ptx::ir::Target;
 
-use super::epilogue::{Access, Epilogue, Site, for_type};
+use super::epilogue::{Epilogue, Site, for_type, output_types};
 use crate::parts::activation::{ACTIVATIONS, activate};
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, PackVar, Precision, spaced};
+use crate::parts::{
+    Access, CoefficientArg, Matrix, MatrixArg, Number, NumberVar, PackVar, Precision, spaced, variables,
+};
 
 /// A [`Broadcast`], or its absence, as a kernel parameter. Strides are in bytes.
 #[repr(C)]
@@ -164,7 +167,7 @@ impl<F: Precision> Patch<F> {
     /// The two scales are multiplied first, so that the transposed product has the same bits; and alpha next,
     /// since either alone might take the sum out of range.
     fn scale(&self, alpha: Number<F>, scales: [Broadcasted; 2]) {
-        let factors = [self.runs.len(), self.len()].map(|len| Vec::from_iter((0..len).map(|_| Var::new(F::from(1.0)))));
+        let factors = [self.runs.len(), self.len()].map(|len| variables(len as u32, F::from(1.0)));
         let gather = |which: usize, scales: Vec<Number<F>>| {
             factors[which].iter().zip(scales).for_each(|(factor, scale)| factor.set(factor.get() * scale.re));
         };
@@ -177,24 +180,31 @@ impl<F: Precision> Patch<F> {
 }
 
 /// One matrix of the output, with the whole of a [`Matmul`]'s epilogue.
-pub(crate) struct Fusion<'a, F> {
+pub(crate) struct Fusion<F> {
     pub epilogue: Epilogue<F>,
     pub arg: Param<FusionArg>,
     pub c: Matrix,
     /// Its number in the batch.
     pub index: Val<i64>,
     /// The types that c may have.
-    pub c_types: &'a [DType],
+    pub c_types: Vec<DType>,
     /// Whether there may be a scale, a bias or an activation.
     pub has_options: bool,
 }
 
-impl<F: Precision> Fusion<'_, F> {
+impl<F: Precision> Fusion<F> {
+    /// For `c`, which is matrix number `index` of an `output`, in a kernel for `target` whose inputs have the type `dtype`.
+    pub fn new(target: Target, dtype: DType, output: Param<OutputArg>, c: Matrix, index: Val<i64>) -> Self {
+        let epilogue = Epilogue::new(target, dtype, output.part(|output| &output.coefficients));
+        let arg = output.part(|output| &output.fusion);
+        Self { epilogue, arg, c, index, c_types: output_types(dtype), has_options: true }
+    }
+
     /// Finishes the sums of a patch, and stores them. Each option is one branch around the whole patch, so the larger
     /// that is, the more loads are in flight.
     pub fn write(&self, patch: &Patch<F>) {
         let Self { epilogue, arg, c, .. } = self;
-        let for_c_type = |body: &dyn Fn(DType)| for_type(self.c_types, arg.get(|arg| &arg.c_type), body);
+        let for_c_type = |body: &dyn Fn(DType)| for_type(&self.c_types, arg.get(|arg| &arg.c_type), body);
         let is_float = !epilogue.sum_type.is_integer();
 
         let scales = [0, 1].map(|side| Broadcasted::new(arg.part(|arg| &arg.scales[side])));

@@ -8,8 +8,8 @@ use warpblas_ptx::build::*;
 
 use super::groups::Window;
 use super::{Args, Pipelined};
-use crate::parts::{Matrix, Number, Precision, spaced};
-use crate::tile::epilogue::{Access, Epilogue, Site, for_type, output_types};
+use crate::parts::{Access, Matrix, Number, Precision, Staged, spaced, warp_index};
+use crate::tile::epilogue::{Epilogue, Site, for_type, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::split::residues::{Reduction, ReductionArg, Verdict, rows_of_word};
 
@@ -101,8 +101,7 @@ impl<F: Precision> Output<F> {
     ) -> Self {
         let (dtype, index) = (kernel.dtype.scalar(), index.cast());
         let (arg, reduction) = (args.part(|args| &args.output), args.part(|args| &args.reduction));
-        let epilogue =
-            Epilogue::new(kernel.target(), dtype, [0, 1].map(|which| arg.part(|arg| &arg.coefficients[which])));
+        let epilogue = Epilogue::new(kernel.target(), dtype, arg.part(|arg| &arg.coefficients));
         let c = Matrix::in_batch(arg.part(|arg| &arg.c), dtype, index);
         let c = window.map_or(c, |Window { end, .. }| Matrix { rows: end[0].cast(), cols: end[1].cast(), ..c });
         let group_start = window.map(|window| window.start.map(Val::cast));
@@ -123,7 +122,7 @@ impl<F: Precision> Output<F> {
             if self.kernel.reduces {
                 return self.store_residues(left);
             }
-            for_type(output_types(self.kernel.dtype), self.arg.get(|arg| &arg.fusion.c_type), |dtype| {
+            for_type(&output_types(self.kernel.dtype), self.arg.get(|arg| &arg.fusion.c_type), |dtype| {
                 self.update(dtype, left)
             });
         };
@@ -137,8 +136,7 @@ impl<F: Precision> Output<F> {
         let run = (0..16 / self.sum_bytes()).take_while(|&row| rows.get(row as usize) == Some(&row)).count();
         for (col, sums) in share.cols.1.iter().zip(share.sums.chunks(rows.len())) {
             for (rows, sums) in rows.chunks(run).zip(sums.chunks(run)) {
-                let parts: Vec<_> = sums.iter().flat_map(|sum| sum.parts()).collect();
-                first.offset(col * pitch + rows[0] * self.sum_bytes()).store_vector(&parts);
+                Staged::at(first.offset(col * pitch + rows[0] * self.sum_bytes()), self.c.dtype).set_run(sums);
             }
         }
     }
@@ -150,7 +148,7 @@ impl<F: Precision> Output<F> {
             (c.at((top + (lane_index() * 4).cast::<i32>()).cast(), left.cast()), c.cols.cast::<i32>() - left);
         let end = end.max(0).cast::<u32>().min(self.staging.cols);
         Reduction::new(self.reduction).with_plane(self.index.cast(), |reduce| {
-            for_range(thread_index() / 32, end, self.kernel.threads() / 32, |col| {
+            for_range(warp_index(), end, self.kernel.threads() / 32, |col| {
                 let pair = |row: Val<u32>| self.memory.offset(col * self.staging.pitch + row * 4).load_vector::<u32>(2);
                 let [low, high] = [rows[0], rows[2]].map(pair);
                 first.offset(col.cast::<i64>() * c.col_stride).store(reduce([low[0], low[1], high[0], high[1]]));
@@ -162,19 +160,12 @@ impl<F: Precision> Output<F> {
     fn update(&self, dtype: DType, left: Val<i32>) {
         let (c, [rows, cols]) = (&self.c, self.kernel.tile.size.map(|size| size as i32));
         let (len, [top, tile_left]) = (16 / self.sum_bytes(), self.corner);
-        let bytes = len * dtype.bytes() as u32;
-        let is_aligned = ((c.origin.address() | c.col_stride.cast::<u64>()).cast::<u32>() % bytes).eq(0)
-            & c.row_stride.eq(dtype.bytes() as i64)
-            & (c.rows.cast::<u32>() % len).eq(0);
+        let is_aligned = c.has_aligned_columns(dtype, len * dtype.bytes() as u32) & (c.rows.cast::<u32>() % len).eq(0);
         let is_aligned = self.group_start.map_or(is_aligned, |[row, _]| is_aligned & (row.cast::<u32>() % len).eq(0));
         let is_stored = (c.below.ne(0) | (top + rows).le(tile_left)) & (c.above.ne(0) | (tile_left + cols).le(top));
         let fuses = Pipelined::fuses(self.kernel.dtype);
-        let is_plain = match dtype.is_integer() {
-            true => val(false),
-            false => {
-                is_aligned & is_stored & if fuses { self.arg.get(|arg| &arg.fusion.is_fused).eq(0) } else { val(true) }
-            }
-        };
+        let is_bare = || if fuses { self.arg.get(|arg| &arg.fusion.is_fused).eq(0) } else { val(true) };
+        let is_plain = if dtype.is_integer() { val(false) } else { is_aligned & is_stored & is_bare() };
         let in_bursts = |access: Access| {
             self.epilogue.knowing_beta(|epilogue| {
                 self.for_each_burst(left, access.len as u32, BURST, &|burst| epilogue.update(access, &burst.sites));
@@ -212,7 +203,8 @@ impl<F: Precision> Output<F> {
                 spaced(line.offset(first.cast::<i64>() * c.col_stride), c.col_stride * i64::from(gap), burst);
             let staged = self.memory.offset(first.cast::<u32>() * pitch + own_row * self.sum_bytes());
             let site = |(turn, at): (u32, Global)| {
-                let layer = |layer: u32| self.read(staged.offset((layer * cols + turn * gap) * pitch), len);
+                let layer =
+                    |layer: u32| Staged::at(staged.offset((layer * cols + turn * gap) * pitch), c.dtype).run(0, len);
                 let add = |sums: Vec<Number<F>>, more| sums.into_iter().zip(more).map(|(a, b)| a + b).collect();
                 let (col, sums) = (first + (turn * gap) as i32, (1..layers).map(layer).fold(layer(0), add));
                 (Site { at, stored: col.ge(start) & col.lt(end), real: c.hermitian & row.eq(left + col) }, sums)
@@ -226,11 +218,6 @@ impl<F: Precision> Output<F> {
         let (&Self { epilogue, c, index, .. }, arg) = (self, self.arg.part(|arg| &arg.fusion));
         let runs = (0..).zip(sites).map(|(turn, (site, sums))| Run::new(turn * gap, [site.stored, site.real], sums));
         let patch = Patch { corner: corner.map(Val::cast), axis: 1, is_wide: false, runs: runs.collect() };
-        Fusion { epilogue, arg, c, index, c_types: &[dtype], has_options: true }.write(&patch);
-    }
-
-    fn read(&self, at: Shared, len: u32) -> Vec<Number<F>> {
-        let parts = self.sum_bytes() as usize / size_of::<F>();
-        at.load_vector(len as usize * parts).chunks(parts).map(Number::from_parts).collect()
+        Fusion { epilogue, arg, c, index, c_types: vec![dtype], has_options: true }.write(&patch);
     }
 }

@@ -11,12 +11,11 @@ use bytemuck::{Pod, Zeroable};
 use warpblas_core::{DType, Matmul, Product, SCALE_BLOCK};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 use self::panel::Panel;
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision};
-use crate::tile::block_scales::{BlockScalesArg, ScaleGrid};
-use crate::tile::epilogue::{Epilogue, output_types};
+use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, NumberVar, Precision, Variables, variables};
+use crate::tile::block_scales::{BlockScalesArg, ScaleGrid, add_scaled};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::groups::GroupWalk;
 use crate::tile::schedule::{Grid, TileOrder};
@@ -70,12 +69,13 @@ struct Place {
 
 impl Family for Portable {
     fn all() -> Vec<Self> {
-        use DType::{E4M3, E5M2, I8};
         let choices = [(false, false), (false, true), (true, false), (true, true)];
         let each = |dtype| choices.map(|(large, structured)| Self { inputs: [dtype; 2], large, structured });
-        let bytes = [[I8, I8], [E4M3, E4M3], [E4M3, E5M2], [E5M2, E4M3], [E5M2, E5M2]];
-        let bytes = bytes.map(|inputs| Self { inputs, large: true, structured: false });
-        DType::ALL.into_iter().flat_map(each).chain(bytes).collect()
+        let bytes = DType::MIXTURES.iter().filter(|[a, ..]| a.bytes() == 1);
+        let bytes = bytes.map(|&[a, b, _]| Self { inputs: [a, b], large: true, structured: false });
+        let mut all = Vec::from_iter(DType::ALL.into_iter().flat_map(each).chain(bytes));
+        all.dedup();
+        all
     }
 
     fn name(self) -> String {
@@ -86,7 +86,7 @@ impl Family for Portable {
 
     fn build(self) -> Kernel {
         let resident_blocks = if self.large && self.number_bytes() == 4 && !self.structured { 2 } else { 1 };
-        let header = Header { resident_blocks, ..Header::new(self.name(), TARGET, self.threads()) };
+        let header = self.header(TARGET, self.threads(), resident_blocks);
         let is_double = self.sum_type().real() == DType::F64;
         kernel(header, |args| if is_double { self.body::<f64>(args) } else { self.body::<f32>(args) })
     }
@@ -181,12 +181,12 @@ impl Portable {
         let c = Matrix { rows: place.bottom, ..Matrix::in_batch(output.part(|it| &it.c), sum_type, place.index) };
         let wanted = self.wanted_columns(args, &c, &place);
         when(wanted.ne(0), || {
-            let sums: Vec<_> = (0..self.share().pow(2)).map(|_| NumberVar::<F>::zero(sum_type)).collect();
+            let sums = NumberVar::<F>::zeros(sum_type, self.share().pow(2));
             let runs_down = |operand: usize| args.get(|args| &args.runs_down[operand]).ne(0);
             let (fast, slow) = (thread_index() % self.side(), thread_index() / self.side());
             let own = [runs_down(2).select(fast, slow), runs_down(2).select(slow, fast)];
-            let coefficients = [0, 1].map(|which| output.part(|output| &output.coefficients[which]));
-            when(!CoefficientArg::is_zero(coefficients[0], sum_type), || {
+
+            when(!CoefficientArg::is_zero(output.part(|output| &output.coefficients[0]), sum_type), || {
                 let [a, b] = [0, 1]
                     .map(|side| Matrix::in_batch(args.part(|args| &args.inputs[side]), self.inputs[side], place.index));
                 let inputs = [Matrix { rows: c.rows, ..a }, b];
@@ -201,15 +201,8 @@ impl Portable {
                 let scales = (args.part(|args| &args.scales), place.index, inputs.map(|input| input.rows));
                 self.in_blocks(&sums, scales, first, end, &|sums, k, end| self.accumulate(sums, &panels, own, k, end));
             });
-            let fusion = Fusion {
-                epilogue: Epilogue::new(TARGET, sum_type, coefficients),
-                arg: output.part(|output| &output.fusion),
-                c,
-                index: place.index,
-                c_types: output_types(self.inputs[0]),
-                has_options: !self.structured,
-            };
-            self.store(&fusion, &sums, place.corner, own, wanted);
+            let fusion = Fusion::new(TARGET, self.inputs[0], output, c, place.index);
+            self.store(&Fusion { has_options: !self.structured, ..fusion }, &sums, place.corner, own, wanted);
         });
     }
 
@@ -262,24 +255,19 @@ impl Portable {
         let is_scaled = BlockScalesArg::is_present(args.part(|args| &args[0]));
         let span = is_scaled.select(val(SCALE_BLOCK as i64), end);
         for_range(0, end, span, |k| {
-            let sums: Vec<_> = totals.iter().map(|_| NumberVar::<F>::zero(self.sum_type())).collect();
+            let sums = NumberVar::zeros(self.sum_type(), totals.len() as u32);
             accumulate(&sums, k, end.min(k + span));
             sync_block();
-            let [rows, cols] = [0, 1].map(|side| {
-                let scales = Vec::from_iter((0..self.share()).map(|_| Var::<f32>::new(1.0)));
+            let scales = [0, 1].map(|side| {
+                let scales = variables(self.share(), 1.0);
                 when(is_scaled, || {
-                    let (grid, block) =
-                        (ScaleGrid::new(args.part(|args| &args[side]), index, shape[side]), k >> SCALE_BLOCK.ilog2());
-                    (0i64..)
-                        .zip(&scales)
-                        .for_each(|(line, scale)| scale.set(grid.at(first[side] + line, block).load::<f32>()));
+                    let grid = ScaleGrid::new(args.part(|args| &args[side]), index, shape[side]);
+                    let block = k >> SCALE_BLOCK.ilog2();
+                    scales.assign((0i64..).map(|line| grid.at(first[side] + line, block).load()));
                 });
                 scales
             });
-            let factors = cols.iter().flat_map(|col| rows.iter().map(|row| (row.get() * col.get()).cast::<F>()));
-            for ((total, sum), factor) in totals.iter().zip(sums).zip(factors) {
-                total.set(sum.get().mul_add(Number::from_parts(&[factor]), total.get()));
-            }
+            add_scaled(totals, &sums, &scales);
         });
     }
 
@@ -301,7 +289,7 @@ impl Portable {
             half.set(current ^ 1);
             sync_block();
             when(goes_on, || panels.iter().for_each(|panel| panel.fetch::<F>(k + step, end)));
-            let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
+            let mut totals = sums.values();
             for first in (0..self.depth()).step_by(4) {
                 // The last sums of a step cover the time that this takes.
                 if first + 4 == self.depth() {
@@ -313,7 +301,7 @@ impl Portable {
                     totals.iter_mut().zip(pairs).for_each(|(total, (a, b))| *total = self.mul_add(a, b, *total));
                 }
             }
-            sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
+            sums.assign(totals);
         });
     }
 
@@ -327,7 +315,7 @@ impl Portable {
     /// A loop over the thread's columns, which keeps the epilogue's code small. The sums move up a column each time.
     fn store<F: Precision>(
         self,
-        fusion: &Fusion<'_, F>,
+        fusion: &Fusion<F>,
         sums: &[NumberVar<F>],
         corner: [Val<i64>; 2],
         own: [Val<u32>; 2],
@@ -348,7 +336,7 @@ impl Portable {
                 let runs = (0..).zip(column).map(element).collect();
                 fusion.write(&Patch { corner: [top, col], axis: 0, is_wide: false, runs });
             });
-            sums.iter().zip(rest).for_each(|(sum, next)| sum.set(next.get()));
+            sums.assign(rest.iter().map(|next| next.get()));
         });
     }
 

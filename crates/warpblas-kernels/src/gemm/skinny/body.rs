@@ -8,8 +8,8 @@ use super::input::{self, ChunkedInput, InputArg};
 use super::layout::{GROUP, Pitches};
 use super::walk::{Area, Walk, Walks};
 use super::{BURST, Skinny, TARGET, THREADS, Tiling};
-use crate::parts::{CoefficientArg, Number, NumberVar, Precision, Radix};
-use crate::tile::epilogue::{Access, Epilogue, Site};
+use crate::parts::{Access, CoefficientArg, Number, NumberVar, Precision, Radix, Staged, Variables};
+use crate::tile::epilogue::{Epilogue, Site};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -108,21 +108,15 @@ impl Skinny {
         let [depth, parts] =
             [args.get(|args| &args.depth), args.get(|args| &args.block_digits[0].value)].map(Val::cast::<i64>);
         let first_k = block.part.cast::<i64>() * depth;
-        let inputs = [0, 1].map(|side| {
-            ChunkedInput::new(
-                self,
-                args.part(|args| &args.inputs[side]),
-                [block.corner[side], first_k, block.corner[2]],
-            )
-        });
+        let start = |side: usize| [block.corner[side], first_k, block.corner[2]];
+        let inputs = [0, 1].map(|side| ChunkedInput::new(self, args.part(|args| &args.inputs[side]), start(side)));
         let share = Share::new(self, args, &block);
-        let coefficients = [0, 1].map(|which| args.part(|args| &args.coefficients[which]));
-        let sums: Vec<_> = (0..self.rows * GROUP).map(|_| NumberVar::<F>::zero(self.dtype)).collect();
+
+        let sums = NumberVar::<F>::zeros(self.dtype, self.rows * GROUP);
 
         // Each turn starts to fetch one chunk, and then sums the one before it, whose depth is `fetched`.
-        let left = Var::new(
-            CoefficientArg::is_zero(coefficients[0], self.dtype).select(val(0), args.get(|args| &args.k) - first_k),
-        );
+        let is_void = CoefficientArg::is_zero(args.part(|args| &args.coefficients[0]), self.dtype);
+        let left = Var::new(is_void.select(val(0), args.get(|args| &args.k) - first_k));
         let (stage, fetched) = (Var::<u32>::new(0), Var::<u32>::new(0));
         while_loop(
             || left.get().gt(0) | fetched.get().ne(0),
@@ -145,7 +139,8 @@ impl Skinny {
 
         when(share.is_active, || self.publish(args, &share, shared, &sums));
         sync_block();
-        let is_partial = args.get(|args| &args.is_partial).ne(0);
+        let (is_partial, coefficients) =
+            (args.get(|args| &args.is_partial).ne(0), args.part(|args| &args.coefficients));
         let epilogue = Epilogue::<F>::new(TARGET, self.dtype, coefficients).without_alpha_if(is_partial);
         // A block that shares k with others has one member.
         let ([row, col, member], c) = (block.corner, args.part(|args| &args.c));
@@ -190,7 +185,7 @@ impl Skinny {
         });
         let sum_with = |upright: [bool; 2]| {
             for_range(share.slice, depth.div_ceil(GROUP), slices, |_| {
-                let mut totals: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
+                let mut totals = sums.values();
                 for first in (0..GROUP).step_by(self.run() as usize) {
                     let [a, b] = [0, 1].map(|side| {
                         let read =
@@ -203,7 +198,7 @@ impl Skinny {
                         totals.iter_mut().zip(pairs).for_each(|(total, (a, b))| *total = a.mul_add(b, *total));
                     }
                 }
-                sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
+                sums.assign(totals);
                 for (squares, [_, step]) in squares.iter().zip(steps) {
                     squares.iter().for_each(|square| square.set(square.get() + step * slices));
                 }
@@ -223,8 +218,8 @@ impl Skinny {
             let line = first.offset(layout.get(|layout| &layout.line_pitch) * col);
             for (&group, sums) in share.groups[0].iter().zip(sums.chunks(GROUP as usize)) {
                 for (index, run) in (0..).zip(sums.chunks(self.run() as usize)) {
-                    let parts: Vec<_> = run.iter().flat_map(|sum| sum.get().parts()).collect();
-                    line.offset(group * (GROUP * bytes)).offset(16 * index).store_vector(&parts);
+                    let run = run.values();
+                    Staged::at(line.offset(group * (GROUP * bytes)).offset(16 * index), self.dtype).set_run(&run);
                 }
             }
         }
@@ -232,15 +227,14 @@ impl Skinny {
 
     /// Updates c along one walk.
     fn update<F: Precision>(self, args: Param<Args>, walk: Walk, epilogue: &Epilogue<F>) {
-        let access = Access { dtype: self.dtype, len: walk.len, alignment: walk.alignment };
+        let access @ Access { len, .. } = walk.access;
         let in_bursts = |reads: bool, burst: u32| {
             walk.in_bursts(burst, |places| {
                 let sites = Vec::from_iter(places.iter().map(|place| Site::new(place.global, place.exists)));
-                epilogue
-                    .update_lazily(reads, access, &sites, |own| self.add_slices(args, places[own].shared, walk.len));
+                epilogue.update_lazily(reads, access, &sites, |own| self.add_slices(args, places[own].shared, len));
             });
         };
-        let burst = if walk.len < self.run() as usize { 2 * BURST } else { BURST };
+        let burst = if len < self.run() as usize { 2 * BURST } else { BURST };
         branch(epilogue.reads_addend, || in_bursts(true, burst), || in_bursts(false, 1));
     }
 
@@ -253,6 +247,6 @@ impl Skinny {
             let sums = at.offset(offset).load_vector::<F>(len * parts);
             totals.iter().zip(sums).for_each(|(total, sum)| total.set(total.get() + sum));
         });
-        totals.into_iter().map(Var::get).collect::<Vec<_>>().chunks(parts).map(Number::from_parts).collect()
+        totals.values().chunks(parts).map(Number::from_parts).collect()
     }
 }

@@ -10,7 +10,7 @@ use warpblas_core::Operand;
 use warpblas_ptx::build::*;
 
 use super::{SIDE, SQUARE, THREADS};
-use crate::parts::{batch_in_bytes, spaced};
+use crate::parts::{Variables, batch_in_bytes, kept, spaced, strides_in_bytes};
 use crate::tile::fragment;
 use crate::tile::layout::Major;
 
@@ -49,7 +49,7 @@ impl InputArg {
     pub fn new(input: &Operand) -> Self {
         let upright = runs_across_k(input).expect("the planner has seen that it can be read");
         let lines = if upright { *input } else { input.t() };
-        let ((batch_stride, table), line_stride) = (batch_in_bytes(input), (lines.col_stride as i64).wrapping_mul(2));
+        let ((batch_stride, table), line_stride) = (batch_in_bytes(input), strides_in_bytes(&lines)[1]);
         let sharer_shift = lines.rows.clamp(SQUARE as usize, SIDE as usize).next_power_of_two().ilog2() - 1;
         Self { address: input.address, table, batch_stride, line_stride, upright: upright.into(), sharer_shift }
     }
@@ -150,8 +150,7 @@ impl UnalignedInput {
         let at = self
             .tile
             .offset(upright.select(down[1] * PITCH + (row + down[0]) * 2, (row + along[0]) * PITCH + along[1] * 2));
-        // The shuffle keeps the compiler from working this out again in every step.
-        let first = at.address().shuffle(lane_index());
+        let first = kept(at.address());
         Squares { upright, first, step: upright.select(val(SQUARE * PITCH), SQUARE * 2) }
     }
 }
@@ -168,7 +167,7 @@ impl Squares {
     /// Number `index` along k.
     pub fn read(self, index: Val<u32>) -> [Val<u32>; 4] {
         let (at, words) = (Shared::at(self.first + index * self.step), [(); 4].map(|()| Var::new(0)));
-        let load = |turned| words.iter().zip(load_matrices(at, turned)).for_each(|(word, bits)| word.set(bits));
+        let load = |turned| words.assign(load_matrices(at, turned));
         branch(self.upright, || load(true), || load(false));
         words.map(Var::get)
     }

@@ -5,8 +5,8 @@ use warpblas_core::{DType, Product};
 use warpblas_ptx::build::*;
 
 use super::{SIDE, TARGET, THREADS};
-use crate::parts::{CoefficientArg, Matrix, MatrixArg, Number, clamped, spaced};
-use crate::tile::epilogue::{Access, Epilogue, Site};
+use crate::parts::{Access, CoefficientArg, Matrix, MatrixArg, Number, clamped, spaced};
+use crate::tile::epilogue::{Epilogue, Site};
 use crate::tile::fragment;
 
 /// The padding puts the sums that a warp writes at once into different banks.
@@ -66,8 +66,7 @@ impl Output {
         let col = start + ((col + step * SIDE - start) & (step - 1));
         let (turns, sums) = ((end.max(col) - col + step - 1) >> (val(THREADS.ilog2()) - shift), row * 4 + col * PITCH);
         let (top, gap) = (c.at(c_row, self.corner[1] + col.cast::<i64>()), c.col_stride * step.cast::<i64>());
-        let epilogue =
-            Epilogue::<f32>::new(TARGET, c.dtype, [0, 1].map(|which| arg.part(|arg| &arg.coefficients[which])));
+        let epilogue = Epilogue::<f32>::new(TARGET, c.dtype, arg.part(|arg| &arg.coefficients));
         let in_bursts = |epilogue: Epilogue<f32>, dtype: DType, reads: bool, burst: u32| {
             let next = Var::new(top.address());
             for_range(0, turns, burst, |first| {
@@ -76,7 +75,7 @@ impl Output {
                 let site = |(turn, at)| Site::new(at, if turn == 0 { val(true) } else { (turns - first).gt(turn) });
                 let sites = Vec::from_iter((0..burst).zip(addresses).map(site));
                 epilogue.update_lazily(reads, Access::single(dtype), &sites, |turn| {
-                    vec![Number::from_parts(&[shared.offset(sums + (first + turn as u32) * (step * PITCH)).load()])]
+                    vec![Number::real(shared.offset(sums + (first + turn as u32) * (step * PITCH)).load())]
                 });
             });
         };

@@ -44,7 +44,7 @@ mod survey;
 
 use warpblas_core::DType;
 use warpblas_ptx::build::*;
-use warpblas_ptx::ir::{Header, Kernel, Target};
+use warpblas_ptx::ir::{Kernel, Target};
 
 pub(crate) use self::convert::Lines;
 pub(crate) use self::guard::Verdict;
@@ -111,8 +111,7 @@ impl Family for ResiduePass {
     }
 
     fn build(self) -> Kernel {
-        let header =
-            |threads, resident_blocks| Header { resident_blocks, ..Header::new(self.name(), Target::Sm80, threads) };
+        let header = |threads, resident_blocks| self.header(Target::Sm80, threads, resident_blocks);
         match self {
             Self::Survey(dtype) => kernel(header(survey::THREADS, 2), |args| survey::body(dtype, args)),
             Self::Magnitudes(dtype) => kernel(header(convert::THREADS, 6), |args| convert::magnitudes(dtype, args)),
@@ -125,17 +124,7 @@ impl Family for ResiduePass {
     }
 }
 
-/// Adding it rounds a number under 2^51 to an integer, which then stands in the low word.
-const ROUNDER: f64 = (3u64 << 51) as f64;
-
 /// For an exponent from -1022 to 1023.
 fn power_of_two(exponent: Val<i32>) -> Val<f64> {
     Val::join(val(0), (exponent + 1023) << 20)
-}
-
-/// The low bytes of four numbers.
-fn low_bytes<T: Bits>(values: &[Val<T>]) -> Val<u32> {
-    let [low, high] =
-        [0, 2].map(|first| permute_bytes(values[first].bitcast(), values[first + 1].bitcast::<u32>(), 0x40));
-    permute_bytes(low, high, 0x5410)
 }

@@ -9,9 +9,9 @@ use warpblas_ptx::ir::Target;
 use super::guard::Verdict;
 use super::moduli::{limbs, root_of_minus_one};
 use super::reduction::{Cell, PanelArg};
-use super::{CELL, Moduli, ROUNDER, power_of_two};
-use crate::parts::{Number, Pack};
-use crate::tile::epilogue::{Access, Epilogue, Site};
+use super::{CELL, Moduli, power_of_two};
+use crate::parts::{Access, Number, ROUNDER, warp_index};
+use crate::tile::epilogue::{Epilogue, Site};
 
 pub(super) const THREADS: u32 = 128;
 /// The columns of a cell that a block takes. With all of them, a small panel would wait long for its few blocks.
@@ -27,15 +27,14 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
     // A cell outside a triangle has no mark.
     when(is_due.get(), || is_due.set(!Verdict::leaves(verdict, c.rows, cell.corner)));
     when(is_due.get(), || {
-        let epilogue =
-            Epilogue::new(Target::Sm80, dtype, [0, 1].map(|which| args.part(|args| &args.coefficients[which])));
+        let epilogue = Epilogue::new(Target::Sm80, dtype, args.part(|args| &args.coefficients));
         let [top, left] = cell.corner.map(Val::cast::<i64>);
         let is_wide = ((c.origin.address() | c.col_stride.cast::<u64>()) % 16).eq(0)
             & c.row_stride.eq(dtype.bytes() as i64)
             & (top + i64::from(CELL)).le(c.rows)
             & (top.ne(left & -i64::from(CELL)) | (c.below.ne(0) & c.above.ne(0)));
         let row_shifts = cell.rows.map(|row| cell.record(0, row).shift);
-        for_range(cell.corner[1] + thread_index() / 32, cell.end[1], THREADS / 32, |col| {
+        for_range(cell.corner[1] + warp_index(), cell.end[1], THREADS / 32, |col| {
             let (words, shift) = (cell.words(col, moduli.planes()), cell.record(1, col).shift);
             let shifts = row_shifts.map(|own| own + shift);
             let sums = Vec::from_iter((0..).zip(shifts).map(|(byte, shift)| {
@@ -48,23 +47,13 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
                 let site = |(rows, sums): (&[Val<u32>], &[Number<f64>])| {
                     let (row, col) = (rows[0].cast::<i64>(), col.cast::<i64>());
                     let (at, stored) = (c.at(row, col), row.lt(c.rows) & c.in_band(row, col));
-                    let site = if is_whole {
-                        Site::new(at, val(true))
-                    } else {
-                        Site { at, stored, real: c.hermitian & row.eq(col) }
-                    };
-                    (site, sums.to_vec())
+                    let site = Site { at, stored, real: c.hermitian & row.eq(col) };
+                    (if is_whole { Site::new(at, val(true)) } else { site }, sums.to_vec())
                 };
-                epilogue.update(
-                    access,
-                    &Vec::from_iter(cell.rows.chunks(access.len).zip(sums.chunks(access.len)).map(site)),
-                );
+                let runs = cell.rows.chunks(access.len).zip(sums.chunks(access.len));
+                epilogue.update(access, &Vec::from_iter(runs.map(site)));
             };
-            branch(
-                is_wide,
-                || update(Access::wide(dtype, Pack::wide_len(dtype)), true),
-                || update(Access::single(dtype), false),
-            );
+            branch(is_wide, || update(Access::widest(dtype), true), || update(Access::single(dtype), false));
         });
     });
 }
@@ -73,7 +62,7 @@ pub(super) fn body(dtype: DType, args: Param<PanelArg>) {
 fn element(moduli: Moduli, words: &[Val<u32>], byte: u32, offset: Val<u32>) -> Number<f64> {
     let digit = |word: Val<u32>, around: Val<u32>| permute_bytes(word, around, 0x7604 + (byte << 4));
     if moduli.parts == 1 {
-        return Number { re: integer(moduli, OFFSET, &|index, _| (digit(words[index], offset), 1)), im: None };
+        return Number::real(integer(moduli, OFFSET, &|index, _| (digit(words[index], offset), 1)));
     }
     // The planes of a modulus hold `re + im s` and `re - im s`.
     let [plus, minus] = [(0, offset + (256 << 8)), (1, val(0))]
