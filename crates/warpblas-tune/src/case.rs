@@ -5,6 +5,7 @@ use warpblas_core::{
     Activation, Batch, Broadcast, Coefficient, DType, Grouped, MathMode, Matmul, Mirror, Op, Operand, Product,
     Structure, Triangle, Triangular,
 };
+use warpblas_kernels::cost::is_cold;
 use warpblas_kernels::{Candidate, Gpu, candidates};
 
 /// With an `n` of one, those with a structured or general a are their matrix-vector kin.
@@ -179,8 +180,14 @@ impl Case {
         }
     }
 
+    /// Whether its operands are taken not to wait in the L2 cache.
+    pub(crate) fn is_cold(&self) -> bool {
+        let (bytes, along_k) = (self.spans().map(|span| span as f64), self.by_rows[0] && !self.by_rows[1]);
+        is_cold(self.types.dtypes()[0], self.multiply_adds(), bytes, along_k)
+    }
+
     /// The real ones.
-    pub(crate) fn multiply_adds(&self) -> f64 {
+    fn multiply_adds(&self) -> f64 {
         let [m, n, k] = self.sizes.map(|size| size as f64);
         let depth = if self.band > 0 { 2.0 * self.band as f64 } else { k };
         let count = if self.routine == Routine::Grouped { 1.0 } else { self.count as f64 };

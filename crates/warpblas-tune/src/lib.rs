@@ -14,8 +14,8 @@ use rand::{Rng, SeedableRng};
 use rustc_hash::FxHashMap;
 use warpblas_core::Result;
 use warpblas_driver::Driver;
-use warpblas_kernels::Candidate;
 use warpblas_kernels::cost::{CostTable, Entry, Pass};
+use warpblas_kernels::{Candidate, Gpu};
 
 pub use self::case::Case;
 use self::case::Routine;
@@ -55,13 +55,14 @@ pub fn measure(
     only: &[String],
     progress: impl Fn(Duration),
 ) -> Result<Timings> {
-    let (mut stopwatch, properties) = (Stopwatch::new(driver)?, driver.properties());
+    let properties = driver.properties();
     let (capability, multiprocessors) = (properties.capability, properties.multiprocessors);
+    let (mut stopwatch, mut running) = (Stopwatch::new(driver, Gpu::new(capability, multiprocessors))?, None);
     let mut timings = Timings { gpu: properties.name.clone(), capability, multiprocessors, calls: Vec::new() };
     let (mut refitted, mut next_fit, mut limit) =
         (None, FIRST_FIT, if only.is_empty() { FIRST_LIMIT } else { LONGEST });
     let (mut trials, mut dice, start) = (Trials::default(), SmallRng::seed_from_u64(seed), Instant::now());
-    while start.elapsed() < duration || (timings.calls.is_empty() && only.is_empty()) {
+    while start.elapsed() < duration || (running.is_none() && only.is_empty()) {
         let case = draw::case(&mut dice, limit, stopwatch.room(), capability);
         let is_wanted = |candidate: &Candidate| only.iter().any(|words| candidate.answers_to(words));
         if !only.is_empty() && !case.candidates(timings.gpu_for(&case)).iter().any(is_wanted) {
@@ -71,13 +72,17 @@ pub fn measure(
         if contest.candidates.is_empty() {
             continue;
         }
-        timings.calls.push(stopwatch.time(&contest)?);
+        let heat = stopwatch.prepare(&contest)?;
+        if let Some(earlier) = running.replace(stopwatch.start(heat)?) {
+            timings.calls.push(stopwatch.finish(earlier)?);
+        }
         limit = LONGEST.min(limit * GROWTH);
         if timings.calls.len() == next_fit {
             (refitted, next_fit) = (Some(fit(&timings, table, HASTY_STEPS, |_| ())), next_fit * 3 / 2);
         }
         progress(start.elapsed());
     }
+    timings.calls.extend(running.map(|heat| stopwatch.finish(heat)).transpose()?);
     Ok(timings)
 }
 

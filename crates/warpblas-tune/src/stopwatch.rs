@@ -5,10 +5,9 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use warpblas_core::{DType, Result};
-use warpblas_driver::{CopyRegion, Direction, Driver, FunctionId, GraphId, MemoryKind, Start, StreamId};
-use warpblas_kernels::cost::is_cold;
-use warpblas_kernels::{COUNTER_BYTES, Candidate, Gpu, Plan, Resources, Variant};
+use warpblas_core::{DType, Op, Operand, Reduce, Reduction, Result};
+use warpblas_driver::{CopyRegion, Direction, Driver, EventId, FunctionId, GraphId, MemoryKind, Start, StreamId};
+use warpblas_kernels::{COUNTER_BYTES, Candidate, Gpu, Plan, Resources, Variant, plan};
 
 use crate::case::{Case, Places, Routine};
 use crate::timings::Timed;
@@ -22,6 +21,8 @@ const NOISE_BYTES: usize = 4 << 20;
 const GRAPH_TIME: f64 = 100e3;
 const MOST_CALLS: usize = 32;
 const ROUNDS: usize = 3;
+/// Reading so much leaves nothing else in an L2 cache.
+const EVICTING_BYTES: usize = 64 << 20;
 
 /// A call, and the candidates that are timed on it.
 pub(crate) struct Contest {
@@ -32,6 +33,16 @@ pub(crate) struct Contest {
     pub estimate: f64,
 }
 
+/// A contest's graphs. The host makes them while the GPU runs the heat before.
+pub(crate) struct Heat {
+    case: Case,
+    /// Those in each graph.
+    calls: usize,
+    entrants: Vec<(String, GraphId)>,
+    /// Once it has started, the events around each graph of each round.
+    turns: Vec<[EventId; 2]>,
+}
+
 pub(crate) struct Stopwatch<'a> {
     driver: &'a dyn Driver,
     stream: StreamId,
@@ -39,14 +50,17 @@ pub(crate) struct Stopwatch<'a> {
     memory: u64,
     room: usize,
     functions: FxHashMap<Variant, FunctionId>,
+    /// What empties the L2 cache.
+    eviction: Plan,
 }
 
 impl<'a> Stopwatch<'a> {
-    pub fn new(driver: &'a dyn Driver) -> Result<Self> {
+    pub fn new(driver: &'a dyn Driver, gpu: Gpu) -> Result<Self> {
         let room = 1 << (driver.free_bytes()? / 16).clamp(NOISE_BYTES, MOST_ROOM).ilog2();
         let stream = driver.create_stream()?;
         let memory = driver.allocate(MemoryKind::Device, (2 * KINDS.len() + 2) * room + 2 * COUNTER_BYTES)?;
-        let stopwatch = Self { driver, stream, memory, room, functions: FxHashMap::default() };
+        let mut stopwatch =
+            Self { driver, stream, memory, room, functions: FxHashMap::default(), eviction: Plan::default() };
         for dtype in KINDS {
             let (start, mut filled) = (stopwatch.inputs(dtype), NOISE_BYTES);
             stopwatch.upload(&noise(dtype), start)?;
@@ -58,7 +72,25 @@ impl<'a> Stopwatch<'a> {
             }
         }
         stopwatch.upload(&[0; COUNTER_BYTES], stopwatch.counters())?;
+
+        // The end of the scratch is seldom any call's.
+        let bytes = EVICTING_BYTES.min(room);
+        let (start, len) = (stopwatch.counters() - bytes as u64, bytes / 4);
+        let (x, result) = (Operand::contiguous(start, DType::F32, len, 1), stopwatch.ends() + COUNTER_BYTES as u64 - 8);
+        let eviction =
+            plan(&Op::Reduce(Reduce { x, reduction: Reduction::AbsSum, result }), gpu, stopwatch.resources())?;
+        stopwatch.compile([&eviction].into_iter())?;
+        stopwatch.eviction = eviction;
         Ok(stopwatch)
+    }
+
+    fn resources(&self) -> Resources<'static> {
+        Resources {
+            scratch: self.scratch(),
+            scratch_limit: self.room,
+            counters: self.counters(),
+            ..Resources::default()
+        }
     }
 
     pub fn room(&self) -> usize {
@@ -90,23 +122,10 @@ impl<'a> Stopwatch<'a> {
         unsafe { self.driver.copy(self.stream, &region).and_then(|()| self.driver.synchronize(self.stream)) }
     }
 
-    /// The candidates take turns, and each gets the median of its rounds. Those that lack the scratch are left out.
-    pub fn time(&mut self, contest: &Contest) -> Result<Timed> {
-        let case = contest.case;
-        if case.routine == Routine::Grouped {
-            // Groups grow in size, as a router's experts differ in load.
-            let end =
-                |group: usize| (case.sizes[0] as f64 * (group as f64 / case.count as f64).powf(1.5)).round() as i32;
-            let ends = Vec::from_iter((1..=case.count).flat_map(|group| end(group).to_le_bytes()));
-            self.upload(&ends, self.ends())?;
-        }
+    /// Those candidates that lack the scratch are left out.
+    pub fn prepare(&mut self, contest: &Contest) -> Result<Heat> {
+        let (case, resources) = (contest.case, self.resources());
         let calls = ((GRAPH_TIME / contest.estimate) as usize).clamp(1, MOST_CALLS);
-        let resources = Resources {
-            scratch: self.scratch(),
-            scratch_limit: self.room,
-            counters: self.counters(),
-            ..Resources::default()
-        };
         let mut entrants = Vec::new();
         for (index, candidate) in contest.candidates.iter().enumerate() {
             let plan =
@@ -117,20 +136,14 @@ impl<'a> Stopwatch<'a> {
             }
         }
         self.compile(entrants.iter().map(|(_, plans)| &plans[0]))?;
-        let graphs = entrants.iter().map(|(_, plans)| self.capture(plans)).collect::<Result<Vec<_>>>()?;
-        let seconds = self.race(&graphs)?;
-        let times = entrants
-            .into_iter()
-            .zip(seconds)
-            .map(|((label, _), seconds)| (label, (seconds * 1e9 / calls as f64).round().max(1.0) as u64));
-        Ok(Timed { case, times: times.collect() })
+        let entrants = entrants.into_iter().map(|(label, plans)| Ok((label, self.capture(&plans)?)));
+        Ok(Heat { case, calls, entrants: entrants.collect::<Result<_>>()?, turns: Vec::new() })
     }
 
     /// Where memory is the limit, each call has operands of its own, as a program's seldom wait in the L2 cache.
     fn places(&self, case: &Case, call: usize) -> Places {
         let ([a, b, c], [input, output]) = (case.spans(), case.types.dtypes());
-        let (bytes, along_k) = ([a, b, c].map(|span| span as f64), case.by_rows[0] && !case.by_rows[1]);
-        let turn = if is_cold(input, case.multiply_adds(), bytes, along_k) { call } else { 0 };
+        let turn = if case.is_cold() { call } else { 0 };
         let [inputs, outputs] = [a + b, c].map(|span| (turn % (self.room / span) * span) as u64);
         let inputs = self.inputs(input) + inputs;
         let operands = [inputs, inputs + a as u64, self.inputs(output) + self.room as u64 + outputs];
@@ -147,40 +160,66 @@ impl<'a> Stopwatch<'a> {
     }
 
     fn capture(&self, plans: &[Plan]) -> Result<GraphId> {
-        // SAFETY: the plans were made for places in `memory`, and their graph runs only on this stream.
+        // SAFETY: the stream is ours, and the graph runs only on it.
         unsafe {
             self.driver.begin_capture(self.stream)?;
-            let mut steps = plans.iter().flat_map(|plan| &plan.steps);
-            let queued = steps.try_for_each(|step| {
-                self.driver.launch(self.stream, self.functions[&step.variant], &step.launch, Start::Early)
-            });
+            let queued = plans.iter().try_for_each(|plan| self.queue(plan));
             let graph = self.driver.end_capture(self.stream);
             queued.and(graph)
         }
     }
 
-    /// The seconds of each graph, which it then destroys. A first round uploads them, and lets the host get ahead.
-    fn race(&self, graphs: &[GraphId]) -> Result<Vec<f64>> {
-        let Self { driver, stream, .. } = *self;
-        // SAFETY: every id is this driver's, and is destroyed only after its last use.
-        unsafe {
-            graphs.iter().try_for_each(|&graph| driver.launch_graph(stream, graph))?;
-            let mut events = vec![driver.record_event(stream, true)?];
-            for &graph in graphs.iter().cycle().take(ROUNDS * graphs.len()) {
-                driver.launch_graph(stream, graph)?;
-                events.push(driver.record_event(stream, true)?);
-            }
-            driver.synchronize(stream)?;
-            let turns =
-                events.windows(2).map(|pair| driver.elapsed_seconds(pair[0], pair[1])).collect::<Result<Vec<_>>>()?;
-            events.into_iter().try_for_each(|event| driver.destroy_event(event))?;
-            graphs.iter().try_for_each(|&graph| driver.destroy_graph(graph))?;
-            let median = |first: usize| {
-                let mut own = Vec::from_iter(turns[first..].iter().copied().step_by(graphs.len()));
-                *own.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1
-            };
-            Ok((0..graphs.len()).map(median).collect())
+    fn queue(&self, plan: &Plan) -> Result<()> {
+        // SAFETY: every plan here was made for places in `memory`, which only this stream uses.
+        plan.steps.iter().try_for_each(|step| unsafe {
+            self.driver.launch(self.stream, self.functions[&step.variant], &step.launch, Start::Early)
+        })
+    }
+
+    /// Queues the candidates in turn. A first round uploads their graphs, and lets the host get ahead.
+    pub fn start(&self, mut heat: Heat) -> Result<Heat> {
+        let (driver, stream, case) = (self.driver, self.stream, heat.case);
+        if case.routine == Routine::Grouped {
+            // Groups grow in size, as a router's experts differ in load.
+            let end =
+                |group: usize| (case.sizes[0] as f64 * (group as f64 / case.count as f64).powf(1.5)).round() as i32;
+            let ends = Vec::from_iter((1..=case.count).flat_map(|group| end(group).to_le_bytes()));
+            self.upload(&ends, self.ends())?;
         }
+        // SAFETY: every id is this driver's, and lives until the heat is finished.
+        unsafe {
+            heat.entrants.iter().try_for_each(|&(_, graph)| driver.launch_graph(stream, graph))?;
+            for &(_, graph) in heat.entrants.iter().cycle().take(ROUNDS * heat.entrants.len()) {
+                // Kernels that stream their inputs evict little, so the others' would stay from one round to the next.
+                if case.is_cold() {
+                    self.queue(&self.eviction)?;
+                }
+                let start = driver.record_event(stream, true)?;
+                driver.launch_graph(stream, graph)?;
+                heat.turns.push([start, driver.record_event(stream, true)?]);
+            }
+        }
+        Ok(heat)
+    }
+
+    /// Waits for a heat that has started. Each candidate gets the median of its rounds.
+    pub fn finish(&self, Heat { case, calls, entrants, turns }: Heat) -> Result<Timed> {
+        let (driver, count) = (self.driver, entrants.len());
+        // SAFETY: every id is this driver's, and is destroyed only after its last use.
+        let seconds = unsafe {
+            turns.last().into_iter().try_for_each(|&[_, end]| driver.synchronize_event(end))?;
+            let seconds = turns.iter().map(|&[start, end]| driver.elapsed_seconds(start, end));
+            let seconds = seconds.collect::<Result<Vec<_>>>()?;
+            turns.into_iter().flatten().try_for_each(|event| driver.destroy_event(event))?;
+            entrants.iter().try_for_each(|&(_, graph)| driver.destroy_graph(graph))?;
+            seconds
+        };
+        let time = |(first, (label, _)): (usize, (String, GraphId))| {
+            let mut own = Vec::from_iter(seconds[first..].iter().copied().step_by(count));
+            let median = *own.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1;
+            (label, (median * 1e9 / calls as f64).round().max(1.0) as u64)
+        };
+        Ok(Timed { case, times: entrants.into_iter().enumerate().map(time).collect() })
     }
 }
 
