@@ -1,8 +1,10 @@
 //! What computes on a GPU: our kernels, or cuBLAS.
 
 pub(crate) mod cublas;
+mod recent;
 
 use std::fmt;
+use std::rc::Rc;
 use std::str::FromStr;
 
 use smallvec::SmallVec;
@@ -93,9 +95,12 @@ pub(crate) trait Program: Sized {
     unsafe fn enqueue(&self, gpu: &Gpu, stream: StreamId, start: Start, functions: &[FunctionId]) -> Result<()>;
 }
 
-impl Program for Plan {
+/// The way of our own kernels.
+pub(crate) type NativeProgram = Rc<Plan>;
+
+impl Program for NativeProgram {
     fn plan(op: &Op, gpu: &Gpu, resources: Resources<'_>) -> Result<Self> {
-        warpblas_kernels::plan(op, gpu.description(), resources)
+        recent::plan(op, gpu.description(), resources)
     }
 
     fn scratch_bytes(&self) -> usize {

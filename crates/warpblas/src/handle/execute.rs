@@ -2,13 +2,13 @@
 
 use smallvec::SmallVec;
 use warpblas_driver::Start;
-use warpblas_kernels::{Plan, Resources};
+use warpblas_kernels::Resources;
 
 use super::call::{Access, Accesses};
 use super::{Invocation, Mode};
 use crate::device::Gpu;
-use crate::engine::Program;
 use crate::engine::cublas::CublasProgram;
+use crate::engine::{NativeProgram, Program};
 use crate::memory::{Claim, Claimant};
 use crate::{Engine, ErrorKind, Result};
 
@@ -36,7 +36,7 @@ impl Invocation<'_> {
     pub(super) fn run_on_gpu(&self, gpu: &Gpu) -> Result<()> {
         match self.handle.engine {
             Engine::Cublas => self.run_program::<CublasProgram>(gpu),
-            _ => self.run_program::<Plan>(gpu),
+            _ => self.run_program::<NativeProgram>(gpu),
         }
     }
 

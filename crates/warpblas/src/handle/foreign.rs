@@ -4,11 +4,11 @@
 //! The owner supplies the workspace instead.
 
 use warpblas_driver::{Start, StreamId};
-use warpblas_kernels::{Plan, Resources};
+use warpblas_kernels::Resources;
 
 use super::executor::{Executor, Invocation, OwnStream};
 use crate::device::Gpu;
-use crate::engine::Program;
+use crate::engine::{NativeProgram, Program};
 use crate::{Error, ErrorKind, Result};
 
 /// Addresses for [`Resources::scratch`] and [`Resources::counters`].
@@ -71,14 +71,14 @@ impl<S: ForeignStream> Executor for OnForeignStream<S> {
 impl<S: ForeignStream> OnForeignStream<S> {
     fn queue(&self, call: &Invocation<'_>, gpu: &Gpu, is_captured: bool) -> Result<()> {
         let (mut resources, start) = (call.resources(), if is_captured { Start::InTurn } else { Start::Early });
-        let mut plan = Plan::plan(call.op, gpu, resources)?;
+        let mut plan = NativeProgram::plan(call.op, gpu, resources)?;
         // The outer error is the refusal of workspace, and the inner one is final.
         call.shrink_to_fit(gpu, &mut plan, &mut resources, |plan, resources, _| {
             let functions = match plan.prepare(gpu) {
                 Ok(functions) => functions,
                 Err(error) => return Ok(Err(error)),
             };
-            let queue = |plan: &Plan| {
+            let queue = |plan: &NativeProgram| {
                 call.trace(|| plan.names());
                 // SAFETY: the operands are raw memory, whose maker orders its uses, or are claimed. Addresses decide
                 // nothing, so the functions are this plan's too.
@@ -93,7 +93,7 @@ impl<S: ForeignStream> OnForeignStream<S> {
             let mut is_lent = false;
             let outcome = self.0.lend(need, &mut |Workspace { scratch, counters }| {
                 is_lent = true;
-                queue(&Plan::plan(call.op, gpu, Resources { scratch, counters, ..resources })?)
+                queue(&NativeProgram::plan(call.op, gpu, Resources { scratch, counters, ..resources })?)
             });
             if is_lent { Ok(outcome.map_err(midway)) } else { outcome.map(Ok) }
         })?

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use warpblas_core::{Map, Op, Operand};
 use warpblas_driver::{CopyRegion, Direction};
-use warpblas_kernels::Plan;
 
 use super::call::Access;
 use super::{Call, Handle, Invocation, Mode};
 use crate::device::Gpu;
+use crate::engine::NativeProgram;
 use crate::memory::{Buffer, Request};
 use crate::view::{Source, View};
 use crate::{Device, Error, ErrorKind, MatrixMut, MatrixRef, MemoryKind, Result, Storable};
@@ -166,7 +166,7 @@ impl Handle {
             Some(_) => {
                 let copy = Op::Map(Map::copy(from.operand, to.operand, 1));
                 let accesses = &[Access::operand(from, false), Access::operand(to, true)];
-                Invocation { handle: self, routine: "repack", op: &copy, accesses }.run_program::<Plan>(gpu)
+                Invocation { handle: self, routine: "repack", op: &copy, accesses }.run_program::<NativeProgram>(gpu)
             }
             None => Ok(()),
         };

@@ -9,12 +9,12 @@ mod routines;
 use smallvec::SmallVec;
 use warpblas_core::Op;
 use warpblas_driver::{FunctionId, Start, StreamId};
-use warpblas_kernels::{Plan, Resources};
+use warpblas_kernels::Resources;
 
 use self::library::Library;
 pub(crate) use self::pool::Cublas;
 use self::routines::Call;
-use super::{Functions, Program};
+use super::{Functions, NativeProgram, Program};
 use crate::Result;
 use crate::device::Gpu;
 
@@ -35,12 +35,12 @@ pub(crate) struct CublasProgram {
 
 enum Step {
     Cublas(Call),
-    Native(Box<Plan>),
+    Native(NativeProgram),
 }
 
 impl CublasProgram {
-    fn native_plans(&self) -> impl Iterator<Item = &Plan> {
-        self.steps.iter().filter_map(|step| if let Step::Native(plan) = step { Some(&**plan) } else { None })
+    fn native_plans(&self) -> impl Iterator<Item = &NativeProgram> {
+        self.steps.iter().filter_map(|step| if let Step::Native(plan) = step { Some(plan) } else { None })
     }
 }
 
@@ -56,7 +56,7 @@ impl Program for CublasProgram {
         };
         let steps = outline.parts.into_iter().map(|part| match part {
             plan::Part::Cublas(call) => Ok(Step::Cublas(call)),
-            plan::Part::Native(op) => Ok(Step::Native(Box::new(Plan::plan(&op, gpu, rest)?))),
+            plan::Part::Native(op) => Ok(Step::Native(NativeProgram::plan(&op, gpu, rest)?)),
         });
         let program = Self { steps: steps.collect::<Result<_>>()?, workspace: resources.scratch, scratch_bytes: 0 };
         let native_bytes = program.native_plans().map(|plan| plan.scratch_bytes).max().unwrap_or(0);
