@@ -27,6 +27,18 @@ impl CostTable {
         &BUILT_IN
     }
 
+    /// The same for a model of GPU. The H800 and the H20 have a sixtieth of an H100's rate in `f64`, so for them it lacks
+    /// the kernels that widen `f32`.
+    pub fn built_in_for(model: &str) -> &'static Self {
+        static NEVER_WIDENING: LazyLock<CostTable> = LazyLock::new(|| {
+            let widens = |name: &str| name.starts_with("gemm_dmma") && (name.contains("_f32") || name.contains("_c32"));
+            let mut table = CostTable::indexed(BUILT_IN.text.clone());
+            table.rows.retain(|name, _| !widens(name));
+            table
+        });
+        if model.split([' ', '-']).any(|word| matches!(word, "H800" | "H20")) { &NEVER_WIDENING } else { &BUILT_IN }
+    }
+
     /// The table for the GPU with this name. Prices keep four digits.
     pub fn new(gpu: &str, rows: &BTreeMap<String, Row>) -> Self {
         let mut text = format!("{HEADING} {VERSION}\ngpu {gpu}\n");

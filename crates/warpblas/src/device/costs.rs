@@ -32,7 +32,7 @@ impl Costs {
     }
 
     fn read(model: &str) -> Self {
-        let built_in = |saved| Self { table: CostTable::built_in(), saved };
+        let built_in = |saved| Self { table: CostTable::built_in_for(model), saved };
         let Some(path) = Self::path(model).filter(|path| path.exists()) else { return built_in(None) };
         let table =
             fs::read_to_string(&path).map_err(|error| error.to_string()).and_then(|text| CostTable::parse(&text));

@@ -148,6 +148,7 @@ mod tests {
     };
 
     use super::*;
+    use crate::cost::CostTable;
     use crate::plan::fixtures::{h100, product};
     use crate::{Resources, plan};
 
@@ -174,6 +175,20 @@ mod tests {
         ] {
             let kernels = kernels(Op::Product(product(dtype, sizes)), None);
             assert!(kernels.iter().any(|name| name.starts_with(family)), "{dtype} {sizes:?}: {kernels:?}");
+        }
+    }
+
+    #[test]
+    fn f32_is_widened_only_where_f64_is_fast() {
+        let models =
+            [("NVIDIA H100 PCIe", true), ("NVIDIA H200", true), ("NVIDIA H800", false), ("NVIDIA H20-3e", false)];
+        for (model, is_fast) in models {
+            let gpu = Gpu { costs: CostTable::built_in_for(model), ..h100() };
+            for dtype in [DType::F32, DType::C32] {
+                let steps =
+                    plan(&Op::Product(product(dtype, [401, 401, 100, 1])), gpu, Resources::default()).unwrap().steps;
+                assert_eq!(steps[0].variant.name().starts_with("gemm_dmma"), is_fast, "{dtype} on the {model}");
+            }
         }
     }
 
