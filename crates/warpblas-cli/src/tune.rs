@@ -62,10 +62,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let destination = destination(&driver.properties().name)?;
             say(format_args!("timing random products on {device} ({}) for {} s", device.model(), args.seconds))?;
             let (bar, duration) = (bar(args.seconds, "measuring")?, Duration::from_secs(args.seconds));
-            let timings =
-                warpblas_tune::measure(&*driver, CostTable::built_in(), args.seed, duration, &args.only, |time| {
-                    bar.set_position(time.as_secs())
-                });
+            let table = CostTable::built_in_for(&driver.properties().name);
+            let timings = warpblas_tune::measure(&*driver, table, args.seed, duration, &args.only, |time| {
+                bar.set_position(time.as_secs())
+            });
             bar.finish_and_clear();
             (destination, timings?)
         }
@@ -83,13 +83,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         )
         .into());
     }
-    let bar = bar(STEPS as u64, "fitting")?;
-    let table = warpblas_tune::fit(&timings, CostTable::built_in(), STEPS, |_| bar.inc(1));
+    let (bar, built_in) = (bar(STEPS as u64, "fitting")?, CostTable::built_in_for(&timings.gpu));
+    let table = warpblas_tune::fit(&timings, built_in, STEPS, |_| bar.inc(1));
     bar.finish_and_clear();
 
     let times = timings.calls.iter().map(|call| call.times.len()).sum::<usize>();
     say(format_args!("{times} times of {} calls. On those that were not fitted, the choice is", timings.calls.len()))?;
-    say(format_args!("  with the built-in table  {}", Quality::of(CostTable::built_in(), &timings)))?;
+    say(format_args!("  with the built-in table  {}", Quality::of(built_in, &timings)))?;
     say(format_args!("  with the new table       {}", Quality::of(&table, &timings)))?;
     destination.write(&[table.to_string().as_bytes()])?;
     say(format_args!("saved {}", path.display()))?;

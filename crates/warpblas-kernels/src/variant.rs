@@ -31,7 +31,7 @@ pub const FORCEABLE: &[&str] = &[
     "tile128x64",
     "tile64x64",
     "tile64x32",
-    "tile32x32",
+    "tile32x32_",
     "tile32x32x16",
     "tile32x16",
     "tile16x16",

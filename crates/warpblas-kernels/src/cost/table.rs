@@ -22,21 +22,23 @@ pub struct CostTable {
 }
 
 impl CostTable {
-    /// That of an H100, which serves any GPU that has none of its own.
+    /// That of an H100.
     pub fn built_in() -> &'static Self {
         &BUILT_IN
     }
 
-    /// The same for a model of GPU. The H800 and the H20 have a sixtieth of an H100's rate in `f64`, so for them it lacks
-    /// the kernels that widen `f32`.
+    /// What serves a model of GPU that has no table of its own: the H100's. But the H800 and the H20 have a sixtieth of
+    /// its rate in `f64`, so there the kernels that widen `f32` cost that much more.
     pub fn built_in_for(model: &str) -> &'static Self {
-        static NEVER_WIDENING: LazyLock<CostTable> = LazyLock::new(|| {
-            let widens = |name: &str| name.starts_with("gemm_dmma") && (name.contains("_f32") || name.contains("_c32"));
-            let mut table = CostTable::indexed(BUILT_IN.text.clone());
-            table.rows.retain(|name, _| !widens(name));
-            table
+        static SLOW_TO_WIDEN: LazyLock<CostTable> = LazyLock::new(|| {
+            let priced = |name: &str| {
+                let widens = name.starts_with("gemm_dmma") && (name.contains("_f32") || name.contains("_c32"));
+                let factor = if widens { 60.0 } else { 1.0 };
+                Some((name.to_owned(), Row(BUILT_IN.row(name)?.0.map(|term| term.map(|price| factor * price)))))
+            };
+            CostTable::new(BUILT_IN.gpu(), &BUILT_IN.names().filter_map(priced).collect())
         });
-        if model.split([' ', '-']).any(|word| matches!(word, "H800" | "H20")) { &NEVER_WIDENING } else { &BUILT_IN }
+        if model.split([' ', '-']).any(|word| matches!(word, "H800" | "H20")) { &SLOW_TO_WIDEN } else { &BUILT_IN }
     }
 
     /// The table for the GPU with this name. Prices keep four digits.

@@ -4,12 +4,12 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use warpblas::{Result, Side};
+use warpblas::{Matrix, Result, Side};
 use warpblas_mpi::mpi::collective::SystemOperation;
 use warpblas_mpi::mpi::traits::{Communicator, CommunicatorCollectives};
 use warpblas_mpi::{DistMatrix, Distribution, Grid};
 
-use crate::rig::{Dice, on_ranks};
+use crate::rig::{Dice, cpu, on_ranks};
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -57,9 +57,11 @@ fn bytes_and_memory_stay_near_the_least() {
             grid.fill(&mut a, |row, col| dice.value::<f64>() + if row == col { diagonal } else { 0.0 }).map(|()| a)
         };
         let (a, mut c, mut positive) = (random(ORDER, 0.0)?, random(ORDER, 0.0)?, random(ORDER, ORDER as f64)?);
-        // The CPU's product keeps a buffer of a fixed size for each thread, from its first large call on.
+        // The CPU's product keeps a buffer of a fixed size for each thread, from its first large call on. What counts as
+        // large depends on the processor, so the updater and this thread each make a call that is large on any.
         grid.gemm(1.0, &a, &a, 0.0, &mut c)?;
-        grid.lu(&mut random(256, 0.0)?, &mut [0; 256])?;
+        let (blas, square) = (cpu(), Matrix::<f64>::zeros(&cpu(), 512, 512)?);
+        blas.gemm(1.0, &square, &square, 0.0, &mut square.try_clone()?)?;
 
         let (mut general, mut pivots) = (random(ORDER, 0.0)?, vec![0; ORDER]);
         let measure = |name: &str, most_received: f64, call: &mut dyn FnMut() -> Result<()>| {

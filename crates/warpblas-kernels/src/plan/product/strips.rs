@@ -18,7 +18,7 @@ impl Candidate {
     /// Whether it can run any strip of its product's columns, and gives them the bits that they have in the whole.
     fn keeps_bits_in_strips(&self) -> bool {
         let is_for_any_shape = match self.arithmetic {
-            // Matrix-vector, skinny and small products deal their threads out for one shape.
+            // Matrix-vector, skinny and small products deal their threads out for one shape, and only invariance rules them out.
             Arithmetic::Fma => self.is_invariant,
             // A survey reads all of b first, and what slices of k leave over gets a kernel for its own shape.
             Arithmetic::SplitF32 => !self.is_surveyed && self.parts == 1,

@@ -124,7 +124,7 @@ impl Family for Surveyor {
 }
 
 impl Surveyor {
-    /// The most of k that a block can hold in one row, and a cluster in sixteen.
+    /// The most of k that a block can hold in two rows, and a cluster in sixteen.
     pub const MOST_DEPTH: usize = (THREADS * TURNS) as usize;
     /// The size of a result without shifts.
     pub const ROUTE_BYTES: usize = SHIFTS_OFFSET as usize;
