@@ -220,6 +220,17 @@ impl Kind {
 
     /// With no workspace to spare, weights for many tokens are dequantised a strip at a time, and no kernel's bits change.
     fn strips(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
+        // Some calls have no kernel that may be cut.
+        for _ in 0..20 {
+            if self.runs_in_strips(context, dice)? {
+                return Ok(());
+            }
+        }
+        Err("no kernel has run in strips".into())
+    }
+
+    /// Compares the bits of one drawn call, on each kernel that cuts it. It tells whether any does.
+    fn runs_in_strips(self, context: &Context, dice: &mut Dice) -> Result<bool, Failure> {
         let is_emulated = context.emulator.is_some();
         let sizes @ [_, n, k] = if is_emulated { [264, 256 + dice.pick(&[1, 8]), 24] } else { [600, 1033, 1100] };
         let options = Options { bias_by_rows: dice.pick(&[None, Some(false)]), ..Options::default() };
@@ -235,7 +246,7 @@ impl Kind {
                 check_bits(&trial.execute(&limited, &invoke)?[3], &trial.execute(&blas, &invoke)?[3])?;
             }
         }
-        if was_cut { Ok(()) } else { Err("no kernel has run in strips".into()) }
+        Ok(was_cut)
     }
 
     /// The operands of a call, of which a, c and the addend have no values yet.
