@@ -220,7 +220,7 @@ impl Kind {
 
     /// With no workspace to spare, weights for many tokens are dequantised a strip at a time, and no kernel's bits change.
     fn strips(self, context: &Context, dice: &mut Dice) -> Result<(), Failure> {
-        // Some calls have no kernel that may be cut.
+        // A large `f32` product with a bias has no plan that may be cut.
         for _ in 0..20 {
             if self.runs_in_strips(context, dice)? {
                 return Ok(());
