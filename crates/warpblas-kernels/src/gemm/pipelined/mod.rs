@@ -27,7 +27,7 @@ use self::groups::GroupsArg;
 use self::loader::InputArg;
 use self::output::Staging;
 pub(crate) use self::tiles::Shape;
-use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened};
+use self::units::{ComplexDouble, Double, Fma, Narrow, Rounded, Widened, WidenedReal};
 use crate::parts::{CoefficientArg, Radix, upright};
 use crate::tile::block_scales::BlockScalesArg;
 use crate::tile::fusion::OutputArg;
@@ -122,7 +122,11 @@ impl Family for Pipelined {
             None => if self.uses_tma { "_tma" } else { "" }.into(),
         };
         let purpose = if self.reduces { "_residues" } else { ["", "_groups"][usize::from(self.is_grouped)] };
-        format!("gemm_{unit}_tile{rows}x{cols}_{dtype}{suffix}{purpose}{}", if self.is_scaled { "_scaled" } else { "" })
+        // Of two tiles with one size, the later is named by its depth too.
+        let first = Self::tiles(self.unit, self.dtype).iter().find(|tile| tile.size == self.tile.size);
+        let depth = first.filter(|first| first.depth != self.tile.depth).map(|_| format!("x{}", self.tile.depth));
+        let (depth, scaled) = (depth.unwrap_or_default(), if self.is_scaled { "_scaled" } else { "" });
+        format!("gemm_{unit}_tile{rows}x{cols}{depth}_{dtype}{suffix}{purpose}{scaled}")
     }
 
     fn build(self) -> Kernel {
@@ -131,6 +135,7 @@ impl Family for Pipelined {
         kernel(header, |args| match self.dtype {
             DType::F64 => body(self, &Double { has_large_mma }, args),
             DType::C64 => body(self, &ComplexDouble { has_large_mma }, args),
+            DType::F32 if has_large_mma => body(self, &WidenedReal, args),
             DType::C32 if has_large_mma => body(self, &Widened, args),
             DType::C32 if self.unit == Unit::Sm80 => body(self, &Rounded, args),
             dtype if self.unit == Unit::Fma => body(self, &Fma { is_complex: dtype.is_complex() }, args),

@@ -47,7 +47,9 @@ const DOUBLE_BY_TMA: Tiles = &[
 const DOUBLE: Tiles = &[
     Shape { size: [128, 128], depth: 32, warps: [2, 4, 1], bands: 2, stages: 3, resident: 1, feeder_registers: 40 },
     Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 1, stages: 6, resident: 2, feeder_registers: 56 },
+    Shape { size: [64, 32], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
     Shape { size: [32, 32], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
+    Shape { size: [32, 16], depth: 32, warps: [2, 2, 1], bands: 1, stages: 4, resident: 4, feeder_registers: 0 },
 ];
 const DOUBLE_ON_AMPERE: Tiles = &[
     Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 2, stages: 3, resident: 2, feeder_registers: 0 },
@@ -56,11 +58,17 @@ const DOUBLE_ON_AMPERE: Tiles = &[
 const COMPLEX_DOUBLE: Tiles = &[
     Shape { size: [64, 64], depth: 16, warps: [1, 4, 1], bands: 4, stages: 3, resident: 2, feeder_registers: 40 },
     Shape { size: [32, 32], depth: 32, warps: [2, 4, 1], bands: 1, stages: 3, resident: 2, feeder_registers: 40 },
+    Shape { size: [32, 32], depth: 16, warps: [1, 4, 1], bands: 2, stages: 3, resident: 4, feeder_registers: 24 },
     Shape { size: [16, 16], depth: 32, warps: [1, 1, 4], bands: 1, stages: 3, resident: 4, feeder_registers: 0 },
 ];
 const WIDENED: Tiles = &[
     Shape { size: [64, 64], depth: 16, warps: [2, 2, 1], bands: 2, stages: 6, resident: 2, feeder_registers: 32 },
     Shape { size: [32, 32], depth: 16, warps: [2, 2, 1], bands: 1, stages: 4, resident: 3, feeder_registers: 40 },
+];
+const WIDENED_REAL: Tiles = &[
+    Shape { size: [128, 64], depth: 16, warps: [2, 2, 1], bands: 2, stages: 4, resident: 2, feeder_registers: 32 },
+    Shape { size: [64, 32], depth: 32, warps: [2, 2, 1], bands: 1, stages: 3, resident: 4, feeder_registers: 0 },
+    Shape { size: [32, 16], depth: 64, warps: [1, 1, 4], bands: 1, stages: 3, resident: 4, feeder_registers: 0 },
 ];
 const TF32: Tiles = &[
     Shape { size: [128, 128], depth: 16, warps: [2, 2, 1], bands: 2, stages: 4, resident: 2, feeder_registers: 0 },
@@ -80,6 +88,7 @@ pub(super) const ALL: &[(Unit, DType, Tiles)] = &[
     (Unit::Fma, DType::F32, SINGLE),
     (Unit::Fma, DType::C32, COMPLEX_SINGLE),
     (Unit::DmmaTma, DType::F64, DOUBLE_BY_TMA),
+    (Unit::Dmma, DType::F32, WIDENED_REAL),
     (Unit::Dmma, DType::C32, WIDENED),
     (Unit::Dmma, DType::F64, DOUBLE),
     (Unit::Dmma, DType::C64, COMPLEX_DOUBLE),

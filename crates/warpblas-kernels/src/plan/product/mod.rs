@@ -184,8 +184,11 @@ mod tests {
             [("NVIDIA H100 PCIe", true), ("NVIDIA H200", true), ("NVIDIA H800", false), ("NVIDIA H20-3e", false)];
         for (model, is_fast) in models {
             let gpu = Gpu { costs: CostTable::built_in_for(model), ..h100() };
-            let plan = plan(&Op::Product(product(DType::C32, [401, 401, 100, 1])), gpu, Resources::default());
-            assert_eq!(plan.unwrap().steps[0].variant.name().starts_with("gemm_dmma"), is_fast, "{model}");
+            for dtype in [DType::F32, DType::C32] {
+                let steps =
+                    plan(&Op::Product(product(dtype, [401, 401, 100, 1])), gpu, Resources::default()).unwrap().steps;
+                assert_eq!(steps[0].variant.name().starts_with("gemm_dmma"), is_fast, "{dtype} on the {model}");
+            }
         }
     }
 

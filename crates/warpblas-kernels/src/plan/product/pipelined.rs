@@ -83,8 +83,9 @@ fn for_batch(kernel: Pipelined, problem: &Problem, gpu: &Gpu) -> impl Iterator<I
         let adding = (parts > 1).then(|| split_k::adding(problem, parts, gpu));
         let passes = copying.iter().copied().chain([pass(cut, tiles * parts, problem, gpu)]).chain(adding);
         let launcher = move |planner: &mut Planner<'_>, problem: &Problem| planner.pipelined(cut, &problem.matmul);
-        // Warps that share k sum in another order.
-        let is_invariant = parts == 1 && kernel.tile.warps[2] == 1;
+        // Warps that share k sum in another order. And some GPUs are so slow in `f64` that real `f32` must not depend on it.
+        let is_widened = (kernel.unit, kernel.dtype) == (Unit::Dmma, DType::F32);
+        let is_invariant = parts == 1 && kernel.tile.warps[2] == 1 && !is_widened;
         Candidate { parts, is_invariant, ..Candidate::new(arithmetic(kernel), passes, launcher) }
     })
 }

@@ -4,6 +4,7 @@ mod double;
 mod fma;
 mod narrow;
 mod single;
+mod widened;
 
 use warpblas_ptx::build::*;
 
@@ -11,6 +12,7 @@ pub(super) use self::double::{ComplexDouble, Double};
 pub(super) use self::fma::Fma;
 pub(super) use self::narrow::Narrow;
 pub(super) use self::single::{Rounded, Widened};
+pub(super) use self::widened::WidenedReal;
 use crate::parts::{Number, Precision};
 use crate::tile::layout::{Anchor, Layout};
 

@@ -15,6 +15,12 @@ pub(in super::super) struct Narrow {
     pub dtype: DType,
 }
 
+/// A lane's words of a slice, in the order of an mma's operands.
+pub(super) fn load_words(strip: Strip, anchor: Anchor, [top, k]: [u32; 2]) -> impl Iterator<Item = Val<u32>> {
+    let transposes = strip.layout.major() == Some(Major::MN);
+    (0..strip.rows).step_by(16).flat_map(move |row| load_matrices(anchor.at([top + row, k]), transposes))
+}
+
 impl Multiplier for Narrow {
     type Word = u32;
     type Sum = f32;
@@ -28,11 +34,10 @@ impl Multiplier for Narrow {
         fragment::line_to_load(strip.side, strip.layout.major().expect("narrow types lie one way"), self.depth())
     }
 
-    fn read(&self, strip: Strip, anchor: Anchor, [top, k]: [u32; 2]) -> Vec<Val<u32>> {
-        let at = |row| anchor.at([top + row, k]);
-        let words =
-            (0..strip.rows).step_by(16).flat_map(|row| load_matrices(at(row), strip.layout.major() == Some(Major::MN)));
-        words.map(|word| if self.dtype == DType::F32 { word.bitcast::<f32>().round_to_tf32() } else { word }).collect()
+    fn read(&self, strip: Strip, anchor: Anchor, corner: [u32; 2]) -> Vec<Val<u32>> {
+        load_words(strip, anchor, corner)
+            .map(|word| if self.dtype == DType::F32 { word.bitcast::<f32>().round_to_tf32() } else { word })
+            .collect()
     }
 
     fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {
