@@ -29,7 +29,7 @@ pub struct Args {
     output: Option<PathBuf>,
 
     // The rest are for refitting the built-in table. They follow the kernels' names, and so promise nothing.
-    /// Time only calls that a kernel with this in its name can run. It may be given several times
+    /// Time only calls that a kernel with this in its name might win, or `layers`. It may be given several times
     #[arg(long, value_name = "PART", hide = true)]
     only: Vec<String>,
     /// Keep the timings too, as gzipped CSV

@@ -108,6 +108,8 @@ fn needed_for(instr: &Instr) -> Option<Capability> {
         | Instr::Shuffle { .. }
         | Instr::WarpMax { .. }
         | Instr::Prefetch { .. }
+        | Instr::AwaitPreviousGrid
+        | Instr::ReleaseNextGrid
         | Instr::SyncWarp
         | Instr::Barrier { .. } => return None,
         _ if crate::arithmetic::is_arithmetic(instr) => return None,
@@ -117,7 +119,6 @@ fn needed_for(instr: &Instr) -> Option<Capability> {
         | Instr::WgmmaWait { .. }
         | Instr::SetRegisterLimit { .. } => Capability::Wgmma,
         Instr::SyncCluster { .. } | Instr::StoreRemote { .. } => Capability::Clusters,
-        Instr::AwaitPreviousGrid | Instr::ReleaseNextGrid => Capability::EarlyStart,
         _ => Capability::Tma,
     })
 }

@@ -10,6 +10,7 @@ use crate::gemm::short_k::ShortK;
 use crate::gemm::skinny::Skinny;
 use crate::gemm::split_k::PartialSums;
 use crate::gemm::unaligned::Unaligned;
+use crate::gemm::unstaged::Unstaged;
 use crate::gemm::weights::{Dequantizer, Widening};
 use crate::givens::RotationSetup;
 use crate::map::Elementwise;
@@ -47,6 +48,7 @@ pub const FORCEABLE: &[&str] = &[
     "64x128_ _fused",
     "64x192_ _fused",
     "128x64a",
+    "128x128_ _fused",
     "128x128a",
     "128x192_ _fused",
     "128x192a",
@@ -63,6 +65,12 @@ pub const FORCEABLE: &[&str] = &[
     "unaligned",
     "short_k",
     "short_k_team",
+    "unstaged_16x8",
+    "unstaged_16x16",
+    "unstaged_32x16",
+    "unstaged_32x32",
+    "unstaged team",
+    "unstaged sum_parts",
     "skinny_4x4",
     "skinny_8x4",
     "solve_chain",
@@ -154,6 +162,7 @@ families! {
     Skinny,
     Unaligned,
     ShortK,
+    Unstaged,
     Widening,
     Dequantizer,
     Matvec,

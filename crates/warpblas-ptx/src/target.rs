@@ -15,8 +15,6 @@ pub enum Capability {
     Tma,
     /// Clusters of blocks.
     Clusters,
-    /// Starting before the kernel ahead has ended.
-    EarlyStart,
     /// wgmma, and trading registers between warpgroups.
     Wgmma,
     /// `f64` at half the rate of `f32` or better. It needs no instruction.
@@ -28,7 +26,7 @@ impl Capability {
     pub fn is_on(self, major: u32, minor: u32) -> bool {
         match self {
             Self::AsyncCopies | Self::Mma => major >= 8,
-            Self::LargeF64Mma | Self::Tma | Self::Clusters | Self::EarlyStart => major >= 9,
+            Self::LargeF64Mma | Self::Tma | Self::Clusters => major >= 9,
             Self::Wgmma => (major, minor) == (9, 0),
             Self::FastF64 => matches!((major, minor), (8..=10, 0)),
         }
@@ -52,7 +50,7 @@ impl Target {
         match self {
             Self::Sm75 => &[],
             Self::Sm80 => &[AsyncCopies, Mma],
-            Self::Sm90a => &[AsyncCopies, Mma, LargeF64Mma, Tma, Clusters, EarlyStart, Wgmma],
+            Self::Sm90a => &[AsyncCopies, Mma, LargeF64Mma, Tma, Clusters, Wgmma],
         }
     }
 

@@ -46,7 +46,8 @@ pub const FEWEST_CALLS: usize = 2000;
 pub const STEPS: usize = 1500;
 
 /// Times drawn calls for `duration`, on each candidate that has a chance by `table` or its refits. With `only`, it passes over
-/// calls with no candidate that [answers to](Candidate::answers_to) one of those, and takes the table to suit the GPU otherwise. It tells `progress` the time so far.
+/// calls where none that [answers to](Candidate::answers_to) one of those has a chance, and takes the table to suit the GPU
+/// otherwise; "layers" stands for any candidate of a model's layer. It tells `progress` the time so far.
 pub fn measure(
     driver: &dyn Driver,
     table: &CostTable,
@@ -64,12 +65,13 @@ pub fn measure(
     let (mut trials, mut dice, start) = (Trials::default(), SmallRng::seed_from_u64(seed), Instant::now());
     while start.elapsed() < duration || (running.is_none() && only.is_empty()) {
         let case = draw::case(&mut dice, limit, stopwatch.room(), capability);
-        let is_wanted = |candidate: &Candidate| only.iter().any(|words| candidate.answers_to(words));
+        let is_named = case.is_layer() && only.iter().any(|words| words == "layers");
+        let is_wanted = |candidate: &Candidate| is_named || only.iter().any(|words| candidate.answers_to(words));
         if !only.is_empty() && !case.candidates(timings.gpu_for(&case)).iter().any(is_wanted) {
             continue;
         }
         let contest = contest(case, &timings, refitted.as_ref().unwrap_or(table), &mut trials, &mut dice);
-        if contest.candidates.is_empty() {
+        if contest.candidates.is_empty() || !(only.is_empty() || contest.candidates.iter().any(is_wanted)) {
             continue;
         }
         let heat = stopwatch.prepare(&contest)?;

@@ -136,7 +136,8 @@ impl<'a> Stopwatch<'a> {
             }
         }
         self.compile(entrants.iter().map(|(_, plans)| &plans[0]))?;
-        let entrants = entrants.into_iter().map(|(label, plans)| Ok((label, self.capture(&plans)?)));
+        let start = if case.is_layer() { Start::InTurn } else { Start::Early };
+        let entrants = entrants.into_iter().map(|(label, plans)| Ok((label, self.capture(&plans, start)?)));
         Ok(Heat { case, calls, entrants: entrants.collect::<Result<_>>()?, turns: Vec::new() })
     }
 
@@ -144,9 +145,13 @@ impl<'a> Stopwatch<'a> {
     fn places(&self, case: &Case, call: usize) -> Places {
         let ([a, b, c], [input, output]) = (case.spans(), case.types.dtypes());
         let turn = if case.is_cold() { call } else { 0 };
-        let [inputs, outputs] = [a + b, c].map(|span| (turn % (self.room / span) * span) as u64);
-        let inputs = self.inputs(input) + inputs;
-        let operands = [inputs, inputs + a as u64, self.inputs(output) + self.room as u64 + outputs];
+        let place = |span: usize| (turn % (self.room / span) * span) as u64;
+        let offsets = match case.is_layer() {
+            true => [(b + turn % ((self.room - b) / a) * a) as u64, 0, 0],
+            false => [place(a + b), place(a + b) + a as u64, place(c)],
+        };
+        let starts = [self.inputs(input), self.inputs(input), self.inputs(output) + self.room as u64];
+        let operands = [0, 1, 2].map(|operand| starts[operand] + offsets[operand]);
         Places { operands, values: self.inputs(output), ends: self.ends() }
     }
 
@@ -159,20 +164,20 @@ impl<'a> Stopwatch<'a> {
         Ok(())
     }
 
-    fn capture(&self, plans: &[Plan]) -> Result<GraphId> {
+    fn capture(&self, plans: &[Plan], start: Start) -> Result<GraphId> {
         // SAFETY: the stream is ours, and the graph runs only on it.
         unsafe {
             self.driver.begin_capture(self.stream)?;
-            let queued = plans.iter().try_for_each(|plan| self.queue(plan));
+            let queued = plans.iter().try_for_each(|plan| self.queue(plan, start));
             let graph = self.driver.end_capture(self.stream);
             queued.and(graph)
         }
     }
 
-    fn queue(&self, plan: &Plan) -> Result<()> {
+    fn queue(&self, plan: &Plan, start: Start) -> Result<()> {
         // SAFETY: every plan here was made for places in `memory`, which only this stream uses.
         plan.steps.iter().try_for_each(|step| unsafe {
-            self.driver.launch(self.stream, self.functions[&step.variant], &step.launch, Start::Early)
+            self.driver.launch(self.stream, self.functions[&step.variant], &step.launch, start)
         })
     }
 
@@ -192,7 +197,7 @@ impl<'a> Stopwatch<'a> {
             for &(_, graph) in heat.entrants.iter().cycle().take(ROUNDS * heat.entrants.len()) {
                 // Kernels that stream their inputs evict little, so the others' would stay from one round to the next.
                 if case.is_cold() {
-                    self.queue(&self.eviction)?;
+                    self.queue(&self.eviction, Start::Early)?;
                 }
                 let start = driver.record_event(stream, true)?;
                 driver.launch_graph(stream, graph)?;

@@ -80,9 +80,8 @@ pub fn is_cold(dtype: DType, real_multiply_adds: f64, bytes @ [a, b, _]: [f64; 3
     let (bytes, is_layer) = (bytes.iter().sum::<f64>(), along_k && a.max(b) > 1.5 * a.min(b));
     let little = match dtype.real() {
         DType::F64 => 5.0,
-        DType::F32 => 20.0,
         _ if is_layer && dtype.is_half() => 600.0,
-        _ => 120.0,
+        _ => 20.0,
     };
     bytes > 1e6 && real_multiply_adds < bytes * little
 }

@@ -32,7 +32,8 @@ impl CostTable {
     pub fn built_in_for(model: &str) -> &'static Self {
         static SLOW_TO_WIDEN: LazyLock<CostTable> = LazyLock::new(|| {
             let priced = |name: &str| {
-                let widens = name.starts_with("gemm_dmma") && (name.contains("_f32") || name.contains("_c32"));
+                let widens = ["gemm_dmma", "gemm_unstaged"].iter().any(|family| name.starts_with(family))
+                    && (name.contains("_f32") || name.contains("_c32"));
                 let factor = if widens { 60.0 } else { 1.0 };
                 Some((name.to_owned(), Row(BUILT_IN.row(name)?.0.map(|term| term.map(|price| factor * price)))))
             };

@@ -7,4 +7,5 @@ pub(crate) mod short_k;
 pub(crate) mod skinny;
 pub(crate) mod split_k;
 pub(crate) mod unaligned;
+pub(crate) mod unstaged;
 pub(crate) mod weights;

@@ -88,6 +88,15 @@ struct Tile {
     team: u32,
 }
 
+impl Tile {
+    /// Those that are like its first, from that on.
+    fn columns_of(self, c: &Matrix) -> Matrix {
+        let Self { corner: [_, left], period_log, .. } = self;
+        let cols = (c.cols.cast::<u32>() + (val(1u32) << period_log) - 1 - left) >> period_log;
+        Matrix { origin: c.at(val(0), left.cast()), col_stride: c.col_stride << period_log, cols: cols.cast(), ..*c }
+    }
+}
+
 /// For each of a lane's four columns, which lie eight apart, the sums of its rows.
 type Sums = [[Var<f32>; RUN as usize]; 4];
 
@@ -145,16 +154,24 @@ impl ShortK {
             let (index, [down, across]) = StreamingOrder::place(args.part(|args| &args.order), warp / self.team);
             let period_log = args.get(|args| &args.period_log);
             let member = index >> period_log;
-            let [alpha, beta] = CoefficientArg::read_both::<f32>(args.part(|args| &args.coefficients), self.dtype);
+            let inputs = [0, 1].map(|side| args.part(|args| &args.inputs[side]));
+            let (output, coefficients) = (args.part(|args| &args.c), args.part(|args| &args.coefficients));
+            let has_list = MatrixArg::is_list(inputs[0]) | MatrixArg::is_list(inputs[1]) | MatrixArg::is_list(output);
+            when(has_list | CoefficientArg::any_on_device(coefficients), await_previous_grid);
+            let [alpha, beta] = CoefficientArg::read_both::<f32>(coefficients, self.dtype);
             let matrix = |arg| Matrix::in_batch(arg, self.dtype, member.cast());
-            let (c, left) = (matrix(args.part(|args| &args.c)), ((across * SIDE - member) << period_log) + index);
+            let (c, left) = (matrix(output), ((across * SIDE - member) << period_log) + index);
             let lag = (c.at(val(0), left.cast()).address().cast::<u32>() / 2) & args.get(|args| &args.lag_mask);
             let tile = Tile { corner: [down * SIDE - lag, left], period_log, team: self.team };
 
+            let c = tile.columns_of(&c);
+            let reads_c = !beta.is_zero() & (warp % self.team).eq(0);
+            when(reads_c, || c.prefetch([tile.corner[0], val(0)], [SIDE; 2], lane_index(), 32));
+            await_previous_grid();
+            release_next_grid();
+
             let sums: Sums = [(); 4].map(|()| [(); RUN as usize].map(|()| Var::new(0.0)));
-            when(!alpha.is_zero(), || {
-                sum([0, 1].map(|side| matrix(args.part(|args| &args.inputs[side]))), tile, &sums)
-            });
+            when(!alpha.is_zero(), || sum(inputs.map(matrix), tile, &sums));
             store(&c, tile, &sums, [alpha, beta]);
         });
     }
@@ -206,17 +223,11 @@ fn sum(inputs: [Matrix; 2], Tile { corner, period_log, team }: Tile, sums: &Sums
     });
 }
 
-/// `c = alpha sums + beta c`, for one tile.
-fn store(
-    c: &Matrix,
-    Tile { corner: [top, left], period_log, team }: Tile,
-    sums: &Sums,
-    [alpha, beta]: [Number<f32>; 2],
-) {
-    // From here on, c starts at the tile and has only the columns that are like its first. Its rows still count from 0.
-    let cols = (c.cols.cast::<u32>() + (val(1u32) << period_log) - 1 - left) >> period_log;
-    let (origin, col_stride) = (c.at(top.cast::<i32>().cast(), left.cast()), c.col_stride << period_log);
-    let (c, [col, run]) = (&Matrix { origin, col_stride, cols: cols.cast(), ..*c }, fragment::row_and_word());
+/// `c = alpha sums + beta c`, for one tile and [its columns](Tile::columns_of).
+fn store(c: &Matrix, Tile { corner: [top, _], team, .. }: Tile, sums: &Sums, [alpha, beta]: [Number<f32>; 2]) {
+    // From here on, c starts at the tile. Its rows still count from 0.
+    let (origin, cols) = (c.at(top.cast::<i32>().cast(), val(0)), c.cols.cast::<u32>());
+    let (c, [col, run]) = (&Matrix { origin, ..*c }, fragment::row_and_word());
     let row = run * RUN;
     let (rows, dtype) = (c.rows.cast::<u32>(), c.dtype);
     let starts = spaced(c.at(row.cast(), col.cast()), c.col_stride * 8, 4);

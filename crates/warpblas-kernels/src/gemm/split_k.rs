@@ -24,8 +24,6 @@ const MOST_SHARERS: usize = 32;
 pub(crate) struct PartialSums {
     /// The type of the sums. With `f32`, c may have 16 bits.
     pub dtype: DType,
-    /// Whether it waits for the kernel ahead on the GPU, which only Hopper can.
-    pub starts_early: bool,
 }
 
 #[repr(C)]
@@ -47,20 +45,17 @@ struct Args {
 
 impl Family for PartialSums {
     fn all() -> Vec<Self> {
-        let portable = [DType::F32, DType::F64, DType::C32, DType::C64].map(|dtype| Self::new(dtype, false));
-        portable.into_iter().chain([Self::new(DType::F32, true)]).collect()
+        [DType::F32, DType::F64, DType::C32, DType::C64].map(Self::new).into()
     }
 
     fn name(self) -> String {
-        format!("sum_parts_{}{}", self.dtype, if self.starts_early { "_early" } else { "" })
+        format!("sum_parts_{}", self.dtype)
     }
 
     fn build(self) -> Kernel {
-        kernel(Header::new(self.name(), self.target(), THREADS), |args| {
-            if self.starts_early {
-                await_previous_grid();
-                release_next_grid();
-            }
+        kernel(Header::new(self.name(), Target::Sm75, THREADS), |args| {
+            await_previous_grid();
+            release_next_grid();
             if self.dtype.real() == DType::F64 { self.body::<f64>(args) } else { self.body::<f32>(args) }
         })
     }
@@ -76,8 +71,8 @@ impl PartialSums {
         [sharers, parts.div_ceil(sharers * BURST as usize)]
     }
 
-    pub fn new(c_type: DType, on_hopper: bool) -> Self {
-        Self { dtype: c_type.scalar(), starts_early: on_hopper && c_type.scalar() == DType::F32 }
+    pub fn new(c_type: DType) -> Self {
+        Self { dtype: c_type.scalar() }
     }
 
     /// The batch at `address` that holds part `p` of product `i` as its matrix `i * parts + p`. Its matrices have
@@ -119,10 +114,6 @@ impl PartialSums {
         Launch::new(args.blocks_per_matrix * product.count as u32, &args)
     }
 
-    fn target(self) -> Target {
-        if self.starts_early { Target::Sm90a } else { Target::Sm75 }
-    }
-
     /// The neighbours in a column that one thread finishes.
     fn run(self) -> u32 {
         RUN_BYTES / self.dtype.bytes() as u32
@@ -141,7 +132,7 @@ impl PartialSums {
         let rows: Vec<_> = rows.map(|row| (row, c.contains(row, col) & c.in_band(row, col))).collect();
         let any_stored = rows.iter().fold(val(false), |any, &(_, stored)| any | stored);
         let all_stored = rows[0].1 & rows[rows.len() - 1].1;
-        let epilogue = Epilogue::<F>::new(self.target(), dtype, args.part(|args| &args.coefficients));
+        let epilogue = Epilogue::<F>::new(Target::Sm75, dtype, args.part(|args| &args.coefficients));
 
         let (parts, sharers) = (args.get(|args| &args.parts), val(THREADS) >> shift);
         let part_bytes = args.get(|args| &args.part_elements).cast::<i64>() * dtype.bytes() as i64;

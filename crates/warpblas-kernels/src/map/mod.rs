@@ -237,7 +237,11 @@ impl Family for Elementwise {
         };
         let header = self.header(Target::Sm75, THREADS as u32, resident_blocks);
         let run = if self.dtype.real() == DType::F64 { tasks::run::<f64> } else { tasks::run::<f32> };
-        kernel(header, |args| tiles::for_each_tile(self, args, &run))
+        kernel(header, |args| {
+            tiles::for_each_tile(self, args, &run);
+            // A block may have found no element.
+            when(val(self.waits_for_itself()), await_previous_grid);
+        })
     }
 }
 
@@ -258,6 +262,11 @@ impl Elementwise {
     /// Whether a slot is 16 aligned bytes of the output.
     pub fn is_wide(self) -> bool {
         matches!(self.layout, Layout::Vector | Layout::Columns)
+    }
+
+    /// Whether it reads its parameters while the kernel ahead is still running, which a short axpy notices.
+    fn waits_for_itself(self) -> bool {
+        self.task == Task::Combine && self.layout == Layout::Vector
     }
 
     /// Elements in a slot.

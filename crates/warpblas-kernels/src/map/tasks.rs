@@ -38,8 +38,16 @@ fn pairwise<F: Precision>(x: &Pack, y: &Pack, formula: impl Fn(Number<F>, Number
 /// The planner gives a mode that has no alpha or beta one for each operand that it reads, and zero otherwise.
 fn combine<F: Precision>(slots: &Slots) {
     let dtype = slots.kernel.dtype;
+    let waits = slots.kernel.waits_for_itself();
+    if waits {
+        when(CoefficientArg::any_on_device(slots.args.part(|args| &args.coefficients)), await_previous_grid);
+    }
     let [alpha, beta] = coefficients::<F>(slots);
     let [reads_x, reads_y] = [!alpha.is_zero() | is(slots, Mode::Scale), !beta.is_zero()];
+    if waits {
+        await_previous_grid();
+        release_next_grid();
+    }
     let [x, y] = [(X, reads_x), (Y, reads_y)].map(|(operand, reads)| {
         let packs = slots.registers(dtype);
         when(reads, || slots.cursor(operand, dtype).load(&packs));

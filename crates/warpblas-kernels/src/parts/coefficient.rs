@@ -55,6 +55,11 @@ impl CoefficientArg {
         [0, 1].map(|which| Self::read(both.part(|both| &both[which]), dtype))
     }
 
+    /// Whether that touches memory.
+    pub fn any_on_device(both: Param<[Self; 2]>) -> Val<bool> {
+        (both.get(|both| &both[0].address) | both.get(|both| &both[1].address)).ne(0)
+    }
+
     /// Whether it is zero, in such a kernel.
     pub fn is_zero(arg: Param<Self>, dtype: DType) -> Val<bool> {
         match dtype.real() {

@@ -6,6 +6,9 @@ use warpblas_ptx::build::*;
 
 use super::{Number, NumberVar, Precision, load_or_zero};
 
+/// What memory gives the L2 cache at once.
+const PREFETCHED_BYTES: u32 = 64;
+
 /// An [`Operand`] as a kernel parameter. Strides and curves are in bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -76,6 +79,13 @@ pub(crate) fn batch_in_bytes(operand: &Operand) -> (i64, u64) {
     match operand.batch {
         Batch::Strided(stride) => ((stride as i64).wrapping_mul(operand.dtype.bytes() as i64), 0),
         Batch::List(table) => (0, table),
+    }
+}
+
+impl MatrixArg {
+    /// Whether finding a matrix of its batch reads memory.
+    pub fn is_list(arg: Param<Self>) -> Val<bool> {
+        arg.get(|arg| &arg.table).ne(0)
     }
 }
 
@@ -185,6 +195,30 @@ impl Matrix {
     #[track_caller]
     pub fn store<F: Precision>(&self, row: Val<impl Integer>, col: Val<impl Integer>, value: Number<F>) {
         value.store(self.dtype, self.at(row.cast(), col.cast()));
+    }
+
+    /// Asks the L2 cache for the tile of this size at `corner`, if its columns have no gaps. This is one of so many `threads`.
+    /// Each request goes to the cache itself, where those for one line queue, so no two threads may ask for one tile.
+    pub fn prefetch(&self, corner: [Val<u32>; 2], [rows, cols]: [u32; 2], thread: Val<u32>, threads: u32) {
+        let each = (PREFETCHED_BYTES / self.dtype.bytes() as u32).min(rows);
+        let (pieces, has_gaps) = (rows / each, self.row_stride.ne(self.dtype.bytes() as i64));
+        let (row, width) = (corner[0] + thread % pieces * each, self.cols.cast::<u32>().min(corner[1] + cols));
+        let width = (row.lt(self.rows.cast::<u32>()) & !has_gaps).select(width, 0);
+        for first in (0..cols).step_by((threads / pieces) as usize) {
+            let col = corner[1] + first + thread / pieces;
+            when(col.lt(width), || self.at(row.cast(), col.cast()).prefetch());
+        }
+    }
+
+    /// The same, whichever way it runs.
+    pub fn prefetch_either_way(&self, [row, col]: [Val<u32>; 2], [rows, cols]: [u32; 2]) {
+        let (row_stride, col_stride) = (self.col_stride, self.row_stride);
+        let turned = Self { rows: self.cols, cols: self.rows, row_stride, col_stride, ..*self };
+        branch(
+            self.row_stride.eq(self.dtype.bytes() as i64),
+            || self.prefetch([row, col], [rows, cols], lane_index(), 32),
+            || turned.prefetch([col, row], [cols, rows], lane_index(), 32),
+        );
     }
 
     /// Whether indices that are not negative lie in the matrix.

@@ -16,6 +16,13 @@ pub(super) struct VectorArg {
     conjugate: u64,
 }
 
+impl VectorArg {
+    /// Asks the L2 cache for element `index`, which also brings these parameters into their cache.
+    pub fn prefetch(arg: Param<Self>, index: Val<i64>) {
+        Global::at(arg.get(|arg| &arg.address)).offset(index * arg.get(|arg| &arg.stride)).prefetch();
+    }
+}
+
 impl From<Operand> for VectorArg {
     fn from(vector: Operand) -> Self {
         Self { address: vector.address, stride: strides_in_bytes(&vector)[0], conjugate: vector.conjugate.into() }

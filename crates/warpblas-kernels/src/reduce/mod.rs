@@ -147,9 +147,14 @@ impl Reducer {
         let first = (block_index() * WARPS + warp_index()).cast::<i64>() * chunk_len;
         let new_state = || Vec::from_iter(fold.identity().into_iter().map(Var::new));
         let own = new_state();
+        let vectors = Vec::from_iter((0..self.inputs()).map(|index| args.part(|args| &args.vectors[index])));
+        // The blocks of a long reduction would crowd onto a few multiprocessors if they started early.
+        let is_few = block_count().le(32);
+        when(is_few & first.lt(len), || vectors.iter().for_each(|&vector| VectorArg::prefetch(vector, first)));
+        await_previous_grid();
+        when(is_few, release_next_grid);
         for_range(first, len, (block_count() * WARPS).cast::<i64>() * chunk_len, |start| {
             let chunk = Chunk { dtype: self.dtype, packs: LOADS / self.inputs(), start, len };
-            let vectors: Vec<_> = (0..self.inputs()).map(|index| args.part(|args| &args.vectors[index])).collect();
             own.assign(fold.absorb(own.values(), &chunk, &chunk.read(&vectors, &fold.padding(self.dtype))));
         });
 
@@ -162,7 +167,7 @@ impl Reducer {
             when(block.lt(block_count()), || state.assign(Vec::from_iter(words(share(block)))));
             state.values()
         };
-        let (is_few, is_last) = (block_count().le(32), Shared::allocate(4, 4));
+        let is_last = Shared::allocate(4, 4);
         let meet = |total: &State| {
             let last = Var::<u32>::new(0);
             when(thread_index().eq(0), || {

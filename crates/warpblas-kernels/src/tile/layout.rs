@@ -47,13 +47,13 @@ pub(crate) fn swizzled([line, piece]: [Val<u32>; 2]) -> Val<u32> {
 }
 
 /// wgmma's descriptors of the four slices, 32 bytes deep, of the tile at `tile`. Its swizzled lines run along k, one
-/// for each row; or, for 16-bit inputs only, across it, in chunks of 64 x 64.
-pub(crate) fn descriptors(major: Major, tile: Shared) -> [Val<u64>; 4] {
+/// for each row; or, for 16-bit inputs only, across it, in chunks of 64 x 64. A tile that `repeats` has only eight rows.
+pub(crate) fn descriptors(major: Major, tile: Shared, repeats: Val<bool>) -> [Val<u64>; 4] {
     const SWIZZLE_128: u32 = 1 << 30;
     // Offsets count 16 bytes. The leading one steps between chunks of an MN-major tile; the other, over 8 lines.
     let (leading, slice_bytes) = if major == Major::K { (16, 32) } else { (CHUNK_BYTES, 16 * LINE_BYTES) };
     let low = ((tile.address() >> 4) & 0x3fff) | ((leading / 16) << 16);
-    let high = val(SWIZZLE_128 | (8 * LINE_BYTES / 16));
+    let high = repeats.select(val(SWIZZLE_128), SWIZZLE_128 | (8 * LINE_BYTES / 16));
     [0, 1, 2, 3].map(|slice| Val::join(low + slice * slice_bytes / 16, high))
 }
 

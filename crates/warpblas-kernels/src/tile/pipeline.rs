@@ -156,6 +156,20 @@ impl Cursor {
         load(data, filled);
     }
 
+    /// Lets one lane of the warp move on in `body`, and then brings the others to the same place.
+    pub fn in_one_lane(self, body: impl FnOnce(Self)) {
+        let reached = Var::<u32>::new(0);
+        when(elect_one(), || {
+            // Variables that other lanes share would leave the uniform registers.
+            let own = Self { index: Var::new(self.index()), lap: Var::new(self.lap.get()), ..self };
+            body(own);
+            reached.set(own.index() * 2 + own.lap.get());
+        });
+        let reached = reached.get().warp_max();
+        self.index.set(reached / 2);
+        self.lap.set(reached % 2);
+    }
+
     /// Keeps the producer, and so its block, alive until its neighbours' last releases have landed.
     pub fn drain(self) {
         if self.pipeline.barriers().1.cluster > 1 {

@@ -48,7 +48,6 @@ static KERNELS: LazyLock<HashMap<Variant, Facts>> =
 fn facts_of(variant: Variant) -> Facts {
     let (kernel, name) = (variant.build(), variant.name());
     let (target, shared_bytes, ptx) = (kernel.header.target, kernel.shared_bytes, warpblas_ptx::print(&kernel));
-    assert!(!kernel.starts_early || target == Target::Sm90a, "{name} starts early, which only Hopper's kernels may");
     let is_atomic =
         |line: &&str| ["atom.", "red."].iter().any(|word| line.split(' ').any(|part| part.starts_with(word)));
     let is_inexact = |line: &&str| line.contains(".f") || line.contains(".bf");

@@ -42,7 +42,8 @@ pub fn take_registers(count: u32) {
     emit(Instr::SetRegisterLimit { count, increase: true });
 }
 
-/// Waits for the kernel ahead in the stream; what comes before this may overlap it.
+/// Waits for the kernel ahead in the stream; what comes before this may overlap it. A kernel for any target may
+/// call it, and more than once.
 #[track_caller]
 pub fn await_previous_grid() {
     with_kernel(|kernel| kernel.starts_early = true);

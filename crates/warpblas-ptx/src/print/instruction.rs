@@ -124,7 +124,7 @@ impl Printer<'_> {
                 let mode = if *mode == ShuffleMode::Index { "idx" } else { "bfly" };
                 write!(out, "shfl.sync.{mode}.b32 {}, {}, {}, 31, -1", r(dst), r(src), raw(lane))
             }
-            Instr::WarpMax { dst, src } if self.adds_wait || self.kernel.header.target != Target::Sm75 => {
+            Instr::WarpMax { dst, src } if self.starts_early || self.kernel.header.target != Target::Sm75 => {
                 write!(out, "redux.sync.max.u32 {}, {}, -1", r(dst), r(src))
             }
             Instr::WarpMax { dst, src } => {
@@ -224,8 +224,8 @@ impl Printer<'_> {
         }
     }
 
-    fn is_for_hopper(&self) -> bool {
-        self.adds_wait || self.kernel.header.target == Target::Sm90a
+    pub(super) fn is_for_hopper(&self) -> bool {
+        self.starts_early || self.kernel.header.target == Target::Sm90a
     }
 
     fn access(&self, space: Space, registers: &[Reg]) -> String {

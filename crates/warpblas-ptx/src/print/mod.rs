@@ -20,8 +20,8 @@ pub fn print_for_early_start(kernel: &Kernel) -> String {
 
 struct Printer<'a> {
     kernel: &'a Kernel,
-    /// Whether it starts with a wait for the kernel ahead, which needs compute capability 9.0.
-    adds_wait: bool,
+    /// Whether it is for compute capability 9.0, and may start before the kernel ahead has ended.
+    starts_early: bool,
     /// Whether its blocks store into each other's shared memory, and whether they have `st.async` to do it with.
     stores_remotely: bool,
     has_async_stores: bool,
@@ -40,9 +40,18 @@ impl<'a> Printer<'a> {
             counts[width as usize] - 1
         };
         let numbers = kernel.registers.iter().map(number).collect();
-        let (adds_wait, stores_remotely) = (starts_early && !kernel.starts_early, stores_remotely(&kernel.body));
+        let stores_remotely = stores_remotely(&kernel.body);
         let has_async_stores = stores_remotely && starts_early;
-        Self { kernel, adds_wait, stores_remotely, has_async_stores, numbers, counts, labels: 0, text: String::new() }
+        Self {
+            kernel,
+            starts_early,
+            stores_remotely,
+            has_async_stores,
+            numbers,
+            counts,
+            labels: 0,
+            text: String::new(),
+        }
     }
 
     fn finish(mut self) -> String {
@@ -53,7 +62,7 @@ impl<'a> Printer<'a> {
     fn module(&mut self) -> fmt::Result {
         let (kernel, header) = (self.kernel, &self.kernel.header);
         let target = match header.target {
-            Target::Sm75 | Target::Sm80 if self.adds_wait => "sm_90",
+            Target::Sm75 | Target::Sm80 if self.starts_early => "sm_90",
             Target::Sm75 => "sm_75",
             Target::Sm80 => "sm_80",
             Target::Sm90a => "sm_90a",
@@ -82,7 +91,7 @@ impl<'a> Printer<'a> {
             writeln!(self.text, ".reg .b64 %map{map};\nmov.u64 %map{map}, map{map};")?;
             writeln!(self.text, "cvta.param.u64 %map{map}, %map{map};")?;
         }
-        if self.adds_wait {
+        if self.starts_early && !kernel.starts_early {
             writeln!(self.text, "griddepcontrol.wait;")?;
         }
         self.block(&kernel.body)?;
@@ -91,6 +100,8 @@ impl<'a> Printer<'a> {
 
     fn block(&mut self, statements: &[Stmt]) -> fmt::Result {
         statements.iter().try_for_each(|statement| match &statement.kind {
+            // Before Hopper, kernels never overlap.
+            StmtKind::Instr(Instr::AwaitPreviousGrid | Instr::ReleaseNextGrid) if !self.is_for_hopper() => Ok(()),
             StmtKind::Instr(instr) => self.instruction(instr),
             StmtKind::If { condition, then, otherwise } => self.branch(*condition, then, otherwise),
             StmtKind::While { test, condition, body } => self.repeat(test, *condition, body),

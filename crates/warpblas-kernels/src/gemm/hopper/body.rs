@@ -8,7 +8,7 @@ use super::output::Output;
 use super::scales::StagedScales;
 use super::schedule::{Place, Schedule};
 use super::{Args, Details, Encoding, Hopper, MOST_STAGES, Major, Scaled, Writeback};
-use crate::parts::uniform_warp_index;
+use crate::parts::{CoefficientArg, uniform_warp_index};
 use crate::tile::fragment::WARP_ROWS;
 use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
 use crate::tile::pipeline::{Cursor, Pipeline, Reader, Roles};
@@ -68,9 +68,13 @@ impl Hopper {
         let pipeline = adapted.map_or(pipeline, |details| {
             pipeline.recut(details.get(|details| &details.stages), inputs[0].bytes() + inputs[1].bytes())
         });
-        branch(val(tile.cluster() > 1), meet_cluster, sync_block);
-        await_previous_grid();
-        release_next_grid();
+        let starts_by_role = self.starts_by_role();
+        when(val(!starts_by_role), || self.start());
+        let coefficients = args.part(|args| &args.coefficients);
+        when(
+            if starts_by_role { CoefficientArg::any_on_device(coefficients) } else { val(false) },
+            await_previous_grid,
+        );
 
         let output = Output::new(self, args, details, &c_maps);
         let (arg, c) = (args.part(|args| &args.schedule), details.map(|details| details.part(|details| &details.c)));
@@ -83,16 +87,14 @@ impl Hopper {
         let index = uniform_warp_index();
         let produce = || {
             when(val(self.trades_registers()), || release_registers(40));
-            when(index.eq(warps), || {
-                let survey = self.encoding.is_split().then(|| block.survey());
-                when(elect_one(), || block.produce(survey));
-            });
+            branch(index.eq(warps), || block.produce(), || when(val(starts_by_role), || self.start()));
             if let Some(scales) = &scales {
                 when(index.eq(warps + 1), || block.fetch_scales(scales));
             }
         };
         let consume = || {
             when(val(self.trades_registers()), || take_registers(232));
+            when(val(starts_by_role), || self.start());
             let warp = Warp { index, buffer: staging.offset(index * self.writeback.staging_bytes()) };
             match self.encoding {
                 Encoding::Split(_) => block.consume_pieces(warp),
@@ -104,6 +106,19 @@ impl Hopper {
         branch(index.lt(warps), consume, produce);
     }
 
+    /// Every warp calls it, before it uses a stage or global memory.
+    fn start(self) {
+        branch(val(self.tile.cluster() > 1), meet_cluster, sync_block);
+        await_previous_grid();
+        release_next_grid();
+    }
+
+    /// Whether the producer finds its first tile before it [starts](Self::start), while others set up the barriers. With these
+    /// epilogues that reads no memory, and every block has a tile.
+    fn starts_by_role(self) -> bool {
+        self.writeback.holds_tile()
+    }
+
     /// Whether the sums need more than a third of the registers, so that the producer must be a whole warpgroup
     /// and give up its share.
     pub(super) fn trades_registers(self) -> bool {
@@ -112,37 +127,52 @@ impl Hopper {
 }
 
 impl Block<'_> {
-    /// Each step takes a stage for each piece of the input that has more.
-    fn produce(&self, survey: Option<Survey>) {
-        let (depth, cursor) = (self.kernel.encoding.step_depth(), self.pipeline.cursor());
-        self.schedule.for_each_tile(|place| {
-            let pieces = survey.map(|survey| survey.pieces(place.batch));
-            for_range(place.first_step * depth, (place.first_step + place.steps) * depth, depth, |k| {
-                let fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
-                    let bytes = [0, 1].map(|side| wanted[side].select(self.inputs[side].bytes(), 0));
-                    cursor.fill(bytes[0] + bytes[1], |stage, filled| {
-                        for (side, row, to) in
-                            [(0, place.row, stage), (1, place.col, stage.offset(self.inputs[0].bytes()))]
-                        {
-                            when(wanted[side], || self.inputs[side].load([row, k, place.batch], piece, to, filled));
-                        }
-                    });
-                };
-                if let Some(pieces) = pieces {
-                    for_range(0, pieces[0].max(pieces[1]), 1, |piece| fill(piece, pieces.map(|count| piece.lt(count))));
-                } else {
-                    fill(val(0), [val(true); 2]);
-                }
+    /// All that the producer's warp does.
+    fn produce(&self) {
+        let (survey, cursor) = (self.kernel.encoding.is_split().then(|| self.survey()), self.pipeline.cursor());
+        if !self.kernel.starts_by_role() {
+            return when(elect_one(), || {
+                self.schedule.for_each_tile(|place| self.fetch(place, survey, cursor));
+                cursor.drain();
             });
-            self.output.fetch(cursor, place);
+        }
+        let has_started = Var::new(false);
+        self.schedule.for_each_tile(|place| {
+            when(!has_started.get(), || self.kernel.start());
+            has_started.set(true);
+            cursor.in_one_lane(|cursor| self.fetch(place, survey, cursor));
         });
-        cursor.drain();
+        when(elect_one(), || cursor.drain());
+    }
+
+    /// Each step takes a stage for each piece of the input that has more.
+    fn fetch(&self, place: Place, survey: Option<Survey>, cursor: Cursor) {
+        let (depth, pieces) = (self.kernel.encoding.step_depth(), survey.map(|survey| survey.pieces(place.batch)));
+        for_range(place.first_step * depth, (place.first_step + place.steps) * depth, depth, |k| {
+            let fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
+                let bytes = [0, 1].map(|side| wanted[side].select(self.inputs[side].bytes(), 0));
+                cursor.fill(bytes[0] + bytes[1], |stage, filled| {
+                    for (side, row, to) in [(0, place.row, stage), (1, place.col, stage.offset(self.inputs[0].bytes()))]
+                    {
+                        when(wanted[side], || self.inputs[side].load([row, k, place.batch], piece, to, filled));
+                    }
+                });
+            };
+            if let Some(pieces) = pieces {
+                for_range(0, pieces[0].max(pieces[1]), 1, |piece| fill(piece, pieces.map(|count| piece.lt(count))));
+            } else {
+                fill(val(0), [val(true); 2]);
+            }
+        });
+        self.output.fetch(cursor, place);
     }
 
     /// Starts one step's product of the a in one stage and the b in another, or the same.
     pub fn multiply(&self, sums: &Accumulator, warp: Warp, types: [DType; 2], [a, b]: [Shared; 2], adds: Val<bool>) {
         let tiles = [a.offset(warp.index / 4 * CHUNK_BYTES), b.offset(self.inputs[0].bytes())];
-        let [a, b] = [0, 1].map(|side| descriptors(self.kernel.majors[side], tiles[side]));
+        let repeats =
+            [if self.kernel.repeats_a() { self.inputs[0].bytes().eq(8 * LINE_BYTES) } else { val(false) }, val(false)];
+        let [a, b] = [0, 1].map(|side| descriptors(self.kernel.majors[side], tiles[side], repeats[side]));
         let transposed = self.kernel.majors.map(|major| major == Major::MN);
         for (slice, (a, b)) in a.into_iter().zip(b).enumerate() {
             sums.multiply(types.map(tensor_input), [a, b], transposed, if slice == 0 { adds } else { val(true) });
@@ -192,7 +222,10 @@ impl Block<'_> {
         sums.clear();
         self.schedule.for_each_tile(|place| {
             let (previous, own) = (Var::<u32>::new(0), place.below(warp.index * WARP_ROWS));
-            let bias = (self.kernel.writeback == Writeback::Fused).then(|| self.output.fetch_bias(own));
+            let bias = (self.kernel.writeback == Writeback::Fused).then(|| {
+                self.output.prefetch_old(own);
+                self.output.fetch_bias(own)
+            });
             let steps = self.pass_if_idle(cursor, warp, place);
             let sum = |widths: &[u32]| {
                 for_range(0, steps, 1, |step| {

@@ -1,15 +1,15 @@
-//! A bias and an activation, applied to sums that stay in their registers; and the stores of a tile of any width.
+//! The old c, a bias and an activation, applied to sums that stay in their registers; and the stores of a tile of any width.
 
 use warpblas_core::Activation;
 use warpblas_ptx::build::*;
 
-use super::output::Output;
+use super::output::{Output, SUMS};
 use super::schedule::Place;
 use crate::parts::activation::{ACTIVATIONS, activate};
-use crate::parts::{Matrix, spaced, widen_half};
+use crate::parts::{Matrix, Variables, spaced, widen_half};
 use crate::tile::fragment;
 use crate::tile::fusion::Broadcasted;
-use crate::tile::layout::swizzled;
+use crate::tile::layout::{CHUNK, swizzled};
 
 /// The bias for a warp's rows of a tile. It is fetched before the tile is summed, and spread over the lanes since
 /// there are no registers for each thread's own. What is absent is -0, which changes no sum.
@@ -29,13 +29,18 @@ impl Output<'_> {
     pub fn fetch_bias(&self, place: Place) -> Bias {
         let (bias, [rows, cols], lane) = (self.bias(), self.shape(), lane_index());
         let has_rows = bias.row_stride.ne(0);
-        let fetch = |left: u32, next: u32| {
+        let pairs = Vec::from_iter((0..self.kernel.tile.cols / CHUNK).map(|_| [(); 2].map(|()| Var::new(MINUS_ZERO))));
+        let fetch = |left: u32, next: u32, bits: Var<u16>| {
             let (row, col) = (place.c_row + fragment::sum_place(2 * next)[0], place.c_col + lane * 2 + left + next);
-            let (bits, exists) = (Var::new(MINUS_ZERO), has_rows.select(row.lt(rows) & (left == 0), col.lt(cols)));
-            when(bias.is_present & exists, || bits.set(bias.at(row.cast(), col.cast()).load::<u16>()));
-            bits
+            let exists = has_rows.select(row.lt(rows) & (left == 0), col.lt(cols));
+            when(exists, || bits.set(bias.at(row.cast(), col.cast()).load::<u16>()));
         };
-        Bias { pairs: (0..self.kernel.tile.cols).step_by(64).map(|left| [fetch(left, 0), fetch(left, 1)]).collect() }
+        when(bias.is_present, || {
+            for (left, pair) in (0..).step_by(CHUNK as usize).zip(&pairs) {
+                (0..).zip(pair).for_each(|(next, &bits)| fetch(left, next, bits));
+            }
+        });
+        Bias { pairs }
     }
 
     /// Gives `hold` each pair of the thread's results, from the pairs that are `scaled` by alpha.
@@ -70,49 +75,121 @@ impl Output<'_> {
         branch(activation.eq(Activation::None as u32), unactivated, activated);
     }
 
+    /// Asks the L2 cache for what [`Self::load_old`] will read.
+    pub fn prefetch_old(&self, place: Place) {
+        when(self.epilogue.reads_addend, || {
+            for_range(0, self.width(), CHUNK, |left| {
+                self.with_chunk(|chunk| {
+                    for (at, exists) in chunk.sites([place.c_row, place.c_col, place.batch], left) {
+                        when(exists, || at.prefetch());
+                    }
+                });
+            });
+        });
+    }
+
+    /// Sets `pairs` to the old c in the warp's rows at `place`. It takes the way of a store backwards, through the `buffer`.
+    pub fn load_old(&self, buffer: Shared, place: Place, pairs: &[Var<u32>]) {
+        let chunks = || pairs.chunks(SUMS as usize / 2).map(|pairs| pairs.chunks(4));
+        pairs.iter().for_each(|pair| pair.set(0));
+        self.with_chunk(|chunk| {
+            for (left, pieces) in (0..).step_by(CHUNK as usize).zip(chunks()) {
+                let sites = chunk.sites([place.c_row, place.c_col, place.batch], val(left));
+                for ((at, exists), piece) in sites.into_iter().zip(pieces) {
+                    when(exists, || piece.assign(at.load_vector(4)));
+                }
+            }
+            for pieces in chunks() {
+                sync_warp();
+                for (offset, piece) in chunk.pieces().into_iter().zip(pieces.clone()) {
+                    buffer.offset(offset).store_vector(&piece.values());
+                }
+                sync_warp();
+                for (offset, square) in chunk.squares().into_iter().zip(pieces) {
+                    square.assign(load_matrices(buffer.offset(offset), chunk.runs_down));
+                }
+            }
+        });
+    }
+
     /// Stores the chunk that starts `left` columns into the warp's rows at `corner`. `fill` puts it into the `buffer`, with
     /// an `stmatrix` at each of four offsets that may transpose.
     pub fn store_chunk(
         &self,
         buffer: Shared,
-        [row, col, batch]: [Val<u32>; 3],
+        corner: [Val<u32>; 3],
         left: Val<u32>,
         fill: impl Fn([Val<u32>; 4], bool),
     ) {
-        let (details, lane) = (self.details(), lane_index());
-        let (c, schedule) = (self.c(), details.part(|details| &details.args.schedule));
-        let right = (col + self.width()).min(schedule.get(|schedule| &schedule.right));
-        let (col, bottom) = (col + left, schedule.get(|schedule| &schedule.bottom));
-        let origin = Matrix::strided_origin(details.part(|details| &details.c), batch.cast());
-        // The buffer is 128 pieces of 16 bytes, in the order of c. A lane stores every 32nd.
-        let store = |runs_down: bool| {
-            let (per_line, mask) = if runs_down { (2, 1) } else { (8, 7) };
-            let slot = |piece: Val<u32>| (piece ^ ((piece / 8) & mask)) * 16;
-            // Spelled as steps from the first, since the compiler would work out each from the lane again.
-            let written = match runs_down {
-                true => slot(fragment::piece_to_store_transposed(lane)),
-                false => swizzled(fragment::line_to_store(0)),
-            };
-            let read = slot(lane);
+        self.with_chunk(|chunk| {
+            let (squares, pieces) = (chunk.squares(), chunk.pieces());
             sync_warp();
-            let offset = |square: u32| if runs_down { written + 512 * square } else { written ^ (32 * square) };
-            fill([0, 1, 2, 3].map(offset), runs_down);
+            fill(squares, chunk.runs_down);
             sync_warp();
-            let piece =
-                |turn: u32| buffer.offset(read ^ (((4 * turn) & mask) * 16)).offset(512 * turn).load_vector::<u32>(4);
-            let pieces = [0, 1, 2, 3].map(piece);
-            let ([line, along], [lines, length], pitch) = match runs_down {
-                true => ([col, row], [right, bottom], c.col_stride),
-                false => ([row, col], [bottom, right], c.row_stride),
-            };
-            let (line, along) = (line + lane / per_line, along + lane % per_line * 8);
-            let first = origin.offset(line.cast::<i64>() * pitch + along.cast::<i64>() * 2);
-            let (gap, lines) = (32 / per_line, along.lt(length).select(lines, 0));
-            for ((turn, at), piece) in (0..).zip(spaced(first, pitch * i64::from(gap), 4)).zip(pieces) {
-                when((line + turn * gap).lt(lines), || at.store_vector(&piece));
+            let pieces = pieces.map(|offset| buffer.offset(offset).load_vector::<u32>(4));
+            for ((at, exists), piece) in chunk.sites(corner, left).into_iter().zip(pieces) {
+                when(exists, || at.store_vector(&piece));
             }
+        });
+    }
+
+    fn with_chunk(&self, body: impl Fn(Chunk<'_>)) {
+        let with = |runs_down| body(Chunk { output: *self, runs_down });
+        branch(self.details().get(|details| &details.runs_down).ne(0), || with(true), || with(false));
+    }
+}
+
+/// A warp's rows of 64 columns. Its buffer holds them as 128 pieces of 16 bytes, in the order of c, and a lane moves every
+/// 32nd.
+#[derive(Clone, Copy)]
+struct Chunk<'a> {
+    output: Output<'a>,
+    runs_down: bool,
+}
+
+impl Chunk<'_> {
+    /// The pieces in a line of c.
+    fn per_line(self) -> u32 {
+        if self.runs_down { 2 } else { 8 }
+    }
+
+    fn slot(self, piece: Val<u32>) -> Val<u32> {
+        (piece ^ ((piece / 8) & (self.per_line() - 1))) * 16
+    }
+
+    /// Where in the buffer the lane's line of each `stmatrix` or `ldmatrix` lies. These are spelled as steps from the
+    /// first, since the compiler would work out each from the lane again.
+    fn squares(self) -> [Val<u32>; 4] {
+        if self.runs_down {
+            let first = self.slot(fragment::piece_to_store_transposed(lane_index()));
+            return [0, 1, 2, 3].map(|square| first + 512 * square);
+        }
+        let first = swizzled(fragment::line_to_store(0));
+        [0, 1, 2, 3].map(|square| first ^ (32 * square))
+    }
+
+    /// Where its pieces do.
+    fn pieces(self) -> [Val<u32>; 4] {
+        let first = self.slot(lane_index());
+        [0, 1, 2, 3].map(|turn| (first ^ (((4 * turn) & (self.per_line() - 1)) * 16)) + 512 * turn)
+    }
+
+    /// Their addresses in c, `left` columns into the rows at a corner, and whether they lie in the tile.
+    fn sites(self, [row, col, batch]: [Val<u32>; 3], left: Val<u32>) -> Vec<(Global, Val<bool>)> {
+        let (details, lane, per_line) = (self.output.details(), lane_index(), self.per_line());
+        let (c, schedule) = (self.output.c(), details.part(|details| &details.args.schedule));
+        let right = (col + self.output.width()).min(schedule.get(|schedule| &schedule.right));
+        let (col, bottom) = (col + left, schedule.get(|schedule| &schedule.bottom));
+        let ([line, along], [lines, length], pitch) = match self.runs_down {
+            true => ([col, row], [right, bottom], c.col_stride),
+            false => ([row, col], [bottom, right], c.row_stride),
         };
-        branch(details.get(|details| &details.runs_down).ne(0), || store(true), || store(false));
+        let (line, along) = (line + lane / per_line, along + lane % per_line * 8);
+        let origin = Matrix::strided_origin(details.part(|details| &details.c), batch.cast());
+        let first = origin.offset(line.cast::<i64>() * pitch + along.cast::<i64>() * 2);
+        let (gap, lines) = (32 / per_line, along.lt(length).select(lines, 0));
+        let addresses = (0..).zip(spaced(first, pitch * i64::from(gap), 4));
+        addresses.map(|(turn, at)| (at, (line + turn * gap).lt(lines))).collect()
     }
 }
 

@@ -269,6 +269,9 @@ impl Hopper {
         if !self.may_shorten_a() || rows >= tile.rows as usize {
             return tile.rows;
         }
+        if self.repeats_a() && rows <= 8 {
+            return 8;
+        }
         (rows as u32).next_multiple_of(8).max(tile.rows.saturating_sub(self.lines_of_b(tile)))
     }
 
@@ -328,6 +331,12 @@ impl Hopper {
         let steps = depth.div_ceil(self.encoding.step_depth() as usize) as f64;
         let all_bytes = (rows + cols) as f64 * matmul.product.count as f64 * steps * f64::from(LINE_BYTES);
         most.min(((BYTES_IN_FLIGHT * deal.longest(steps) / all_bytes) as u32).max(FEWEST_STAGES))
+    }
+
+    /// Whether wgmma reads eight lines of a again and again, if there are no more. A few tokens can then be a, beside a b so
+    /// narrow that even small weights are spread over the whole GPU.
+    fn repeats_a(self) -> bool {
+        self.may_shorten_a() && self.narrows() && self.tile == Tile::SMALL
     }
 
     fn may_shorten_a(self) -> bool {

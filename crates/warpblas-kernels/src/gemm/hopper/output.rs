@@ -27,8 +27,8 @@ pub(crate) enum Writeback {
     Store,
     /// TMA also brings the addend, through the ring.
     Update,
-    /// After any bias and activation, threads write 16 bytes at a time, along the rows or the columns of a c that is not
-    /// read. Unlike a box of TMA's, that can end wherever a tile that narrows does.
+    /// After adding either the old c, or any bias and activation, threads write 16 bytes at a time along its rows or its
+    /// columns. Unlike a box of TMA's, that can end wherever a tile that narrows does.
     Fused,
     /// TMA writes a c whose type is not the inputs', or has 32 bits, and which is not read.
     Direct,
@@ -47,8 +47,11 @@ impl Writeback {
     }
 
     /// Whether [`Self::Fused`] can write the output of `matmul`, or of its transpose.
-    pub fn can_fuse(Matmul { product: Product { a, c, count, beta, .. }, scales, .. }: &Matmul) -> bool {
-        (a.dtype.is_half() && c.dtype == a.dtype && *beta == Coefficient::ZERO && *scales == [None; 2])
+    pub fn can_fuse(
+        matmul @ Matmul { product: Product { a, c, count, beta, .. }, addend, scales, .. }: &Matmul,
+    ) -> bool {
+        (a.dtype.is_half() && c.dtype == a.dtype && *scales == [None; 2])
+            && (*beta == Coefficient::ZERO || (addend == c && !fuses(matmul)))
             && (has_whole_boxes(c, *count) || has_whole_boxes(&c.t(), *count))
     }
 
@@ -76,7 +79,7 @@ impl Writeback {
     }
 
     /// Whether a finished tile waits in registers, and is stored during the next.
-    fn holds_tile(self) -> bool {
+    pub(super) fn holds_tile(self) -> bool {
         matches!(self, Self::Store | Self::Update | Self::Fused)
     }
 
@@ -223,7 +226,15 @@ impl Writer<'_> {
         }
         let scaled = |pair: u32| [0, 1].map(|half| sum(2 * pair + half) * output.epilogue.alpha.re);
         let hold = |pair: u32, values| self.pairs[pair as usize].set(round_pair(dtype, values));
-        let add_old = || {
+        let update = |pair: u32, old: Val<u32>| {
+            let (new, old) = (scaled(pair), old.split());
+            hold(pair, [0, 1].map(|half| new[half] + widen_half(dtype, old[half]) * output.epilogue.beta.re));
+        };
+        let add_from_memory = || {
+            output.load_old(self.buffer, place, &self.pairs);
+            (0..).zip(self.pairs.values()).for_each(|(pair, old)| update(pair, old));
+        };
+        let add_from_ring = || {
             let ([row, word], per_round) = (fragment::row_and_word(), output.chunks_per_round() * SUMS / 2);
             for round in 0..output.rounds() {
                 let stage = cursor.next_filled();
@@ -233,17 +244,16 @@ impl Writer<'_> {
                     let [down, across] = fragment::sum_offset(2 * pair);
                     let line = across / CHUNK * output.kernel.tile.rows + down;
                     let at = stage.data.offset(pieces[(across % CHUNK / 8) as usize]).offset(line * LINE_BYTES);
-                    let (old, pair) = (at.load::<u32>().split(), round * per_round + pair);
-                    let new = scaled(pair);
-                    hold(pair, [0, 1].map(|half| new[half] + widen_half(dtype, old[half]) * output.epilogue.beta.re));
+                    update(round * per_round + pair, at.load());
                 }
                 cursor.pipeline.release(stage.index, Reader::Loads);
             }
         };
-        branch(output.reads_through_ring(), add_old, || match bias {
-            Some(bias) => output.fuse(&bias, &scaled, &hold),
-            None => (0..self.pairs.len() as u32).for_each(|pair| hold(pair, scaled(pair))),
-        });
+        let scale = || (0..self.pairs.len() as u32).for_each(|pair| hold(pair, scaled(pair)));
+        match bias {
+            Some(bias) => branch(output.epilogue.reads_addend, add_from_memory, || output.fuse(&bias, &scaled, &hold)),
+            None => branch(output.reads_through_ring(), add_from_ring, scale),
+        }
         self.corner.assign([place.c_col, place.c_row, place.batch]);
         self.next_round.set(0);
         if !self.defers() {

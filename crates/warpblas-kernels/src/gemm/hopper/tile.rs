@@ -27,7 +27,7 @@ impl Tile {
     pub const SCALED: [Self; 4] = [Self::LARGE, Self::ABREAST, Self::MEDIUM, Self::SMALL];
     /// Those of the fused epilogue. A launch may narrow each by up to 56 columns, which lets any size fill the GPU. More
     /// widths in one kernel would take older drivers a minute to compile.
-    pub const FUSED: [Self; 9] = [
+    pub const FUSED: [Self; 10] = [
         Self::SMALL,
         Self::FLAT,
         Self::new(128, 128, [2, 1]),
@@ -37,6 +37,7 @@ impl Tile {
         Self::new(128, 64, [2, 1]),
         Self::new(128, 192, [2, 1]),
         Self::new(128, 192, [1, 2]),
+        Self::MEDIUM,
     ];
 
     const fn new(rows: u32, cols: u32, sharers: [u32; 2]) -> Self {

@@ -33,6 +33,7 @@ pub(super) fn body<M: Multiplier>(kernel: Pipelined, unit: &M, args: Param<Args>
     let has_work = producer.start.lt(producer.end) & !is_void & is_wanted;
 
     let sum_and_store = || {
+        output::prefetch(kernel, args, output, corner);
         let warp = Warp::new(kernel, unit);
         when(has_work, || match kernel.feeders() {
             0 if kernel.is_scaled => {

@@ -133,7 +133,11 @@ impl Family for Pipelined {
         let has_large_mma = self.target().has(Capability::LargeF64Mma);
         let header = self.header(self.target(), self.threads() + self.feeders(), self.tile.resident);
         kernel(header, |args| match self.dtype {
-            DType::F64 => body(self, &Double { has_large_mma }, args),
+            DType::F64 => {
+                // Only the largest tile runs at the power limit, and has the registers.
+                let depth = if self.uses_tma && self.tile.size == [128, 128] { 16 } else { 8 };
+                body(self, &Double { has_large_mma, depth }, args)
+            }
             DType::C64 => body(self, &ComplexDouble { has_large_mma }, args),
             DType::F32 if has_large_mma => body(self, &WidenedReal, args),
             DType::C32 if has_large_mma => body(self, &Widened, args),

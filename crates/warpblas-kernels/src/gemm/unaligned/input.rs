@@ -27,7 +27,7 @@ const GROUPS: [Range<u32>; 3] = [0..2, 2..4, 4..8];
 pub(super) struct InputArg {
     address: u64,
     /// Zero unless the batch is a list.
-    table: u64,
+    pub table: u64,
     batch_stride: i64,
     line_stride: i64,
     /// Whether its lines run across k.

@@ -15,7 +15,7 @@ use warpblas_ptx::ir::{Kernel, Target};
 
 use self::input::{InputArg, TILE_BYTES, UnalignedInput};
 use self::output::{Output, OutputArg};
-use crate::parts::{CoefficientArg, Radix, Variables, clamped, warp_index};
+use crate::parts::{CoefficientArg, MatrixArg, Radix, Variables, clamped, warp_index};
 use crate::tile::fragment;
 use crate::tile::schedule::StreamingOrder;
 use crate::variant::Family;
@@ -90,8 +90,14 @@ impl Unaligned {
         let (matrix, corner) = StreamingOrder::place(args.part(|args| &args.order), block_index());
         let (member, part) = Radix::divide(args.part(|args| &args.parts), matrix);
         let corner = corner.map(|tile| tile.cast::<i64>() * i64::from(SIDE));
+        let [of_a, of_b] = [0, 1].map(|side| args.get(|args| &args.inputs[side].table));
+        let has_list = (of_a | of_b).ne(0) | MatrixArg::is_list(args.part(|args| &args.output.c));
+        when(
+            has_list | CoefficientArg::any_on_device(args.part(|args| &args.output.coefficients)),
+            await_previous_grid,
+        );
         let output = Output::new(args.part(|args| &args.output), self.dtype, matrix.cast(), corner);
-        when(output.c.meets(corner, [SIDE; 2]), || {
+        let multiply = || {
             let (shared, part_depth) = (Shared::allocate(2 * TILE_BYTES, 128), args.get(|args| &args.part_depth));
             let first_k = part.cast::<i64>() * part_depth;
             let inputs = [0, 1].map(|side| {
@@ -100,11 +106,16 @@ impl Unaligned {
             });
             let is_void = CoefficientArg::is_zero(args.part(|args| &args.output.coefficients[0]), self.dtype);
             let depth = is_void.select(val(0), (args.get(|args| &args.k) - first_k).min(part_depth));
+            let reads_c = !CoefficientArg::is_zero(args.part(|args| &args.output.coefficients[1]), self.dtype);
+            when(reads_c, || output.c.prefetch(corner.map(Val::cast), [SIDE; 2], thread_index(), THREADS));
+            await_previous_grid();
+            release_next_grid();
             let warp = warp_index();
             let own = [warp % 4 * SQUARE, warp / 4 * 2 * SQUARE];
             let sums = sum(self.dtype, &inputs, own, depth);
             output.write(shared, own, &sums);
-        });
+        };
+        branch(output.c.meets(corner, [SIDE; 2]), multiply, await_previous_grid);
     }
 }
 

@@ -17,7 +17,7 @@ const BURST: u32 = 4;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct OutputArg {
-    c: MatrixArg,
+    pub c: MatrixArg,
     pub coefficients: [CoefficientArg; 2],
     /// The logarithm of the threads that share a column.
     sharer_shift: u32,

@@ -156,7 +156,8 @@ impl Warp {
             // The copies put the ones into registers before the fence.
             let fragments =
                 Vec::from_iter((group.fragments)(product).into_iter().map(|a| a.map(|a| Var::new(a).get())));
-            let chunks = (0..).map(|chunk| descriptors(Major::K, start.offset(chunk * tokens * LINE_BYTES)));
+            let chunks =
+                (0..).map(|chunk| descriptors(Major::K, start.offset(chunk * tokens * LINE_BYTES), val(false)));
             let steps = Vec::from_iter(fragments.into_iter().zip(chunks.flatten()));
             wgmma_fence();
             for (step, (a, b)) in steps.into_iter().enumerate() {

@@ -28,7 +28,7 @@ pub(super) enum Arithmetic {
     Residues,
 }
 
-/// What a launch of Hopper's kernel decides for itself.
+/// What a launch decides for itself.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Manner {
     /// That of a tile that narrows.
@@ -36,6 +36,8 @@ pub(super) struct Manner {
     /// Whether wgmma's N is the side that c does not run along.
     pub is_swapped: bool,
     pub sharing: Sharing,
+    /// The warps that share the k of a tile, where that can differ.
+    pub team: usize,
 }
 
 impl Sharing {
@@ -48,6 +50,9 @@ impl Sharing {
 impl fmt::Display for Manner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.width.iter().try_for_each(|width| write!(f, " n{width}"))?;
+        if self.team > 1 {
+            write!(f, " team{}", self.team)?;
+        }
         write!(f, "{}{}", if self.is_swapped { " swapped" } else { "" }, self.sharing.suffix())
     }
 }

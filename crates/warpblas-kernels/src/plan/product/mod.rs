@@ -16,6 +16,7 @@ mod small;
 mod split_k;
 mod strips;
 mod unaligned;
+mod unstaged;
 
 use std::rc::Rc;
 
@@ -34,8 +35,16 @@ const SHALLOWEST_SPLIT: usize = 128;
 type List = fn(&Problem, &Gpu, &mut Vec<Candidate>);
 
 /// Those that take two matrices, apart from their output.
-const MATRIX_FAMILIES: &[List] =
-    &[portable::list, pipelined::list, hopper::list, skinny::list, unaligned::list, short_k::list, residues::list];
+const MATRIX_FAMILIES: &[List] = &[
+    portable::list,
+    pipelined::list,
+    hopper::list,
+    skinny::list,
+    unaligned::list,
+    short_k::list,
+    unstaged::list,
+    residues::list,
+];
 
 fn list(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
     if problem.product().a.cols == 0 {

@@ -1,7 +1,6 @@
 //! Split-K: products whose k is cut into parts, because their output alone would not fill the GPU.
 
 use warpblas_core::{Activation, Coefficient, Matmul, Operand, Product, Result};
-use warpblas_ptx::ir::Target;
 
 use super::problem::{Problem, Scope};
 use crate::cost::{Pass, Traffic, Work};
@@ -62,11 +61,8 @@ pub(super) fn adding(problem: &Problem, parts: usize, gpu: &Gpu) -> Pass {
     let traffic = Traffic { inputs: sums * parts as f64, ..problem.traffic() };
     let own = [trips, sharers, problem.reads_c(), parts as f64 / sharers];
     let work = Work::new(gpu.multiprocessors, blocks, 4, traffic, own);
-    Pass::new(kernel(product, gpu), PartialSums::new(product.c.dtype, false), work)
-}
-
-fn kernel(product: &Product, gpu: &Gpu) -> PartialSums {
-    PartialSums::new(product.c.dtype, gpu.runs(Target::Sm90a))
+    let kernel = PartialSums::new(product.c.dtype);
+    Pass::new(kernel, kernel, work)
 }
 
 impl Planner<'_> {
@@ -80,7 +76,7 @@ impl Planner<'_> {
         parts: usize,
         body: impl FnOnce(&mut Self, Operand) -> Result<()>,
     ) -> Result<()> {
-        let kernel = kernel(product, &self.gpu);
+        let kernel = PartialSums::new(product.c.dtype);
         let bytes = PartialSums::part_elements(&product.c) * kernel.dtype.bytes() * parts * product.count;
         self.with_scratch(bytes, |planner, sums| {
             body(planner, PartialSums::layout(&product.c, sums))?;

@@ -23,6 +23,9 @@ fn mma(has_large_mma: bool, a: &[Val<f64>], b: &[Val<f64>], c: [Val<f64>; 4]) ->
 
 pub(in super::super) struct Double {
     pub has_large_mma: bool,
+    /// The k of an mma, which gives the same bits either way. 16 passes the sums through their registers half as often as 8,
+    /// and so draws less power.
+    pub depth: u32,
 }
 
 /// The row or the k that an mma's number `index` of eight stands for. Any four that read together are 0, 1, 4 and 5
@@ -37,7 +40,7 @@ impl Multiplier for Double {
     type Part = f64;
 
     fn depth(&self) -> u32 {
-        8
+        self.depth
     }
 
     fn first_read(&self, _: Strip) -> [Val<u32>; 2] {
@@ -46,7 +49,8 @@ impl Multiplier for Double {
 
     fn read(&self, strip: Strip, anchor: Anchor, [top, k]: [u32; 2]) -> Vec<Val<f64>> {
         let rows = (top..top + strip.rows).step_by(8);
-        rows.flat_map(|row| [k, k + 2].map(|k| anchor.at([row, k]).load())).collect()
+        let words = &[0, 2, 8, 10][..self.depth as usize / 4];
+        rows.flat_map(|row| words.iter().map(move |own| anchor.at([row, k + own]).load())).collect()
     }
 
     fn own_rows(&self, strip: Strip) -> (Val<u32>, Vec<u32>) {
@@ -55,20 +59,22 @@ impl Multiplier for Double {
     }
 
     fn multiply(&self, [a, b]: [&[Val<f64>]; 2], _: [Val<bool>; 2], sums: &mut [Number<f64>]) {
-        add_products([a, b], sums, |a, b, old| mma(self.has_large_mma, &a, &b, old));
+        add_products([a, b], self.depth as usize / 4, sums, |a, b, old| mma(self.has_large_mma, a, b, old));
     }
 }
 
-/// Adds a real slice, whose words are in the order that [`Double`] reads them, by an `mma` of 16 x 8 x 8.
+/// Adds a real slice, of which a lane has `each` words in a row, in the order that [`Double`] reads them.
 pub(super) fn add_products<W: Bits, S: Precision>(
     [a, b]: [&[Val<W>]; 2],
+    each: usize,
     sums: &mut [Number<S>],
-    mma: impl Fn([Val<W>; 4], [Val<W>; 2], [Val<S>; 4]) -> Vec<Val<S>>,
+    mma: impl Fn(&[Val<W>], &[Val<W>], [Val<S>; 4]) -> Vec<Val<S>>,
 ) {
-    for (col, row) in serpentine(b.len() / 2, a.len() / 4) {
-        let places = fragment::sums_of_mma([row, col], a.len() / 2);
-        let (a, b) = ([0, 2, 1, 3].map(|i| a[4 * row + i]), [0, 1].map(|i| b[2 * col + i]));
-        let new = mma(a, b, places.map(|place| sums[place].re));
+    let rows = a.len() / each;
+    for (row, col) in serpentine(rows / 2, b.len() / each) {
+        let places = fragment::sums_of_mma([row, col], rows);
+        let a = Vec::from_iter((0..2 * each).map(|i| a[(2 * row + i % 2) * each + i / 2]));
+        let new = mma(&a, &b[each * col..][..each], places.map(|place| sums[place].re));
         places.into_iter().zip(new).for_each(|(place, re)| sums[place].re = re);
     }
 }

@@ -1,12 +1,14 @@
 //! Complex `f32` on the tensor cores, as four real products. An element is as large as an `f64`, and is read like one.
 
+use std::array::from_fn;
+
 use warpblas_ptx::build::*;
 
 use super::double::{Double, add_products};
 use super::{Anchor, Multiplier, Strip, negate_if};
 use crate::parts::{Number, Precision};
 
-const DOUBLE: Double = Double { has_large_mma: true };
+const DOUBLE: Double = Double { has_large_mma: true, depth: 8 };
 
 /// The form in which the tensor cores take the parts.
 pub(in super::super) trait Form {
@@ -14,7 +16,7 @@ pub(in super::super) trait Form {
 
     fn convert(part: Val<f32>) -> Val<Self::Sum>;
 
-    fn mma(a: [Val<Self::Sum>; 4], b: [Val<Self::Sum>; 2], sums: [Val<Self::Sum>; 4]) -> Vec<Val<Self::Sum>>;
+    fn mma(a: &[Val<Self::Sum>], b: &[Val<Self::Sum>], sums: [Val<Self::Sum>; 4]) -> Vec<Val<Self::Sum>>;
 }
 
 /// As `f64`. Hopper multiplies that faster than its `f32` units can, and needs no guard.
@@ -27,8 +29,8 @@ impl Form for Widened {
         part.cast()
     }
 
-    fn mma(a: [Val<f64>; 4], b: [Val<f64>; 2], sums: [Val<f64>; 4]) -> Vec<Val<f64>> {
-        mma_f64(&a, &b, &sums)
+    fn mma(a: &[Val<f64>], b: &[Val<f64>], sums: [Val<f64>; 4]) -> Vec<Val<f64>> {
+        mma_f64(a, b, &sums)
     }
 }
 
@@ -42,8 +44,8 @@ impl Form for Rounded {
         part.round_to_tf32().bitcast()
     }
 
-    fn mma(a: [Val<f32>; 4], b: [Val<f32>; 2], sums: [Val<f32>; 4]) -> Vec<Val<f32>> {
-        mma_tf32(a.map(Val::bitcast), b.map(Val::bitcast), sums).into()
+    fn mma(a: &[Val<f32>], b: &[Val<f32>], sums: [Val<f32>; 4]) -> Vec<Val<f32>> {
+        mma_tf32(from_fn(|word| a[word].bitcast()), from_fn(|word| b[word].bitcast()), sums).into()
     }
 }
 
@@ -78,10 +80,10 @@ impl<F: Form> Multiplier for F {
         let minus_b_im: Vec<_> = b_im.iter().map(|&im| -im).collect();
         let [mut re, mut im] =
             [0, 1].map(|part| Vec::from_iter(sums.iter().map(|sum| Number::real(sum.parts()[part]))));
-        add_products([&a_re, &b_re], &mut re, F::mma);
-        add_products([&a_re, &b_im], &mut im, F::mma);
-        add_products([&a_im, &minus_b_im], &mut re, F::mma);
-        add_products([&a_im, &b_re], &mut im, F::mma);
+        add_products([&a_re, &b_re], 2, &mut re, F::mma);
+        add_products([&a_re, &b_im], 2, &mut im, F::mma);
+        add_products([&a_im, &minus_b_im], 2, &mut re, F::mma);
+        add_products([&a_im, &b_re], 2, &mut im, F::mma);
         for (sum, (re, im)) in sums.iter_mut().zip(re.iter().zip(im)) {
             *sum = Number::from_parts(&[re.re, im.re]);
         }

@@ -30,6 +30,9 @@ const MOST_EVENING: usize = 8;
 /// Complex TF32 copies all of k at once, and with more the scratch would hold too few rows and columns.
 const DEEPEST_COMPLEX_TF32: usize = 1 << 15;
 
+/// The fused epilogue waits for the old c after each tile, which less of k than this does not repay.
+const SHALLOWEST_FUSED_UPDATE: usize = 256;
+
 /// Stream-K's bits would depend on panels, so it is for split products whose pieces take no more than so many bytes.
 const MOST_STREAMED_BYTES: usize = 64 << 20;
 
@@ -89,7 +92,8 @@ pub(super) fn list(whole: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
 /// Those whose tiles narrow, and so can take even a single token.
 pub(super) fn list_fused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let product = problem.product();
-    if !(can_run(problem, gpu) && problem.scope == Scope::Whole && Writeback::can_fuse(&problem.matmul)) {
+    let is_brief = product.beta != Coefficient::ZERO && product.a.cols < SHALLOWEST_FUSED_UPDATE;
+    if is_brief || !(can_run(problem, gpu) && problem.scope == Scope::Whole && Writeback::can_fuse(&problem.matmul)) {
         return;
     }
     for is_swapped in [false, true] {

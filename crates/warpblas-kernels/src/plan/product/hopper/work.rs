@@ -209,7 +209,10 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let apart = flag(is_skewed) * span * (traffic.inputs / 50e6).min(3.0) * inside[0].min(inside[1]);
     let is_slow = !matches!(matmul.activation, Activation::None | Activation::Relu);
     let per_tile = match kernel.writeback == Writeback::Fused {
-        true => width * (1.0 + flag(c.runs_down_columns()) + flag(matmul.has_epilogue()) + 4.0 * flag(is_slow)),
+        true => {
+            let extras = flag(c.runs_down_columns()) + flag(matmul.has_epilogue()) + 4.0 * flag(is_slow);
+            width * (1.0 + extras + 2.0 * problem.reads_c())
+        }
         false => width * (1.0 + problem.reads_c() + flag(!has_wide_rows(c))),
     };
     let own = [
