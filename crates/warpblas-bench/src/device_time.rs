@@ -95,7 +95,8 @@ impl Side {
         let (kernels, error) = match &caller {
             Caller::Engine(engine) => {
                 let kernels = engine.explain(|engine| trial.call(engine))?;
-                if let Some(part) = forced.filter(|part| !kernels.iter().any(|name| name.contains(part))) {
+                let runs = |word: &str| kernels.iter().any(|name| name.contains(word));
+                if let Some(part) = forced.filter(|part| !part.split(' ').all(runs)) {
                     return Err(Missing::NotRun(format!("no kernel named like {part} can run it")));
                 }
                 trial.reset(blas)?;
@@ -205,6 +206,15 @@ mod tests {
         assert_eq!([plain.ours.len(), plain.peer.len(), forced.ours.len()], [3; 3]);
         assert!(plain.ours.iter().all(|&seconds| seconds > 0.0));
         assert!(forced.kernels[0].contains("portable"));
+    }
+
+    #[test]
+    fn a_variant_may_be_forced_by_several_words() {
+        let (blas, mut gemm) = emulated();
+        let variants = [Some("64x64_ _fused swapped"), Some("64x64_ portable")];
+        let lines = measure(&mut gemm, &blas, &variants, Vec::new(), 1, Duration::ZERO).unwrap();
+        let [Ok(swapped), Err(Missing::NotRun(_))] = &lines[..] else { panic!("{lines:?}") };
+        assert_eq!(swapped.kernels, ["gemm_hopper_64x64_bf16_kk_fused swapped"]);
     }
 
     #[test]

@@ -55,7 +55,8 @@ impl Family for PartialSums {
     fn build(self) -> Kernel {
         kernel(Header::new(self.name(), Target::Sm75, THREADS), |args| {
             await_previous_grid();
-            release_next_grid();
+            // Another product in `f64` would start early, and crowd onto some of the multiprocessors.
+            when(val(self.dtype == DType::F32), release_next_grid);
             if self.dtype.real() == DType::F64 { self.body::<f64>(args) } else { self.body::<f32>(args) }
         })
     }

@@ -6,6 +6,9 @@ use super::slots::Slots;
 use super::{Flag, Mode, OUT, TYPES, Task, X, Y};
 use crate::parts::{CoefficientArg, Number, NumberVar, Pack, Precision};
 
+/// After more blocks than these, the next kernel is likely to be one that an early start would crowd.
+const FEW_BLOCKS: u32 = 64;
+
 pub(super) fn run<F: Precision>(slots: &Slots) {
     match slots.kernel.task {
         Task::Combine => combine::<F>(slots),
@@ -46,7 +49,7 @@ fn combine<F: Precision>(slots: &Slots) {
     let [reads_x, reads_y] = [!alpha.is_zero() | is(slots, Mode::Scale), !beta.is_zero()];
     if waits {
         await_previous_grid();
-        release_next_grid();
+        when(block_count().le(FEW_BLOCKS), release_next_grid);
     }
     let [x, y] = [(X, reads_x), (Y, reads_y)].map(|(operand, reads)| {
         let packs = slots.registers(dtype);

@@ -80,7 +80,7 @@ impl Default for Resources<'_> {
 pub struct Step {
     pub variant: Variant,
     pub launch: Launch,
-    /// If the plan was [forced](Resources::forced), a space and the kind of stream-K that it uses, if any. By that tests
+    /// If the plan was [forced](Resources::forced), words such as " swapped" for how the kernel is launched. By those tests
     /// tell two launches of one kernel apart.
     pub way: &'static str,
 }

@@ -63,16 +63,20 @@ fn try_drawn(dice: &mut SmallRng, dtype: DType, forced: &str) -> Vec<String> {
     let b = Batched::new(dtype, [k, n, count], by_rows[1], &mut small);
     let biases = Batched::new(dtype, [m.max(n), 1, 1], false, &mut small);
     let c = Batched::new(dtype, [m, n, count], by_rows[2], || GAP);
-    let bias_strides = [[1, 0], [0, 1]].get(dice.random_range(0..3));
-    let is_relu = dice.random_bool(0.3);
+    let updates = dtype == DType::BF16 && dice.random_bool(0.3);
+    let c =
+        if updates { Batched::new(dtype, [m, n, count], by_rows[2], || dice.random_range(-9..=9) as f32) } else { c };
+    let bias_strides = [[1, 0], [0, 1]].get(dice.random_range(0..3)).filter(|_| !updates);
+    let (is_relu, beta) = (dice.random_bool(0.3) && !updates, if updates { -3.0 } else { 0.0 });
 
     let mut expected = c.values.clone();
     for (i, j, member) in (0..m * n * count).map(|index| (index % m, index / m % n, index / m / n)) {
         let sum: f32 = (0..k).map(|l| a.values[a.index([i, l, member])] * b.values[b.index([l, j, member])]).sum();
         let value = 2.0 * sum + bias_strides.map_or(0.0, |[down, across]| biases.values[i * down + j * across]);
+        let value = value + beta * c.values[c.index([i, j, member])];
         expected[c.index([i, j, member])] = if is_relu { value.max(0.0) } else { value } + 0.0;
     }
-    let (alpha, beta, math) = (Coefficient::real(2.0), Coefficient::ZERO, MathMode::Default);
+    let (alpha, beta, math) = (Coefficient::real(2.0), Coefficient::real(beta.into()), MathMode::Default);
     let [a, b, out] = [&a, &b, &c].map(|matrices| matrices.placed(&rig));
     let bias = bias_strides.map(|&[down, across]| Broadcast {
         address: biases.placed(&rig).address,
@@ -109,8 +113,8 @@ fn try_some(dtype: DType, forced: &str, wanted: usize) {
 
 #[test]
 fn narrowed_swapped_and_shared_tiles_give_the_exact_product_and_touch_nothing_else() {
-    for forced in ["_fused", "_fused swapped", "_fused stream_"] {
-        try_some(DType::BF16, forced, 20);
+    for (forced, wanted) in [("_fused", 30), ("_fused swapped", 30), ("_fused stream_", 20)] {
+        try_some(DType::BF16, forced, wanted);
     }
 }
 

@@ -205,7 +205,12 @@ impl Block<'_> {
         let (warp, warps, cols) = (rank * warps + warp.index, warps * tile.cluster(), self.schedule.width);
         let least_cols = self.kernel.widths().min().unwrap_or(tile.cols);
         let sums = WarpSums { warp, warps, cols, least_cols, most_cols: tile.cols, get, set };
-        when(place.c_row.lt(place.bottom), || {
+        let is_moved_out = if self.kernel.writeback == Writeback::Fused {
+            (place.c_row + WARP_ROWS).le(place.start[0])
+        } else {
+            val(false)
+        };
+        when(place.c_row.lt(place.bottom) & !is_moved_out, || {
             StreamArg::combine(stream, [self.schedule.worker(), place.unit], &sums, gathered, finish)
         });
     }

@@ -80,7 +80,7 @@ impl Output<'_> {
         when(self.epilogue.reads_addend, || {
             for_range(0, self.width(), CHUNK, |left| {
                 self.with_chunk(|chunk| {
-                    for (at, exists) in chunk.sites([place.c_row, place.c_col, place.batch], left) {
+                    for (at, exists) in chunk.sites(place.corner(), left) {
                         when(exists, || at.prefetch());
                     }
                 });
@@ -94,7 +94,7 @@ impl Output<'_> {
         pairs.iter().for_each(|pair| pair.set(0));
         self.with_chunk(|chunk| {
             for (left, pieces) in (0..).step_by(CHUNK as usize).zip(chunks()) {
-                let sites = chunk.sites([place.c_row, place.c_col, place.batch], val(left));
+                let sites = chunk.sites(place.corner(), val(left));
                 for ((at, exists), piece) in sites.into_iter().zip(pieces) {
                     when(exists, || piece.assign(at.load_vector(4)));
                 }
@@ -117,7 +117,7 @@ impl Output<'_> {
     pub fn store_chunk(
         &self,
         buffer: Shared,
-        corner: [Val<u32>; 3],
+        corner: [Val<u32>; 5],
         left: Val<u32>,
         fill: impl Fn([Val<u32>; 4], bool),
     ) {
@@ -174,22 +174,24 @@ impl Chunk<'_> {
         [0, 1, 2, 3].map(|turn| (first ^ (((4 * turn) & (self.per_line() - 1)) * 16)) + 512 * turn)
     }
 
-    /// Their addresses in c, `left` columns into the rows at a corner, and whether they lie in the tile.
-    fn sites(self, [row, col, batch]: [Val<u32>; 3], left: Val<u32>) -> Vec<(Global, Val<bool>)> {
+    /// Their addresses in c, `left` columns into the rows at a [corner](Place::corner), and whether they are the
+    /// tile's to write.
+    fn sites(self, [row, col, batch, first_row, first_col]: [Val<u32>; 5], left: Val<u32>) -> Vec<(Global, Val<bool>)> {
         let (details, lane, per_line) = (self.output.details(), lane_index(), self.per_line());
         let (c, schedule) = (self.output.c(), details.part(|details| &details.args.schedule));
         let right = (col + self.output.width()).min(schedule.get(|schedule| &schedule.right));
         let (col, bottom) = (col + left, schedule.get(|schedule| &schedule.bottom));
-        let ([line, along], [lines, length], pitch) = match self.runs_down {
-            true => ([col, row], [right, bottom], c.col_stride),
-            false => ([row, col], [bottom, right], c.row_stride),
+        let ([line, along], [first_line, start], [lines, length], pitch) = match self.runs_down {
+            true => ([col, row], [first_col, first_row], [right, bottom], c.col_stride),
+            false => ([row, col], [first_row, first_col], [bottom, right], c.row_stride),
         };
         let (line, along) = (line + lane / per_line, along + lane % per_line * 8);
         let origin = Matrix::strided_origin(details.part(|details| &details.c), batch.cast());
         let first = origin.offset(line.cast::<i64>() * pitch + along.cast::<i64>() * 2);
-        let (gap, lines) = (32 / per_line, along.lt(length).select(lines, 0));
+        let (gap, lines) =
+            (32 / per_line, (along.ge(start) & along.lt(length)).select(lines.max(first_line) - first_line, 0));
         let addresses = (0..).zip(spaced(first, pitch * i64::from(gap), 4));
-        addresses.map(|(turn, at)| (at, (line + turn * gap).lt(lines))).collect()
+        addresses.map(|(turn, at)| (at, (line - first_line + turn * gap).lt(lines))).collect()
     }
 }
 

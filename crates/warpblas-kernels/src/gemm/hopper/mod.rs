@@ -285,6 +285,14 @@ impl Hopper {
         self.writeback == Writeback::Fused && self.majors[1] == Major::K
     }
 
+    /// Whether a last `tile` moves back until it lies inside so many rows (side 0) or columns (side 1), and then writes only
+    /// what no other does. When many blocks ask TMA for lines beyond the edge, their steps take up to twice as long.
+    pub fn keeps_inside(self, tile: Tile, side: usize, lines: usize) -> bool {
+        self.writeback == Writeback::Fused
+            && self.majors[side] == Major::K
+            && lines >= [tile.rows, tile.cols][side] as usize
+    }
+
     /// The columns that a launch may give its tile, from the fewest on.
     pub fn widths(self) -> impl Iterator<Item = u32> {
         (self.tile.cols - if self.narrows() { CHUNK - 8 } else { 0 }..=self.tile.cols).step_by(8)

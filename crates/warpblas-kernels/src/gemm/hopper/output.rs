@@ -192,7 +192,7 @@ impl<'a> Output<'a> {
             factor,
             reduction,
             pairs: variables(held, 0),
-            corner: [(); 3].map(|()| Var::new(0)),
+            corner: [(); 5].map(|()| Var::new(0)),
             next_round: Var::new(self.rounds()),
         }
     }
@@ -208,7 +208,7 @@ pub(super) struct Writer<'a> {
     reduction: Option<Reduction>,
     /// Sums `2 i` and `2 i + 1` of the tile that is held.
     pairs: Vec<Var<u32>>,
-    corner: [Var<u32>; 3],
+    corner: [Var<u32>; 5],
     /// The number of rounds when nothing is held.
     next_round: Var<u32>,
 }
@@ -254,7 +254,7 @@ impl Writer<'_> {
             Some(bias) => branch(output.epilogue.reads_addend, add_from_memory, || output.fuse(&bias, &scaled, &hold)),
             None => branch(output.reads_through_ring(), add_from_ring, scale),
         }
-        self.corner.assign([place.c_col, place.c_row, place.batch]);
+        self.corner.assign(place.corner());
         self.next_round.set(0);
         if !self.defers() {
             (0..output.rounds()).for_each(|round| self.store_round(val(round)));
@@ -314,9 +314,9 @@ impl Writer<'_> {
                 });
             }
         };
-        let [col, row, batch] = self.corner.map(Var::get);
+        let corner @ [row, col, batch, ..] = self.corner.map(Var::get);
         if self.output.kernel.writeback == Writeback::Fused {
-            self.output.store_chunk(self.buffer, [row, col, batch], round * CHUNK, fill);
+            self.output.store_chunk(self.buffer, corner, round * CHUNK, fill);
         } else {
             let offsets = [0, 1, 2, 3].map(|square| swizzled(fragment::line_to_store(square)));
             let store = |chunk: u32| {

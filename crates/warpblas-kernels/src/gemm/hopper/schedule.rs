@@ -47,6 +47,8 @@ pub(super) struct ScheduleArg {
     pub right: u32,
     /// That of a tile.
     pub width: u32,
+    /// The last row and column at which one starts: see [`Hopper::keeps_inside`].
+    last: [u32; 2],
     steps: u32,
     part_steps: u32,
     /// For a and b: a row is zero outside this range of k, counted from where it meets the diagonal.
@@ -82,6 +84,10 @@ impl ScheduleArg {
             bottom: job.rows.end as u32,
             right: job.cols.end as u32,
             width: job.tile.cols,
+            last: [0, 1].map(|side| {
+                let (range, size) = ([&job.rows, &job.cols][side], [job.tile.rows, job.tile.cols][side]);
+                if kernel.keeps_inside(job.tile, side, range.len()) { range.end as u32 - size } else { u32::MAX }
+            }),
             steps,
             part_steps: steps.div_ceil(parts),
             reach: match encoding {
@@ -103,7 +109,9 @@ pub(super) struct Place {
     pub c_row: Val<u32>,
     pub c_col: Val<u32>,
     pub c_batch: Val<u32>,
-    /// The row of c from which on nothing is to be written.
+    /// The row and the column of c from which on the tile is to be written, if it has been moved back.
+    pub start: [Val<u32>; 2],
+    /// The row of c from which on nothing is.
     pub bottom: Val<u32>,
     pub first_step: Val<u32>,
     pub steps: Val<u32>,
@@ -112,6 +120,11 @@ pub(super) struct Place {
 }
 
 impl Place {
+    /// What an epilogue needs of it: the row, the column, the matrix, and its [`Self::start`].
+    pub fn corner(self) -> [Val<u32>; 5] {
+        [self.c_row, self.c_col, self.batch, self.start[0], self.start[1]]
+    }
+
     pub fn below(self, rows: Val<u32>) -> Self {
         Self { row: self.row + rows, c_row: self.c_row + rows, ..self }
     }
@@ -168,6 +181,7 @@ impl Schedule {
                 c_row,
                 c_col: corner[1] + col,
                 c_batch,
+                start: [val(0); 2],
                 bottom: grouped.select(group.end.get(), bottom),
                 first_step: val(0),
                 steps: arg.get(|arg| &arg.steps),
@@ -181,13 +195,22 @@ impl Schedule {
             let place = Place { steps: self.reads_inputs.select(place.steps, 0), ..place };
             let exists = if is_general { exists.get() & self.stores_any(place) } else { val(true) };
             when(if is_gated { exists & self.reads_inputs } else { exists }, || {
-                body(match tile.sharers {
+                body(self.kept_inside(match tile.sharers {
                     [1, 1] => place,
                     [1, _] => place.below(cluster_rank() * tile.rows),
                     _ => place.right(cluster_rank() * self.width),
-                });
+                }));
             });
         });
+    }
+
+    fn kept_inside(&self, place: Place) -> Place {
+        if self.kernel.writeback != Writeback::Fused {
+            return place;
+        }
+        let start = [place.c_row, place.c_col];
+        let [down, across] = [0, 1].map(|side| start[side].min(self.arg.get(|arg| &arg.last[side])) - start[side]);
+        Place { start, ..place.below(down).right(across) }
     }
 
     /// The number of this block's cluster.

@@ -38,6 +38,11 @@ use crate::tile::split::residues::ReductionArg;
 use crate::tile::tma;
 use crate::variant::Family;
 
+/// Fetching c ahead gains nothing with a longer k, or twice that for a small tile; nor for a c that is likely to be in the cache.
+const SHORT_K: usize = 64;
+const SMALL_TILE: u32 = 64 * 64;
+const CACHED_BYTES: usize = 2 << 20;
+
 /// What does the multiply-adds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Unit {
@@ -89,6 +94,9 @@ struct Args {
     /// Each part of k is summed into a matrix of its own.
     parts: Radix,
     part_depth: i32,
+    /// Whether the old c is asked for before the sums.
+    prefetches: u32,
+    padding: u32,
     groups: GroupsArg,
     scales: [BlockScalesArg; 2],
     reduction: ReductionArg,
@@ -276,10 +284,23 @@ impl Pipelined {
             end: self.depth(product) as i32,
             parts: Radix::new(parts as u32),
             part_depth: self.part_depth(product, parts) as i32,
+            prefetches: self.prefetches(product).into(),
+            padding: 0,
             groups: GroupsArg::zeroed(),
             scales: BlockScalesArg::of(matmul),
             reduction: ReductionArg::zeroed(),
         }
+    }
+
+    fn may_prefetch(self) -> bool {
+        !(self.is_grouped || Self::fuses(self.dtype))
+    }
+
+    /// Whether a tile would otherwise spend much of its time waiting for the old c.
+    fn prefetches(self, Product { a, c, beta, count, .. }: &Product) -> bool {
+        let is_small = self.tile.size[0] * self.tile.size[1] <= SMALL_TILE;
+        let bytes = c.rows.saturating_mul(c.cols).saturating_mul(*count).saturating_mul(c.dtype.bytes());
+        *beta != Coefficient::ZERO && bytes > CACHED_BYTES && a.cols <= if is_small { 2 * SHORT_K } else { SHORT_K }
     }
 
     fn launch_with(self, args: Args, product: &Product, blocks: usize) -> Launch {

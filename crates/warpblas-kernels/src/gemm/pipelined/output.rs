@@ -8,7 +8,7 @@ use warpblas_ptx::build::*;
 
 use super::groups::Window;
 use super::{Args, Pipelined};
-use crate::parts::{Access, CoefficientArg, Matrix, Number, Precision, Staged, spaced, warp_index};
+use crate::parts::{Access, Matrix, Number, Precision, Staged, spaced, warp_index};
 use crate::tile::epilogue::{Epilogue, Site, for_type, output_types};
 use crate::tile::fusion::{Fusion, OutputArg, Patch, Run};
 use crate::tile::split::residues::{Reduction, ReductionArg, Verdict, rows_of_word};
@@ -17,9 +17,6 @@ use crate::tile::split::residues::{Reduction, ReductionArg, Verdict, rows_of_wor
 const BURST: u32 = 8;
 /// A fused epilogue is long, and is compiled once for each of them.
 const FUSED_BURST: u32 = 4;
-/// A larger tile with a longer k gains nothing from fetching c ahead.
-const SMALL_TILE: u32 = 64 * 64;
-const SHORT_K: i32 = 64;
 
 /// A thread's sums, which run down its columns.
 pub(super) struct Share<F> {
@@ -70,15 +67,10 @@ pub(super) fn is_wanted(kernel: Pipelined, args: Param<Args>, corner: [Val<i32>;
     }
 }
 
-/// Asks the L2 cache for the old tile at `corner` of matrix `index`, where waiting for it would take much of the time.
+/// Asks the L2 cache for the old tile at `corner` of matrix `index`, if the launch says so.
 pub(super) fn prefetch(kernel: Pipelined, args: Param<Args>, index: Val<u32>, corner: [Val<i32>; 2]) {
-    let Pipelined { dtype, tile, is_grouped, .. } = kernel;
-    if is_grouped || Pipelined::fuses(dtype) {
-        return;
-    }
-    let is_small = tile.size[0] * tile.size[1] <= SMALL_TILE;
-    let is_brief = if is_small { val(true) } else { args.get(|args| &args.end).le(SHORT_K) };
-    when(is_brief & !CoefficientArg::is_zero(args.part(|args| &args.output.coefficients[1]), dtype), || {
+    let Pipelined { dtype, tile, .. } = kernel;
+    when(if kernel.may_prefetch() { args.get(|args| &args.prefetches).ne(0) } else { val(false) }, || {
         let c = Matrix::in_batch(args.part(|args| &args.output.c), dtype, index.cast());
         when(c.meets(corner.map(Val::cast), tile.size), || {
             c.prefetch(corner.map(Val::cast), tile.size, thread_index(), kernel.threads());

@@ -8,7 +8,7 @@ use warpblas_core::{DType, Error, ErrorKind, Op, Operand, Result};
 use super::problem::Problem;
 use crate::Variant;
 use crate::cost::Pass;
-use crate::plan::{Gpu, Plan, Planner, Resources};
+use crate::plan::{Gpu, Plan, Planner, Resources, Step};
 use crate::tile::stream_k::Sharing;
 
 /// How sums are made. Those of one kind that are [invariant](Candidate::is_invariant) give the same bits, and an
@@ -40,20 +40,22 @@ pub(super) struct Manner {
     pub team: usize,
 }
 
-impl Sharing {
-    /// What follows a kernel's name.
-    pub(super) fn suffix(self) -> &'static str {
-        ["", " stream_aligned", " stream_even"][self as usize]
+impl Manner {
+    /// What follows a kernel's name in a forced plan.
+    fn way(self) -> &'static str {
+        match self.is_swapped {
+            _ if self.team > 1 => " team",
+            true => [" swapped", " swapped stream_aligned", " swapped stream_even"][self.sharing as usize],
+            false => ["", " stream_aligned", " stream_even"][self.sharing as usize],
+        }
     }
 }
 
 impl fmt::Display for Manner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.width.iter().try_for_each(|width| write!(f, " n{width}"))?;
-        if self.team > 1 {
-            write!(f, " team{}", self.team)?;
-        }
-        write!(f, "{}{}", if self.is_swapped { " swapped" } else { "" }, self.sharing.suffix())
+        f.write_str(self.way())?;
+        if self.team > 1 { write!(f, "{}", self.team) } else { Ok(()) }
     }
 }
 
@@ -112,11 +114,21 @@ impl Candidate {
     }
 
     pub(super) fn launch(&self, planner: &mut Planner<'_>, problem: &Problem) -> Result<()> {
+        let start = planner.plan.steps.len();
         if self.transposed {
-            (self.launcher)(planner, &problem.transposed_if(true))
+            (self.launcher)(planner, &problem.transposed_if(true))?;
         } else {
-            (self.launcher)(planner, problem)
+            (self.launcher)(planner, problem)?;
         }
+        if planner.resources.forced.is_some() && self.manner != Manner::default() {
+            let is_product = |step: &&mut Step| step.variant.name().starts_with("gemm_");
+            planner.plan.steps[start..]
+                .iter_mut()
+                .find(is_product)
+                .into_iter()
+                .for_each(|step| step.way = self.manner.way());
+        }
+        Ok(())
     }
 
     /// What tells it from the others for its product, in a file of timings.

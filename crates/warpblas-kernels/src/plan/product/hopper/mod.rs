@@ -347,9 +347,6 @@ impl Planner<'_> {
         self.with_scratch(job.tile.shared_bytes(deal), |planner, sums| {
             job.stream = Some(Stream { deal, sums, tickets });
             planner.push_job(assignment.kernel, &job);
-            if let (Some(_), Some(step)) = (planner.resources.forced, planner.plan.steps.last_mut()) {
-                step.way = assignment.sharing.suffix();
-            }
             Ok(())
         })
     }

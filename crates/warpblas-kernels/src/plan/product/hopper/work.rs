@@ -198,7 +198,10 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let (sizes, width) = ([c.rows, c.cols * encoding.parts() as usize], f64::from(tile.cols));
     let lines = [kernel.lines_of_a(tile, sizes[0]), kernel.lines_of_b(tile)];
     // What a block fetches of each input, inside the matrix.
-    let inside = [0, 1].map(|side| filled(sizes[side], tile.unit()[side]) / f64::from(tile.cluster()));
+    let inside = [0, 1].map(|side| {
+        let (unit, is_whole) = (tile.unit()[side], kernel.keeps_inside(tile, side, sizes[side]));
+        (if is_whole { f64::from(unit) } else { filled(sizes[side], unit) }) / f64::from(tile.cluster())
+    });
     let fetched = inside[0] + inside[1];
     let beyond = [0, 1].map(|side| f64::from(lines[side] / tile.sharers[side]) - inside[side]);
     let straddling = straddling(assignment);
