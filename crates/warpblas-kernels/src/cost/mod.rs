@@ -10,8 +10,8 @@ pub use self::table::CostTable;
 use crate::Variant;
 
 /// The quantities that describe a block: one, its shares of the bytes read, written and reread, four that say
-/// where those bytes come from, and up to twelve of its family's own.
-pub const QUANTITIES: usize = 20;
+/// where those bytes come from, and up to fourteen of its family's own.
+pub const QUANTITIES: usize = 22;
 /// What is paid once, and the three bounds: see [`Work::counts`].
 pub const TERMS: usize = 4;
 
@@ -81,6 +81,7 @@ pub fn is_cold(dtype: DType, real_multiply_adds: f64, bytes @ [a, b, _]: [f64; 3
     let little = match dtype.real() {
         DType::F64 => 5.0,
         _ if is_layer && dtype.is_half() => 600.0,
+        _ if dtype.bytes() <= 2 && bytes > 2.0 * CACHE_BYTES => 120.0,
         _ => 20.0,
     };
     bytes > 1e6 && real_multiply_adds < bytes * little

@@ -10,7 +10,7 @@ use super::{QUANTITIES, Row, TERMS};
 
 const HEADING: &str = "warpblas cost table, version";
 /// It goes up when the file's form changes, or the meaning of a quantity.
-const VERSION: &str = "2";
+const VERSION: &str = "3";
 
 static BUILT_IN: LazyLock<CostTable> =
     LazyLock::new(|| CostTable::indexed(include_str!("../../costs/h100.txt").into()));

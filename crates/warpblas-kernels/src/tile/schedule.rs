@@ -11,7 +11,7 @@ use warpblas_ptx::build::*;
 use crate::parts::{Radix, Variables};
 
 /// Lines of tiles in a band.
-const BAND: u32 = 8;
+pub(crate) const BAND: u32 = 8;
 /// With more tiles than this, it matters little that the last to start may be a long one.
 const FEW_TILES: usize = 4096;
 

@@ -143,7 +143,10 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
             continue;
         }
         let steps = if encoding.is_split() { 1 } else { work::steps(problem.product(), encoding) };
-        let filling = (gpu.multiprocessors / (work::units(problem, encoding, tile) * tile.cluster())) as usize;
+        let blocks = work::units(problem, encoding, tile) * tile.cluster();
+        // A part for every multiprocessor leaves so many sums of a high tile to add, that lower ones are quicker.
+        let is_lone = encoding.is_half() && blocks == 1 && tile.rows > Tile::FLAT.rows;
+        let filling = if is_lone { 1 } else { (gpu.multiprocessors / blocks) as usize };
         let may_transpose = is_short && whole.assignment(problem).kernel.majors[short] == Major::MN;
         for parts in split_k::parts(problem, steps, [filling.min(steps / LEAST_PART_STEPS)]) {
             if is_scaled && !(Choice { parts, ..whole }).assignment(problem).kernel.is_built() {

@@ -11,7 +11,7 @@ use crate::plan::product::problem::{Problem, bytes, filled, flag, matrices, stra
 use crate::plan::product::split_k;
 use crate::plan::shapes::upright;
 use crate::tile::layout::Major;
-use crate::tile::schedule::Grid;
+use crate::tile::schedule::{BAND, Grid};
 use crate::tile::split::{Encoding, Repack, Surveyor, Transpose};
 use crate::tile::stream_k::Sharing;
 use crate::tile::tma::Feed;
@@ -124,6 +124,11 @@ fn straddling(assignment: &Assignment<'_>) -> [f64; 2] {
     assignment.direct.map(|feed| feed.map_or(0.0, |feed| straddles(&feed.matrix, 32) + straddles(&feed.matrix, 128)))
 }
 
+/// The inputs whose lines run across k and end inside a box, for so many rows and columns of c.
+fn cut_short(Hopper { tile, majors, .. }: Hopper, sizes: [usize; 2]) -> f64 {
+    (0..2).map(|side| flag(majors[side] == Major::MN && sizes[side] < [tile.rows, tile.cols][side] as usize)).sum()
+}
+
 fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass {
     let Assignment {
         matmul, kernel: kernel @ Hopper { encoding, tile, majors, writeback, .. }, parts, surveyed, ..
@@ -151,7 +156,6 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
         Major::MN => flag(!sizes[side].is_multiple_of(16)) * 64.0 * steps,
     };
     let straddling = straddling(assignment);
-    let cut_short = [0, 1].map(|side| flag(majors[side] == Major::MN && sizes[side] < sides[side] as usize));
     let (chunks, is_wide) =
         ((width / 64.0).ceil(), parts > 1 || (has_wide_rows(c) && (sizes[1] % 4 == 0 || sizes[1] > 64)));
     let own = [
@@ -159,7 +163,7 @@ fn multiplying(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pas
         steps * flag(problem.ends().is_some()),
         steps * (height + width),
         steps * beyond,
-        steps * (cut_short[0] + cut_short[1]),
+        steps * cut_short(kernel, sizes),
         ragged(0) + ragged(1),
         steps * (height * straddling[0] + width * straddling[1]),
         height * width * flag(c.runs_down_columns() && c.cols > 1),
@@ -231,6 +235,9 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
         shares * width * (1.0 + flag(is_skewed)),
         (parts - shares) * width.max(16.0),
         apart,
+        steps * cut_short(kernel, sizes),
+        // Blocks in different bands share less of their way to the cache.
+        mean_steps * fetched * flag(sizes[0] > (BAND * tile.unit()[0]) as usize),
     ];
     let work = Work::new(gpu.multiprocessors, f64::from(deal.workers * tile.cluster()), 1, traffic, own);
     let encoding = if encoding.is_half() { Encoding::Whole([DType::BF16; 2]) } else { encoding };
