@@ -145,7 +145,7 @@ mod tests {
         fewer.pop_last();
         for (text, cause) in [
             (String::new(), "not a cost table"),
-            (whole.replacen("version 2", "version 1", 1), "version 1"),
+            (whole.replacen(&format!("version {VERSION}"), "version 1", 1), "version 1"),
             (whole[..whole.len() / 2].to_owned(), "damaged"),
             (whole.replacen("e2", "e3", 1), "damaged"),
             (CostTable::new("H100", &fewer).to_string(), "kernels of another version"),

@@ -170,14 +170,17 @@ mod tests {
     fn each_family_gets_the_shapes_that_it_is_for() {
         for (dtype, sizes, family) in [
             (DType::BF16, [1 << 20, 24, 9, 1], "gemm_short_k"),
-            (DType::F16, [12, 12, 12, 100_000], "gemm_short_k"),
+            (DType::F16, [19, 19, 19, 16_000], "gemm_short_k"),
             (DType::F16, [154, 154, 154, 1], "gemm_short_k_team"),
             (DType::BF16, [51, 53, 1 << 20, 1], "gemm_unaligned"),
             (DType::BF16, [3000, 5000, 2000, 1], "gemm_hopper"),
             (DType::BF16, [3001, 5001, 2001, 1], "gemm_hopper"),
             (DType::F32, [3000, 5000, 2000, 1], "gemm_hopper"),
             (DType::F32, [1 << 22, 7, 20, 1], "gemm_skinny"),
-            (DType::F32, [3000, 5000, 100, 1], "gemm_fma"),
+            (DType::F32, [3000, 5000, 100, 1], "gemm_dmma"),
+            (DType::F32, [160, 160, 160, 1], "gemm_unstaged"),
+            (DType::F64, [2, 12288, 64, 1], "gemm_unstaged"),
+            (DType::C64, [89, 91, 21, 1], "gemm_unstaged"),
             (DType::C64, [3000, 5000, 100, 1], "gemm_dmma"),
             (DType::F64, [3072, 3072, 3072, 1], "residues"),
             (DType::C64, [1536, 1536, 1536, 1], "residues"),
@@ -196,7 +199,9 @@ mod tests {
             for dtype in [DType::F32, DType::C32] {
                 let steps =
                     plan(&Op::Product(product(dtype, [401, 401, 100, 1])), gpu, Resources::default()).unwrap().steps;
-                assert_eq!(steps[0].variant.name().starts_with("gemm_dmma"), is_fast, "{dtype} on the {model}");
+                let widens =
+                    ["gemm_dmma", "gemm_unstaged"].iter().any(|family| steps[0].variant.name().starts_with(family));
+                assert_eq!(widens, is_fast, "{dtype} on the {model}");
             }
         }
     }
@@ -236,6 +241,13 @@ mod tests {
             String::from_iter(steps.iter().map(|step| step.way))
         };
         assert_eq!([None, Some("stream_aligned")].map(ways), ["", " stream_aligned"]);
+    }
+
+    #[test]
+    fn a_layer_of_some_hundred_tokens_is_priced_with_its_weights_out_of_the_cache() {
+        let layer = product(DType::BF16, [2112, 572, 3648, 1]);
+        let a = Operand::contiguous(layer.a.address, DType::BF16, 3648, 2112).t();
+        assert!(Problem::from(Product { a, ..layer }).traffic().is_cold && !Problem::from(layer).traffic().is_cold);
     }
 
     #[test]

@@ -208,7 +208,9 @@ mod tests {
             ([16, 16, 1 << 22, 1], false),
             ([4, 4, 4, 1 << 21], false),
         ] {
-            let plan = planned(Op::Product(product(DType::F32, [m, n, k, count])));
+            // In other modes the tensor cores take these.
+            let plan =
+                planned(Op::Product(Product { math: MathMode::Pedantic, ..product(DType::F32, [m, n, k, count]) }));
             assert_eq!(plan.steps[0].variant.name().starts_with("small"), is_small, "{m} x {n} x {k}, {count} times");
         }
     }
