@@ -358,7 +358,8 @@ pub enum Instr {
     /// Orders the memory accesses of a whole warp.
     SyncWarp,
     /// Waits until `threads` threads, in whole warps, reach barrier `id` (under 16), and orders their accesses.
-    Barrier { id: Operand, threads: u32 },
+    /// If it is `aligned`, they all wait at this very instruction.
+    Barrier { id: Operand, threads: u32, aligned: bool },
     /// The same for every thread of the cluster.
     /// If `relaxed`, it orders only what [`Self::FenceBarrierInit`] publishes.
     SyncCluster { relaxed: bool },

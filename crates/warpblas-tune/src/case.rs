@@ -186,8 +186,8 @@ impl Case {
         is_cold(self.types.dtypes()[0], self.multiply_adds(), bytes, along_k)
     }
 
-    /// Whether it is like a model's linear layer. The tokens of one have just been written, and so are in the cache, by a
-    /// kernel that does not let it start early.
+    /// Whether it is like a model's linear layer. The tokens of one have just been written, and so are in the cache. It runs
+    /// in its program's graph, where no launch starts early.
     pub(crate) fn is_layer(&self) -> bool {
         let is_linear = self.routine == Routine::Gemm && self.count == 1 && self.by_rows == [true, false, false];
         is_linear && self.types.dtypes()[0].is_half() && self.is_cold()

@@ -108,7 +108,7 @@ impl Executor<'_> {
             Instr::MmaF64 { ref dst, ref a, ref b, ref c } => mma::multiply_f64(&mut self.warp.registers, dst, a, b, c),
             Instr::Elect { dst } => *self.warp.registers.get_mut(dst) = map(&LANE_INDICES, |lane| u32::from(lane == 0)),
             Instr::SyncWarp => self.warp.knowledge.meet(self.timeline),
-            Instr::Barrier { id, threads } => return self.sync_threads(id, threads),
+            Instr::Barrier { id, threads, .. } => return self.sync_threads(id, threads),
             Instr::SyncCluster { relaxed } => return self.sync_cluster(relaxed),
             Instr::SetRegisterLimit { count, increase } => return self.set_register_limit(count, increase),
             Instr::BarrierInit { barrier, arrivals } => {

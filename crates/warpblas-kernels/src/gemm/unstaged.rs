@@ -5,7 +5,7 @@
 //! of one.
 
 use bytemuck::{Pod, Zeroable};
-use warpblas_core::{Batch, Coefficient, DType, Operand, Product};
+use warpblas_core::{Batch, DType, Operand, Product};
 use warpblas_ptx::Launch;
 use warpblas_ptx::build::*;
 use warpblas_ptx::ir::{Kernel, Target};
@@ -57,9 +57,9 @@ struct Args {
     /// The k of a warp, and the logarithm of its team.
     share: u32,
     team_log: u32,
-    /// Whether c is aligned for a lane to store several rows at once, and whether it may be read.
+    /// Whether c is aligned for a lane to store several rows at once.
     in_runs: u32,
-    reads_c: u32,
+    padding: u32,
     early_blocks: u32,
     /// a, the transpose of b, and c.
     matrices: [MatrixArg; 3],
@@ -113,7 +113,7 @@ impl Unstaged {
         Self::new(DType::C32, true, [32, 16], 16, 4),
     ];
 
-    /// The longest side, and the most warps.
+    /// The longest side, and the most warps with any cut.
     pub const MOST: usize = 1 << 30;
 
     const fn new(dtype: DType, is_tf32: bool, size: [u32; 2], depth: u32, resident: u32) -> Self {
@@ -158,7 +158,7 @@ impl Unstaged {
             share: cut.share(product) as u32,
             team_log: cut.team.ilog2(),
             in_runs: self.stores_runs(&c, count * cut.parts).into(),
-            reads_c: (product.beta != Coefficient::ZERO).into(),
+            padding: 0,
             early_blocks,
             matrices: [a, b.t(), c].map(MatrixArg::from),
             coefficients: [product.alpha.into(), product.beta.into()],
@@ -186,16 +186,18 @@ impl Unstaged {
         };
         let (inputs, stores) = (tile.inputs([a, b], start), exists & mate.eq(0));
 
-        when(block_index().lt(args.get(|args| &args.early_blocks)) & start.lt(end), || {
-            for (side, input) in [a, b].iter().enumerate() {
-                let prefetch = || input.prefetch_either_way([tile.corner[side], start], [self.size[side], self.depth]);
-                when(place[1 - side].eq(0), prefetch);
-            }
-        });
-        when(stores & args.get(|args| &args.reads_c).ne(0), || c.prefetch(tile.corner, self.size, lane_index(), 32));
         let coefficients = args.part(|args| &args.coefficients);
         when(CoefficientArg::any_on_device(coefficients), await_previous_grid);
         let epilogue = Epilogue::<F>::new(TARGET, self.dtype, coefficients);
+        when(epilogue.has_product & block_index().lt(args.get(|args| &args.early_blocks)) & start.lt(end), || {
+            for (side, input) in [a, b].iter().enumerate() {
+                // Only the first of the warps that read these elements asks for them.
+                let is_own = member.eq(0) | MatrixArg::is_strided(args.part(|args| &args.matrices[side]));
+                let prefetch = || input.prefetch_either_way([tile.corner[side], start], [self.size[side], self.depth]);
+                when(is_own & place[1 - side].eq(0), prefetch);
+            }
+        });
+        when(stores & epilogue.reads_addend, || c.prefetch(tile.corner, self.size, lane_index(), 32));
         await_previous_grid();
         release_next_grid();
 

@@ -83,6 +83,11 @@ pub(crate) fn batch_in_bytes(operand: &Operand) -> (i64, u64) {
 }
 
 impl MatrixArg {
+    /// Whether the matrices of its batch lie a stride apart that is not zero.
+    pub fn is_strided(arg: Param<Self>) -> Val<bool> {
+        arg.get(|arg| &arg.batch_stride).ne(0)
+    }
+
     /// Whether finding a matrix of its batch reads memory.
     pub fn is_list(arg: Param<Self>) -> Val<bool> {
         arg.get(|arg| &arg.table).ne(0)

@@ -24,7 +24,9 @@ pub use hopper::{
 };
 pub use memory::{Global, Param, Shared};
 pub use recorder::kernel;
-pub use threads::{block_count, block_index, lane_index, sync_block, sync_threads, sync_warp, thread_index};
+pub use threads::{
+    block_count, block_index, lane_index, sync_block, sync_roles, sync_threads, sync_warp, thread_index,
+};
 pub use value::{Arithmetic, Bits, Float, Half, Integer, Logical, Val, permute_bytes, val};
 
 pub use crate::ir::TensorInput;

@@ -48,7 +48,14 @@ pub fn sync_block() {
 /// Waits for `threads` threads, in whole warps, on barrier `id`.
 #[track_caller]
 pub fn sync_threads(id: impl Into<Val<u32>>, threads: u32) {
-    emit(Instr::Barrier { id: id.into().operand, threads });
+    emit(Instr::Barrier { id: id.into().operand, threads, aligned: true });
+}
+
+/// [`sync_block`] for warps with different roles, which each reach it in code of their own.
+#[track_caller]
+pub fn sync_roles() {
+    let threads = with_kernel(|kernel| kernel.header.threads);
+    emit(Instr::Barrier { id: Val::from(0u32).operand, threads, aligned: false });
 }
 
 impl Val<u32> {

@@ -139,7 +139,9 @@ impl Printer<'_> {
             }
             Instr::Elect { dst } => write!(out, "elect.sync %scratch|{}, -1", r(dst)),
             Instr::SyncWarp => out.write_str("bar.warp.sync -1"),
-            Instr::Barrier { id, threads } => write!(out, "bar.sync {}, {threads}", raw(id)),
+            Instr::Barrier { id, threads, aligned } => {
+                write!(out, "{}.sync {}, {threads}", if *aligned { "bar" } else { "barrier" }, raw(id))
+            }
             Instr::SyncCluster { relaxed } => {
                 write!(out, "barrier.cluster.arrive{};\nbarrier.cluster.wait", if *relaxed { ".relaxed" } else { "" })
             }

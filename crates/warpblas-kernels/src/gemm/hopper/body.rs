@@ -106,9 +106,9 @@ impl Hopper {
         branch(index.lt(warps), consume, produce);
     }
 
-    /// Every warp calls it, before it uses a stage or global memory.
+    /// Every warp calls it, before it uses a stage or an operand.
     fn start(self) {
-        branch(val(self.tile.cluster() > 1), meet_cluster, sync_block);
+        branch(val(self.tile.cluster() > 1), meet_cluster, if self.starts_by_role() { sync_roles } else { sync_block });
         await_previous_grid();
         release_next_grid();
     }

@@ -264,7 +264,8 @@ impl Hopper {
     }
 
     /// The lines of a in a stage, for a launch with `rows` rows. TMA is slow to fill lines beyond the edge, so where it
-    /// can it leaves them out, and b moves up. wgmma then takes some of b for rows of a, whose sums are not used.
+    /// can it leaves them out, and b moves up. wgmma then takes some of b for rows of a, or [repeats](Self::repeats_a)
+    /// some, and those sums are not used.
     pub fn lines_of_a(self, tile: Tile, rows: usize) -> u32 {
         if !self.may_shorten_a() || rows >= tile.rows as usize {
             return tile.rows;

@@ -4,7 +4,7 @@ use warpblas_core::{Formula, Map, Matmul, Op, Operand, Product, Result, Triangul
 
 use super::candidate::{Arithmetic, Candidate};
 use super::problem::{Problem, Scope, bytes, flag};
-use super::{list, portable};
+use super::{list, list_without_narrowing, portable};
 use crate::cost::{Pass, Traffic, Work};
 use crate::gemm::hopper::Hopper;
 use crate::plan::shapes::{has_aligned_columns, parts_of_batch, ranges, upright};
@@ -103,14 +103,13 @@ pub(super) fn unfused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let (mut inner, mut around, mut last_passes) = (Vec::new(), Vec::new(), Vec::new());
     for step in steps(problem) {
         match step {
-            Op::Product(product) => inner = list(&bare(product, problem), gpu),
+            // A tile that narrows could mostly have had the epilogue too.
+            Op::Product(product) => inner = list_without_narrowing(&bare(product, problem), gpu),
             Op::Map(Map { out, formula: Formula::Copy { x }, count }) => around.push(copying(&x, &out, count, gpu)),
             Op::Matmul(pass) => portable::list(&pass.into(), gpu, &mut last_passes),
             _ => unreachable!("no other step is made"),
         }
     }
-    // A tile that narrows could have had the epilogue too.
-    inner.retain(|inner| inner.manner.width.is_none());
     let last_passes = if last_passes.is_empty() { vec![None] } else { last_passes.into_iter().map(Some).collect() };
     for (inner, last) in
         inner.iter().flat_map(|inner| last_passes.iter().map(move |last| (inner.clone(), last.clone())))

@@ -47,16 +47,24 @@ const MATRIX_FAMILIES: &[List] = &[
 ];
 
 fn list(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
+    let mut all = list_without_narrowing(problem, gpu);
+    let Product { a, b, .. } = problem.product();
+    // Tiles would multiply the zeros that a triangle or a band implies, which only level 3 may.
+    if a.cols > 0 && (!matvec::takes(problem) || (a.is_general() && b.is_general())) {
+        hopper::list_fused(problem, gpu, &mut all);
+    }
+    all
+}
+
+/// All but Hopper's tiles that narrow, which are many.
+fn list_without_narrowing(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
     if problem.product().a.cols == 0 {
         let mut epilogues = Vec::new();
         portable::list(problem, gpu, &mut epilogues);
         return epilogues;
     }
-    let is_dense = problem.product().a.is_general() && problem.product().b.is_general();
     let families: &[List] = match problem.scope {
         Scope::InPlace => &[composite::through_copy],
-        // Tiles would multiply the zeros that a triangle or a band implies, which only level 3 may.
-        _ if matvec::takes(problem) && is_dense => &[matvec::list, hopper::list_fused],
         _ if matvec::takes(problem) => &[matvec::list],
         _ => MATRIX_FAMILIES,
     };

@@ -38,7 +38,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
 }
 
 fn cuts(kernel: Unstaged, problem: &Problem, gpu: &Gpu) -> Vec<Cut> {
-    let product @ Product { a, c, count, .. } = problem.product();
+    let Product { a, c, count, .. } = problem.product();
     let grid = kernel.tiles(c);
     let tiles = grid.into_iter().fold(*count, usize::saturating_mul);
     let is_half_idle = kernel.size[1] > 8 && c.cols <= kernel.size[1] as usize / 2;
@@ -57,7 +57,7 @@ fn cuts(kernel: Unstaged, problem: &Problem, gpu: &Gpu) -> Vec<Cut> {
     let team = if kernel.has_teams() { most } else { 1 };
     let filling = [room / 4, room].map(|warps| (warps / (tiles * team)).min(a.cols / SHALLOWEST_PART));
     let parts = split_k::parts(problem, a.cols.div_ceil(team * STEP as usize), filling);
-    let is_filling = |cut: &Cut| cut.parts > 1 && filling[1] > 1 && cut.share(product) >= STEP as usize;
+    let is_filling = |cut: &Cut| cut.parts > 1 && filling[1] > 1;
     all.extend(parts.into_iter().map(|parts| Cut { team, parts }).filter(is_filling));
     all
 }

@@ -14,6 +14,7 @@ fn mma(has_large_mma: bool, a: &[Val<f64>], b: &[Val<f64>], c: [Val<f64>; 4]) ->
     if has_large_mma {
         return mma_f64(a, b, &c);
     }
+    assert_eq!(b.len(), 2, "only the large mma is deeper");
     let half = |half: usize| {
         let first = mma_f64(&[a[half]], &b[..1], &c[2 * half..][..2]);
         mma_f64(&[a[half + 2]], &b[1..], &first)

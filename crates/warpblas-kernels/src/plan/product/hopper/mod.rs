@@ -86,7 +86,6 @@ pub(super) fn list(whole: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
         all.extend(in_slices(problem, encoding, gpu));
     }
     all[start..].iter_mut().for_each(|candidate| candidate.transposed = transposed);
-    list_fused(whole, gpu, all);
 }
 
 /// Those whose tiles narrow, and so can take even a single token.
