@@ -26,11 +26,11 @@ fn the_choice_is_near_the_best_on_calls_that_were_not_fitted() {
 #[test]
 fn the_fitter_learns_from_nothing_and_never_sees_the_calls_that_judge_it() {
     let some = Timings {
-        calls: TIMINGS.calls.iter().step_by(TIMINGS.calls.len() / 4000).cloned().collect(),
+        calls: TIMINGS.calls.iter().step_by(TIMINGS.calls.len() / 5000).cloned().collect(),
         ..TIMINGS.clone()
     };
     let empty = CostTable::new("", &BTreeMap::new());
-    let table = fit(&some, &empty, 150, |_| ());
+    let table = fit(&some, &empty, 200, |_| ());
     let [before, after] = [&empty, &table].map(|table| Quality::of(table, &some));
     assert!(before.mean() > 0.5 && after.mean() < 0.05 && after.untimed * 5 < after.losses.len(), "{before}; {after}");
 
