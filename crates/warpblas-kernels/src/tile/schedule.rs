@@ -12,6 +12,8 @@ use crate::parts::{Radix, Variables};
 
 /// Lines of tiles in a band.
 pub(crate) const BAND: u32 = 8;
+/// The most if there is only one round.
+const LOW_BAND: u32 = 4;
 /// With more tiles than this, it matters little that the last to start may be a long one.
 const FEW_TILES: usize = 4096;
 
@@ -69,16 +71,20 @@ pub(crate) struct TileOrder {
     triangular: u32,
 }
 
-/// Takes a tile's number in a band apart, into its column and its row there.
-type Split<'a> = &'a dyn Fn(Val<u32>) -> (Val<u32>, Val<u32>);
-
 impl TileOrder {
     /// In full bands, from the top.
     pub fn new(grid: Grid) -> Self {
         Self::arranged(grid, grid.triangle == Some(Triangle::Upper), false, |_| BAND)
     }
 
-    /// The same, unless a triangular input gives the tiles of a rectangle sums of different lengths.
+    /// For a rectangle of tiles of this `size` that all run at once. Neighbouring blocks' requests for the same data are merged
+    /// on the way to the L2 cache, so they get a small square, and no band is much lower than the others.
+    pub fn all_at_once(grid: Grid, [rows, cols]: [u32; 2]) -> Self {
+        let by_columns = grid.across * (cols as usize) < grid.down * rows as usize;
+        Self::arranged(grid, by_columns, false, |lines| lines.div_ceil(lines.div_ceil(LOW_BAND)))
+    }
+
+    /// [`Self::new`], unless a triangular input gives the tiles of a rectangle sums of different lengths.
     pub fn longest_first(grid: Grid, product: &Product) -> Self {
         let zeros = |input: &Operand| input.structure.triangle().filter(|_| input.structure.mirror == Mirror::None);
         let (by_columns, backwards) = match (grid.triangle, zeros(&product.a), zeros(&product.b)) {
@@ -111,10 +117,7 @@ impl TileOrder {
     /// The matrix of the batch that has tile `number`, and the tile's row and column among those of this size.
     pub fn place(arg: Param<Self>, number: Val<u32>, [rows, cols]: [u32; 2]) -> (Val<u32>, [Val<u32>; 2]) {
         let (matrix, tile) = Radix::divide(arg.part(|arg| &arg.per_matrix), number);
-        let (lines, height) = (arg.get(|arg| &arg.lines), arg.get(|arg| &arg.height.value));
-        let whole = |tile| Radix::divide(arg.part(|arg| &arg.height), tile);
-        let last = |tile| Radix::divide(arg.part(|arg| &arg.last_height), tile);
-        let bands = Bands { arg, lines, height, splits: [&whole, &last] };
+        let bands = Bands::of(arg);
         let is_triangular = if rows.is_multiple_of(cols) { arg.get(|arg| &arg.triangular).ne(0) } else { val(false) };
         let (in_square, [line, along, left]) = ((rows / cols).max(1), [(); 3].map(|()| Var::<u32>::new(0)));
         let in_triangle = || {
@@ -123,7 +126,7 @@ impl TileOrder {
         };
         branch(is_triangular, in_triangle, || {
             let [row, column] = bands.in_rectangle(tile);
-            line.set(arg.get(|arg| &arg.backwards).ne(0).select(lines - 1 - row, row));
+            line.set(arg.get(|arg| &arg.backwards).ne(0).select(bands.lines - 1 - row, row));
             along.set(column);
         });
         let by_columns = arg.get(|arg| &arg.by_columns).ne(0);
@@ -131,21 +134,18 @@ impl TileOrder {
         (matrix, [row, is_triangular.select(col * in_square, col) + left.get()])
     }
 
-    /// The same in fewer instructions, for the [plain](Self::new) order of a rectangle.
+    /// The same in fewer instructions, for a rectangle that starts with its first line.
     pub fn place_in_rectangle(arg: Param<Self>, number: Val<u32>) -> (Val<u32>, [Val<u32>; 2]) {
         let (matrix, tile) = Radix::divide(arg.part(|arg| &arg.per_matrix), number);
-        let last = |tile| Radix::divide(arg.part(|arg| &arg.last_height), tile);
-        (matrix, Self::in_full_bands(arg, arg.get(|arg| &arg.lines), &last, tile))
+        let [line, along] = Bands::of(arg).in_rectangle(tile);
+        let by_columns = arg.get(|arg| &arg.by_columns).ne(0);
+        (matrix, [by_columns.select(along, line), by_columns.select(line, along)])
     }
 
-    /// The row and the column of tile `number` in a group that has only some `lines` of that rectangle.
+    /// The row and the column of tile `number` in a group that has only some `lines` of a rectangle in the [plain](Self::new)
+    /// order.
     pub fn place_in_group(arg: Param<Self>, number: Val<u32>, lines: Val<u32>) -> [Val<u32>; 2] {
-        let height = (lines % BAND).max(1);
-        Self::in_full_bands(arg, lines, &|tile| (tile / height, tile % height), number)
-    }
-
-    fn in_full_bands(arg: Param<Self>, lines: Val<u32>, last: Split<'_>, tile: Val<u32>) -> [Val<u32>; 2] {
-        Bands { arg, lines, height: val(BAND), splits: [&|tile| (tile / BAND, tile % BAND), last] }.in_rectangle(tile)
+        Bands { arg, lines, is_group: true }.in_rectangle(number)
     }
 }
 
@@ -174,24 +174,36 @@ impl StreamingOrder {
 }
 
 /// Finds a tile's line, and its place along that.
-struct Bands<'a> {
+struct Bands {
     arg: Param<TileOrder>,
     lines: Val<u32>,
-    height: Val<u32>,
-    /// For a whole band, and for the last.
-    splits: [Split<'a>; 2],
+    /// Whether only the kernel knows those lines, and so the height of the last band.
+    is_group: bool,
 }
 
-impl Bands<'_> {
+impl Bands {
+    fn of(arg: Param<TileOrder>) -> Self {
+        Self { arg, lines: arg.get(|arg| &arg.lines), is_group: false }
+    }
+
+    fn height(&self) -> Val<u32> {
+        if self.is_group { val(BAND) } else { self.arg.get(|arg| &arg.height.value) }
+    }
+
     /// The column and the row of a tile in the band that starts on line `top`.
     fn in_band(&self, top: Val<u32>, tile: Val<u32>) -> (Val<u32>, Val<u32>) {
-        let ([whole, last], is_whole) = (self.splits.map(|split| split(tile)), (top + self.height).le(self.lines));
+        let [whole, last] = match self.is_group {
+            true => [val(BAND), (self.lines % BAND).max(1)].map(|height| (tile / height, tile % height)),
+            false => [self.arg.part(|arg| &arg.height), self.arg.part(|arg| &arg.last_height)]
+                .map(|height| Radix::divide(height, tile)),
+        };
+        let is_whole = (top + self.height()).le(self.lines);
         (is_whole.select(whole.0, last.0), is_whole.select(whole.1, last.1))
     }
 
     fn in_rectangle(&self, tile: Val<u32>) -> [Val<u32>; 2] {
         let (band, rest) = Radix::divide(self.arg.part(|arg| &arg.band), tile);
-        let top = band * self.height;
+        let top = band * self.height();
         let (column, row) = self.in_band(top, rest);
         // Odd bands start on the input that the band before has just used.
         [top + row, (band & 1).eq(0).select(column, self.arg.get(|arg| &arg.length) - 1 - column)]

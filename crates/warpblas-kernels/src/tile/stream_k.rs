@@ -86,6 +86,9 @@ pub(crate) struct StreamArg {
     end: u32,
     pitch: Radix,
     span: Radix,
+    /// The shared tiles, and the parts of each if all are cut at the same places. Otherwise that is zero.
+    shared: Radix,
+    parts: u32,
     sums: u64,
     tickets: u64,
 }
@@ -116,14 +119,24 @@ impl StreamArg {
     /// `sums` has room for the deal's slots, and `tickets` a counter for each warp of a shared tile.
     pub fn new(deal: Deal, sums: u64, tickets: u64) -> Self {
         let [pitch, span] = [deal.pitch, deal.span].map(Radix::new);
-        Self { whole: deal.whole, end: deal.shared * deal.pitch, pitch, span, sums, tickets }
+        let parts = if deal.shared > 0 && deal.pitch.is_multiple_of(deal.span) { deal.pitch / deal.span } else { 0 };
+        let shared = Radix::new(deal.shared.max(1));
+        Self { whole: deal.whole, end: deal.shared * deal.pitch, pitch, span, shared, parts, sums, tickets }
+    }
+
+    /// Which span of the line a worker takes. Neighbours get the same part of different tiles where they can, since their
+    /// requests for the same data are merged on the way to the L2 cache.
+    fn span_of(arg: Param<Self>, worker: Val<u32>) -> Val<u32> {
+        let ((part, tile), parts) = (Radix::divide(arg.part(|arg| &arg.shared), worker), arg.get(|arg| &arg.parts));
+        part.lt(parts).select(tile * parts + part, worker)
     }
 
     /// Runs `body` on each part that this one of the `workers` gets.
     pub fn for_each_part(arg: Param<Self>, worker: Val<u32>, workers: Val<u32>, body: impl FnOnce(Part)) {
         let (whole, span) = (arg.get(|arg| &arg.whole), arg.get(|arg| &arg.span.value));
-        let (next, at) = (Var::new(worker), Var::new(worker * span));
-        let end = || ((worker + 1) * span).min(arg.get(|arg| &arg.end));
+        let own = Self::span_of(arg, worker);
+        let (next, at) = (Var::new(worker), Var::new(own * span));
+        let end = || ((own + 1) * span).min(arg.get(|arg| &arg.end));
         while_loop(
             || next.get().lt(whole) | at.get().lt(end()),
             || {
@@ -155,11 +168,11 @@ impl StreamArg {
             let (shared, pitch) = (tile - whole, arg.get(|arg| &arg.pitch.value));
             let [first, last] = [shared * pitch, shared * pitch + pitch - 1]
                 .map(|step| Radix::divide(arg.part(|arg| &arg.span), step).0);
-            // Both the worker and the tile only ever go up, so their sum numbers the parts.
+            // Along the line, both the span and the tile only ever go up, so their sum numbers the parts.
             let part_bytes = sums.cols * (sums.warps * GROUP_BYTES / 8);
             let offset = (first + shared) * part_bytes + sums.warp * sums.cols * (GROUP_BYTES / 8) + lane_index() * 16;
             let origin = Global::at(arg.get(|arg| &arg.sums)).offset(offset.cast());
-            let parts = Parts { origin, part_bytes, count: last + 1 - first, own: worker - first };
+            let parts = Parts { origin, part_bytes, count: last + 1 - first, own: Self::span_of(arg, worker) - first };
             parts.leave(sums);
             sync_warp();
             let (ticket, drawn) = (Global::at(arg.get(|arg| &arg.tickets)), Var::<u32>::new(0));

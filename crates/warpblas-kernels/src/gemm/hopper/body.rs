@@ -7,7 +7,7 @@ use super::input::TmaInput;
 use super::output::Output;
 use super::scales::StagedScales;
 use super::schedule::{Place, Schedule};
-use super::{Args, Details, Encoding, Hopper, MOST_STAGES, Major, Scaled, Writeback};
+use super::{Args, Details, Encoding, Hopper, Major, Scaled, Writeback};
 use crate::parts::{CoefficientArg, uniform_warp_index};
 use crate::tile::fragment::WARP_ROWS;
 use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
@@ -29,6 +29,8 @@ pub(super) struct Block<'a> {
     pub schedule: Schedule,
     pub output: Output<'a>,
     scales: Option<StagedScales>,
+    /// Whether a is streamed, and whether b is. At most one can be.
+    streamed: [Val<bool>; 2],
 }
 
 /// What a consumer warp has for itself.
@@ -48,10 +50,8 @@ impl Hopper {
             (fused.map_or(val(tile.cols), |details| details.get(|details| &details.lines_of_b)), tile.cols),
         ];
         let inputs = [0, 1].map(|side| {
-            let is_streamed =
-                adapted.map_or(val(false), |details| details.get(|details| &details.streamed[side]).ne(0));
             let batch_step = args.get(|args| &args.batch_steps[side]);
-            TmaInput::declare(self.majors[side], lines[side], tile.sharers[side], batch_step, is_streamed)
+            TmaInput::declare(self.majors[side], lines[side], tile.sharers[side], batch_step)
         });
         let c_maps: Vec<Tensor> = self.writeback.box_rows(tile).map(|_| Tensor::declare()).collect();
         let staging = Shared::allocate(warps * self.writeback.staging_bytes(), 1024);
@@ -61,12 +61,13 @@ impl Hopper {
         // Each lane that copies scales arrives for its own.
         let arrivals = 1 + 32 * (self.producer_warps() - 1);
         let roles = Roles { arrivals, uses_tma: true, consumer_warps: warps, cluster: tile.cluster() };
-        // A stage holds one step of a, and then of b.
-        let (memory, most_lines) = (Shared::allocate(self.ring_bytes(), 1024), tile.rows + tile.cols);
-        let stages = if self.adapts() { MOST_STAGES } else { self.most_stages(most_lines * LINE_BYTES) };
-        let pipeline = Pipeline::new(memory, stages, most_lines * LINE_BYTES, Some(roles));
+        // A stage holds each of its steps of a, and then of b.
+        let (memory, step_bytes) = (Shared::allocate(self.ring_bytes(), 1024), (tile.rows + tile.cols) * LINE_BYTES);
+        let stages = self.most_stages(if self.adapts() { LINE_BYTES } else { step_bytes });
+        let pipeline = Pipeline::new(memory, stages, self.stage_steps() * step_bytes, Some(roles));
         let pipeline = adapted.map_or(pipeline, |details| {
-            pipeline.recut(details.get(|details| &details.stages), inputs[0].bytes() + inputs[1].bytes())
+            let step_bytes = inputs[0].bytes() + inputs[1].bytes();
+            pipeline.recut(details.get(|details| &details.stages), step_bytes * self.stage_steps())
         });
         let starts_by_role = self.starts_by_role();
         when(val(!starts_by_role), || self.start());
@@ -83,7 +84,9 @@ impl Hopper {
         let schedule = Schedule { kernel: self, arg, c, stream, width, reads_inputs: output.epilogue.has_product };
         // The scales follow the last stage.
         let scales = scaled.map(|arg| StagedScales::new(arg, tile, pipeline.stage(arg.get(|arg| &arg.details.stages))));
-        let block = Block { kernel: self, inputs, pipeline, schedule, output, scales };
+        let streamed = [0, 1]
+            .map(|side| adapted.map_or(val(false), |details| details.get(|details| &details.streamed[side]).ne(0)));
+        let block = Block { kernel: self, inputs, pipeline, schedule, output, scales, streamed };
         let index = uniform_warp_index();
         let produce = || {
             when(val(self.trades_registers()), || release_registers(40));
@@ -113,8 +116,8 @@ impl Hopper {
         release_next_grid();
     }
 
-    /// Whether the producer finds its first tile before it [starts](Self::start), while others set up the barriers. With these
-    /// epilogues that reads no memory, and every block has a tile.
+    /// Whether the producer finds its first tile before it [starts](Self::start), while others set up the barriers. That saves a
+    /// brief fused launch up to 3%. With these epilogues it reads no memory, and every block has a tile.
     fn starts_by_role(self) -> bool {
         self.writeback.holds_tile()
     }
@@ -145,16 +148,41 @@ impl Block<'_> {
         when(elect_one(), || cursor.drain());
     }
 
-    /// Each step takes a stage for each piece of the input that has more.
+    /// Runs `body` with the first step and the number of steps of each stage, for so many `steps`.
+    fn for_each_stage(&self, steps: Val<u32>, body: &dyn Fn(Val<u32>, u32)) {
+        let most = self.kernel.stage_steps();
+        let in_full_stages = steps / most * most;
+        for_range(0, in_full_stages, most, |step| body(step, most));
+        if most > 1 {
+            for_range(in_full_stages, steps, 1, |step| body(step, 1));
+        }
+    }
+
+    /// Where a step's tiles lie in a `stage`.
+    fn step_in(&self, stage: Shared, step: u32) -> Shared {
+        stage.offset((self.inputs[0].bytes() + self.inputs[1].bytes()) * step)
+    }
+
     fn fetch(&self, place: Place, survey: Option<Survey>, cursor: Cursor) {
+        // Branches inside the loop would make it slower than a small tile's steps.
+        let with = |streamed| move || self.fetch_steps(place, survey, cursor, streamed);
+        branch(self.streamed[0], with(Some(0)), || branch(self.streamed[1], with(Some(1)), with(None)));
+        self.output.fetch(cursor, place);
+    }
+
+    /// Split inputs take a stage for each piece of the one that has more.
+    fn fetch_steps(&self, place: Place, survey: Option<Survey>, cursor: Cursor, streamed: Option<usize>) {
         let (depth, pieces) = (self.kernel.encoding.step_depth(), survey.map(|survey| survey.pieces(place.batch)));
-        for_range(place.first_step * depth, (place.first_step + place.steps) * depth, depth, |k| {
+        self.for_each_stage(place.steps, &|first, steps| {
             let fill = |piece: Val<u32>, wanted: [Val<bool>; 2]| {
                 let bytes = [0, 1].map(|side| wanted[side].select(self.inputs[side].bytes(), 0));
-                cursor.fill(bytes[0] + bytes[1], |stage, filled| {
-                    for (side, row, to) in [(0, place.row, stage), (1, place.col, stage.offset(self.inputs[0].bytes()))]
-                    {
-                        when(wanted[side], || self.inputs[side].load([row, k, place.batch], piece, to, filled));
+                cursor.fill((bytes[0] + bytes[1]) * steps, |stage, filled| {
+                    for step in 0..steps {
+                        let (k, to) = ((place.first_step + first + step) * depth, self.step_in(stage, step));
+                        for (side, row, to) in [(0, place.row, to), (1, place.col, to.offset(self.inputs[0].bytes()))] {
+                            let (corner, is_streamed) = ([row, k, place.batch], streamed == Some(side));
+                            when(wanted[side], || self.inputs[side].load(corner, piece, to, filled, is_streamed));
+                        }
                     }
                 });
             };
@@ -164,7 +192,6 @@ impl Block<'_> {
                 fill(val(0), [val(true); 2]);
             }
         });
-        self.output.fetch(cursor, place);
     }
 
     /// Starts one step's product of the a in one stage and the b in another, or the same.
@@ -233,16 +260,19 @@ impl Block<'_> {
             });
             let steps = self.pass_if_idle(cursor, warp, place);
             let sum = |widths: &[u32]| {
-                for_range(0, steps, 1, |step| {
+                self.for_each_stage(steps, &|first, steps| {
                     let stage = cursor.next_filled();
                     self.with_width(widths, &|width| {
                         wgmma_fence();
-                        self.multiply(&sums.left(width), warp, types, [stage.data; 2], step.ne(0));
+                        for step in 0..steps {
+                            let adds = if step == 0 { first.ne(0) } else { val(true) };
+                            self.multiply(&sums.left(width), warp, types, [self.step_in(stage.data, step); 2], adds);
+                        }
                         wgmma_commit();
                     });
                     // One group stays in flight, so the tensor cores never wait for this loop.
                     wgmma_wait(1);
-                    when(step.ne(0), || self.release(previous.get()));
+                    when(first.ne(0), || self.release(previous.get()));
                     previous.set(stage.index);
                     writer.advance();
                 });

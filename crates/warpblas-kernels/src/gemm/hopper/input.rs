@@ -14,35 +14,32 @@ pub(super) struct TmaInput {
     /// The blocks that need the same tile, each of which fetches a part for all.
     sharers: u32,
     batch_step: Val<u32>,
-    /// Whether it is read about once, and so should make way in the L2 cache for the other.
-    is_streamed: Val<bool>,
 }
 
 impl TmaInput {
-    pub fn declare(
-        major: Major,
-        (lines, rows): (Val<u32>, u32),
-        sharers: u32,
-        batch_step: Val<u32>,
-        is_streamed: Val<bool>,
-    ) -> Self {
-        Self { map: Tensor::declare(), major, rows, lines, sharers, batch_step, is_streamed }
+    pub fn declare(major: Major, (lines, rows): (Val<u32>, u32), sharers: u32, batch_step: Val<u32>) -> Self {
+        Self { map: Tensor::declare(), major, rows, lines, sharers, batch_step }
     }
 
-    /// What it takes of a stage.
+    /// What it takes of a stage for each step.
     pub fn bytes(&self) -> Val<u32> {
         self.lines * LINE_BYTES
     }
 
-    /// Starts copying this block's part of one piece of a tile into `tile`.
-    pub fn load(&self, [row, k, batch]: [Val<u32>; 3], piece: Val<u32>, tile: Shared, filled: Mbarrier) {
+    /// Starts copying this block's part of one piece of a tile into `tile`. What `is_streamed` is read about once, and so makes
+    /// way in the L2 cache for the other input.
+    pub fn load(
+        &self,
+        [row, k, batch]: [Val<u32>; 3],
+        piece: Val<u32>,
+        tile: Shared,
+        filled: Mbarrier,
+        is_streamed: bool,
+    ) {
         let (rank, batch) = (if self.sharers > 1 { cluster_rank() } else { val(0) }, batch * self.batch_step + piece);
         let ranks = (self.sharers > 1).then(|| (1 << self.sharers) - 1);
-        let load = |corner, line: Val<u32>| {
-            let to = tile.offset(line * LINE_BYTES);
-            let streamed = || self.map.load_streaming(corner, to, filled, ranks);
-            branch(self.is_streamed, streamed, || self.map.load(corner, to, filled, ranks));
-        };
+        let load = if is_streamed { Tensor::load_streaming } else { Tensor::load };
+        let load = |corner, line: Val<u32>| load(self.map, corner, tile.offset(line * LINE_BYTES), filled, ranks);
         match self.major {
             Major::K => {
                 let first = rank * (self.lines / self.sharers);

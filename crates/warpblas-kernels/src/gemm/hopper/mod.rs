@@ -49,13 +49,13 @@ const WARPGROUP: u32 = 128;
 const SHARED_BYTES: u32 = 224 << 10;
 /// What a multiprocessor has beyond that and the barriers, which is enough for the block scales of the largest tile.
 const SPARE_BYTES: u32 = 2560;
-/// A narrow tile gains nothing from more.
-const MOST_STAGES: u32 = 24;
-/// With more on its way at once, the memory is up to a tenth slower; but fewer stages than these starve the tensor cores.
+/// A narrow tile gains nothing from a ring that holds more.
+const MOST_STEPS: u32 = 24;
+/// With more on its way at once, the memory is up to a tenth slower; but fewer steps than these starve the tensor cores.
 const BYTES_IN_FLIGHT: f64 = 8e6;
-const FEWEST_STAGES: u32 = 6;
+const FEWEST_STEPS: u32 = 6;
 /// With no more rows or columns than this in c, little use is made of each element of the larger input.
-const NARROW_OUTPUT: usize = 384;
+const NARROW_OUTPUT: usize = 1024;
 /// The same goes for both inputs with more parts of k than this.
 const FEW_PARTS: usize = 16;
 
@@ -315,9 +315,15 @@ impl Hopper {
         SHARED_BYTES + spare - 4 * self.tile.consumers() * self.writeback.staging_bytes()
     }
 
-    /// As many stages of so many `bytes` as fit.
+    /// The steps in a stage. Handing one over takes about 130 ns, which is longer than a step of the smallest tile. More steps
+    /// delay the first and the last, and larger tiles gain nothing.
+    pub fn stage_steps(self) -> u32 {
+        if self.encoding.is_half() && self.tile == Tile::SMALL { 2 } else { 1 }
+    }
+
+    /// As many stages as fit, with so many `bytes` for each step.
     fn most_stages(self, bytes: u32) -> u32 {
-        (self.ring_bytes() / bytes).min(MOST_STAGES)
+        (self.ring_bytes() / bytes).min(MOST_STEPS) / self.stage_steps()
     }
 
     /// Whether each launch says how the ring is cut into stages, and which inputs are streamed.
@@ -339,7 +345,9 @@ impl Hopper {
         }
         let steps = depth.div_ceil(self.encoding.step_depth() as usize) as f64;
         let all_bytes = (rows + cols) as f64 * matmul.product.count as f64 * steps * f64::from(LINE_BYTES);
-        most.min(((BYTES_IN_FLIGHT * deal.longest(steps) / all_bytes) as u32).max(FEWEST_STAGES))
+        let in_flight = ((BYTES_IN_FLIGHT * deal.longest(steps) / all_bytes) as u32).max(FEWEST_STEPS);
+        // The consumers keep a stage until they have started on the next.
+        most.min((in_flight - 1).div_ceil(self.stage_steps()) + 1)
     }
 
     /// Whether wgmma reads eight lines of a again and again, if there are no more. A few tokens can then be a, beside a b so
@@ -365,7 +373,7 @@ impl Hopper {
     pub fn launch(self, job: &Job<'_>, multiprocessors: u32) -> Launch {
         let (Matmul { product, addend, .. }, tile, pieces) = (job.matmul, job.tile, self.encoding.pieces());
         let args = Args {
-            schedule: ScheduleArg::new(self, job),
+            schedule: ScheduleArg::new(self, job, tile.room(multiprocessors)),
             coefficients: [product.alpha.into(), product.beta.into()],
             batch_steps: job.feeds.each_ref().map(|feed| if feed.planes > pieces as usize { pieces } else { 0 }),
             lines_of_a: self.lines_of_a(tile, job.rows.len()),

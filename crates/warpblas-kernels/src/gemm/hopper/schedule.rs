@@ -56,7 +56,8 @@ pub(super) struct ScheduleArg {
 }
 
 impl ScheduleArg {
-    pub fn new(kernel: Hopper, job: &Job<'_>) -> Self {
+    /// For a GPU with `room` for so many clusters.
+    pub fn new(kernel: Hopper, job: &Job<'_>, room: u32) -> Self {
         let (product, encoding, parts) = (&job.matmul.product, kernel.encoding, job.parts as u32);
         let triangle = product.c.structure.triangle().filter(|_| job.rows == job.cols);
         let grid = Grid::new(encoding, job.tile, [job.rows.len(), job.cols.len()], triangle);
@@ -70,15 +71,17 @@ impl ScheduleArg {
             [lag - far(input.structure.below) as i64, lag + far(input.structure.above) as i64]
                 .map(|k| (k * parts).clamp(i32::MIN.into(), i32::MAX.into()) as i32)
         };
+        let units = match job.groups {
+            Some(_) => (grid.down as u32 + count - 1) * grid.across as u32,
+            None => grid.units() * count * parts,
+        };
+        // Products of 32 bits gain nothing from the order for that.
+        let is_one_round = units <= room && encoding.is_half() && job.groups.is_none() && grid.triangle.is_none();
         Self {
             ends: job.groups.map_or(0, |groups| groups.ends),
             groups: job.groups.map_or([0; 2], |groups| [groups.first as u32, groups.first as u32 + count]),
-            units: if job.groups.is_some() {
-                (grid.down as u32 + count - 1) * grid.across as u32
-            } else {
-                grid.units() * count * parts
-            },
-            order: TileOrder::new(grid),
+            units,
+            order: if is_one_round { TileOrder::all_at_once(grid, job.tile.unit()) } else { TileOrder::new(grid) },
             parts: Radix::new(parts),
             corner: [job.rows.start as u32, job.cols.start as u32 * encoding.parts()],
             bottom: job.rows.end as u32,

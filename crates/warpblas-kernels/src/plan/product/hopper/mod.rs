@@ -91,8 +91,7 @@ pub(super) fn list(whole: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
 /// Those whose tiles narrow, and so can take even a single token.
 pub(super) fn list_fused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let product = problem.product();
-    let is_brief = product.beta != Coefficient::ZERO && product.a.cols < SHALLOWEST_FUSED_UPDATE;
-    if is_brief || !(can_run(problem, gpu) && problem.scope == Scope::Whole && Writeback::can_fuse(&problem.matmul)) {
+    if !(can_run(problem, gpu) && may_fuse(problem)) {
         return;
     }
     for is_swapped in [false, true] {
@@ -101,6 +100,12 @@ pub(super) fn list_fused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>)
         let choices = narrowing::choices(problem, is_swapped, gpu).into_iter();
         all.extend(choices.map(|choice| Candidate { transposed, ..choice.candidate(problem, gpu) }));
     }
+}
+
+fn may_fuse(problem: &Problem) -> bool {
+    let Product { a, beta, .. } = problem.product();
+    let is_brief = *beta != Coefficient::ZERO && a.cols < SHALLOWEST_FUSED_UPDATE;
+    !is_brief && problem.scope == Scope::Whole && Writeback::can_fuse(&problem.matmul)
 }
 
 fn can_run(problem: &Problem, gpu: &Gpu) -> bool {
@@ -148,7 +153,8 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
         let filling = if is_lone { 1 } else { (gpu.multiprocessors / blocks) as usize };
         let may_transpose = is_short && whole.assignment(problem).kernel.majors[short] == Major::MN;
         for parts in split_k::parts(problem, steps, [filling.min(steps / LEAST_PART_STEPS)]) {
-            if is_scaled && !(Choice { parts, ..whole }).assignment(problem).kernel.is_built() {
+            let kernel = Choice { parts, ..whole }.assignment(problem).kernel;
+            if !kernel.is_built() || (parts == 1 && has_fused_twin(kernel, problem)) {
                 continue;
             }
             all.push(Choice { parts, ..whole });
@@ -161,6 +167,11 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
         }
     }
     all
+}
+
+/// Whether a fused kernel does the same with the same large tile, and hides its stores behind the next tile's steps.
+fn has_fused_twin(kernel: Hopper, problem: &Problem) -> bool {
+    (kernel.writeback, kernel.tile) == (Writeback::Scatter, Tile::LARGE) && may_fuse(problem)
 }
 
 /// Those kernels are priced by the rows of others, which would flatter a tile that is half idle, and the tile for groups

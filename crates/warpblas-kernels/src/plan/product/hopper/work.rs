@@ -209,7 +209,8 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let fetched = inside[0] + inside[1];
     let beyond = [0, 1].map(|side| f64::from(lines[side] / tile.sharers[side]) - inside[side]);
     let straddling = straddling(assignment);
-    let stages = f64::from(kernel.stages(tile, deal, [sizes[0], sizes[1], product.a.cols], matmul));
+    let stages =
+        f64::from(kernel.stage_steps() * kernel.stages(tile, deal, [sizes[0], sizes[1], product.a.cols], matmul));
     let (parts, is_skewed) = (shares * (f64::from(deal.pitch) / span).ceil(), deal.pitch % deal.span != 0);
     let traffic = problem.traffic();
     // Workers that are out of step share an input only for as long as the cache keeps it.
