@@ -15,6 +15,7 @@ use crate::parts::{
     uniform_warp_index,
 };
 use crate::tile::epilogue::{Epilogue, Site};
+use crate::tile::form::{Form, Rounded, Widened};
 use crate::tile::fragment;
 use crate::tile::schedule::StreamingOrder;
 use crate::variant::Family;
@@ -82,9 +83,9 @@ impl Family for Unstaged {
 
     fn build(self) -> Kernel {
         kernel(self.header(TARGET, 32 * WARPS, self.resident), |args| match self.dtype.real() {
-            DType::F64 => self.body::<f64, f64>(args),
-            _ if self.is_tf32 => self.body::<f32, f32>(args),
-            _ => self.body::<f32, f64>(args),
+            DType::F64 => self.body::<f64, Widened>(args),
+            _ if self.is_tf32 => self.body::<f32, Rounded>(args),
+            _ => self.body::<f32, Widened>(args),
         })
     }
 }
@@ -166,8 +167,8 @@ impl Unstaged {
         Launch::new(blocks, &args)
     }
 
-    /// Operands have parts of type `F`, and sums of type `S`.
-    fn body<F: Precision, S: Precision>(self, args: Param<Args>) {
+    /// Operands have parts of type `F`, which are multiplied in the form `M`.
+    fn body<F: Precision, M: Form>(self, args: Param<Args>) {
         let (warp, team_log) = (block_index() * WARPS + uniform_warp_index(), args.get(|args| &args.team_log));
         let (tile, mate) = (warp >> team_log, warp & ((val(1u32) << team_log) - 1));
         let (output, place) = StreamingOrder::place(args.part(|args| &args.order), tile);
@@ -201,8 +202,8 @@ impl Unstaged {
         await_previous_grid();
         release_next_grid();
 
-        let sums = NumberVar::<S>::zeros(self.dtype, self.size[0] * self.size[1] / 32);
-        when(epilogue.has_product, || for_range(start, end, self.depth, |k| inputs.add::<F, S>(end - k, &sums)));
+        let sums = NumberVar::<M::Sum>::zeros(self.dtype, self.size[0] * self.size[1] / 32);
+        when(epilogue.has_product, || for_range(start, end, self.depth, |k| inputs.add::<F, M>(end - k, &sums)));
         if self.has_teams() {
             when(team_log.ne(0), || self.gather(&sums, mate, val(1u32) << team_log));
         }
@@ -301,7 +302,7 @@ struct Inputs {
 
 impl Inputs {
     /// Loads the next stretch of k, of which so much is `left`, and adds its products.
-    fn add<F: Precision, S: Precision>(&self, left: Val<u32>, sums: &[NumberVar<S>]) {
+    fn add<F: Precision, M: Form>(&self, left: Val<u32>, sums: &[NumberVar<M::Sum>]) {
         let Unstaged { dtype, depth, .. } = self.kernel;
         let zeros = |_| self.next.each_ref().map(|rows| NumberVar::<F>::zeros(dtype, rows.len() as u32));
         let held = Vec::from_iter((0..depth / 4).map(zeros));
@@ -324,29 +325,26 @@ impl Inputs {
         for (first, fours) in (0..).step_by(STEP as usize).zip(held.chunks(2)) {
             when(if first == 0 { val(true) } else { left.gt(first) }, || {
                 let words = [0, 1].map(|side| {
-                    let word = |held: NumberVar<F>| held.get().conj_if(self.matrices[side].conjugate).map(convert);
+                    let word = |held: NumberVar<F>| held.get().conj_if(self.matrices[side].conjugate).map(M::convert);
                     let row = |row: usize| [0, 1].map(|half| word(fours[half][side][row]));
                     Vec::from_iter((0..self.next[side].len()).map(row))
                 });
-                multiply(&words, sums);
+                multiply::<M>(&words, sums);
             });
         }
     }
 }
 
-fn convert<F: Precision, S: Precision>(part: Val<F>) -> Val<S> {
-    if size_of::<S>() == 4 { part.bitcast::<f32>().round_to_tf32().bitcast() } else { part.cast() }
-}
-
 /// Adds a step, of which the lane has two words in each of its rows of a and of b. A complex one is four real ones.
-fn multiply<S: Precision>([a, b]: &[Vec<[Number<S>; 2]>; 2], sums: &[NumberVar<S>]) {
+fn multiply<M: Form>([a, b]: &[Vec<[Number<M::Sum>; 2]>; 2], sums: &[NumberVar<M::Sum>]) {
     for (row, near_and_far) in a.chunks(2).enumerate() {
         let a_words = [0, 1, 2, 3].map(|index| near_and_far[index % 2][index / 2]);
         for (col, b_words) in b.iter().enumerate() {
             let own = fragment::sums_of_mma([row, col], a.len()).map(|place| sums[place]);
-            let add = |[of_a, of_b]: [usize; 2], sums: [Val<S>; 4]| {
-                let word = |word: Number<S>| if of_a + of_b == 2 { -word.parts()[1] } else { word.parts()[of_b] };
-                mma(a_words.map(|word| word.parts()[of_a]), b_words.map(word), sums)
+            let add = |[of_a, of_b]: [usize; 2], sums: [Val<M::Sum>; 4]| {
+                let word = |word: Number<M::Sum>| if of_a + of_b == 2 { -word.parts()[1] } else { word.parts()[of_b] };
+                let new = M::mma(&a_words.map(|word| word.parts()[of_a]), &b_words.map(word), sums);
+                [0, 1, 2, 3].map(|index| new[index])
             };
             let old = |part: usize| own.map(|sum| sum.get().parts()[part]);
             let re = add([0, 0], old(0));
@@ -357,13 +355,4 @@ fn multiply<S: Precision>([a, b]: &[Vec<[Number<S>; 2]>; 2], sums: &[NumberVar<S
             own.assign((0..4).map(|index| Number { re: re[index], im: im.map(|im| im[index]) }));
         }
     }
-}
-
-/// Both types have the same elements in the same lanes.
-fn mma<S: Precision>(a: [Val<S>; 4], b: [Val<S>; 2], sums: [Val<S>; 4]) -> [Val<S>; 4] {
-    if size_of::<S>() == 4 {
-        return mma_tf32(a.map(Val::bitcast), b.map(Val::bitcast), sums.map(Val::bitcast)).map(Val::bitcast);
-    }
-    let new = mma_f64(&a.map(Val::bitcast), &b.map(Val::bitcast), &sums.map(Val::bitcast));
-    std::array::from_fn(|index| new[index].bitcast())
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod block_scales;
 pub(crate) mod epilogue;
+pub(crate) mod form;
 pub(crate) mod fragment;
 pub(crate) mod fusion;
 pub(crate) mod groups;

@@ -4,7 +4,7 @@ use warpblas_core::Activation;
 use warpblas_ptx::build::*;
 
 use super::output::{Output, SUMS};
-use super::schedule::Place;
+use super::schedule::{Corner, Place};
 use crate::parts::activation::{ACTIVATIONS, activate};
 use crate::parts::{Matrix, Variables, spaced, widen_half};
 use crate::tile::fragment;
@@ -117,7 +117,7 @@ impl Output<'_> {
     pub fn store_chunk(
         &self,
         buffer: Shared,
-        corner: [Val<u32>; 5],
+        corner: Corner<Val<u32>>,
         left: Val<u32>,
         fill: impl Fn([Val<u32>; 4], bool),
     ) {
@@ -174,9 +174,10 @@ impl Chunk<'_> {
         [0, 1, 2, 3].map(|turn| (first ^ (((4 * turn) & (self.per_line() - 1)) * 16)) + 512 * turn)
     }
 
-    /// Their addresses in c, `left` columns into the rows at a [corner](Place::corner), and whether they are the
+    /// Their addresses in c, `left` columns into the rows at a `corner`, and whether they are the
     /// tile's to write.
-    fn sites(self, [row, col, batch, first_row, first_col]: [Val<u32>; 5], left: Val<u32>) -> Vec<(Global, Val<bool>)> {
+    fn sites(self, corner: Corner<Val<u32>>, left: Val<u32>) -> Vec<(Global, Val<bool>)> {
+        let Corner { at: [row, col], start: [first_row, first_col], batch } = corner;
         let (details, lane, per_line) = (self.output.details(), lane_index(), self.per_line());
         let (c, schedule) = (self.output.c(), details.part(|details| &details.args.schedule));
         let right = (col + self.output.width()).min(schedule.get(|schedule| &schedule.right));

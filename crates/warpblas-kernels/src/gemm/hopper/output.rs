@@ -7,7 +7,7 @@ use warpblas_ptx::ir::Target;
 
 use super::body::Warp;
 use super::fused::Bias;
-use super::schedule::Place;
+use super::schedule::{Corner, Place};
 use super::{Args, Details, Hopper, Tile};
 use crate::parts::{Matrix, Variables, round_pair, variables, widen_half};
 use crate::tile::epilogue::Epilogue;
@@ -192,7 +192,7 @@ impl<'a> Output<'a> {
             factor,
             reduction,
             pairs: variables(held, 0),
-            corner: [(); 5].map(|()| Var::new(0)),
+            corner: Corner { at: [0; 2], start: [0; 2], batch: 0 }.map(Var::new),
             next_round: Var::new(self.rounds()),
         }
     }
@@ -208,7 +208,7 @@ pub(super) struct Writer<'a> {
     reduction: Option<Reduction>,
     /// Sums `2 i` and `2 i + 1` of the tile that is held.
     pairs: Vec<Var<u32>>,
-    corner: [Var<u32>; 5],
+    corner: Corner<Var<u32>>,
     /// The number of rounds when nothing is held.
     next_round: Var<u32>,
 }
@@ -254,7 +254,7 @@ impl Writer<'_> {
             Some(bias) => branch(output.epilogue.reads_addend, add_from_memory, || output.fuse(&bias, &scaled, &hold)),
             None => branch(output.reads_through_ring(), add_from_ring, scale),
         }
-        self.corner.assign(place.corner());
+        self.corner.set(place.corner());
         self.next_round.set(0);
         if !self.defers() {
             (0..output.rounds()).for_each(|round| self.store_round(val(round)));
@@ -314,7 +314,7 @@ impl Writer<'_> {
                 });
             }
         };
-        let corner @ [row, col, batch, ..] = self.corner.map(Var::get);
+        let corner @ Corner { at: [row, col], batch, .. } = self.corner.map(Var::get);
         if self.output.kernel.writeback == Writeback::Fused {
             self.output.store_chunk(self.buffer, corner, round * CHUNK, fill);
         } else {

@@ -122,10 +122,32 @@ pub(super) struct Place {
     pub unit: Val<u32>,
 }
 
+/// What the stores of a [`Place`] need of it, as values or in variables.
+#[derive(Clone, Copy)]
+pub(super) struct Corner<T> {
+    /// The row and the column in c, and those from which on it is to be written.
+    pub at: [T; 2],
+    pub start: [T; 2],
+    pub batch: T,
+}
+
+impl<T> Corner<T> {
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> Corner<U> {
+        Corner { at: self.at.map(&convert), start: self.start.map(&convert), batch: convert(self.batch) }
+    }
+}
+
+impl Corner<Var<u32>> {
+    pub fn set(self, to: Corner<Val<u32>>) {
+        self.at.assign(to.at);
+        self.batch.set(to.batch);
+        self.start.assign(to.start);
+    }
+}
+
 impl Place {
-    /// What an epilogue needs of it: the row, the column, the matrix, and its [`Self::start`].
-    pub fn corner(self) -> [Val<u32>; 5] {
-        [self.c_row, self.c_col, self.batch, self.start[0], self.start[1]]
+    pub fn corner(self) -> Corner<Val<u32>> {
+        Corner { at: [self.c_row, self.c_col], start: self.start, batch: self.batch }
     }
 
     pub fn below(self, rows: Val<u32>) -> Self {

@@ -3,13 +3,16 @@
 use std::fmt;
 use std::rc::Rc;
 
-use warpblas_core::{DType, Error, ErrorKind, Op, Operand, Result};
+use warpblas_core::{DType, Error, ErrorKind, MathMode, Op, Operand, Product, Result};
 
 use super::problem::Problem;
 use crate::Variant;
 use crate::cost::Pass;
 use crate::plan::{Gpu, Plan, Planner, Resources, Step};
 use crate::tile::stream_k::Sharing;
+
+/// Split `f32` errs by about 40 roundings at worst and 3 in norm whatever k is, which the contract allows from here on.
+const SHALLOWEST_SPLIT: usize = 128;
 
 /// How sums are made. Those of one kind that are [invariant](Candidate::is_invariant) give the same bits, and an
 /// invariant product gets the last kind that its GPU has for its types.
@@ -26,6 +29,20 @@ pub(super) enum Arithmetic {
     WgmmaTf32,
     SplitF32,
     Residues,
+}
+
+impl Arithmetic {
+    /// Whether it keeps the error bound of the `problem`. A family with many candidates asks before it lists them, to save time.
+    pub fn suits(self, problem: &Problem) -> bool {
+        let Product { a, math, .. } = problem.product();
+        match self {
+            Self::Portable | Self::Fma => true,
+            Self::MmaTf32 | Self::WgmmaTf32 => *math == MathMode::Fast,
+            Self::SplitF32 if a.cols < SHALLOWEST_SPLIT => false,
+            // Sums of integers are exact however they are made.
+            _ => *math != MathMode::Pedantic || a.dtype.is_integer(),
+        }
+    }
 }
 
 /// What a launch decides for itself.

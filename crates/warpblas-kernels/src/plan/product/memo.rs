@@ -12,8 +12,8 @@ use warpblas_core::{Matmul, Product};
 use super::{Candidate, Gpu, Problem};
 use crate::cost::{CostTable, Entry, Pass, Row};
 
-/// With more, all are forgotten.
-const MOST_CHOICES: usize = 1024;
+/// With more, all are forgotten. A QR of order 16384 has over a thousand shapes, and in `f32` could wait for their choices.
+const MOST_CHOICES: usize = 4096;
 
 /// A problem's outline, and its GPU. Tables are never freed, so an address names one.
 type Key = (Problem, (u32, u32), u32, *const CostTable);

@@ -20,16 +20,13 @@ mod unstaged;
 
 use std::rc::Rc;
 
-use warpblas_core::{Error, ErrorKind, MathMode, Matmul, Op, Product, Result};
+use warpblas_core::{Error, ErrorKind, Matmul, Op, Product, Result};
 
 use self::candidate::Arithmetic;
 pub use self::candidate::Candidate;
 use self::problem::{Problem, Scope};
 use super::{Gpu, Planner};
 use crate::gemm::hopper::Hopper;
-
-/// Split `f32` errs by about 40 roundings at worst and 3 in norm whatever k is, which the contract allows from here on.
-const SHALLOWEST_SPLIT: usize = 128;
 
 /// Adds the ways in which a family can run a problem, however slow.
 type List = fn(&Problem, &Gpu, &mut Vec<Candidate>);
@@ -77,18 +74,8 @@ fn list_without_narrowing(problem: &Problem, gpu: &Gpu) -> Vec<Candidate> {
 
 /// What the contract leaves of the candidates, and of those the forced ones if there are any.
 fn admitted(problem: &Problem, gpu: &Gpu, forced: Option<&str>) -> Vec<Candidate> {
-    let (Product { a, math, .. }, must_be_invariant) = (problem.product(), problem.matmul.invariant);
-    let mut all = list(problem, gpu);
-    all.retain(|candidate| {
-        let keeps_bound = match candidate.arithmetic {
-            Arithmetic::Portable | Arithmetic::Fma => true,
-            Arithmetic::MmaTf32 | Arithmetic::WgmmaTf32 => *math == MathMode::Fast,
-            Arithmetic::SplitF32 if a.cols < SHALLOWEST_SPLIT => false,
-            // Sums of integers are exact however they are made.
-            _ => *math != MathMode::Pedantic || a.dtype.is_integer(),
-        };
-        keeps_bound && (candidate.is_invariant || !must_be_invariant)
-    });
+    let (mut all, must_be_invariant) = (list(problem, gpu), problem.matmul.invariant);
+    all.retain(|candidate| candidate.arithmetic.suits(problem) && (candidate.is_invariant || !must_be_invariant));
     if let Some(part) = forced {
         let is_forced = |candidate: &Candidate| candidate.answers_to(part);
         if all.iter().any(is_forced) {
@@ -161,7 +148,8 @@ fn halves_if_too_large(matmul: &Matmul) -> Option<[Matmul; 2]> {
 #[cfg(test)]
 mod tests {
     use warpblas_core::{
-        Batch, BlockScales, Broadcast, Coefficient, DType, Mirror, Operand, Structure, Triangle, Triangular,
+        Activation, Batch, BlockScales, Broadcast, Coefficient, DType, MathMode, Mirror, Operand, Structure, Triangle,
+        Triangular,
     };
 
     use super::*;
@@ -256,6 +244,26 @@ mod tests {
         let layer = product(DType::BF16, [2112, 572, 3648, 1]);
         let a = Operand::contiguous(layer.a.address, DType::BF16, 3648, 2112).t();
         assert!(Problem::from(Product { a, ..layer }).traffic().is_cold && !Problem::from(layer).traffic().is_cold);
+    }
+
+    #[test]
+    fn a_large_layer_with_an_activation_gets_the_fused_epilogue() {
+        let bias = Some(Broadcast { address: 0, dtype: DType::BF16, row_stride: 1, col_stride: 0 });
+        for [m, n, k] in [[4096; 3], [1600, 14232, 12544], [10048, 1913, 19968]] {
+            let layer = product(DType::BF16, [m, n, k, 1]);
+            let a = Operand::contiguous(layer.a.address, DType::BF16, k, m).t();
+            let matmul = Matmul { bias, activation: Activation::Gelu, ..Product { a, ..layer }.into() };
+            let kernels = kernels(Op::Matmul(matmul), None);
+            assert!(matches!(&kernels[..], [only] if only.ends_with("fused")), "{m}x{n}x{k}: {kernels:?}");
+        }
+    }
+
+    #[test]
+    fn a_fused_tile_takes_a_thin_input_that_many_blocks_read_only_along_k() {
+        for (n, is_transposed) in [(6144, true), (512, false)] {
+            let kernels = kernels(Op::Product(product(DType::BF16, [8, n, 768, 1])), Some("fused"));
+            assert_eq!(kernels[0].starts_with("transpose"), is_transposed, "{kernels:?}");
+        }
     }
 
     #[test]

@@ -49,6 +49,7 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let majors = [product.a, product.b.t()].map(Major::of);
     let can_run = |kernel: &Pipelined| {
         gpu.runs(kernel.target())
+            && arithmetic(*kernel).suits(problem)
             // Other GPUs have so few `f64` units that the portable kernel keeps them busy.
             && (a.dtype.real() != DType::F64 || gpu.has(Capability::FastF64))
             && (is_general || kernel.wide_majors().is_none())

@@ -22,7 +22,9 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     if !(problem.is_plain() && gpu.runs(Target::Sm90a) && fits && [a, b, c].into_iter().all(Unstaged::can_take)) {
         return;
     }
-    for kernel in Unstaged::ALL.into_iter().filter(|kernel| kernel.dtype == a.dtype) {
+    for kernel in
+        Unstaged::ALL.into_iter().filter(|&kernel| kernel.dtype == a.dtype && arithmetic(kernel).suits(problem))
+    {
         // Stores are fastest down columns, but a tile is narrower than it is high.
         let upright = !c.runs_down_columns();
         let [rows, cols] = if upright { [c.cols, c.rows] } else { [c.rows, c.cols] };
@@ -35,6 +37,10 @@ pub(super) fn list(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
                 .map(|cut| Candidate { transposed, ..candidate(kernel, cut, problem, gpu) }),
         );
     }
+}
+
+fn arithmetic(kernel: Unstaged) -> Arithmetic {
+    if kernel.is_tf32 { Arithmetic::MmaTf32 } else { Arithmetic::LargeMma }
 }
 
 fn cuts(kernel: Unstaged, problem: &Problem, gpu: &Gpu) -> Vec<Cut> {
@@ -51,9 +57,9 @@ fn cuts(kernel: Unstaged, problem: &Problem, gpu: &Gpu) -> Vec<Cut> {
         let waves = if a.cols > DEEPEST { 4 } else { 1 };
         team == 1 || (kernel.has_teams() && a.cols >= team * STEP as usize && tiles * team <= room * waves)
     });
-    let mut all = Vec::from_iter(teams.map(|team| Cut { team, parts: 1 }));
     // Too few warps, each with much to do, have no chance.
-    all.drain(..all.len().saturating_sub(if tiles * 16 <= room { 1 } else { 3 }));
+    let least = teams.clone().max().filter(|_| tiles * 16 <= room).unwrap_or(1);
+    let mut all = Vec::from_iter(teams.filter(|&team| team >= least).map(|team| Cut { team, parts: 1 }));
     let team = if kernel.has_teams() { most } else { 1 };
     let filling = [room / 4, room].map(|warps| (warps / (tiles * team)).min(a.cols / SHALLOWEST_PART));
     let parts = split_k::parts(problem, a.cols.div_ceil(team * STEP as usize), filling);
@@ -87,9 +93,12 @@ fn candidate(kernel: Unstaged, cut @ Cut { team, parts }: Cut, problem: &Problem
     let work = Work::new(gpu.multiprocessors, blocks, kernel.resident, split_k::traffic(problem, parts), own);
     let passes = [Pass::new(kernel, kernel, work)];
     let passes = passes.into_iter().chain((parts > 1).then(|| split_k::adding(problem, parts, gpu)));
-    let arithmetic = if kernel.is_tf32 { Arithmetic::MmaTf32 } else { Arithmetic::LargeMma };
     let launcher = move |planner: &mut Planner<'_>, problem: &Problem| launch(planner, kernel, cut, problem);
-    Candidate { parts, manner: Manner { team, ..Manner::default() }, ..Candidate::new(arithmetic, passes, launcher) }
+    Candidate {
+        parts,
+        manner: Manner { team, ..Manner::default() },
+        ..Candidate::new(arithmetic(kernel), passes, launcher)
+    }
 }
 
 fn launch(planner: &mut Planner<'_>, kernel: Unstaged, cut: Cut, problem: &Problem) -> Result<()> {

@@ -11,7 +11,6 @@ use warpblas_ptx::build::*;
 pub(super) use self::double::{ComplexDouble, Double};
 pub(super) use self::fma::Fma;
 pub(super) use self::narrow::Narrow;
-pub(super) use self::single::{Rounded, Widened};
 pub(super) use self::widened::WidenedReal;
 use crate::parts::{Number, Precision};
 use crate::tile::layout::{Anchor, Layout};

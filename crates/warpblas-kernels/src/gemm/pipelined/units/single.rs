@@ -1,53 +1,13 @@
 //! Complex `f32` on the tensor cores, as four real products. An element is as large as an `f64`, and is read like one.
 
-use std::array::from_fn;
-
 use warpblas_ptx::build::*;
 
 use super::double::{Double, add_products};
 use super::{Anchor, Multiplier, Strip, negate_if};
-use crate::parts::{Number, Precision};
+use crate::parts::Number;
+use crate::tile::form::Form;
 
 const DOUBLE: Double = Double { has_large_mma: true, depth: 8 };
-
-/// The form in which the tensor cores take the parts.
-pub(in super::super) trait Form {
-    type Sum: Precision;
-
-    fn convert(part: Val<f32>) -> Val<Self::Sum>;
-
-    fn mma(a: &[Val<Self::Sum>], b: &[Val<Self::Sum>], sums: [Val<Self::Sum>; 4]) -> Vec<Val<Self::Sum>>;
-}
-
-/// As `f64`. Hopper multiplies that faster than its `f32` units can, and needs no guard.
-pub(in super::super) struct Widened;
-
-impl Form for Widened {
-    type Sum = f64;
-
-    fn convert(part: Val<f32>) -> Val<f64> {
-        part.cast()
-    }
-
-    fn mma(a: &[Val<f64>], b: &[Val<f64>], sums: [Val<f64>; 4]) -> Vec<Val<f64>> {
-        mma_f64(a, b, &sums)
-    }
-}
-
-/// As TF32.
-pub(in super::super) struct Rounded;
-
-impl Form for Rounded {
-    type Sum = f32;
-
-    fn convert(part: Val<f32>) -> Val<f32> {
-        part.round_to_tf32().bitcast()
-    }
-
-    fn mma(a: &[Val<f32>], b: &[Val<f32>], sums: [Val<f32>; 4]) -> Vec<Val<f32>> {
-        mma_tf32(from_fn(|word| a[word].bitcast()), from_fn(|word| b[word].bitcast()), sums).into()
-    }
-}
 
 impl<F: Form> Multiplier for F {
     type Word = f32;

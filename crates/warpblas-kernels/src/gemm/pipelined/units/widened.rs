@@ -4,9 +4,11 @@
 
 use warpblas_ptx::build::*;
 
+use super::double::add_products;
 use super::narrow::load_words;
-use super::{Anchor, Multiplier, Strip, serpentine};
+use super::{Anchor, Multiplier, Strip};
 use crate::parts::Number;
+use crate::tile::form::{Form, Widened};
 use crate::tile::fragment;
 use crate::tile::layout::Major;
 
@@ -35,10 +37,8 @@ impl Multiplier for WidenedReal {
 
     fn multiply(&self, words: [&[Val<f32>]; 2], _: [Val<bool>; 2], sums: &mut [Number<f64>]) {
         let [a, b] = words.map(|words| Vec::from_iter(words.iter().map(|word| word.cast::<f64>())));
-        for (row, col) in serpentine(a.len() / 4, b.len() / 2) {
-            let places = fragment::sums_of_mma([row, col], a.len() / 2);
-            let new = mma_f64(&a[4 * row..][..4], &b[2 * col..][..2], &places.map(|place| sums[place].re));
-            places.into_iter().zip(new).for_each(|(place, re)| sums[place].re = re);
-        }
+        // `ldmatrix` gives a's words in mma's order, with two rows in turn.
+        let a = Vec::from_iter(a.chunks(4).flat_map(|words| [0, 2, 1, 3].map(|index| words[index])));
+        add_products([&a, &b], 2, sums, Widened::mma);
     }
 }

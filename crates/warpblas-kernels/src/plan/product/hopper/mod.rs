@@ -81,7 +81,7 @@ pub(super) fn list(whole: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     }
     let transposed = whole.ends().is_none() && whole.product().c.runs_down_columns();
     let (problem, start) = (&whole.transposed_if(transposed), all.len());
-    for encoding in encodings(problem) {
+    for encoding in encodings(problem).filter(|&encoding| arithmetic(encoding).suits(problem)) {
         all.extend(choices(problem, encoding, gpu).into_iter().map(|choice| choice.candidate(problem, gpu)));
         all.extend(in_slices(problem, encoding, gpu));
     }
@@ -130,6 +130,14 @@ fn encodings(problem: &Problem) -> impl Iterator<Item = Encoding> {
     [whole.then_some(Encoding::Whole([a.dtype, b.dtype])), split.then_some(Encoding::Split(a.dtype))]
         .into_iter()
         .flatten()
+}
+
+fn arithmetic(encoding: Encoding) -> Arithmetic {
+    match encoding {
+        Encoding::Split(_) => Arithmetic::SplitF32,
+        Encoding::Whole([DType::F32 | DType::C32, _]) => Arithmetic::WgmmaTf32,
+        Encoding::Whole(_) => Arithmetic::Wgmma,
+    }
 }
 
 fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
@@ -245,13 +253,9 @@ impl Choice {
     }
 
     fn candidate(self, problem: &Problem, gpu: &Gpu) -> Candidate {
-        let arithmetic = match self.encoding {
-            Encoding::Split(_) => Arithmetic::SplitF32,
-            Encoding::Whole([DType::F32 | DType::C32, _]) => Arithmetic::WgmmaTf32,
-            Encoding::Whole(_) => Arithmetic::Wgmma,
-        };
         let launcher = move |planner: &mut Planner<'_>, problem: &Problem| planner.carry_out(&self.assignment(problem));
-        let candidate = Candidate::new(arithmetic, work::passes(&self.assignment(problem), problem, gpu), launcher);
+        let candidate =
+            Candidate::new(arithmetic(self.encoding), work::passes(&self.assignment(problem), problem, gpu), launcher);
         let is_invariant = self.parts == 1 && self.manner.sharing == Sharing::None;
         Candidate { parts: self.parts, manner: self.manner, is_surveyed: self.surveyed, is_invariant, ..candidate }
     }
