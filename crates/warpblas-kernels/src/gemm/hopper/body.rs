@@ -7,7 +7,7 @@ use super::input::TmaInput;
 use super::output::Output;
 use super::scales::StagedScales;
 use super::schedule::{Place, Schedule};
-use super::{Args, Details, Encoding, Hopper, Major, Scaled, Writeback};
+use super::{Args, Details, Encoding, Hopper, MOST_STEPS, Major, Scaled, Writeback};
 use crate::parts::{CoefficientArg, uniform_warp_index};
 use crate::tile::fragment::WARP_ROWS;
 use crate::tile::layout::{CHUNK, CHUNK_BYTES, LINE_BYTES, descriptors};
@@ -63,7 +63,7 @@ impl Hopper {
         let roles = Roles { arrivals, uses_tma: true, consumer_warps: warps, cluster: tile.cluster() };
         // A stage holds each of its steps of a, and then of b.
         let (memory, step_bytes) = (Shared::allocate(self.ring_bytes(), 1024), (tile.rows + tile.cols) * LINE_BYTES);
-        let stages = self.most_stages(if self.adapts() { LINE_BYTES } else { step_bytes });
+        let stages = if self.adapts() { MOST_STEPS } else { self.most_steps(step_bytes) } / self.stage_steps();
         let pipeline = Pipeline::new(memory, stages, self.stage_steps() * step_bytes, Some(roles));
         let pipeline = adapted.map_or(pipeline, |details| {
             let step_bytes = inputs[0].bytes() + inputs[1].bytes();

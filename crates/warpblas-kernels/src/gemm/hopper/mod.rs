@@ -317,13 +317,13 @@ impl Hopper {
 
     /// The steps in a stage. Handing one over takes about 130 ns, which is longer than a step of the smallest tile. More steps
     /// delay the first and the last, and larger tiles gain nothing.
-    pub fn stage_steps(self) -> u32 {
+    fn stage_steps(self) -> u32 {
         if self.encoding.is_half() && self.tile == Tile::SMALL { 2 } else { 1 }
     }
 
-    /// As many stages as fit, with so many `bytes` for each step.
-    fn most_stages(self, bytes: u32) -> u32 {
-        (self.ring_bytes() / bytes).min(MOST_STEPS) / self.stage_steps()
+    /// As many steps of so many `bytes` as fit.
+    fn most_steps(self, bytes: u32) -> u32 {
+        (self.ring_bytes() / bytes).min(MOST_STEPS)
     }
 
     /// Whether each launch says how the ring is cut into stages, and which inputs are streamed.
@@ -336,18 +336,28 @@ impl Hopper {
         1 + u32::from(self.is_scaled)
     }
 
-    /// Those that a launch uses, for `[rows, cols, depth]` of a `matmul`.
-    pub fn stages(self, tile: Tile, deal: Deal, [rows, cols, depth]: [usize; 3], matmul: &Matmul) -> u32 {
+    /// What a stage takes for each step, for so many `rows` of a `matmul`.
+    fn step_bytes(self, tile: Tile, rows: usize, matmul: &Matmul) -> u32 {
         let scale_bytes = matmul.block_scales.map_or(0, |[_, b]| scales::stage_bytes(tile, scales::are_by_column(&b)));
-        let most = self.most_stages((self.lines_of_a(tile, rows) + self.lines_of_b(tile)) * LINE_BYTES + scale_bytes);
+        (self.lines_of_a(tile, rows) + self.lines_of_b(tile)) * LINE_BYTES + scale_bytes
+    }
+
+    /// The steps that a launch wants in its ring, for `[rows, cols, depth]` of a `matmul`.
+    pub fn ring_steps(self, tile: Tile, deal: Deal, [rows, cols, depth]: [usize; 3], matmul: &Matmul) -> u32 {
+        let most = self.most_steps(self.step_bytes(tile, rows, matmul));
         if !self.adapts() {
             return most;
         }
         let steps = depth.div_ceil(self.encoding.step_depth() as usize) as f64;
         let all_bytes = (rows + cols) as f64 * matmul.product.count as f64 * steps * f64::from(LINE_BYTES);
-        let in_flight = ((BYTES_IN_FLIGHT * deal.longest(steps) / all_bytes) as u32).max(FEWEST_STEPS);
-        // The consumers keep a stage until they have started on the next.
-        most.min((in_flight - 1).div_ceil(self.stage_steps()) + 1)
+        most.min(((BYTES_IN_FLIGHT * deal.longest(steps) / all_bytes) as u32).max(FEWEST_STEPS))
+    }
+
+    /// Those for that. One of them is always with the consumers, however many steps it holds.
+    fn stages(self, job: &Job<'_>, deal: Deal) -> u32 {
+        let ahead = self.ring_steps(job.tile, deal, [job.rows.len(), job.cols.len(), job.depth.len()], job.matmul) - 1;
+        let most = self.most_steps(self.step_bytes(job.tile, job.rows.len(), job.matmul));
+        (ahead.div_ceil(self.stage_steps()) + 1).min(most / self.stage_steps())
     }
 
     /// Whether wgmma reads eight lines of a again and again, if there are no more. A few tokens can then be a, beside a b so
@@ -398,7 +408,7 @@ impl Hopper {
                 None => StreamArg::zeroed(),
             },
             lines_of_b,
-            stages: if adapts { self.stages(tile, deal, [sides[0], sides[1], job.depth.len()], job.matmul) } else { 0 },
+            stages: if adapts { self.stages(job, deal) } else { 0 },
             streamed: streamed.map(u32::from),
             c: product.c.into(),
             wide: (has_wide_rows(&product.c) && (product.beta == Coefficient::ZERO || has_wide_rows(addend))).into(),

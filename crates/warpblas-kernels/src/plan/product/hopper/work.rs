@@ -209,8 +209,7 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let fetched = inside[0] + inside[1];
     let beyond = [0, 1].map(|side| f64::from(lines[side] / tile.sharers[side]) - inside[side]);
     let straddling = straddling(assignment);
-    let stages =
-        f64::from(kernel.stage_steps() * kernel.stages(tile, deal, [sizes[0], sizes[1], product.a.cols], matmul));
+    let ring_steps = f64::from(kernel.ring_steps(tile, deal, [sizes[0], sizes[1], product.a.cols], matmul));
     let (parts, is_skewed) = (shares * (f64::from(deal.pitch) / span).ceil(), deal.pitch % deal.span != 0);
     let traffic = problem.traffic();
     // Workers that are out of step share an input only for as long as the cache keeps it.
@@ -224,7 +223,7 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
         false => width * (1.0 + problem.reads_c() + flag(!has_wide_rows(c))),
     };
     let own = [
-        steps / stages,
+        steps / ring_steps,
         steps,
         steps * width,
         mean_steps * fetched,
