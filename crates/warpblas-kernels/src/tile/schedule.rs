@@ -77,7 +77,7 @@ impl TileOrder {
         Self::arranged(grid, grid.triangle == Some(Triangle::Upper), false, |_| BAND)
     }
 
-    /// For a rectangle of tiles of this `size` that all run at once. Neighbouring blocks' requests for the same data are merged
+    /// For a rectangle of tiles of so many `rows` and `cols` that all run at once. Neighbouring blocks' requests for the same data are merged
     /// on the way to the L2 cache, so they get a small square, and no band is much lower than the others.
     pub fn all_at_once(grid: Grid, [rows, cols]: [u32; 2]) -> Self {
         let by_columns = grid.across * (cols as usize) < grid.down * rows as usize;

@@ -57,7 +57,18 @@ fn try_drawn(dice: &mut SmallRng, dtype: DType, forced: &str) -> Vec<String> {
     let mut size = |most: f64| dice.random_range(1.0..most.ln()).exp() as usize;
     let (mut sides, k, count) = ([size(700.0), size(700.0)], 128 + size(700.0), size(3.5) - 1);
     sides[usize::from(by_rows[2])] = sides[usize::from(by_rows[2])].next_multiple_of(8);
-    let [m, n] = sides;
+    try_product(dice, &rig, dtype, [sides[0], sides[1], k, count], by_rows, forced)
+}
+
+/// The same for given sizes and layouts, with drawn values and a drawn epilogue.
+fn try_product(
+    dice: &mut SmallRng,
+    rig: &Rig,
+    dtype: DType,
+    [m, n, k, count]: [usize; 4],
+    by_rows: [bool; 3],
+    forced: &str,
+) -> Vec<String> {
     let mut small = || dice.random_range(-2..=2) as f32;
     let a = Batched::new(dtype, [m, k, count], by_rows[0], &mut small);
     let b = Batched::new(dtype, [k, n, count], by_rows[1], &mut small);
@@ -77,9 +88,9 @@ fn try_drawn(dice: &mut SmallRng, dtype: DType, forced: &str) -> Vec<String> {
         expected[c.index([i, j, member])] = if is_relu { value.max(0.0) } else { value } + 0.0;
     }
     let (alpha, beta, math) = (Coefficient::real(2.0), Coefficient::real(beta.into()), MathMode::Default);
-    let [a, b, out] = [&a, &b, &c].map(|matrices| matrices.placed(&rig));
+    let [a, b, out] = [&a, &b, &c].map(|matrices| matrices.placed(rig));
     let bias = bias_strides.map(|&[down, across]| Broadcast {
-        address: biases.placed(&rig).address,
+        address: biases.placed(rig).address,
         dtype,
         row_stride: down as isize,
         col_stride: across as isize,
@@ -94,7 +105,7 @@ fn try_drawn(dice: &mut SmallRng, dtype: DType, forced: &str) -> Vec<String> {
     let chance = (3.0 / all.len() as f64).min(1.0);
     all.retain(|_| dice.random_bool(chance));
     for candidate in &all {
-        let (out, expected) = (c.placed(&rig), c.bytes(&expected));
+        let (out, expected) = (c.placed(rig), c.bytes(&expected));
         let found = rig.run_candidate(candidate, &op(out), (out.address, &expected));
         assert!(found == expected, "{} on {:?}", candidate.label(), op(out));
     }
@@ -116,6 +127,26 @@ fn narrowed_swapped_and_shared_tiles_give_the_exact_product_and_touch_nothing_el
     for (forced, wanted) in [("_fused", 30), ("_fused swapped", 30), ("_fused stream_", 20)] {
         try_some(DType::BF16, forced, wanted);
     }
+}
+
+#[test]
+fn one_round_of_many_tiles_covers_c_in_low_bands() {
+    let (mut dice, rig) = (SmallRng::seed_from_u64(5), Rig::with_multiprocessors(Architecture::Sm90, 132));
+    for (sizes, forced) in [
+        ([264, 456, 320, 1], "64x64_bf16_kk_fused"),
+        ([456, 264, 264, 2], "64x64_bf16_kk"),
+        ([328, 392, 640, 1], "stream_"),
+    ] {
+        let labels = try_product(&mut dice, &rig, DType::BF16, sizes, [true, false, false], forced);
+        assert!(!labels.is_empty(), "{forced}");
+    }
+}
+
+#[test]
+fn a_thin_input_is_transposed_for_a_fused_tile() {
+    let (mut dice, rig) = (SmallRng::seed_from_u64(6), Rig::new(Architecture::Sm90));
+    let labels = try_product(&mut dice, &rig, DType::BF16, [24, 2050, 264, 1], [false; 3], "transpose _fused");
+    assert!(!labels.is_empty());
 }
 
 #[test]

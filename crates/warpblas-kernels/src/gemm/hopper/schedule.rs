@@ -75,7 +75,7 @@ impl ScheduleArg {
             Some(_) => (grid.down as u32 + count - 1) * grid.across as u32,
             None => grid.units() * count * parts,
         };
-        // Products of 32 bits gain nothing from the order for that.
+        // Products of 32 bits gain nothing from the order for one round.
         let is_one_round = units <= room && encoding.is_half() && job.groups.is_none() && grid.triangle.is_none();
         Self {
             ends: job.groups.map_or(0, |groups| groups.ends),

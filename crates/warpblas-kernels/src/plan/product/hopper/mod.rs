@@ -91,7 +91,7 @@ pub(super) fn list(whole: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
 /// Those whose tiles narrow, and so can take even a single token.
 pub(super) fn list_fused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>) {
     let product = problem.product();
-    if !(can_run(problem, gpu) && may_fuse(problem)) {
+    if !(can_run(problem, gpu) && suits_fused_tiles(problem)) {
         return;
     }
     for is_swapped in [false, true] {
@@ -102,7 +102,7 @@ pub(super) fn list_fused(problem: &Problem, gpu: &Gpu, all: &mut Vec<Candidate>)
     }
 }
 
-fn may_fuse(problem: &Problem) -> bool {
+fn suits_fused_tiles(problem: &Problem) -> bool {
     let Product { a, beta, .. } = problem.product();
     let is_brief = *beta != Coefficient::ZERO && a.cols < SHALLOWEST_FUSED_UPDATE;
     !is_brief && problem.scope == Scope::Whole && Writeback::can_fuse(&problem.matmul)
@@ -179,7 +179,7 @@ fn choices(problem: &Problem, encoding: Encoding, gpu: &Gpu) -> Vec<Choice> {
 
 /// Whether a fused kernel does the same with the same large tile, and hides its stores behind the next tile's steps.
 fn has_fused_twin(kernel: Hopper, problem: &Problem) -> bool {
-    (kernel.writeback, kernel.tile) == (Writeback::Scatter, Tile::LARGE) && may_fuse(problem)
+    (kernel.writeback, kernel.tile) == (Writeback::Scatter, Tile::LARGE) && suits_fused_tiles(problem)
 }
 
 /// Those kernels are priced by the rows of others, which would flatter a tile that is half idle, and the tile for groups
