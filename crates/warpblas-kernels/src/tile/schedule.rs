@@ -77,8 +77,8 @@ impl TileOrder {
         Self::arranged(grid, grid.triangle == Some(Triangle::Upper), false, |_| BAND)
     }
 
-    /// For a rectangle of tiles of so many `rows` and `cols` that all run at once. Neighbouring blocks' requests for the same data are merged
-    /// on the way to the L2 cache, so they get a small square, and no band is much lower than the others.
+    /// For a rectangle of tiles that all run at once, each of so many `rows` and `cols`. Neighbouring blocks are quicker if they
+    /// read the same data, so they get a small square, and no band is much lower than the others.
     pub fn all_at_once(grid: Grid, [rows, cols]: [u32; 2]) -> Self {
         let by_columns = grid.across * (cols as usize) < grid.down * rows as usize;
         Self::arranged(grid, by_columns, false, |lines| lines.div_ceil(lines.div_ceil(LOW_BAND)))

@@ -71,6 +71,11 @@ impl Deal {
         f64::from(self.rounds()) * steps + if self.shared > 0 { f64::from(self.span) } else { 0.0 }
     }
 
+    /// Whether shared tiles are cut at different places.
+    pub fn is_skewed(self) -> bool {
+        !self.pitch.is_multiple_of(self.span)
+    }
+
     /// The parts that may leave their sums in scratch.
     pub fn slots(self) -> u32 {
         if self.shared == 0 { 0 } else { (self.shared * self.pitch).div_ceil(self.span) + self.shared - 1 }
@@ -119,7 +124,7 @@ impl StreamArg {
     /// `sums` has room for the deal's slots, and `tickets` a counter for each warp of a shared tile.
     pub fn new(deal: Deal, sums: u64, tickets: u64) -> Self {
         let [pitch, span] = [deal.pitch, deal.span].map(Radix::new);
-        let parts = if deal.shared > 0 && deal.pitch.is_multiple_of(deal.span) { deal.pitch / deal.span } else { 0 };
+        let parts = if deal.shared > 0 && !deal.is_skewed() { deal.pitch / deal.span } else { 0 };
         let shared = Radix::new(deal.shared.max(1));
         Self { whole: deal.whole, end: deal.shared * deal.pitch, pitch, span, shared, parts, sums, tickets }
     }

@@ -353,7 +353,7 @@ impl Hopper {
         most.min(((BYTES_IN_FLIGHT * deal.longest(steps) / all_bytes) as u32).max(FEWEST_STEPS))
     }
 
-    /// Those for that. One of them is always with the consumers, however many steps it holds.
+    /// The stages for its [steps](Self::ring_steps). One is always with the consumers, however many steps it holds.
     fn stages(self, job: &Job<'_>, deal: Deal) -> u32 {
         let ahead = self.ring_steps(job.tile, deal, [job.rows.len(), job.cols.len(), job.depth.len()], job.matmul) - 1;
         let most = self.most_steps(self.step_bytes(job.tile, job.rows.len(), job.matmul));

@@ -210,7 +210,7 @@ fn streaming(assignment: &Assignment<'_>, problem: &Problem, gpu: &Gpu) -> Pass 
     let beyond = [0, 1].map(|side| f64::from(lines[side] / tile.sharers[side]) - inside[side]);
     let straddling = straddling(assignment);
     let ring_steps = f64::from(kernel.ring_steps(tile, deal, [sizes[0], sizes[1], product.a.cols], matmul));
-    let (parts, is_skewed) = (shares * (f64::from(deal.pitch) / span).ceil(), deal.pitch % deal.span != 0);
+    let (parts, is_skewed) = (shares * (f64::from(deal.pitch) / span).ceil(), deal.is_skewed());
     let traffic = problem.traffic();
     // Workers that are out of step share an input only for as long as the cache keeps it.
     let apart = flag(is_skewed) * span * (traffic.inputs / 50e6).min(3.0) * inside[0].min(inside[1]);
